@@ -1,0 +1,48 @@
+"""Wording that helps a user correct a mistake."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+from surefoot.errors import MissingExtraError, SettingError
+
+_MOST_LISTED = 12
+
+
+def nearest(name: object, known: Iterable[str]) -> str:
+    """A sentence, with its leading space, that names the closest of `known` or lists them."""
+    by_lower_case = {option.lower(): option for option in known}
+    close = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    if close:
+        return f" Did you mean {by_lower_case[close[0]]!r}?"
+    if 0 < len(by_lower_case) <= _MOST_LISTED:
+        return f" Choose from: {', '.join(by_lower_case.values())}."
+    return ""
+
+
+def missing_extra(extra: str, purpose: str) -> MissingExtraError:
+    return MissingExtraError(f'{purpose} needs the {extra} extra. Install it with: pip install "surefoot[{extra}]"')
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise missing_extra(extra, purpose) from error
+
+
+def import_object(text: str) -> Any:
+    """What `module:name` names. The text must come from the user, never from a run's folder."""
+    module_name, _, name = text.partition(":")
+    if not module_name or not name:
+        raise SettingError(f"Write {text!r} as module:name.")
+    try:
+        module = importlib.import_module(module_name)
+    except (ImportError, TypeError) as error:
+        raise SettingError(f"Cannot import {module_name!r} for {text!r}: {error}.") from None
+    if not hasattr(module, name):
+        known = [known for known in dir(module) if not known.startswith("_")]
+        raise SettingError(f"The module {module_name!r} has no {name!r}.{nearest(name, known)}")
+    return getattr(module, name)

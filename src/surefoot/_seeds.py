@@ -1,0 +1,34 @@
+"""Independent random streams from one seed."""
+
+import enum
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+
+class Stream(enum.IntEnum):
+    # These numbers decide what a seed gives; never renumber them.
+    WEIGHTS = 0
+    ENVIRONMENT = 1
+    ACTIONS = 2
+    UPDATES = 3
+    REPLAY = 4
+    EVALUATION = 5
+
+
+def key_data(seed: int, stream: Stream, *indices: int) -> np.ndarray:
+    """Two uint32 words, unrelated to those of any other seed, stream or index."""
+    return np.random.SeedSequence(seed, spawn_key=(stream, *indices)).generate_state(2)
+
+
+def integer(seed: int, stream: Stream, *indices: int) -> int:
+    """A seed that fits in an int32, which is all that some simulators take."""
+    return int(key_data(seed, stream, *indices)[0] >> 1)
+
+
+def as_key(data: np.ndarray | Array) -> Array:
+    """A JAX key from two uint32 words; a key stays as it is."""
+    if jax.dtypes.issubdtype(data.dtype, jax.dtypes.prng_key):
+        return data  # type: ignore[return-value]
+    return jax.random.wrap_key_data(data, impl="threefry2x32")  # type: ignore[arg-type]

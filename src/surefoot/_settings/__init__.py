@@ -1,0 +1,1 @@
+"""Every setting, typed and documented once. Nothing here imports JAX, so `--help` is quick."""

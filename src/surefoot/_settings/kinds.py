@@ -1,0 +1,190 @@
+"""The kinds of value that a setting can have. Each reads a Python value or the text of a flag."""
+
+import decimal
+import json
+import math
+import numbers
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from surefoot import schedules
+from surefoot._hints import nearest
+from surefoot.errors import SettingError
+
+
+class Kind:
+    """Anything at all; the base of the stricter kinds."""
+
+    wanted = "any value"
+    metavar = "VALUE"
+
+    def read(self, name: str, value: Any) -> Any:
+        """The value in its standard form, or a `SettingError` that names the setting."""
+        try:
+            return self.convert(value)
+        except SettingError as error:
+            raise SettingError(f"{name}: {error}") from None
+        except (ValueError, TypeError, ArithmeticError):
+            raise SettingError(f"{name} must be {self.wanted}, not {value!r}.{self.hint(value)}") from None
+
+    def convert(self, value: Any) -> Any:
+        return value
+
+    def hint(self, value: Any) -> str:
+        return ""
+
+
+def _require(holds: bool) -> None:
+    if not holds:
+        raise ValueError
+
+
+class Integer(Kind):
+    """Also written as `1_000_000`, `1e6`, `1M` or `100k`."""
+
+    metavar = "N"
+    _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6}  # noqa: RUF012
+    _MOST_DIGITS = 40
+
+    def __init__(self, least: int) -> None:
+        self.least = least
+        self.wanted = f"a whole number of at least {least}"
+
+    def convert(self, value: Any) -> int:
+        if isinstance(value, str):
+            text = value.strip().lower()
+            digits = text[:-1] if text.endswith(("k", "m")) else text
+            value = decimal.Decimal(digits)
+            _require(abs(value.adjusted()) < self._MOST_DIGITS)
+            value = decimal.Context(prec=2 * self._MOST_DIGITS).multiply(value, self._SUFFIXES[text[len(digits) :]])
+        _require(not isinstance(value, bool) and int(value) == value and value >= self.least)
+        return int(value)
+
+
+class Real(Kind):
+    """A finite number. With `scheduled`, also a schedule; with `infinite`, also ∞."""
+
+    metavar = "X"
+
+    def __init__(
+        self,
+        *,
+        least: float = -math.inf,
+        above: float = -math.inf,
+        most: float = math.inf,
+        below: float = math.inf,
+        scheduled: bool = False,
+        infinite: bool = False,
+    ) -> None:
+        self.least, self.above, self.most, self.below = least, above, most, below
+        self.scheduled, self.infinite = scheduled, infinite
+        limits = {"at least": least, "above": above, "at most": most, "below": below}
+        rules = " and ".join(f"{word} {limit:g}" for word, limit in limits.items() if math.isfinite(limit))
+        self.wanted = "a number" + (f" that is {rules}" if rules else "") + (" (or a schedule)" if scheduled else "")
+
+    def convert(self, value: Any) -> float | schedules.Schedule:
+        if self.scheduled and isinstance(value, str) and ":" in value:
+            value = schedules.parse(value)
+        if self.scheduled and isinstance(value, schedules.Schedule):
+            # A schedule may end on an open limit, as a decay to 0 does.
+            closed = (max(self.least, self.above), min(self.most, self.below))
+            _require(self._allows(value(0)) and all(closed[0] <= x <= closed[1] for x in value.extremes()))
+            return value
+        _require(not isinstance(value, bool) and self._allows(float(value)))
+        return float(value)
+
+    def _allows(self, number: float) -> bool:
+        if number == math.inf:
+            return self.infinite
+        return self.least <= number <= self.most and self.above < number < self.below
+
+
+class Flag(Kind):
+    wanted = "true or false"
+    metavar = "BOOL"
+
+    def convert(self, value: Any) -> bool:
+        text = str(value).strip().lower()
+        _require(text in ("true", "yes", "on", "1", "false", "no", "off", "0"))
+        return text in ("true", "yes", "on", "1")
+
+
+class Text(Kind):
+    wanted = "a string"
+    metavar = "NAME"
+
+    def convert(self, value: Any) -> str:
+        _require(isinstance(value, str) and bool(value))
+        return value
+
+
+class Choice(Kind):
+    """One of some names. With `or_function`, also the user's own function."""
+
+    def __init__(self, *options: str, or_function: bool = False) -> None:
+        self.options, self.or_function = options, or_function
+        self.wanted = f"one of {', '.join(options)}" + (", or a function" if or_function else "")
+        self.metavar = "|".join(options)
+
+    def convert(self, value: Any) -> Any:
+        if self.or_function and callable(value):
+            return value
+        name = Text().convert(value).strip().lower().replace("_", "-")
+        _require(name in self.options)
+        return name
+
+    def hint(self, value: Any) -> str:
+        hint = nearest(value, self.options)
+        return hint if hint.endswith("?") else ""
+
+
+class Function(Kind):
+    """On the command line it is written `module:name`."""
+
+    wanted = "a function or a class"
+    metavar = "MODULE:NAME"
+
+    def convert(self, value: Any) -> Any:
+        _require(callable(value))
+        return value
+
+
+class Keywords(Kind):
+    wanted = 'a dict with string keys, or a JSON object such as {"g": 9.8}'
+    metavar = "JSON"
+
+    def convert(self, value: Any) -> dict[str, Any]:
+        value = json.loads(value) if isinstance(value, str) else value
+        _require(isinstance(value, Mapping) and all(isinstance(key, str) for key in value))
+        return dict(value)
+
+
+class Optional(Kind):
+    def __init__(self, kind: Kind) -> None:
+        self.kind = kind
+        self.wanted, self.metavar = f"{kind.wanted}, or none", kind.metavar
+
+    def convert(self, value: Any) -> Any:
+        absent = value is None or (isinstance(value, str) and value.strip().lower() in ("none", "null"))
+        return None if absent else self.kind.convert(value)
+
+    def hint(self, value: Any) -> str:
+        return self.kind.hint(value)
+
+
+class Many(Kind):
+    """A tuple. One item stands for a tuple of one, and text is split at commas."""
+
+    def __init__(self, kind: Kind) -> None:
+        self.kind = kind
+        self.wanted, self.metavar = f"a list, each item {kind.wanted}", kind.metavar
+
+    def convert(self, value: Any) -> tuple[Any, ...]:
+        if isinstance(value, str):
+            value = [item for item in re.split(r"\s*,\s*", value.strip("()[] ")) if item and item != "none"]
+        elif value is None:
+            value = []
+        elif isinstance(value, numbers.Number) or not isinstance(value, Iterable):
+            value = [value]
+        return tuple(map(self.kind.convert, value))

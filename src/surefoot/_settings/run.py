@@ -1,0 +1,71 @@
+"""The settings that every algorithm accepts."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from surefoot._settings.kinds import Choice, Flag, Function, Integer, Keywords, Kind, Many, Optional, Real, Text
+from surefoot._settings.setting import setting
+
+_SIZES = Many(Integer(1))
+_ACTIVATION = Choice("tanh", "relu", "elu", "silu")
+_DISTRIBUTIONS = (
+    "gaussian",
+    "state-gaussian",
+    "fixed-gaussian",
+    "squashed",
+    "state-squashed",
+    "beta",
+    "gamma",
+    "deterministic",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class RunSettings:
+    steps: int = setting(100_000, Integer(1), "Environment steps to train for, rounded up to whole rollouts.")
+    seed: int = setting(0, Integer(0), "Decides every random choice of the run.")
+    num_envs: int = setting(8, Integer(1), "Environments stepped side by side.")
+    rollout_steps: int = setting(
+        128, Integer(1), "Steps of each environment per update. With fewer environments the default grows to match."
+    )
+    workers: int = setting(1, Integer(1), "Processes that step the environments; 1 is in-process.")
+    env_kwargs: Mapping[str, Any] = setting({}, Keywords(), "Keyword arguments for making the environment.")
+    wrappers: tuple[Callable[[Any], Any], ...] = setting(
+        (), Many(Function()), "Gymnasium wrappers for each environment, innermost first."
+    )
+    masks: bool = setting(True, Flag(), "Obey the environment's action masks.")
+    info_keys: tuple[str, ...] = setting((), Many(Text()), "Entries of `info` to carry into the batch and metrics.")
+    callback: Callable[[Any], Any] | None = setting(
+        None, Optional(Function()), "Called with a `Report` after each update; returning True stops the run."
+    )
+    init: Any = setting(None, Kind(), "A policy, or the folder of one, to start from.")
+    checkpoint_every: int = setting(50, Integer(1), "Updates between saves to the run folder.")
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelSettings:
+    hidden: tuple[int, ...] = setting((64, 64), _SIZES, "Sizes of the policy's hidden layers.")
+    critic_hidden: tuple[int, ...] = setting((128, 128), _SIZES, "Sizes of the critic's hidden layers.")
+    shared_hidden: tuple[int, ...] = setting((), _SIZES, "Sizes of first layers that policy and critic share.")
+    activation: str = setting("tanh", _ACTIVATION, "Activation of the policy and of shared layers.")
+    critic_activation: str = setting("relu", _ACTIVATION, "Activation of the critic.")
+    critic_layer_norm: bool = setting(True, Flag(), "Normalise the critic's hidden layers.")
+    memory: str | None = setting(None, Optional(Choice("gru", "lstm")), "A recurrent cell in policy and critic.")
+    memory_size: int = setting(64, Integer(1), "Units of the recurrent cell.")
+    distribution: Any = setting(
+        "gaussian",
+        Choice(*_DISTRIBUTIONS, or_function=True),
+        "The distribution of continuous actions; `deterministic` applies to all actions.",
+    )
+    initial_std: float = setting(0.6, Real(above=0), "A Gaussian's first deviation, where the bounds are ±1.")
+    temperature: float = setting(1.0, Real(above=0), "Flattens (above 1) or sharpens the policy itself.")
+    epsilon: float = setting(0.0, Real(least=0, most=1), "The policy's own share of uniform discrete choices.")
+    policy_network: Callable[..., Any] | None = setting(
+        None, Optional(Function()), "Your own Equinox network: a function of (inputs, outputs, key)."
+    )
+    critic_network: Callable[..., Any] | None = setting(None, Optional(Function()), "The same, for the critic.")
+    critic_only: tuple[str, ...] = setting((), Many(Text()), "Observation keys that the policy does not see.")
+    critic_time: bool = setting(False, Flag(), "Tell the critic the share of the time limit that has passed.")
+    normalize_observations: bool = setting(True, Flag(), "Standardise observations by running moments.")
+    normalize_rewards: bool = setting(True, Flag(), "Scale rewards by the deviation of the discounted return.")

@@ -1,0 +1,49 @@
+"""Errors for everything that a user can put right."""
+
+__all__ = [
+    "EnvError",
+    "IncompatibleError",
+    "MissingExtraError",
+    "NonFiniteError",
+    "RunFolderError",
+    "SettingError",
+    "SimulatorError",
+    "SpaceError",
+    "SurefootError",
+]
+
+
+class SurefootError(Exception):
+    """The base of every error that Surefoot raises on purpose."""
+
+
+class SettingError(SurefootError, ValueError):
+    """An unknown name, or a value of the wrong kind or out of range."""
+
+
+class IncompatibleError(SettingError):
+    """Parts that are each valid but make no sense together."""
+
+
+class SpaceError(SurefootError, ValueError):
+    """An unsupported space, or an observation or mask that does not fit its space."""
+
+
+class EnvError(SurefootError):
+    """An environment that cannot be made, or that breaks the interface."""
+
+
+class NonFiniteError(EnvError):
+    """An environment returned NaN or infinity."""
+
+
+class SimulatorError(EnvError):
+    """An environment's own code raised. The original exception is the `__cause__`."""
+
+
+class MissingExtraError(SurefootError, ImportError):
+    """An optional dependency is not installed."""
+
+
+class RunFolderError(SurefootError):
+    """A run folder that cannot be written, or that cannot be trusted when read."""

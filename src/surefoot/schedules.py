@@ -1,0 +1,195 @@
+"""Floats that change over a run.
+
+A schedule is data. Its clock is the share of the run's step budget done at the start of an update;
+past the budget it stays at its final value. Put one wherever a part of an algorithm takes a float.
+"""
+
+import bisect
+import math
+from abc import ABC, abstractmethod
+from dataclasses import astuple, dataclass
+
+from surefoot._hints import nearest
+from surefoot.errors import SettingError
+
+__all__ = [
+    "Constant",
+    "Exponential",
+    "Linear",
+    "Piecewise",
+    "Polynomial",
+    "Reciprocal",
+    "Repeating",
+    "Schedule",
+    "parse",
+]
+
+
+class Schedule(ABC):
+    """A float as a function of progress. `str` gives the text that `parse` reads."""
+
+    def __call__(self, progress: float) -> float:
+        return float(self.at(min(max(progress, 0.0), 1.0)))
+
+    @abstractmethod
+    def at(self, progress: float) -> float:
+        """The value at a progress between 0 and 1."""
+
+    def extremes(self) -> tuple[float, ...]:
+        """Values among which are the lowest and the highest. The default suits monotone schedules."""
+        return self(0), self(1)
+
+
+@dataclass(frozen=True)
+class _Formula(Schedule):
+    def __post_init__(self) -> None:
+        _require(all(map(math.isfinite, astuple(self))), self, "its numbers must be finite")
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__.lower()}:{','.join(str(float(x)) for x in astuple(self))}"
+
+
+@dataclass(frozen=True)
+class Constant(_Formula):
+    """`constant:VALUE`."""
+
+    value: float
+
+    def at(self, progress: float) -> float:
+        return self.value
+
+
+@dataclass(frozen=True)
+class Linear(_Formula):
+    """`linear:START,END`."""
+
+    start: float
+    end: float
+
+    def at(self, progress: float) -> float:
+        return self.start * (1 - progress) + self.end * progress
+
+
+@dataclass(frozen=True)
+class Polynomial(_Formula):
+    """`polynomial:START,END,POWER`: end + (start − end)·(1 − progress)^power."""
+
+    start: float
+    end: float
+    power: float = 2.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require(self.power > 0, self, "the power must be above 0")
+
+    def at(self, progress: float) -> float:
+        left = (1 - progress) ** self.power
+        return self.start * left + self.end * (1 - left)
+
+
+@dataclass(frozen=True)
+class _BetweenPositives(_Formula):
+    start: float
+    end: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _require(self.start > 0 and self.end > 0, self, "both ends must be above 0")
+
+
+class Exponential(_BetweenPositives):
+    """`exponential:START,END`: the logarithm moves linearly."""
+
+    def at(self, progress: float) -> float:
+        return self.start ** (1 - progress) * self.end**progress
+
+
+class Reciprocal(_BetweenPositives):
+    """`reciprocal:START,END`: the reciprocal moves linearly, as in a 1/t decay."""
+
+    def at(self, progress: float) -> float:
+        return 1 / ((1 - progress) / self.start + progress / self.end)
+
+
+@dataclass(frozen=True)
+class Piecewise(Schedule):
+    """`piecewise:0=1,0.5=0.1`: straight lines between (progress, value) points, flat outside them.
+
+    Two points at the same progress make a jump.
+    """
+
+    points: tuple[tuple[float, float], ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "points", tuple((float(at), float(value)) for at, value in self.points))
+        places = [at for at, _ in self.points]
+        in_order = bool(places) and places == sorted(places) and all(0 <= at <= 1 for at in places)
+        _require(in_order, self, "its positions must rise, between 0 and 1")
+        _require(all(map(math.isfinite, self.extremes())), self, "its values must be finite")
+
+    def at(self, progress: float) -> float:
+        after = bisect.bisect_right(self.points, progress, key=lambda point: point[0])
+        if after in (0, len(self.points)):
+            return self.points[max(after - 1, 0)][1]
+        (left, start), (right, end) = self.points[after - 1 : after + 1]
+        return Linear(start, end)((progress - left) / (right - left))
+
+    def extremes(self) -> tuple[float, ...]:
+        return tuple(value for _, value in self.points)
+
+    def __str__(self) -> str:
+        return "piecewise:" + ",".join(f"{at}={value}" for at, value in self.points)
+
+
+@dataclass(frozen=True)
+class Repeating(Schedule):
+    """`repeating:3,linear:1,0`: another schedule, run through `times` times."""
+
+    times: int
+    cycle: Schedule
+
+    def __post_init__(self) -> None:
+        _require(isinstance(self.times, int) and self.times >= 1, self, "it must repeat at least once")
+
+    def at(self, progress: float) -> float:
+        return self.cycle(progress * self.times % 1 if progress < 1 else 1)
+
+    def extremes(self) -> tuple[float, ...]:
+        return self.cycle.extremes()
+
+    def __str__(self) -> str:
+        return f"repeating:{self.times},{self.cycle}"
+
+
+_KINDS: dict[str, type[Schedule]] = {
+    kind.__name__.lower(): kind
+    for kind in (Constant, Linear, Polynomial, Exponential, Reciprocal, Piecewise, Repeating)
+}
+_MOST_NESTED = 8
+
+
+def parse(text: str) -> Schedule:
+    """Read a schedule such as `linear:0.02,0.001`. Nothing in the text is evaluated."""
+    name, _, arguments = (part.strip() for part in text.partition(":"))
+    if name not in _KINDS:
+        raise SettingError(f"Unknown schedule {name!r}.{nearest(name, _KINDS)}")
+    if text.count(":") > _MOST_NESTED:
+        raise SettingError(f"A schedule can be nested at most {_MOST_NESTED} deep.")
+    try:
+        if name == "repeating":
+            times, _, cycle = arguments.partition(",")
+            return Repeating(int(times), parse(cycle))
+        if name == "piecewise":
+            pairs = (point.split("=") for point in arguments.split(","))
+            return Piecewise(tuple((float(at), float(value)) for at, value in pairs))
+        return _KINDS[name](*map(float, arguments.split(",")))
+    except SettingError:
+        raise
+    except (TypeError, ValueError):
+        form = (_KINDS[name].__doc__ or "").split("`")[1]
+        raise SettingError(f"Cannot read the schedule {text!r}. Write it like {form}.") from None
+
+
+def _require(holds: bool, schedule: Schedule, rule: str) -> None:
+    if not holds:
+        raise SettingError(f"The schedule {schedule} is not valid: {rule}.")
