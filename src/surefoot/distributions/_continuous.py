@@ -1,0 +1,169 @@
+"""Continuous distributions, independent along their last axis."""
+
+import math
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import digamma, gammaln
+from jaxtyping import Array, ArrayLike, Float
+
+from surefoot._arrays import Number
+from surefoot.distributions._base import Distribution
+
+_LOG_SQRT_TAU = math.log(math.tau) / 2
+# Samples stay this far inside the support, where the log-density and its gradient are finite.
+_EDGE = 1e-6
+
+
+def _floats(*values: ArrayLike) -> list[Array]:
+    return jnp.broadcast_arrays(*(jnp.atleast_1d(jnp.asarray(value) * 1.0) for value in values))
+
+
+class Gaussian(Distribution):
+    """A diagonal Gaussian. Samples are reparameterised: gradients flow through them."""
+
+    mean: Float[Array, "*batch size"]
+    log_std: Float[Array, "*batch size"]
+
+    def __init__(self, mean: ArrayLike, log_std: ArrayLike = 0.0) -> None:
+        self.mean, self.log_std = _floats(mean, log_std)
+
+    def sample(self, key: Array) -> Array:
+        return self.mean + jnp.exp(self.log_std) * jax.random.normal(key, self.mean.shape, self.mean.dtype)
+
+    def mode(self) -> Array:
+        return self.mean
+
+    def log_prob(self, sample: Array) -> Array:
+        z = (sample - self.mean) * jnp.exp(-self.log_std)
+        return -(z**2 / 2 + self.log_std + _LOG_SQRT_TAU).sum(-1)
+
+    def entropy(self) -> Array:
+        return (self.log_std + _LOG_SQRT_TAU + 0.5).sum(-1)
+
+    def kl(self, other: Self) -> Array:
+        shrink = self.log_std - other.log_std
+        z = (self.mean - other.mean) * jnp.exp(-other.log_std)
+        return ((jnp.expm1(2 * shrink) + z**2) / 2 - shrink).sum(-1)
+
+    def tempered(self, temperature: Number) -> Self:
+        """The density to the power 1/temperature, which multiplies the variance by it."""
+        return type(self)(self.mean, self.log_std + jnp.log(temperature) / 2)
+
+    def with_scale(self, scale: Number) -> Self:
+        return type(self)(self.mean, jnp.log(scale))
+
+
+class SquashedGaussian(Gaussian):
+    """tanh of a Gaussian, on (−1, 1).
+
+    A sample is the value before tanh, because tanh rounds to ±1 long before the Gaussian runs out;
+    `to_action` squashes it. `log_prob` and `entropy` are those of the squashed action.
+    """
+
+    def log_prob(self, sample: Array) -> Array:
+        return super().log_prob(sample) - _log_slope(sample).sum(-1)
+
+    def entropy(self) -> Array:
+        # The trapezoid rule converges geometrically on a smooth integrand with Gaussian tails.
+        nodes = np.linspace(-6, 6, 97)
+        weights = np.exp(-(nodes**2) / 2) / np.exp(-(nodes**2) / 2).sum()
+        samples = self.mean[..., None] + jnp.exp(self.log_std)[..., None] * nodes
+        return super().entropy() + (weights * _log_slope(samples)).sum((-1, -2))
+
+    def to_action(self, sample: Array) -> Array:
+        return jnp.tanh(sample)
+
+    def from_action(self, action: Array) -> Array:
+        return jnp.arctanh(jnp.clip(action, -1 + _EDGE, 1 - _EDGE))
+
+
+def _log_slope(x: Array) -> Array:
+    """log(1 − tanh²x), without cancellation."""
+    return 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))
+
+
+class Beta(Distribution):
+    """A Beta distribution stretched over (−1, 1)."""
+
+    alpha: Float[Array, "*batch size"]
+    beta: Float[Array, "*batch size"]
+
+    def __init__(self, alpha: ArrayLike, beta: ArrayLike) -> None:
+        self.alpha, self.beta = _floats(alpha, beta)
+
+    def sample(self, key: Array) -> Array:
+        return 2 * jax.random.beta(key, self.alpha, self.beta, dtype=self.alpha.dtype) - 1
+
+    def mode(self) -> Array:
+        """The peak; the mean where the density has no single peak."""
+        a, b = self.alpha, self.beta
+        peaked = (a >= 1) & (b >= 1) & (a + b > 2)
+        return (a - b) / jnp.where(peaked, a + b - 2, a + b)
+
+    def log_prob(self, sample: Array) -> Array:
+        x = jnp.clip((sample + 1) / 2, _EDGE, 1 - _EDGE)
+        return ((self.alpha - 1) * jnp.log(x) + (self.beta - 1) * jnp.log1p(-x) - self._log_normaliser).sum(-1)
+
+    def entropy(self) -> Array:
+        return self._cross_entropy(self).sum(-1)
+
+    def kl(self, other: Self) -> Array:
+        return (self._cross_entropy(other) - self._cross_entropy(self)).sum(-1)
+
+    def tempered(self, temperature: Number) -> "Beta":
+        return Beta((self.alpha - 1) / temperature + 1, (self.beta - 1) / temperature + 1)
+
+    @property
+    def _log_normaliser(self) -> Array:
+        return gammaln(self.alpha) + gammaln(self.beta) - gammaln(self.alpha + self.beta) + math.log(2)
+
+    def _cross_entropy(self, other: Self) -> Array:
+        both = digamma(self.alpha + self.beta)
+        log_x, log_rest = digamma(self.alpha) - both, digamma(self.beta) - both
+        return other._log_normaliser - (other.alpha - 1) * log_x - (other.beta - 1) * log_rest
+
+
+class Gamma(Distribution):
+    """A Gamma distribution on (0, ∞). As an action, 0 is the lower bound of the Box."""
+
+    concentration: Float[Array, "*batch size"]
+    rate: Float[Array, "*batch size"]
+
+    def __init__(self, concentration: ArrayLike, rate: ArrayLike) -> None:
+        self.concentration, self.rate = _floats(concentration, rate)
+
+    def sample(self, key: Array) -> Array:
+        return jax.random.gamma(key, self.concentration, dtype=self.rate.dtype) / self.rate
+
+    def mode(self) -> Array:
+        return jnp.maximum(self.concentration - 1, 0) / self.rate
+
+    def log_prob(self, sample: Array) -> Array:
+        x = jnp.maximum(sample, _EDGE**2)
+        return ((self.concentration - 1) * jnp.log(x) - self.rate * x - self._log_normaliser).sum(-1)
+
+    def entropy(self) -> Array:
+        return self._cross_entropy(self).sum(-1)
+
+    def kl(self, other: Self) -> Array:
+        return (self._cross_entropy(other) - self._cross_entropy(self)).sum(-1)
+
+    def to_action(self, sample: Array) -> Array:
+        return sample - 1
+
+    def from_action(self, action: Array) -> Array:
+        return action + 1
+
+    def tempered(self, temperature: Number) -> "Gamma":
+        return Gamma((self.concentration - 1) / temperature + 1, self.rate / temperature)
+
+    @property
+    def _log_normaliser(self) -> Array:
+        return gammaln(self.concentration) - self.concentration * jnp.log(self.rate)
+
+    def _cross_entropy(self, other: Self) -> Array:
+        log_x, x = digamma(self.concentration) - jnp.log(self.rate), self.concentration / self.rate
+        return other._log_normaliser - (other.concentration - 1) * log_x + other.rate * x

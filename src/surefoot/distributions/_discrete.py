@@ -1,0 +1,96 @@
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from surefoot._arrays import Number
+from surefoot.distributions._base import Distribution
+
+# The logit of an impossible option. It is finite, so that 0·log 0 is 0 in values and in gradients.
+_IMPOSSIBLE = -1e9
+
+
+class Categorical(Distribution):
+    """One choice among the last axis of `logits`. Where `mask` is 0 the probability is exactly 0."""
+
+    logits: Float[Array, "*batch option"]
+    legal: Array
+
+    def __init__(self, logits: ArrayLike, mask: ArrayLike | None = None) -> None:
+        self.logits = jnp.asarray(logits) * 1.0
+        self.legal = jnp.broadcast_to(jnp.asarray(True if mask is None else mask, bool), self.logits.shape)
+
+    @classmethod
+    def greedy(cls, values: ArrayLike, mask: ArrayLike | None = None, epsilon: Number = 0.0) -> "Categorical":
+        """ε-greedy: the legal option with the highest value, or with probability ε any legal one."""
+        choice = cls(values, mask)
+        best = jax.nn.one_hot(choice.mode(), choice.logits.shape[-1], dtype=bool)
+        return cls(jnp.where(best, 0.0, _IMPOSSIBLE), mask).mixed(epsilon)
+
+    @property
+    def log_probs(self) -> Float[Array, "*batch option"]:
+        return jax.nn.log_softmax(jnp.where(self.legal, jnp.maximum(self.logits, _IMPOSSIBLE), 2 * _IMPOSSIBLE))
+
+    @property
+    def probs(self) -> Float[Array, "*batch option"]:
+        return jnp.exp(self.log_probs)
+
+    def sample(self, key: Array) -> Int[Array, "*batch"]:
+        return jax.random.categorical(key, self.log_probs).astype(jnp.int32)
+
+    def mode(self) -> Int[Array, "*batch"]:
+        return jnp.where(self.legal, self.logits, -jnp.inf).argmax(-1).astype(jnp.int32)
+
+    def log_prob(self, sample: Int[Array, "*batch"]) -> Array:
+        chosen = jnp.asarray(sample)[..., None] == jnp.arange(self.logits.shape[-1])
+        return jnp.where(chosen.any(-1), jnp.where(chosen, self.log_probs, 0).sum(-1), _IMPOSSIBLE)
+
+    def entropy(self) -> Array:
+        return -(self.probs * self.log_probs).sum(-1)
+
+    def kl(self, other: Self) -> Array:
+        return (self.probs * (self.log_probs - other.log_probs)).sum(-1)
+
+    def tempered(self, temperature: Number) -> "Categorical":
+        return Categorical(self.log_probs / temperature, self.legal)
+
+    def mixed(self, epsilon: Number) -> "Categorical":
+        uniform = Categorical(jnp.zeros_like(self.logits), self.legal).log_probs
+        own_share, uniform_share = (jnp.maximum(jnp.log(p), _IMPOSSIBLE) for p in (1 - epsilon, epsilon))
+        return Categorical(jnp.logaddexp(own_share + self.log_probs, uniform_share + uniform), self.legal)
+
+
+class Independent(Distribution):
+    """Independent draws along the last batch axis of `base`, taken as one vector: a MultiDiscrete action."""
+
+    base: Distribution
+
+    def sample(self, key: Array) -> Array:
+        return self.base.sample(key)
+
+    def mode(self) -> Array:
+        return self.base.mode()
+
+    def log_prob(self, sample: Array) -> Array:
+        return self.base.log_prob(sample).sum(-1)
+
+    def entropy(self) -> Array:
+        return self.base.entropy().sum(-1)
+
+    def kl(self, other: Self) -> Array:
+        return self.base.kl(other.base).sum(-1)
+
+    def tempered(self, temperature: Number) -> "Independent":
+        return Independent(self.base.tempered(temperature))
+
+    def mixed(self, epsilon: Number) -> "Independent":
+        return Independent(self.base.mixed(epsilon))
+
+
+class Bernoulli(Independent):
+    """Independent bits, each 1 with probability sigmoid(logit). `mask[..., bit, value]` allows a value."""
+
+    def __init__(self, logits: ArrayLike, mask: ArrayLike | None = None) -> None:
+        logits = jnp.asarray(logits)
+        self.base = Categorical(jnp.stack([jnp.zeros_like(logits), logits], -1), mask)

@@ -1,0 +1,66 @@
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, PyTree
+
+from surefoot._arrays import Number, Scalar, select
+
+
+class Solution(NamedTuple):
+    """The result of `conjugate_gradient`."""
+
+    solution: Any
+    """x, with the structure of b."""
+    residual: Scalar
+    """‖b − Hx‖."""
+    curvature: Scalar
+    """xᵀHx, found from the residual without another product."""
+    iterations: Array
+    positive: Array
+    """False if the solver stopped at a direction whose curvature was not positive."""
+
+
+class _Iterate(NamedTuple):
+    x: Array
+    residual: Array
+    direction: Array
+    count: Array
+    positive: Array
+
+
+def conjugate_gradient(
+    matvec: Callable[[PyTree], PyTree], b: PyTree, steps: int = 10, tolerance: Number = 1e-10
+) -> Solution:
+    """Solve Hx = b from x = 0, where `matvec(v)` is Hv for a symmetric H and b is any pytree.
+
+    Stops after `steps` products, at a squared residual under `tolerance`, or on meeting curvature
+    that is not positive; x is then the last good iterate.
+    """
+    target, unravel = ravel_pytree(jax.tree.map(lambda leaf: jnp.asarray(leaf) * 1.0, b))
+
+    def unfinished(it: _Iterate) -> Array:
+        squared = _dot(it.residual, it.residual)
+        return (it.count < steps) & it.positive & (squared >= tolerance) & (squared > 0)
+
+    def iterate(it: _Iterate) -> _Iterate:
+        product = ravel_pytree(matvec(unravel(it.direction)))[0].astype(target.dtype)
+        curvature = _dot(it.direction, product)
+        squared = _dot(it.residual, it.residual)
+        length = squared / curvature
+        residual = it.residual - length * product
+        direction = residual + _dot(residual, residual) / squared * it.direction
+        advanced = _Iterate(it.x + length * it.direction, residual, direction, it.count + 1, it.positive)
+        usable = (curvature > 0) & jnp.isfinite(curvature) & jnp.isfinite(length)
+        return select(usable, advanced, it._replace(positive=usable))
+
+    start = _Iterate(jnp.zeros_like(target), target, target, jnp.array(0), jnp.array(True))
+    end = jax.lax.while_loop(unfinished, iterate, start)
+    curvature = _dot(end.x, target - end.residual)
+    return Solution(unravel(end.x), jnp.linalg.norm(end.residual), curvature, end.count, end.positive)
+
+
+def _dot(a: Array, b: Array) -> Scalar:
+    return jnp.vdot(a, b, precision="highest")

@@ -1,0 +1,37 @@
+"""Two ways to multiply by the Fisher matrix. Each does its set-up once and returns v ↦ Fv."""
+
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+from jaxtyping import PyTree
+
+from surefoot._arrays import Scalar
+
+
+def kl_hessian_product(divergence: Callable[[PyTree, PyTree], Scalar], params: PyTree) -> Callable[[PyTree], PyTree]:
+    """v ↦ ∇(∇K·v) at `params`, for K = `divergence(old, new)` with `old` held at `params`."""
+    old = jax.lax.stop_gradient(params)
+    return jax.linearize(jax.grad(lambda new: divergence(old, new)), params)[1]
+
+
+def gauss_newton_product(
+    outputs: Callable[[PyTree], PyTree], divergence: Callable[[PyTree, PyTree], Scalar], params: PyTree
+) -> Callable[[PyTree], PyTree]:
+    """v ↦ JᵀMJv, where J is the Jacobian of `outputs(params)`, such as a batch of distributions.
+
+    M is the Hessian of `divergence(old_outputs, new_outputs)` in its second argument: the Fisher matrix
+    of the outputs. So any distribution with a KL works, and the network is differentiated only once.
+    """
+    at_params, forward, fixed = jax.linearize(
+        lambda params: _split_differentiable(outputs(params)), params, has_aux=True
+    )
+    backward = jax.linear_transpose(forward, params)
+    metric = kl_hessian_product(
+        lambda old, new: divergence(eqx.combine(old, fixed), eqx.combine(new, fixed)), at_params
+    )
+    return lambda vector: backward(metric(forward(vector)))[0]
+
+
+def _split_differentiable(tree: PyTree) -> tuple[PyTree, PyTree]:
+    return eqx.partition(tree, eqx.is_inexact_array)

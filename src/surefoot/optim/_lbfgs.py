@@ -1,0 +1,55 @@
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, PyTree
+
+from surefoot._arrays import Metrics, Scalar
+from surefoot._part import Part, checked
+from surefoot._settings.kinds import Integer
+from surefoot.optim._rule import Objective
+
+
+class _Iterate(NamedTuple):
+    flat: Array
+    solver: Any
+    count: Array
+    improving: Array
+
+
+class LBFGS(Part):
+    """At most `iterations` of Optax's L-BFGS on the whole batch, from a fresh history in each update.
+
+    It stops early when an iteration fails to lower the loss, so the loss never rises.
+    """
+
+    iterations: int = checked(Integer(1), 25, static=True)
+    history: int = checked(Integer(1), 10, static=True)
+
+    def init(self, params: PyTree) -> None:
+        return None
+
+    def step(self, objective: Objective, params: PyTree, state: None, key: Array) -> tuple[PyTree, None, Metrics]:
+        # One flat vector compiles several times faster than a history of pytrees.
+        start, unravel = ravel_pytree(params)
+
+        def loss(flat: Array) -> Scalar:
+            return objective.loss(unravel(flat))
+
+        solver = optax.lbfgs(memory_size=self.history)
+        value_and_gradient = optax.value_and_grad_from_state(loss)
+
+        def iterate(it: _Iterate) -> _Iterate:
+            value, gradient = value_and_gradient(it.flat, state=it.solver)
+            change, after = solver.update(gradient, it.solver, it.flat, value=value, grad=gradient, value_fn=loss)
+            improving = optax.tree.get(after, "value") < value
+            return _Iterate(jnp.where(improving, it.flat + change, it.flat), after, it.count + improving, improving)
+
+        end = jax.lax.while_loop(
+            lambda it: it.improving & (it.count < self.iterations),
+            iterate,
+            _Iterate(start, solver.init(start), jnp.array(0), jnp.array(True)),
+        )
+        return unravel(end.flat), None, {"iterations": end.count, "accepted": end.count > 0}

@@ -1,0 +1,122 @@
+import enum
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, PyTree
+
+from surefoot._arrays import Number, Scalar, all_finite, select
+from surefoot._part import Part, checked
+from surefoot._settings.kinds import Integer, Real
+from surefoot._settings.recipe import ACCEPTANCE_TESTS
+from surefoot.errors import SettingError
+
+# A step scaled to the limit meets it with equality, up to rounding.
+_QUADRATIC_TOLERANCE = 1e-4
+
+
+class Rejection(enum.IntEnum):
+    """Why a step was not taken. After a search, it is the reason that the last trial failed."""
+
+    NONE = 0
+    NOT_FINITE = 1
+    KL_TOO_LARGE = 2
+    NO_IMPROVEMENT = 3
+    LOW_IMPROVEMENT_RATIO = 4
+    QUADRATIC_KL_TOO_LARGE = 5
+    ZERO_GRADIENT = 6
+    CURVATURE_NOT_POSITIVE = 7
+
+
+class LineSearch(Part):
+    """How to backtrack: try `shrink`ʲ of the step for j below `trials`, until all of `tests` pass.
+
+    - `measured-kl`: the loss falls and the measured divergence is within the limit.
+    - `improvement-ratio`: the loss falls by more than `min_ratio` of what its gradient predicts.
+    - `quadratic-kl`: the quadratic model of the divergence is within the limit.
+
+    A trial that is not finite always fails.
+    """
+
+    tests: tuple[str, ...] = checked(ACCEPTANCE_TESTS, ("measured-kl",), static=True)
+    shrink: Number = checked(Real(above=0, below=1), 0.8)
+    trials: int = checked(Integer(1), 10, static=True)
+    min_ratio: Number = checked(Real(least=0), 0.1)
+
+
+class SearchResult(NamedTuple):
+    """The result of `line_search`. After a rejection it describes the start, whose params it holds exactly."""
+
+    params: Any
+    accepted: Array
+    fraction: Scalar
+    """The share of the step that was taken."""
+    loss: Scalar
+    kl: Scalar
+    trials: Array
+    rejection: Array
+    """A `Rejection`."""
+
+
+def line_search(
+    evaluate: Callable[[PyTree], tuple[Scalar, Scalar]],
+    params: PyTree,
+    step: PyTree,
+    *,
+    max_kl: Number,
+    loss: Number | None = None,
+    expected_gain: Number | None = None,
+    quadratic_kl: Number | None = None,
+    search: LineSearch | None = None,
+) -> SearchResult:
+    """Backtrack from `params + step`. `evaluate(trial)` gives the loss and the divergence from `params`.
+
+    `loss` is the loss at `params`, if known. `expected_gain` (−gᵀs) is needed by the test
+    `improvement-ratio`, and `quadratic_kl` (½sᵀHs) by the test of that name.
+    """
+    search = LineSearch() if search is None else search
+    for test, name, given in [
+        ("improvement-ratio", "expected_gain", expected_gain),
+        ("quadratic-kl", "quadratic_kl", quadratic_kl),
+    ]:
+        if test in search.tests and given is None:
+            raise SettingError(f"The acceptance test {test!r} needs the argument {name}.")
+    start_loss = jnp.asarray(evaluate(params)[0] if loss is None else loss, float)
+
+    def moved(fraction: Scalar) -> PyTree:
+        return optax.apply_updates(params, jax.tree.map(lambda leaf: fraction * leaf, step))
+
+    def judge(fraction: Scalar, trial_loss: Scalar, kl: Scalar, finite: Array) -> Array:
+        gain = start_loss - trial_loss
+        passed = {Rejection.NOT_FINITE: finite}
+        if "measured-kl" in search.tests:
+            passed[Rejection.KL_TOO_LARGE] = kl <= max_kl
+            passed[Rejection.NO_IMPROVEMENT] = gain > 0
+        if "improvement-ratio" in search.tests and expected_gain is not None:
+            enough = gain > search.min_ratio * fraction * expected_gain
+            passed[Rejection.LOW_IMPROVEMENT_RATIO] = enough & (gain > 0)
+        if "quadratic-kl" in search.tests and quadratic_kl is not None:
+            within = fraction**2 * quadratic_kl <= max_kl * (1 + _QUADRATIC_TOLERANCE)
+            passed[Rejection.QUADRATIC_KL_TOO_LARGE] = within
+        return first_failure(passed)
+
+    def attempt(last: SearchResult) -> SearchResult:
+        fraction = jnp.asarray(search.shrink, float) ** last.trials
+        trial = moved(fraction)
+        trial_loss, kl = (jnp.asarray(value, float) for value in evaluate(trial))
+        rejection = judge(fraction, trial_loss, kl, all_finite((trial, trial_loss, kl)))
+        accepted = rejection == Rejection.NONE.value
+        return SearchResult(trial, accepted, fraction, trial_loss, kl, last.trials + 1, rejection)
+
+    zero, count = jnp.zeros((), float), jnp.zeros((), int)
+    start = SearchResult(params, jnp.array(False), zero, start_loss, zero, count, count)
+    end = jax.lax.while_loop(lambda last: ~last.accepted & (last.trials < search.trials), attempt, start)
+    return select(end.accepted, end, start._replace(trials=end.trials, rejection=end.rejection))
+
+
+def first_failure(passed: dict[Rejection, Array]) -> Array:
+    """The first reason whose check did not pass, or `Rejection.NONE`."""
+    failed = [jnp.logical_not(check) for check in passed.values()]
+    return jnp.select(failed, [reason.value for reason in passed], Rejection.NONE.value).astype(int)

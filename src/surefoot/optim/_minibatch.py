@@ -1,0 +1,81 @@
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, PyTree
+
+from surefoot._arrays import Metrics, Scalar, Scheduled
+from surefoot._part import Part, checked
+from surefoot._settings.kinds import Integer, Optional
+from surefoot._settings.recipe import NOT_NEGATIVE, POSITIVE
+from surefoot.errors import SettingError
+from surefoot.optim._rule import Objective, shuffle
+
+
+class Minibatch(Part):
+    """`epochs` shuffled passes of any Optax optimiser, whose state persists between updates.
+
+    `optimizer` is a function of the learning rate, like `optax.adam`, or a finished transformation
+    (then give no `learning_rate`). The data is spread evenly over minibatches of at most `size` rows;
+    `None` is the whole batch. With memory, minibatches are made of windows of `window` steps.
+    """
+
+    optimizer: Callable[..., optax.GradientTransformation] | optax.GradientTransformation = optax.adam
+    learning_rate: Scheduled = checked(Optional(NOT_NEGATIVE), None)
+    epochs: int = checked(Integer(1), 10, static=True)
+    size: int | None = checked(Optional(Integer(1)), 128, static=True)
+    max_grad_norm: Scheduled = checked(Optional(POSITIVE), None)
+    window: int = checked(Integer(1), 16, static=True)
+
+    def __check_init__(self) -> None:
+        if callable(self.optimizer) == (self.learning_rate is None):
+            raise SettingError(
+                "Give Minibatch a function and a learning rate, as in Minibatch(optax.adam, 1e-3), "
+                "or a finished optimiser alone, as in Minibatch(optax.adam(1e-3))."
+            )
+
+    def init(self, params: PyTree) -> Any:
+        return self._transformation().init(params)
+
+    def step(self, objective: Objective, params: PyTree, state: Any, key: Array) -> tuple[PyTree, Any, Metrics]:
+        count, minibatch = self._plan(objective, key)
+        optimizer = self._transformation()
+
+        def descend(index: Array, carry: tuple[PyTree, Any, Scalar]) -> tuple[PyTree, Any, Scalar]:
+            params, state, total_norm = carry
+            loss = minibatch(index).loss
+            value, gradient = jax.value_and_grad(loss)(params)
+            norm = optax.tree.norm(gradient)
+            if self.max_grad_norm is not None:
+                gradient = optax.tree.scale(self.max_grad_norm / jnp.maximum(norm, self.max_grad_norm), gradient)
+            updates, state = optimizer.update(gradient, state, params, value=value, grad=gradient, value_fn=loss)
+            return optax.apply_updates(params, updates), state, total_norm + norm
+
+        params, state, total_norm = jax.lax.fori_loop(0, count, descend, (params, state, jnp.zeros((), float)))
+        metrics = {"gradient_norm": total_norm / count}
+        if self.learning_rate is not None:
+            metrics["learning_rate"] = jnp.asarray(self.learning_rate)
+        return params, state, metrics
+
+    def _transformation(self) -> optax.GradientTransformationExtraArgs:
+        built = self.optimizer(self.learning_rate) if callable(self.optimizer) else self.optimizer
+        return optax.with_extra_args_support(built)
+
+    def _plan(self, objective: Objective, key: Array) -> tuple[Array, Callable[[Array], Objective]]:
+        """The number of gradient steps, and the data for each."""
+        if self.size is None:
+            return self.epochs * objective.real.any().astype(int), lambda _: objective
+        pieces = objective.windowed(min(self.window, self.size))
+        real_count = pieces.real.sum()
+        width = min(self.size // pieces.piece_rows, len(pieces.real))
+        per_epoch = -(-real_count // width)
+        orders = jax.vmap(shuffle, in_axes=(None, 0))(pieces.real, jax.random.split(key, self.epochs))
+
+        def minibatch(index: Array) -> Objective:
+            # Dealing the pieces out like cards never leaves a tiny last minibatch.
+            places = index % per_epoch + per_epoch * jnp.arange(width)
+            return pieces.take(jnp.take(orders[index // per_epoch], places, mode="clip"), places < real_count)
+
+        return self.epochs * per_epoch, minibatch

@@ -1,0 +1,104 @@
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, PyTree
+
+from surefoot._arrays import Number, Scalar, all_finite, zero_where
+from surefoot.optim._conjugate_gradient import conjugate_gradient
+from surefoot.optim._fisher import kl_hessian_product
+from surefoot.optim._line_search import LineSearch, Rejection, first_failure, line_search
+
+DEFAULT_SEARCH = LineSearch()
+_FULL_STEP = LineSearch(tests=(), trials=1)
+
+
+class TrustRegionStep(NamedTuple):
+    """The result of `trust_region_step`. After a rejection, `params` are exactly those given."""
+
+    params: Any
+    full_step: Any
+    """s, before the search shortened it."""
+    accepted: Array
+    rejection: Array
+    """A `Rejection`."""
+    loss_before: Scalar
+    loss: Scalar
+    kl: Scalar
+    expected_gain: Scalar
+    gradient_norm: Scalar
+    direction_norm: Scalar
+    step_norm: Scalar
+    step_fraction: Scalar
+    cg_residual: Scalar
+    cg_iterations: Array
+
+
+def trust_region_step(
+    loss: Callable[[PyTree], Scalar],
+    divergence: Callable[[PyTree, PyTree], Scalar],
+    params: PyTree,
+    *,
+    max_kl: Number = 0.01,
+    cg_steps: int = 10,
+    damping: Number = 0.1,
+    fisher_product: Callable[[PyTree], PyTree] | None = None,
+    search: LineSearch | None = DEFAULT_SEARCH,
+) -> TrustRegionStep:
+    """Lower `loss(params)` by one natural-gradient step with `divergence(old, new)` at most `max_kl`.
+
+    `fisher_product` defaults to the Hessian of the divergence. With `search=None` the full step is taken
+    if it is finite, and the limit holds only in the quadratic model.
+    """
+    params = jax.tree.map(jnp.asarray, params)
+    fisher = fisher_product or kl_hessian_product(divergence, params)
+    loss_before, gradient = jax.value_and_grad(loss)(params)
+
+    solved = conjugate_gradient(
+        lambda v: optax.tree.add_scale(fisher(v), damping, v), optax.tree.scale(-1, gradient), cg_steps
+    )
+    gradient_norm = optax.tree.norm(gradient)
+    scale = jnp.sqrt(2 * max_kl / solved.curvature)
+    obstacle = first_failure(
+        {
+            Rejection.NOT_FINITE: all_finite((loss_before, gradient_norm)),
+            Rejection.ZERO_GRADIENT: (solved.iterations > 0) | ~solved.positive,
+            Rejection.CURVATURE_NOT_POSITIVE: solved.curvature > 0,
+        }
+    )
+    blocked = obstacle != Rejection.NONE.value
+    full_step = zero_where(blocked, optax.tree.scale(scale, solved.solution))
+    expected_gain = -optax.tree.vdot(gradient, full_step)
+
+    def evaluate(trial: PyTree) -> tuple[Scalar, Scalar]:
+        # With no direction to follow, every trial must fail, whatever the acceptance tests are.
+        return jnp.where(blocked, jnp.nan, loss(trial)), divergence(params, trial)
+
+    found = line_search(
+        evaluate,
+        params,
+        full_step,
+        max_kl=max_kl,
+        loss=loss_before,
+        expected_gain=expected_gain,
+        quadratic_kl=scale**2 * solved.curvature / 2,
+        search=_FULL_STEP if search is None else search,
+    )
+    return TrustRegionStep(
+        params=found.params,
+        full_step=full_step,
+        accepted=found.accepted,
+        rejection=jnp.where(blocked, obstacle, found.rejection),
+        loss_before=loss_before,
+        loss=found.loss,
+        kl=found.kl,
+        expected_gain=expected_gain,
+        gradient_norm=gradient_norm,
+        direction_norm=optax.tree.norm(solved.solution),
+        step_norm=found.fraction * optax.tree.norm(full_step),
+        step_fraction=found.fraction,
+        cg_residual=solved.residual,
+        cg_iterations=solved.iterations,
+    )
