@@ -1,0 +1,75 @@
+import abc
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from surefoot._seeds import Stream, integer
+from surefoot._spaces import ActionLayout, ObservationLayout
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvRequest:
+    """Which environments to open. Each has a global index, which alone decides its random stream."""
+
+    source: Any
+    count: int
+    seed: int
+    first_index: int = 0
+    count_is_fixed: bool = False
+    """Whether the user asked for `count`; otherwise an instance may bring its own."""
+    kwargs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    wrappers: tuple[Callable[[Any], Any], ...] = ()
+    info_keys: tuple[str, ...] = ()
+    masks: bool = True
+
+    def seeds(self, count: int) -> list[int]:
+        return [integer(self.seed, Stream.ENVIRONMENT, self.first_index + index) for index in range(count)]
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvSpec:
+    observations: ObservationLayout
+    actions: ActionLayout
+    time_limit: int | None
+
+
+class View(NamedTuple):
+    """What the policy is shown. `mask` is `None` exactly when no part of the action is discrete."""
+
+    obs: Any
+    mask: Any
+
+
+class Outcome(NamedTuple):
+    """One step of every environment."""
+
+    reward: Any
+    terminated: Any
+    truncated: Any
+    valid: Any
+    info: dict[str, Any]
+    arrived: View
+    """Where the step led, before any reset."""
+    current: View
+    """What to act on next."""
+
+
+class HostEnvs(abc.ABC):
+    """Environments that run outside JAX. Every array that they give is new, with a row per environment."""
+
+    def __init__(self, request: EnvRequest, spec: EnvSpec, count: int) -> None:
+        self.request, self.spec, self.count = request, spec, count
+        self.steps_taken = np.zeros(count, np.int64)
+
+    @abc.abstractmethod
+    def reset(self) -> View:
+        """Start new episodes. The first call seeds the environments."""
+
+    @abc.abstractmethod
+    def step(self, actions: Any, active: np.ndarray | None) -> Outcome:
+        """Apply unit actions and reset what ends. With `active`, only those rows count, and need no reset."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...

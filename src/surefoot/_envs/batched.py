@@ -1,0 +1,194 @@
+"""Environments that step all their copies in one call: Gymnasium's vector environments, and EnvPool."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from surefoot._envs.base import EnvRequest, EnvSpec, HostEnvs, Outcome, View
+from surefoot._envs.reading import explain, offered_mask, read_info, split_reset, split_step
+from surefoot._envs.separate import time_limit_of
+from surefoot._spaces import ActionLayout, ObservationLayout, read_mask
+from surefoot._spaces.layout import fit_shape
+
+
+class _BatchedEnvs(HostEnvs):
+    def __init__(self, request: EnvRequest, spec: EnvSpec, count: int, env: Any, owned: bool) -> None:
+        super().__init__(request, spec, count)
+        self.env, self._owned = env, owned
+
+    def reset(self) -> View:
+        try:
+            return self._reset()
+        except Exception as error:
+            raise explain(error, "the vector environment's reset") from error
+
+    def step(self, actions: Any, active: np.ndarray | None) -> Outcome:
+        try:
+            outcome = self._step(self.spec.actions.to_env(actions), active)
+        except Exception as error:
+            raise explain(error, f"the vector environment at step {self.steps_taken.max() + 1}") from error
+        self.steps_taken += outcome.valid
+        return outcome
+
+    def close(self) -> None:
+        if self._owned:
+            self.env.close()
+
+    @abc.abstractmethod
+    def _reset(self) -> View: ...
+
+    @abc.abstractmethod
+    def _step(self, actions: Any, active: np.ndarray | None) -> Outcome: ...
+
+    def _masks_by_method(self) -> Any:
+        return None
+
+    def _view(self, obs: Any, info: Mapping[str, Any], count: int) -> View:
+        actions, mask = self.spec.actions, None
+        if actions.mask_sizes:
+            mask = np.ones((count, sum(actions.mask_sizes)), bool)
+            if self.request.masks and (offered := self._offered_masks(obs, info, count)) is not None:
+                mask[:] = [read_mask(actions, row) for row in offered]
+        return View(self.spec.observations.read(obs, (count,)), mask)
+
+    def _offered_masks(self, obs: Any, info: Mapping[str, Any], count: int) -> Any:
+        if offered_mask(obs, info) is None:
+            return self._masks_by_method()
+        return [offered_mask(_row(obs, index), _row(info, index)) for index in range(count)]
+
+    def _outcome(self, answer: Any, count: int) -> tuple[Outcome, Mapping[str, Any]]:
+        obs, reward, terminated, truncated, info = split_step(answer)
+        view = self._view(obs, info, count)
+        outcome = Outcome(
+            fit_shape(reward, (count,), np.float32, "the reward"),
+            fit_shape(terminated, (count,), bool, "terminated"),
+            fit_shape(truncated, (count,), bool, "truncated"),
+            np.ones(count, bool),
+            {key: self._info_column(info, key, count) for key in self.request.info_keys},
+            view,
+            view,
+        )
+        return outcome, info
+
+    def _info_column(self, info: Mapping[str, Any], key: str, count: int) -> np.ndarray:
+        entry = {name: info[name] for name in (key, f"_{key}") if name in info}
+        return np.array([read_info(_row(entry, index), key) for index in range(count)], np.float32)
+
+
+class VectorEnvs(_BatchedEnvs):
+    """A Gymnasium vector environment, in any autoreset mode."""
+
+    def __init__(self, request: EnvRequest, env: Any, owned: bool) -> None:
+        inner = env.unwrapped
+        self._of_copies = isinstance(inner, SyncVectorEnv | AsyncVectorEnv)
+        limit = getattr(inner.call("spec")[0], "max_episode_steps", None) if self._of_copies else None
+        layouts = ObservationLayout(env.single_observation_space), ActionLayout(env.single_action_space)
+        super().__init__(request, EnvSpec(*layouts, limit or time_limit_of(env)), env.num_envs, env, owned)
+        # In Gymnasium 1.3 the metadata is shared by all vector environments of a class, so it comes second.
+        mode = getattr(inner, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        self._copies_have_masks = self._of_copies and all(inner.call("has_wrapper_attr", "action_masks"))
+        seeds = request.seeds(self.count)
+        self._seed: Any = seeds if self._of_copies else seeds[0]
+        self._awaiting_reset = np.zeros(self.count, bool)
+
+    def _reset(self) -> View:
+        seed, self._seed = self._seed, None
+        self._awaiting_reset[:] = False
+        return self._view(*split_reset(self.env.reset(seed=seed)), self.count)
+
+    def _step(self, actions: Any, active: np.ndarray | None) -> Outcome:
+        outcome, info = self._outcome(self.env.step(actions), self.count)
+        real = ~self._awaiting_reset
+        ended = (outcome.terminated | outcome.truncated) & real
+        outcome = outcome._replace(valid=real if active is None else real & active)
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._awaiting_reset = ended
+            if outcome.current.mask is None:
+                return outcome
+            # The coming dummy step needs some action, even in a state that allows none.
+            return outcome._replace(current=outcome.current._replace(mask=outcome.current.mask | ended[:, None]))
+        if not ended.any():
+            return outcome
+        if self._mode is AutoresetMode.SAME_STEP:
+            return self._with_final_values(outcome, info, np.flatnonzero(ended))
+        fresh = self._view(*split_reset(self.env.reset(options={"reset_mask": ended.copy()})), self.count)
+        return outcome._replace(current=_with_rows(outcome.arrived, ended, jax.tree.map(lambda x: x[ended], fresh)))
+
+    def _with_final_values(self, outcome: Outcome, info: Mapping[str, Any], ended: np.ndarray) -> Outcome:
+        if "final_obs" not in info:
+            raise ValueError("a same-step vector environment must give info['final_obs']")
+        arrived = outcome.arrived
+        for index in ended:
+            final_obs, final_info = info["final_obs"], _row(info.get("final_info", {}), index)
+            final_obs = _row(final_obs, index) if isinstance(final_obs, Mapping | tuple) else final_obs[index]
+            offered = offered_mask(final_obs, final_info) if self.request.masks else None
+            mask = None if arrived.mask is None else read_mask(self.spec.actions, offered)
+            arrived = _with_rows(arrived, index, View(self.spec.observations.read(final_obs), mask))
+            for key, column in outcome.info.items():
+                column[index] = read_info(final_info, key)
+        return outcome._replace(arrived=arrived)
+
+    def _masks_by_method(self) -> Any:
+        if self._copies_have_masks:
+            return self.env.unwrapped.call("action_masks")
+        method = getattr(self.env, "action_masks", None) or getattr(self.env.unwrapped, "action_masks", None)
+        return None if method is None else method()
+
+
+class PoolEnvs(_BatchedEnvs):
+    """An EnvPool. What ends is reset at once, which avoids its dummy steps."""
+
+    # EnvPool's way to say that there is no time limit.
+    _NO_LIMIT = 2**31 - 1
+
+    def __init__(self, request: EnvRequest, pool: Any, owned: bool) -> None:
+        limit = pool.config["max_episode_steps"]
+        layouts = ObservationLayout(pool.observation_space), ActionLayout(pool.action_space)
+        spec = EnvSpec(*layouts, limit if limit < self._NO_LIMIT else None)
+        super().__init__(request, spec, pool.config["num_envs"], pool, owned)
+
+    def _reset(self) -> View:
+        self._current = self._view(*split_reset(self.env.reset()), self.count)
+        return self._current
+
+    def _step(self, actions: Any, active: np.ndarray | None) -> Outcome:
+        if active is not None:
+            return self._step_some(actions, np.flatnonzero(active).astype(np.int32))
+        outcome, _ = self._outcome(self.env.step(actions), self.count)
+        ended = np.flatnonzero(outcome.terminated | outcome.truncated).astype(np.int32)
+        if len(ended):
+            fresh = self._view(*split_reset(self.env.reset(ended)), len(ended))
+            outcome = outcome._replace(current=_with_rows(outcome.arrived, ended, fresh))
+        self._current = outcome.current
+        return outcome
+
+    def _step_some(self, actions: Any, rows: np.ndarray) -> Outcome:
+        moved, _ = self._outcome(self.env.step(jax.tree.map(lambda x: x[rows], actions), rows), len(rows))
+        idle = jax.tree.map(lambda x: np.zeros((self.count, *x.shape[1:]), x.dtype), moved)
+        outcome = _with_rows(idle._replace(arrived=self._current, current=self._current), rows, moved)
+        self._current = outcome.current
+        return outcome
+
+
+def _row(batched: Any, index: int) -> Any:
+    """One environment's share of a batched observation or info, where `_key` says who gave `key`."""
+    if isinstance(batched, Mapping):
+        given = (key for key in batched if f"_{key}" not in batched or batched[f"_{key}"][index])
+        return {key: _row(batched[key], index) for key in given}
+    if isinstance(batched, tuple):
+        return tuple(_row(part, index) for part in batched)
+    return batched[index] if np.ndim(batched) else batched
+
+
+def _with_rows(tree: Any, rows: Any, values: Any) -> Any:
+    def replaced(whole: np.ndarray, new: np.ndarray) -> np.ndarray:
+        whole = whole.copy()
+        whole[rows] = new
+        return whole
+
+    return jax.tree.map(replaced, tree, values)

@@ -1,0 +1,184 @@
+"""From settings to a freshly initialised model."""
+
+import dataclasses
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from surefoot._filters import Filters
+from surefoot._hints import nearest
+from surefoot._models.forward import SHARED_FEATURES, TIME_FEATURE
+from surefoot._models.heads import build_head
+from surefoot._models.layers import GRU, LSTM, Chain, Dense, hidden_layers, small_cnn
+from surefoot._models.model import Blueprint, Model
+from surefoot._models.network import Network
+from surefoot._seeds import Stream, as_key, key_data
+from surefoot._settings.run import ModelSettings
+from surefoot._spaces import Continuous
+from surefoot.errors import IncompatibleError, SettingError
+
+Shapes = dict[str, tuple[int, ...]]
+# A small last layer starts the policy near its prior, whatever the observation.
+_POLICY_GAIN = 0.01
+_NETWORK_STREAMS = {"shared": 0, "policy": 1, "critic": 2, "q": 3}
+
+
+def build_model(blueprint: Blueprint, settings: ModelSettings, seed: int) -> Model:
+    _check_fit(blueprint, settings)
+    seen, privileged = _feature_shapes(blueprint, settings)
+    networks: dict[str, Any] = {}
+
+    def style(name: str, hidden: tuple[int, ...], own: Callable[..., Any] | None = None) -> _Style:
+        rng = np.random.default_rng(key_data(seed, Stream.WEIGHTS, _NETWORK_STREAMS[name]))
+        if name in ("shared", "policy"):
+            return _Style(rng, hidden, settings.activation, False, _POLICY_GAIN, own)
+        return _Style(rng, hidden, settings.critic_activation, settings.critic_layer_norm, 1.0, own)
+
+    if settings.shared_hidden:
+        networks["shared"], width = _shared_network(style("shared", settings.shared_hidden), seen)
+        seen = {SHARED_FEATURES: (width,)}
+    if "policy" in blueprint.parts:
+        heads = tuple(build_head(part, settings.distribution, settings.initial_std) for part in blueprint.actions.parts)
+        policy_style = style("policy", settings.hidden, settings.policy_network)
+        networks["policy"] = _network(policy_style, seen, sum(head.size for head in heads), settings)
+        networks["heads"] = heads
+    if "critic" in blueprint.parts:
+        critic_style = style("critic", settings.critic_hidden, settings.critic_network)
+        networks["critic"] = _network(critic_style, seen | privileged, 1, settings)
+    if "q" in blueprint.parts:
+        q_style = style("q", settings.critic_hidden, settings.critic_network)
+        networks |= _q_networks(q_style, seen | privileged, blueprint, settings)
+    filters = Filters.initial(blueprint.observations, settings.normalize_observations, settings.normalize_rewards)
+    model = Model(networks, filters, blueprint, settings.temperature, settings.epsilon)
+    return jax.tree.map(lambda leaf: jax.device_put(leaf) if eqx.is_array(leaf) else leaf, model)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Style:
+    rng: np.random.Generator
+    hidden: tuple[int, ...]
+    activation: str
+    norm: bool
+    last_gain: float
+    own: Callable[..., Any] | None
+
+    def mlp(self, inputs: int, outputs: int) -> Any:
+        if self.own is not None:
+            return _own_network(self.own, inputs, outputs, self.rng)
+        layers, width = hidden_layers(self.rng, inputs, self.hidden, self.activation, self.norm)
+        return Chain((*layers, Dense(self.rng, width, outputs, self.last_gain)))
+
+    def encoders(self, shapes: Shapes) -> tuple[dict[str, Any], int]:
+        """A CNN for each image, and the size of all the encoded features. A user's network gets raw pixels."""
+        images = {name: shape for name, shape in shapes.items() if len(shape) > 1 and self.own is None}
+        cnns = {name: small_cnn(self.rng, shape) for name, shape in images.items()}
+        size = sum(cnns[name][1] if name in cnns else math.prod(shape) for name, shape in shapes.items())
+        return {name: cnn for name, (cnn, _) in cnns.items()}, size
+
+
+def _network(style: _Style, shapes: Shapes, outputs: int, settings: ModelSettings) -> Network:
+    encoders, size = style.encoders(shapes)
+    if settings.memory is None:
+        body = style.mlp(size, outputs)
+        if hasattr(body, "initial_memory"):
+            return Network(tuple(shapes), encoders, Chain(), body, Chain())
+        return Network(tuple(shapes), encoders, body, None, Chain())
+    cell = {"gru": GRU, "lstm": LSTM}[settings.memory](style.rng, settings.memory_size)
+    # The cell follows the first hidden layer, or the whole of a user's network.
+    before = dataclasses.replace(style, hidden=style.hidden[:1], last_gain=1.0)
+    after = dataclasses.replace(style, hidden=() if style.own else style.hidden[1:], own=None)
+    body = before.mlp(size, cell.gates * settings.memory_size)
+    if hasattr(body, "initial_memory"):
+        raise IncompatibleError("Your network has a memory of its own, so leave the setting memory unset.")
+    return Network(tuple(shapes), encoders, body, cell, after.mlp(settings.memory_size, outputs))
+
+
+def _shared_network(style: _Style, shapes: Shapes) -> tuple[Network, int]:
+    encoders, size = style.encoders(shapes)
+    layers, width = hidden_layers(style.rng, size, style.hidden, style.activation, style.norm)
+    return Network(tuple(shapes), encoders, Chain(tuple(layers)), None, Chain()), width
+
+
+def _q_networks(style: _Style, shapes: Shapes, blueprint: Blueprint, settings: ModelSettings) -> dict[str, Any]:
+    count = blueprint.actions.choice_count
+    if count is not None:
+        return {"q": _network(style, shapes, count + blueprint.dueling, settings)}
+    # The state is embedded once, so that many actions can be valued in it.
+    if settings.memory is None:
+        encoders, width = style.encoders(shapes)
+        embedding = Network(tuple(shapes), encoders, Chain(), None, Chain())
+    else:
+        width = settings.memory_size
+        embedding = _network(dataclasses.replace(style, hidden=style.hidden[:1], own=None), shapes, width, settings)
+    head = style.mlp(width + sum(part.feature_size for part in blueprint.actions.parts), 1)
+    if hasattr(head, "initial_memory"):
+        raise IncompatibleError("A Q critic with its own memory needs a Discrete action space. Set memory instead.")
+    return {"q": embedding, "q_head": head}
+
+
+def _own_network(constructor: Callable[..., Any], inputs: int, outputs: int, rng: np.random.Generator) -> Any:
+    name = getattr(constructor, "__name__", "The network")
+    key = as_key(rng.integers(2**32, size=2, dtype=np.uint32))
+    try:
+        inspect.signature(constructor).bind(inputs, outputs, key=key)
+    except TypeError:
+        raise SettingError(f"{name} must be a constructor that takes (inputs, outputs, key).") from None
+    network = constructor(inputs, outputs, key=key)
+    if not isinstance(network, eqx.Module) or not callable(network):
+        raise SettingError(f"{name} must give a callable Equinox module, not {type(network).__name__}.")
+    batch_dependent = (eqx.nn.Dropout, eqx.nn.BatchNorm, eqx.nn.StateIndex)
+    for layer in jax.tree.leaves(network, is_leaf=lambda node: isinstance(node, batch_dependent)):
+        if isinstance(layer, batch_dependent):
+            raise IncompatibleError(
+                f"{name} has a {type(layer).__name__} layer. Dropout and batch statistics make the KL "
+                "depend on the batch; use eqx.nn.LayerNorm instead."
+            )
+    row = jax.ShapeDtypeStruct((inputs,), np.float32)
+    if hasattr(network, "initial_memory"):
+        given = eqx.filter_eval_shape(network, row, network.initial_memory())[0]
+    else:
+        given = eqx.filter_eval_shape(network, row)
+    if getattr(given, "size", None) != outputs:
+        raise SettingError(f"{name} must give an array of {outputs} outputs, but it gives {given}.")
+    return network
+
+
+def _feature_shapes(blueprint: Blueprint, settings: ModelSettings) -> tuple[Shapes, Shapes]:
+    """The features that the policy sees, and those that only critics see."""
+    parts = blueprint.observations.parts
+    keys = ["/".join(map(str, part.path[:depth])) for part in parts for depth in range(1, len(part.path) + 1)]
+    for key in settings.critic_only:
+        if key not in keys:
+            raise SettingError(f"critic_only: the observation has no key {key!r}.{nearest(key, keys)}")
+    seen: Shapes = {}
+    privileged: Shapes = {TIME_FEATURE: (1,)} if settings.critic_time else {}
+    for part in parts:
+        hidden = any(f"{part.name}/".startswith(f"{key}/") for key in settings.critic_only)
+        (privileged if hidden else seen)[part.name] = part.feature_shape
+    if not seen:
+        raise IncompatibleError("critic_only names every observation key, which leaves the policy nothing to see.")
+    if privileged and "policy" not in blueprint.parts:
+        raise IncompatibleError("critic_only and critic_time need a separate policy; here the Q critic itself acts.")
+    return seen, privileged
+
+
+def _check_fit(blueprint: Blueprint, settings: ModelSettings) -> None:
+    actions = blueprint.actions
+    if actions.choice_count is None and (blueprint.dueling or "policy" not in blueprint.parts):
+        what = "A dueling Q critic" if "policy" in blueprint.parts else "A policy that is greedy in Q"
+        raise IncompatibleError(f"{what} needs a Discrete action space, not {actions.space}.")
+    if settings.critic_time and blueprint.time_limit is None:
+        raise IncompatibleError("critic_time needs an environment with a time limit (max_episode_steps).")
+    if settings.epsilon and not actions.mask_sizes:
+        raise IncompatibleError(f"epsilon needs discrete actions, but the space is {actions.space}.")
+    continuous_only = isinstance(settings.distribution, str) and settings.distribution not in (
+        "gaussian",
+        "deterministic",
+    )
+    if continuous_only and not any(isinstance(part, Continuous) for part in actions.parts):
+        raise IncompatibleError(f"distribution={settings.distribution!r} needs Box actions, not {actions.space}.")

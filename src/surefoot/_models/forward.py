@@ -1,0 +1,120 @@
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from surefoot._arrays import Rows, map_rows, merge_rows
+from surefoot._batch import Batch
+from surefoot._models.heads import apply_heads
+from surefoot._models.model import Model
+from surefoot.distributions import Categorical, Distribution
+from surefoot.errors import IncompatibleError
+from surefoot.returns import expected_value
+
+# Features that are no part of the observation. The slash keeps them apart from its keys.
+SHARED_FEATURES, TIME_FEATURE = "/shared", "/time"
+_DESCRIPTIONS = {"policy": "a policy network", "critic": "a V critic", "q": "a Q critic"}
+
+
+class Inputs(NamedTuple):
+    """Rows of [time, env, ...], and each column's memory before its first row."""
+
+    obs: Any
+    mask: Array | None
+    time: Int[Array, "time env"]
+    memory: dict[str, Any]
+    may_reset: bool = True
+    """Whether a time of 0 resets the memory."""
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Inputs":
+        return cls(batch.obs, batch.mask, batch.time, jax.tree.map(lambda x: x[0], batch.memory))
+
+    @classmethod
+    def of_one_step(cls, obs: Any, mask: Any, time: Any, memory: dict[str, Any]) -> "Inputs":
+        return cls(*jax.tree.map(lambda x: x[None], (obs, mask, time)), memory)
+
+
+class Forward:
+    """A model's predictions on some rows. Each network runs at most once, when first needed."""
+
+    def __init__(self, model: Model, inputs: Inputs) -> None:
+        self.model, self.inputs = model, inputs
+        self._unrolled: dict[str, tuple[Array, Any]] = {}
+
+    @property
+    def networks_run(self) -> set[str]:
+        return set(self._unrolled)
+
+    @cached_property
+    def distribution(self) -> Distribution:
+        model = self.model
+        if model.has("policy") or not model.has("q"):
+            outputs = self._unroll("policy")[0]
+            heads = partial(apply_heads, model.networks["heads"], model.blueprint.actions)
+            distribution = map_rows(heads, outputs, self.inputs.mask)
+        else:
+            distribution = Categorical.greedy(self.all_q, self.inputs.mask)
+        if model.temperature != 1:
+            distribution = distribution.tempered(model.temperature)
+        return distribution.mixed(model.epsilon) if model.epsilon else distribution
+
+    @cached_property
+    def value(self) -> Rows:
+        return self._unroll("critic")[0][..., 0]
+
+    @property
+    def all_q(self) -> Float[Array, "time env action"]:
+        outputs = self._unroll("q")[0]
+        if self.model.blueprint.actions.choice_count is None:
+            raise IncompatibleError("Values for all actions need a Discrete action space.")
+        if not self.model.blueprint.dueling:
+            return outputs
+        value, advantage = outputs[..., :1], outputs[..., 1:]
+        return value + advantage - advantage.mean(-1, keepdims=True, where=self.inputs.mask)
+
+    def q(self, action: Any) -> Rows:
+        """Q(s, a), for actions in unit coordinates."""
+        actions = self.model.blueprint.actions
+        if actions.choice_count is not None:
+            return jnp.take_along_axis(self.all_q, action[..., None], -1)[..., 0]
+        joined = jnp.concatenate([self._unroll("q")[0], actions.features(action)], -1)
+        with jax.default_matmul_precision("highest"):
+            return map_rows(lambda row: self.model.networks["q_head"](row).reshape(()), joined)
+
+    def expected_q(self, policy: Distribution, key: Array, samples: int) -> Rows:
+        """Σ π(b|s)·Q(s, b); a mean over samples of π where the actions cannot be listed."""
+        if isinstance(policy, Categorical):
+            return expected_value(policy.probs, self.all_q)
+        self._unroll("q")  # before the vmap, out of which a cached value must not leak
+        keys = jax.random.split(key, samples)
+        return jax.vmap(lambda key: self.q(policy.to_action(policy.sample(key))))(keys).mean(0)
+
+    @property
+    def memory_after(self) -> dict[str, Any]:
+        """The state after every row, of each network that was given a memory."""
+        return {part: self._unroll(part)[1] for part in self.inputs.memory}
+
+    def following(self, batch: Batch) -> "Forward":
+        """One more step from every row, onto its `next_obs`, with all the rows side by side in one row."""
+        rows = merge_rows((batch.next_obs, batch.next_mask, batch.time + 1, self.memory_after))
+        return Forward(self.model, Inputs.of_one_step(*rows))
+
+    def _unroll(self, name: str) -> tuple[Array, Any]:
+        if name not in self.model.networks:
+            raise IncompatibleError(f"This needs {_DESCRIPTIONS[name]}, but no phase trains {name!r}.")
+        if name not in self._unrolled:
+            start, memory = (self.inputs.time == 0) & self.inputs.may_reset, self.inputs.memory.get(name)
+            self._unrolled[name] = self.model.networks[name].unroll(self._features, start, memory)
+        return self._unrolled[name]
+
+    def _features(self, name: str) -> Array:
+        blueprint = self.model.blueprint
+        if name == SHARED_FEATURES:
+            return self._unroll("shared")[0]
+        if name == TIME_FEATURE:
+            return self.inputs.time[..., None] / blueprint.time_limit
+        [part] = (part for part in blueprint.observations.parts if part.name == name)
+        return self.model.filters.features(part, part.pick(self.inputs.obs))

@@ -1,0 +1,145 @@
+"""Heads turn one row of a network's outputs into the distribution of one part of the action."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from surefoot._spaces import ActionLayout, ActionPart, Bits, Choices, Continuous
+from surefoot.distributions import (
+    Bernoulli,
+    Beta,
+    Categorical,
+    Deterministic,
+    Distribution,
+    Gamma,
+    Gaussian,
+    Independent,
+    Product,
+    SquashedGaussian,
+)
+from surefoot.errors import IncompatibleError, SettingError
+
+_LOG_STD_RANGE = (-20.0, 5.0)
+
+
+class ChoiceHead(eqx.Module):
+    sizes: tuple[int, ...] = eqx.field(static=True)
+    single: bool = eqx.field(static=True)
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes)
+
+    def __call__(self, outputs: Array, mask: Array) -> Distribution:
+        if self.single:
+            return Categorical(outputs, mask)
+        # Choices of unequal sizes become one array, with the missing options masked.
+        sizes, option = np.array(self.sizes)[:, None], np.arange(max(self.sizes))
+        index = np.cumsum(sizes)[:, None] - sizes + np.minimum(option, sizes - 1)
+        return Independent(Categorical(outputs[index], mask[index] & (option < sizes)))
+
+
+class BitHead(eqx.Module):
+    size: int = eqx.field(static=True)
+
+    def __call__(self, outputs: Array, mask: Array) -> Distribution:
+        return Bernoulli(outputs, mask.reshape(-1, 2))
+
+
+class GaussianHead(eqx.Module):
+    """The deviation is free (`log_std` is a parameter), given by the network, or fixed."""
+
+    log_std: Any
+    size: int = eqx.field(static=True)
+    family: type[Gaussian] = eqx.field(static=True)
+    from_state: bool = eqx.field(static=True)
+    initial_log_std: float = eqx.field(static=True)
+
+    def __call__(self, outputs: Array, mask: None) -> Distribution:
+        if self.from_state:
+            mean, offset = jnp.split(outputs, 2)
+            return self.family(mean, jnp.clip(self.initial_log_std + offset, *_LOG_STD_RANGE))
+        return self.family(outputs, self.initial_log_std if self.log_std is None else self.log_std)
+
+
+class BetaHead(eqx.Module):
+    size: int = eqx.field(static=True)
+
+    def __call__(self, outputs: Array, mask: None) -> Distribution:
+        # Both stay above 1, so there is one peak. A softplus would need huge outputs to become precise.
+        return Beta(*jnp.split(1 + jnp.exp(jnp.clip(outputs, -20, 6)), 2))
+
+
+class GammaHead(eqx.Module):
+    size: int = eqx.field(static=True)
+
+    def __call__(self, outputs: Array, mask: None) -> Distribution:
+        log_mode, sharpness = jnp.split(outputs, 2)
+        excess = jnp.exp(jnp.clip(sharpness + 1, -20, 6))
+        return Gamma(1 + excess, excess * jnp.exp(-jnp.clip(log_mode, -20, 20)))
+
+
+class DeterministicHead(eqx.Module):
+    stochastic: Any
+
+    @property
+    def size(self) -> int:
+        return self.stochastic.size
+
+    def __call__(self, outputs: Array, mask: Array | None) -> Distribution:
+        return Deterministic(self.stochastic(outputs, mask).mode())
+
+
+def build_head(part: ActionPart, distribution: str | Callable[[Any], Any], initial_std: float) -> Any:
+    if callable(distribution):
+        own = distribution(part.space)
+        if own is not None and not (callable(own) and isinstance(getattr(own, "size", None), int)):
+            raise SettingError("distribution must return None, or a head with a `size` and a call(outputs, mask).")
+        return build_head(part, "gaussian", initial_std) if own is None else own
+    if distribution == "deterministic":
+        return DeterministicHead(build_head(part, "fixed-gaussian", initial_std))
+    if isinstance(part, Choices):
+        return ChoiceHead(part.mask_sizes, part.single)
+    if isinstance(part, Bits):
+        return BitHead(part.feature_size)
+    assert isinstance(part, Continuous)
+    _check_bounds(part, distribution)
+    size = part.feature_size
+    if distribution in ("beta", "gamma"):
+        return (BetaHead if distribution == "beta" else GammaHead)(2 * size)
+    from_state, free = distribution.startswith("state-"), distribution in ("gaussian", "squashed")
+    return GaussianHead(
+        np.full(size, math.log(initial_std), np.float32) if free else None,
+        2 * size if from_state else size,
+        SquashedGaussian if distribution.endswith("squashed") else Gaussian,
+        from_state,
+        math.log(initial_std),
+    )
+
+
+def _check_bounds(part: Continuous, distribution: str) -> None:
+    needs_both = distribution == "beta" or distribution.endswith("squashed")
+    if (needs_both or distribution == "gamma") and not part.bounded_below.all():
+        raise IncompatibleError(f"distribution={distribution!r} needs a finite lower bound, unlike {part.space}.")
+    if needs_both and not part.bounded_above.all():
+        raise IncompatibleError(f"distribution={distribution!r} needs a finite upper bound, unlike {part.space}.")
+
+
+def apply_heads(heads: tuple[Any, ...], actions: ActionLayout, outputs: Array, mask: Array | None) -> Distribution:
+    """The distribution of the whole action, for one row."""
+    pieces = _split(outputs, [head.size for head in heads])
+    mask = jnp.ones(sum(actions.mask_sizes), bool) if mask is None else mask
+    masks = _split(mask, [sum(part.mask_sizes) for part in actions.parts])
+    with jax.default_matmul_precision("highest"):
+        parts = [head(x, m if m.size else None) for head, x, m in zip(heads, pieces, masks, strict=True)]
+    return Product(parts) if len(parts) > 1 else parts[0]
+
+
+def _split(vector: Array, sizes: list[int]) -> list[Array]:
+    return jnp.split(vector, np.cumsum(sizes)[:-1].tolist())

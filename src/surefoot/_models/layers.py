@@ -1,0 +1,147 @@
+"""Layers that take one row at a time.
+
+They are initialised with NumPy, because each eager JAX operation would be compiled on its own.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+_HIDDEN_GAIN = math.sqrt(2)
+
+
+def orthogonal(rng: np.random.Generator, inputs: int, outputs: int, gain: float = 1.0) -> np.ndarray:
+    q, r = np.linalg.qr(rng.standard_normal((max(inputs, outputs), min(inputs, outputs))))
+    q = q * np.sign(np.diag(r))
+    return np.ascontiguousarray(gain * (q if inputs >= outputs else q.T), np.float32)
+
+
+class Dense(eqx.Module):
+    weight: Any
+    bias: Any
+
+    def __init__(self, rng: np.random.Generator, inputs: int, outputs: int, gain: float = 1.0) -> None:
+        self.weight = orthogonal(rng, inputs, outputs, gain)
+        self.bias = np.zeros(outputs, np.float32)
+
+    def __call__(self, x: Array) -> Array:
+        return x @ self.weight + self.bias
+
+
+class Hidden(eqx.Module):
+    """A dense layer, an optional layer norm and an activation."""
+
+    dense: Dense
+    norm: tuple[Any, Any] | None
+    activation: str = eqx.field(static=True)
+
+    def __init__(self, rng: np.random.Generator, inputs: int, outputs: int, activation: str, norm: bool) -> None:
+        self.dense = Dense(rng, inputs, outputs, _HIDDEN_GAIN)
+        self.norm = (np.ones(outputs, np.float32), np.zeros(outputs, np.float32)) if norm else None
+        self.activation = activation
+        if norm:
+            # With no bias the norm would erase the input's size: x and 2x would look the same.
+            bias = rng.normal(0, _HIDDEN_GAIN / math.sqrt(outputs), outputs).astype(np.float32)
+            self.dense = eqx.tree_at(lambda dense: dense.bias, self.dense, bias)
+
+    def __call__(self, x: Array) -> Array:
+        x = self.dense(x)
+        if self.norm is not None:
+            gain, bias = self.norm
+            centred = x - x.mean()
+            x = centred * jax.lax.rsqrt((centred**2).mean() + 1e-5) * gain + bias
+        return getattr(jax.nn, self.activation)(x)
+
+
+class Chain(eqx.Module):
+    layers: tuple[Any, ...] = ()
+
+    def __call__(self, x: Array) -> Array:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+
+def hidden_layers(
+    rng: np.random.Generator, inputs: int, sizes: Sequence[int], activation: str, norm: bool
+) -> tuple[list[Any], int]:
+    """The layers, and the size of what they give."""
+    widths = [inputs, *sizes]
+    return [Hidden(rng, a, b, activation, norm) for a, b in zip(widths, sizes, strict=False)], widths[-1]
+
+
+class Convolution(eqx.Module):
+    """A square convolution without padding, then ReLU."""
+
+    dense: Dense
+    size: int = eqx.field(static=True)
+    stride: int = eqx.field(static=True)
+
+    def __call__(self, image: Float[Array, "height width channel"]) -> Array:
+        kernel = self.dense.weight.reshape(self.size, self.size, image.shape[-1], -1)
+        convolved = jax.lax.conv_general_dilated(
+            image[None].astype(kernel.dtype),
+            kernel,
+            (self.stride, self.stride),
+            "VALID",
+            dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        )
+        return jax.nn.relu(convolved[0] + self.dense.bias)
+
+
+def small_cnn(rng: np.random.Generator, shape: tuple[int, ...]) -> tuple[Chain, int]:
+    """Convolutions that bring an image down to about 10 by 10, and the number of values that they give."""
+    height, width, channels = shape
+    layers: list[Convolution] = []
+    while not layers or min(height, width) > 12:
+        side = min(height, width)
+        size, stride = (8, 4) if side >= 64 else (4, 2) if side > 12 else (3, 1)
+        filters = 32 if layers else 16
+        layers.append(Convolution(Dense(rng, size * size * channels, filters), size, stride))
+        height, width, channels = (height - size) // stride + 1, (width - size) // stride + 1, filters
+    return Chain(tuple(layers)), height * width * channels
+
+
+class GRU(eqx.Module):
+    """A GRU that takes its input already projected, so that the projection can run outside the time loop."""
+
+    recurrent: Any
+    gates = 3
+
+    def __init__(self, rng: np.random.Generator, size: int) -> None:
+        self.recurrent = np.concatenate([orthogonal(rng, size, size) for _ in range(self.gates)], 1)
+
+    def initial_memory(self) -> Array:
+        return jnp.zeros(len(self.recurrent), self.recurrent.dtype)
+
+    def __call__(self, projected: Array, state: Array) -> tuple[Array, Array]:
+        (x_reset, x_keep, x_new), (reset, keep, new) = (jnp.split(projected, 3), jnp.split(state @ self.recurrent, 3))
+        keep = jax.nn.sigmoid(x_keep + keep)
+        state = keep * state + (1 - keep) * jnp.tanh(x_new + jax.nn.sigmoid(x_reset + reset) * new)
+        return state, state
+
+
+class LSTM(eqx.Module):
+    """An LSTM on projected input. Its memory is the hidden state followed by the cell state."""
+
+    recurrent: Any
+    gates = 4
+
+    def __init__(self, rng: np.random.Generator, size: int) -> None:
+        self.recurrent = np.concatenate([orthogonal(rng, size, size) for _ in range(self.gates)], 1)
+
+    def initial_memory(self) -> Array:
+        return jnp.zeros(2 * len(self.recurrent), self.recurrent.dtype)
+
+    def __call__(self, projected: Array, state: Array) -> tuple[Array, Array]:
+        hidden, cell = jnp.split(state, 2)
+        write, keep, new, show = jnp.split(projected + hidden @ self.recurrent, 4)
+        cell = jax.nn.sigmoid(keep) * cell + jax.nn.sigmoid(write) * jnp.tanh(new)
+        hidden = jax.nn.sigmoid(show) * jnp.tanh(cell)
+        return hidden, jnp.concatenate([hidden, cell])

@@ -1,0 +1,66 @@
+import dataclasses
+from collections.abc import Iterable
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from surefoot._filters import Filters
+from surefoot._spaces import ActionLayout, ObservationLayout, ObservationPart
+
+# The parts that a phase can train, and the networks that each moves. Saved files use these names.
+NETWORKS_OF_PART = {
+    "policy": ("shared", "policy", "heads"),
+    "critic": ("shared", "critic"),
+    "q": ("shared", "q", "q_head"),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Blueprint:
+    """What, beside the settings, decides the shape of a model."""
+
+    observations: ObservationLayout
+    actions: ActionLayout
+    parts: tuple[str, ...]
+    dueling: bool = False
+    time_limit: int | None = None
+    """Set only where the critic is told the time."""
+
+
+class Model(eqx.Module):
+    networks: dict[str, Any]
+    filters: Filters
+    blueprint: Blueprint = eqx.field(static=True)
+    temperature: float = eqx.field(static=True)
+    epsilon: float = eqx.field(static=True)
+
+    def has(self, part: str) -> bool:
+        return part in self.blueprint.parts
+
+    @property
+    def acting_part(self) -> str:
+        """Without a policy network, the policy is greedy in Q."""
+        return "policy" if self.has("policy") else "q"
+
+    def parameters(self, parts: Iterable[str]) -> dict[str, Any]:
+        names = {name for part in parts for name in NETWORKS_OF_PART[part]}
+        return eqx.filter({name: net for name, net in self.networks.items() if name in names}, eqx.is_inexact_array)
+
+    def with_parameters(self, parameters: dict[str, Any]) -> Self:
+        moved = {name: eqx.combine(values, self.networks[name]) for name, values in parameters.items()}
+        return dataclasses.replace(self, networks={**self.networks, **moved})
+
+    def with_filters(self, filters: Filters) -> Self:
+        return dataclasses.replace(self, filters=filters)
+
+    def observed_by(self, part: str) -> list[ObservationPart]:
+        names = {name for net in (part, "shared") if net in self.networks for name in self.networks[net].inputs}
+        return [observed for observed in self.blueprint.observations.parts if observed.name in names]
+
+    def initial_memory(self, count: int, parts: Iterable[str] | None = None) -> dict[str, Any]:
+        """The memory of `count` environments, for those of `parts` that are recurrent."""
+        cells = {part: self.networks[part].cell for part in parts or self.blueprint.parts}
+        memory = {part: cell.initial_memory() for part, cell in cells.items() if cell is not None}
+        return jax.tree.map(lambda x: np.repeat(np.asarray(x)[None], count, 0), memory)
