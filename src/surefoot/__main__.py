@@ -1,0 +1,3 @@
+from surefoot._cli.main import main
+
+raise SystemExit(main())

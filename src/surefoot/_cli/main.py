@@ -1,0 +1,73 @@
+import argparse
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from surefoot._cli import evaluate, train
+from surefoot._cli.flags import ALL_SETTINGS, flag
+from surefoot._hints import nearest
+from surefoot._version import __version__
+from surefoot.errors import SettingError, SimulatorError, SurefootError
+
+_COMMANDS = {"train": train, "eval": evaluate}
+_USER_ERROR, _INTERRUPTED = 2, 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise SettingError(f"{message}. See '{self.prog} --help'.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except SurefootError as error:
+        if isinstance(error, SimulatorError):  # the fault is in the user's code, so they need its traceback
+            traceback.print_exception(error.__cause__)
+        _report(f"error: {_with_flag(str(error))}", error)
+        return _USER_ERROR
+    except KeyboardInterrupt as error:
+        _report("Interrupted.", error)
+        return _INTERRUPTED
+    return 0
+
+
+def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    parser = _Parser(prog="surefoot", description="Trust-region policy optimisation for reinforcement learning.")
+    parser.add_argument("--version", action="version", version=f"surefoot {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, command in _COMMANDS.items():
+        subparser = commands.add_parser(name, help=command.SUMMARY, description=command.SUMMARY, allow_abbrev=False)
+        command.add_arguments(subparser)
+        positionals = " ".join(str(action.metavar) for action in subparser._get_positional_actions())
+        subparser.usage = f"surefoot {name} {positionals} [options]"
+    return parser, dict(commands.choices)
+
+
+def _dispatch(words: list[str]) -> None:
+    parser, subparsers = build_parser()
+    if words and not words[0].startswith("-") and words[0] not in _COMMANDS:
+        raise SettingError(f"Unknown command {words[0]!r}.{nearest(words[0], _COMMANDS)}")
+    arguments, others = parser.parse_known_args(words, argparse.Namespace(words=words))
+    if arguments.command is None:
+        parser.error(f"Name a command: {', '.join(_COMMANDS)}")
+    command = _COMMANDS[arguments.command]
+    if others and not command.TAKES_OTHER_FLAGS:
+        known = subparsers[arguments.command]._option_string_actions
+        raise SettingError(f"Unexpected argument {others[0]!r}.{nearest(others[0], known)}")
+    # As under `python -m`, module:name may be a file in the current folder; installed packages come first.
+    sys.path.append(str(Path.cwd()))
+    command.run(arguments, others)
+
+
+def _with_flag(message: str) -> str:
+    for name in ALL_SETTINGS:
+        if message.startswith("Unknown setting") and message.endswith(f"Did you mean {name!r}?"):
+            return f"{message} Its flag is {flag(name)}."
+    return message
+
+
+def _report(message: str, error: BaseException) -> None:
+    print(message, *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)

@@ -1,0 +1,103 @@
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from surefoot._arrays import at_progress, named_arrays, with_named_arrays
+from surefoot._exploration import Exploration
+from surefoot._models import Blueprint, build_model
+from surefoot._policy import Policy
+from surefoot._runs.files import read_arrays, read_json, write_arrays
+from surefoot._runs.records import own_code_in, to_record
+from surefoot._settings.run import ModelSettings
+from surefoot._settings.setting import read_group, values_of
+from surefoot._spaces import ActionLayout, ObservationLayout, rebuild
+from surefoot.errors import RunFolderError, SettingError
+
+RUN_FILE, POLICY_FILE, BEST_FILE = "run.json", "policy.safetensors", "best.safetensors"
+
+
+def save_policy(policy: Policy, path: Path) -> None:
+    blueprint = policy._model.blueprint
+    record = {
+        "observation_space": blueprint.observations.description,
+        "action_space": blueprint.actions.description,
+        "parts": blueprint.parts,
+        "dueling": blueprint.dueling,
+        "time_limit": blueprint.time_limit,
+        "masks": policy._obeys_masks,
+        "settings": to_record(values_of(policy._settings)),
+        "exploration": to_record(values_of(policy._exploration)),
+    }
+    write_arrays(path, named_arrays(policy._model), record)
+
+
+def load(
+    folder: str | os.PathLike[str],
+    best: bool = False,
+    *,
+    policy_network: Callable[..., Any] | None = None,
+    critic_network: Callable[..., Any] | None = None,
+    distribution: Callable[..., Any] | None = None,
+) -> Policy:
+    """The last policy of a run, or with `best` the best evaluated one. `folder` may also be a policy file.
+
+    Loading imports nothing, so pass again whichever of your own constructors the run was trained with.
+    """
+    path = _policy_path(Path(folder).expanduser(), best)
+    arrays, record = read_arrays(path)
+    own = {"policy_network": policy_network, "critic_network": critic_network, "distribution": distribution}
+    settings = read_group(ModelSettings, with_own_code(record["settings"], own))
+    blueprint = Blueprint(
+        ObservationLayout(rebuild(record["observation_space"])),
+        ActionLayout(rebuild(record["action_space"])),
+        tuple(record["parts"]),
+        record["dueling"],
+        record["time_limit"],
+    )
+    model = restore(build_model(blueprint, settings, seed=0), arrays, f"The model saved in {path}")
+    return Policy(model, settings, at_progress(Exploration(**record["exploration"]), 0), record["masks"])
+
+
+def with_own_code(recorded: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """Recorded settings, with the user's objects put back in."""
+    values = {**recorded, **{name: value for name, value in own.items() if value is not None}}
+    for name, value in recorded.items():
+        if (names := own_code_in(value)) and own.get(name) is None:
+            raise SettingError(
+                f"This run was trained with your own {name} ({', '.join(names)}). "
+                f"A folder never causes an import, so pass {name}= again."
+            )
+    return values
+
+
+def restore(template: Any, arrays: Mapping[str, np.ndarray], title: str) -> Any:
+    """`template` with saved arrays in place of its own, which must have the same names and shapes."""
+    wanted = {name: np.shape(array) for name, array in named_arrays(template).items()}
+    saved = {name: array.shape for name, array in arrays.items()}
+    for name in sorted(wanted.keys() | saved.keys()):
+        there, here = saved.get(name, "absent"), wanted.get(name, "absent")
+        if there != here:
+            raise SettingError(f"{title} does not fit: {name} is {there} there and {here} here.")
+    return with_named_arrays(template, jax.device_put(dict(arrays)))
+
+
+def _policy_path(given: Path, best: bool) -> Path:
+    if given.is_file():
+        return given
+    if not given.is_dir():
+        raise RunFolderError(f"There is no run at {given}: it does not exist.")
+    if (given / RUN_FILE).exists():
+        read_json(given / RUN_FILE)
+    path = given / (BEST_FILE if best else POLICY_FILE)
+    if not path.exists():
+        reason = (
+            "the run was not evaluated during training"
+            if best and (given / POLICY_FILE).exists()
+            else f"it has no {path.name}"
+        )
+        raise RunFolderError(f"{given} holds no {'best ' * best}policy: {reason}.")
+    return path

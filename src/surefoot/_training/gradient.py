@@ -1,0 +1,53 @@
+from typing import Any
+
+import jax
+import numpy as np
+
+from surefoot._arrays import Metrics, at_progress
+from surefoot._batch import Batch
+from surefoot._collect import Actor, Collector
+from surefoot._collect.collector import blank_row
+from surefoot._models import Model
+from surefoot._replay import ReplayBuffer
+from surefoot._seeds import Stream, key_data
+from surefoot._training.learner import Learner
+from surefoot._training.plan import Plan
+from surefoot._update import check_combination, start_state, update, value_errors
+
+
+class GradientLearner(Learner):
+    """Rollouts of a fixed length, perhaps with replay, into `update`."""
+
+    def __init__(self, plan: Plan, collector: Collector) -> None:
+        super().__init__(plan, collector)
+        self.state = start_state(self.algorithm, self.model)
+        row = blank_row(self._actor(self.model, 0), collector.spec, plan.run.info_keys)
+        blank = jax.tree.map(lambda x: jax.ShapeDtypeStruct((2, 2, *x.shape), x.dtype), row)
+        check_combination(self.algorithm, self.state, blank)
+        replay = self.algorithm.replay
+        self.buffer = None if replay is None else ReplayBuffer(replay, row, plan.run.rollout_steps, collector.count)
+
+    def gather(self, model: Model, index: int, progress: float) -> Batch:
+        actor = self._actor(model, progress)
+        if index == 0:
+            self.collector.reset(actor)
+        rollout = self.collector.collect(actor, self.plan.run.rollout_steps)
+        self.note(rollout, progress)
+        return rollout
+
+    def learn(self, model: Model, experience: Any, index: int, progress: float) -> Metrics:
+        batch, key, buffer = experience, self.key(index), self.buffer
+        if buffer is not None:
+            rng = np.random.default_rng(key_data(self.plan.run.seed, Stream.REPLAY, index))
+            batch, slots = buffer.batch_with(experience, float(at_progress(buffer.replay.beta, progress)), rng)
+        state, metrics = update(self.algorithm, self.state._replace(model=model), batch, key, progress)
+        if buffer is not None:
+            if buffer.replay.alpha:
+                buffer.refresh(slots, np.asarray(value_errors(self.algorithm, state, batch, key, progress)))
+            metrics |= {"replay/size": buffer.held * buffer.length, "replay/batch": batch.valid.sum()}
+        self.state, self.model = state, state.model
+        return metrics
+
+    def _actor(self, model: Model, progress: float) -> Actor:
+        exploration = at_progress(self.algorithm.exploration, progress)
+        return Actor(model, exploration, keeps_distribution=self.algorithm.needs_behaviour)

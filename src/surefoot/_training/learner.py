@@ -1,0 +1,79 @@
+"""What the training loop drives: something that gathers experience and then learns from it."""
+
+import abc
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from surefoot._arrays import Metrics, at_progress, named_arrays
+from surefoot._batch import Batch
+from surefoot._collect import Collector, EpisodeTally
+from surefoot._evaluation import check_spaces
+from surefoot._filters import observe
+from surefoot._models import Blueprint, Model, build_model
+from surefoot._policy import Policy
+from surefoot._runs.policy_file import restore
+from surefoot._seeds import Stream, key_data
+from surefoot._training.plan import Plan
+from surefoot.errors import IncompatibleError
+
+
+class Learner(abc.ABC):
+    def __init__(self, plan: Plan, collector: Collector) -> None:
+        self.plan, self.algorithm, self.collector = plan, plan.algorithm, collector
+        self.model = _starting_model(plan, collector)
+        """As the last update left it, with the filters that it used."""
+        self.running_filters = self.model.filters
+        """With every step seen so far. They come into force with the next rollout."""
+        self.running_returns: Any = np.zeros(collector.count, np.float32)
+        self.tally = EpisodeTally(collector.count, plan.run.info_keys)
+
+    @abc.abstractmethod
+    def gather(self, model: Model, index: int, progress: float) -> Any:
+        """The experience for update number `index`, each rollout of which is passed to `note`."""
+
+    @abc.abstractmethod
+    def learn(self, model: Model, experience: Any, index: int, progress: float) -> Metrics:
+        """Set `self.model` to what `model` becomes."""
+
+    def note(self, rollout: Batch, progress: float) -> None:
+        self.tally.add(rollout)
+        gamma = np.asarray(at_progress(self.algorithm.gamma, progress))
+        self.running_filters, self.running_returns = observe(
+            self.running_filters, self.collector.spec.observations, rollout, gamma, self.running_returns
+        )
+
+    def policy(self, progress: float) -> Policy:
+        exploration = at_progress(self.algorithm.evaluation_exploration, progress)
+        return Policy(self.model, self.plan.model, exploration, self.plan.run.masks)
+
+    def key(self, index: int) -> np.ndarray:
+        return key_data(self.plan.run.seed, Stream.UPDATES, index)
+
+
+def _starting_model(plan: Plan, collector: Collector) -> Model:
+    spec, algorithm = collector.spec, plan.algorithm
+    time_limit = spec.time_limit if plan.model.critic_time else None
+    dueling = algorithm.q_critic.dueling and "q" in algorithm.parts
+    blueprint = Blueprint(spec.observations, spec.actions, algorithm.parts, dueling, time_limit)
+    model = build_model(blueprint, plan.model, plan.run.seed)
+    if plan.init is None:
+        return model
+    old = plan.init._model
+    check_spaces(plan.init, spec, old.blueprint.observations.parts)
+    if old.acting_part != model.acting_part:
+        raise IncompatibleError("init cannot carry a policy network over to a policy that is greedy in Q, or back.")
+
+    def carried_over(fresh: Any, trained: Any) -> Any:
+        return restore(fresh, jax.device_get(named_arrays(trained)), "The policy given as init")
+
+    # A critic that the old algorithm lacked starts fresh.
+    names = [name for name in model.networks if name in old.networks]
+    networks = carried_over(
+        {name: model.networks[name] for name in names}, {name: old.networks[name] for name in names}
+    )
+    return dataclasses.replace(
+        model, networks=model.networks | networks, filters=carried_over(model.filters, old.filters)
+    )

@@ -1,0 +1,132 @@
+"""Resolve what the user asked for into an algorithm and checked settings."""
+
+import dataclasses
+import inspect
+import math
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from surefoot import recipes
+from surefoot._algorithm import Algorithm
+from surefoot._envs import EnvRequest
+from surefoot._hints import import_object, nearest
+from surefoot._policy import Policy
+from surefoot._runs import load, to_record
+from surefoot._settings.recipe import RECIPE_SETTINGS
+from surefoot._settings.run import ModelSettings, RunSettings
+from surefoot._settings.setting import read_group, settings_of, values_of
+from surefoot.errors import SettingError
+from surefoot.recipes._recipe import read_arguments
+
+_GENERAL = [*settings_of(RunSettings), *settings_of(ModelSettings)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    algorithm_source: Any
+    env: Any
+    algorithm: Algorithm
+    recipe_settings: Mapping[str, Any]
+    run: RunSettings
+    model: ModelSettings
+    given: frozenset[str]
+    suggested_rollout: int
+    """Steps per update, over all environments, under the algorithm's own defaults."""
+    init: Policy | None
+
+    def env_request(self) -> EnvRequest:
+        run = self.run
+        return EnvRequest(
+            self.env,
+            run.num_envs,
+            run.seed,
+            count_is_fixed="num_envs" in self.given,
+            kwargs=run.env_kwargs,
+            wrappers=run.wrappers,
+            info_keys=run.info_keys,
+            masks=run.masks,
+        )
+
+    def for_envs(self, count: int) -> "Plan":
+        """With the number of environments that were opened, and a default rollout long enough for them."""
+        steps = self.run.rollout_steps
+        if "rollout_steps" not in self.given:
+            steps = max(steps, math.ceil(self.suggested_rollout / count))
+        return dataclasses.replace(self, run=dataclasses.replace(self.run, num_envs=count, rollout_steps=steps))
+
+    def record(self) -> dict[str, Any]:
+        return to_record(
+            {
+                "algorithm": self.algorithm_source,
+                "env": self.env,
+                "settings": values_of(self.run) | values_of(self.model),
+                "recipe_settings": self.recipe_settings,
+            }
+        )
+
+
+def make_plan(source: Any, env: Any, settings: Mapping[str, Any]) -> Plan:
+    algorithm, recipe_settings, general = _build_algorithm(source, settings)
+    for name in algorithm.defaults.keys() - set(_GENERAL):
+        raise SettingError(f"The algorithm's defaults name the unknown run setting {name!r}.{nearest(name, _GENERAL)}")
+    init = _starting_policy(general)
+    inherited = {} if init is None else values_of(init._settings)
+    values = {**algorithm.defaults, **inherited, **general}
+    suggested = read_group(RunSettings, algorithm.defaults)
+    return Plan(
+        next((name for name, recipe in recipes._BY_NAME.items() if recipe is source), source),
+        env,
+        algorithm,
+        recipe_settings,
+        read_group(RunSettings, values),
+        read_group(ModelSettings, values),
+        frozenset(general),
+        suggested.num_envs * suggested.rollout_steps,
+        init,
+    )
+
+
+def _build_algorithm(source: Any, settings: Mapping[str, Any]) -> tuple[Algorithm, dict[str, Any], dict[str, Any]]:
+    """The algorithm, its recipe's settings, and the settings that are left for the run and the model."""
+    if isinstance(source, Algorithm):
+        for name in settings.keys() - set(_GENERAL):
+            if name in RECIPE_SETTINGS:
+                raise SettingError(
+                    f"{name} is a recipe's setting, and cannot change an Algorithm that is already built."
+                )
+            raise SettingError(f"Unknown setting {name!r}.{nearest(name, _GENERAL)}")
+        return source, {}, dict(settings)
+    recipe = _find_recipe(source)
+    # A user's recipe may give a name such as `temperature` a meaning of its own.
+    claimed = inspect.signature(recipe).parameters
+    general = {name: value for name, value in settings.items() if name in _GENERAL and name not in claimed}
+    general |= {name: settings[name] for name in ("steps", "seed") if name in settings}
+    own = {name: value for name, value in settings.items() if name in claimed or name not in _GENERAL}
+    arguments = read_arguments(recipe, own, _GENERAL)
+    algorithm = recipe(**arguments)
+    if not isinstance(algorithm, Algorithm):
+        raise SettingError(f"The recipe {source!r} must return an Algorithm, not {type(algorithm).__name__}.")
+    return algorithm, arguments, general
+
+
+def _find_recipe(source: Any) -> Callable[..., Any]:
+    if callable(source):
+        return source
+    if isinstance(source, str) and ":" in source:
+        found = import_object(source)
+        return found if callable(found) else lambda: found
+    name = str(source).lower().replace("_", "-")
+    if name not in recipes._BY_NAME:
+        raise SettingError(f"Unknown algorithm {source!r}.{nearest(name, recipes._BY_NAME)}")
+    return recipes._BY_NAME[name]
+
+
+def _starting_policy(settings: Mapping[str, Any]) -> Policy | None:
+    init = settings.get("init")
+    if init is None or isinstance(init, Policy):
+        return init
+    if not isinstance(init, str | os.PathLike):
+        raise SettingError(f"init must be a Policy or the folder of one, not {type(init).__name__}.")
+    own = {name: settings.get(name) for name in ("policy_network", "critic_network", "distribution")}
+    return load(init, **{name: value for name, value in own.items() if callable(value)})

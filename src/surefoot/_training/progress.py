@@ -1,0 +1,68 @@
+"""Progress on standard error: a live bar on a terminal, plain lines elsewhere."""
+
+import collections
+import datetime
+import sys
+from collections.abc import Mapping
+from typing import Any, Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+_SECONDS_BETWEEN_LINES = 5.0
+_UPDATES_IN_SPEED = 20
+
+
+class ProgressDisplay:
+    def __init__(self, total_steps: int) -> None:
+        self._total = total_steps
+        self._recent: collections.deque[tuple[float, int]] = collections.deque(maxlen=_UPDATES_IN_SPEED)
+        self._return: float | None = None
+        self._printed_at = -_SECONDS_BETWEEN_LINES
+        self._unprinted: str | None = None
+        self._bar: Progress | None = None
+        if sys.stderr.isatty():
+            columns = BarColumn(bar_width=None), TextColumn("{task.description}", markup=False)
+            self._bar = Progress(*columns, console=Console(stderr=True), redirect_stdout=sys.stdout.isatty())
+            self._task = self._bar.add_task("compiling", total=total_steps)
+
+    def __enter__(self) -> Self:
+        if self._bar is not None:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+        self._flush()
+
+    def show(self, metrics: Mapping[str, Any]) -> None:
+        line = self._describe(metrics)
+        if self._bar is not None:
+            self._bar.update(self._task, completed=metrics["step"], description=line)
+            return
+        self._unprinted = line
+        if metrics["seconds"] - self._printed_at >= _SECONDS_BETWEEN_LINES:
+            self._printed_at = metrics["seconds"]
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._unprinted is not None:
+            print(self._unprinted, file=sys.stderr, flush=True)
+            self._unprinted = None
+
+    def _describe(self, metrics: Mapping[str, Any]) -> str:
+        step, kl = metrics["step"], metrics["policy/kl"]
+        if metrics["episode/return"] is not None:
+            self._return = metrics["episode/return"]
+        self._recent.append((metrics["seconds"], step))
+        fields = [f"step {step:,}", "return " + ("-" if self._return is None else f"{self._return:.5g}")]
+        if kl is not None:
+            fields.append(f"KL {kl:.4f}")
+        # The first update is mostly compilation, so speed is measured from its end.
+        then, step_then = self._recent[0]
+        if step > step_then:
+            speed = (step - step_then) / (metrics["seconds"] - then)
+            left = datetime.timedelta(seconds=round(max(self._total - step, 0) / speed))
+            fields += [f"{speed:,.0f} steps/s", f"{left} left"]
+        return "  ".join(fields)

@@ -1,0 +1,94 @@
+import dataclasses
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int, PyTree
+
+from surefoot._algorithm import Phase
+from surefoot._arrays import Metrics, Scalar, masked_mean, windows
+from surefoot._models import Model
+from surefoot._signals import Lesson, Signals
+from surefoot.errors import SettingError
+
+
+@dataclasses.dataclass(frozen=True)
+class PhaseObjective:
+    """A phase's terms on a lesson, as the `Objective` that step rules see. Its pieces are the columns."""
+
+    model: Model
+    phase: Phase
+    lesson: Lesson
+    term_states: tuple[Any, ...]
+    key: Array
+
+    def signals(self, params: PyTree) -> Signals:
+        return Signals(self.model.with_parameters(params), self.lesson, self.phase.parts, self.key)
+
+    def prepared(self, params: PyTree) -> Self:
+        """With the frozen rows of the terms that prepare some."""
+        signals = self.signals(params)
+        rows = tuple(term.prepare(signals) if hasattr(term, "prepare") else None for term in self.phase.terms)
+        return self.on(self.lesson.with_rows(prepared=jax.lax.stop_gradient(rows)))
+
+    def on(self, lesson: Lesson) -> Self:
+        return dataclasses.replace(self, lesson=lesson)
+
+    def term(self, index: int, signals: Signals) -> tuple[Scalar, Metrics]:
+        term = self.phase.terms[index]
+        extras = {"initial_state": self.term_states[index], "prepare": self.lesson.rows.prepared[index]}
+        result = term(signals, *(value for hook, value in extras.items() if hasattr(term, hook)))
+        is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
+        if not is_pair or any(jnp.ndim(value) for value in (result[0], *result[1].values())):
+            raise SettingError(f"The term {name_of(term)} must return a scalar loss and a dict of scalars.")
+        return result
+
+    def evaluate(self, signals: Signals) -> tuple[Scalar, Metrics]:
+        total, metrics = jnp.zeros(()), {}
+        for index in range(len(self.phase.terms)):
+            loss, diagnostics = self.term(index, signals)
+            total += loss
+            metrics |= {f"{name}_{index}" if name in metrics else name: value for name, value in diagnostics.items()}
+        return total, metrics
+
+    def loss(self, params: PyTree) -> Scalar:
+        return self.evaluate(self.signals(params))[0]
+
+    def outputs(self, params: PyTree) -> dict[str, Any]:
+        signals = self.signals(params)
+        return {p: signals.distribution if p == "policy" else signals.fit(p).estimate for p in self.phase.parts}
+
+    def divergence(self, old_outputs: dict[str, Any], new_outputs: dict[str, Any]) -> Scalar:
+        """The policy's KL. A critic counts as a Gaussian of variance σ², which gives ⟨u·(v − v₀)²⟩ / 2σ²."""
+        batch, total = self.lesson.rows.batch, jnp.zeros(())
+        for part, old in old_outputs.items():
+            if part == "policy":
+                distance = old.kl(new_outputs[part])
+            else:
+                distance = (new_outputs[part] - old) ** 2 / (2 * self.lesson.variances[part])
+                distance = distance if batch.weight is None else batch.weight * distance
+            total += masked_mean(distance, batch.valid)
+        return total
+
+    def windowed(self, length: int | None = None) -> Self:
+        batch = self.lesson.rows.batch
+        length = min(length or len(batch.valid), len(batch.valid)) if batch.memory else 1
+        rows = windows(self.lesson.rows, length)._replace(batch=batch.windowed(length))
+        return self.on(dataclasses.replace(self.lesson, rows=rows))
+
+    @property
+    def real(self) -> Bool[Array, " piece"]:
+        return self.lesson.rows.batch.valid.any(0)
+
+    @property
+    def piece_rows(self) -> int:
+        return len(self.lesson.rows.batch.valid)
+
+    def take(self, pieces: Int[Array, " chosen"], keep: Bool[Array, " chosen"]) -> Self:
+        rows = jax.tree.map(lambda x: jnp.take(x, pieces, axis=1, mode="clip"), self.lesson.rows)
+        lesson = dataclasses.replace(self.lesson, rows=rows).counting_only(rows.batch.valid & keep)
+        return dataclasses.replace(self, lesson=lesson, key=jax.random.fold_in(self.key, pieces[0]))
+
+
+def name_of(part: Any) -> str:
+    return getattr(part, "__name__", type(part).__name__)

@@ -1,0 +1,63 @@
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from surefoot._algorithm import Phase
+from surefoot._arrays import Flags, Metrics, all_finite, select
+from surefoot._models import Model
+from surefoot._signals import Lesson
+from surefoot._update.objective import PhaseObjective
+from surefoot._update.state import PhaseState
+from surefoot.optim import Rejection
+from surefoot.optim._rule import shuffle
+
+
+class PhaseResult(NamedTuple):
+    model: Model
+    state: PhaseState
+    metrics: Metrics
+    learnt_from: Flags
+
+
+def run_phase(phase: Phase, model: Model, state: PhaseState, lesson: Lesson, key: Array) -> PhaseResult:
+    term_key, rule_key, split_key = jax.random.split(key, 3)
+    start = model.parameters(phase.parts)
+    whole = PhaseObjective(model, phase, lesson, state.terms, term_key).prepared(start)
+    valid = lesson.rows.batch.valid
+    held_out = _hold_out(valid, phase.holdout, split_key)
+    objective = whole.on(whole.lesson.counting_only(valid & ~held_out))
+
+    params, rule_state, from_rule = phase.rule.step(objective, start, state.rule, rule_key)
+    # Whatever the rule, a step that is not finite changes nothing, the optimiser's moments included.
+    # Some optimisers start with an infinite best value, so only a state that was finite must stay so.
+    finite = all_finite(params) & (all_finite(rule_state) | ~all_finite(state.rule))
+    params, rule_state = select(finite, (params, rule_state), (start, state.rule))
+
+    after = objective.signals(params)
+    loss, from_terms = objective.evaluate(after)
+    adapted = tuple(
+        term.adapt(after, old) if hasattr(term, "adapt") else old
+        for term, old in zip(phase.terms, state.terms, strict=True)
+    )
+    adapted = select(all_finite(adapted) & valid.any(), adapted, state.terms)
+
+    metrics = {"loss_before": objective.loss(start), **from_terms, **from_rule, "loss": loss}
+    metrics["accepted"] = finite & from_rule.get("accepted", True)
+    metrics["rejection"] = jnp.where(
+        finite, from_rule.get("rejection", Rejection.NONE.value), Rejection.NOT_FINITE.value
+    )
+    if phase.holdout:
+        test = whole.on(whole.lesson.counting_only(held_out))
+        test_loss, test_terms = test.evaluate(test.signals(params))
+        measured = {"loss_before": test.loss(start), "loss": test_loss, **test_terms}
+        metrics |= {f"holdout_{name}": value for name, value in measured.items()}
+    return PhaseResult(model.with_parameters(params), PhaseState(rule_state, adapted), metrics, valid & ~held_out)
+
+
+def _hold_out(valid: Flags, share: float, key: Array) -> Flags:
+    if not share:
+        return jnp.zeros_like(valid)
+    chosen = jnp.arange(valid.size) < jnp.floor(share * valid.sum())
+    return jnp.zeros(valid.size, bool).at[shuffle(valid.ravel(), key)].set(chosen).reshape(valid.shape)

@@ -1,0 +1,62 @@
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from gymnasium import Space
+
+from surefoot._algorithm import Algorithm, Phase
+from surefoot._arrays import at_progress
+from surefoot._hints import nearest
+from surefoot._models import Blueprint, Model, build_model
+from surefoot._settings.run import ModelSettings
+from surefoot._settings.setting import read_group, settings_of
+from surefoot._spaces import ActionLayout, ObservationLayout
+from surefoot.errors import SettingError
+
+
+class PhaseState(NamedTuple):
+    rule: Any
+    terms: tuple[Any, ...]
+
+
+class State(NamedTuple):
+    """Everything that an update changes."""
+
+    model: Model
+    phases: tuple[PhaseState, ...]
+    target: dict[str, Any] | None
+    """The parameters of the Q critic's target network."""
+    target_age: Any
+    """Updates since it last moved."""
+
+
+def initial_state(
+    algorithm: Algorithm, observation_space: Space[Any], action_space: Space[Any], seed: int = 0, **settings: Any
+) -> State:
+    """A fresh state, for calling `update` on your own batches. `settings` are the model's, such as `hidden`."""
+    for name in settings.keys() - settings_of(ModelSettings).keys():
+        raise SettingError(f"Unknown model setting {name!r}.{nearest(name, settings_of(ModelSettings))}")
+    layouts = ObservationLayout(observation_space), ActionLayout(action_space)
+    blueprint = Blueprint(*layouts, algorithm.parts, algorithm.q_critic.dueling)
+    model_settings = read_group(ModelSettings, {**algorithm.defaults, **settings})
+    return start_state(algorithm, build_model(blueprint, model_settings, seed))
+
+
+def start_state(algorithm: Algorithm, model: Model) -> State:
+    has_target = model.has("q") and algorithm.q_critic.target_rate is not None
+    phases = _start_phases(at_progress(tuple(algorithm.phases), 0), model)
+    return State(model, phases, model.parameters(["q"]) if has_target else None, jnp.zeros((), jnp.int32))
+
+
+@eqx.filter_jit
+def _start_phases(phases: tuple[Phase, ...], model: Model) -> tuple[PhaseState, ...]:
+    states = tuple(
+        PhaseState(
+            phase.rule.init(model.parameters(phase.parts)),
+            tuple(term.initial_state() if hasattr(term, "initial_state") else None for term in phase.terms),
+        )
+        for phase in phases
+    )
+    # Python numbers become arrays of a definite type, or the second update would compile again.
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), states)

@@ -1,0 +1,132 @@
+import equinox as eqx
+import jax.numpy as jnp
+
+from surefoot import returns
+from surefoot._arrays import Metrics, Rows, Scheduled, masked_mean
+from surefoot._part import Part, checked
+from surefoot._settings.recipe import RATIO_CLIP, SHARE
+from surefoot.errors import SettingError
+from surefoot.estimators._evidence import Estimator, Evidence, Targets
+
+
+class GAE(Part):
+    """Generalised advantage estimation. It makes no off-policy correction."""
+
+    lam: Scheduled = checked(SHARE, 0.95)
+
+    def __call__(self, e: Evidence) -> Targets:
+        advantage = returns.gae(e.steps, e.value, e.next_value, self.lam)
+        return Targets(advantage, e.value + advantage, e.value + advantage)
+
+
+class _Weighted(Part):
+    """An estimator that weighs by ρ = min(π₀/μ, clip). The clip may be infinite; `corrected=False` sets ρ = 1."""
+
+    corrected: bool = eqx.field(default=True, static=True, kw_only=True)
+
+    def _log_ratio(self, e: Evidence) -> Rows:
+        return e.log_ratio if self.corrected else jnp.zeros_like(e.batch.reward)
+
+
+class VTrace(_Weighted):
+    """V-trace. `clip` truncates the weight of each error, and `trace_clip`, no larger, that of the trace."""
+
+    lam: Scheduled = checked(SHARE, 1.0)
+    clip: Scheduled = checked(RATIO_CLIP, 1.0)
+    trace_clip: Scheduled = checked(RATIO_CLIP, 1.0)
+
+    def __check_init__(self) -> None:
+        if all(isinstance(clip, float) for clip in (self.clip, self.trace_clip)) and self.trace_clip > self.clip:
+            raise SettingError(f"VTrace's trace_clip ({self.trace_clip}) must not exceed its clip ({self.clip}).")
+
+    def __call__(self, e: Evidence) -> Targets:
+        log_ratio = self._log_ratio(e)
+        traced = returns.vtrace(e.steps, e.value, e.next_value, log_ratio, self.lam, self.clip, self.trace_clip)
+        one_step = e.value + returns.v_error(e.steps, e.value, e.next_value, log_ratio, self.clip)
+        metrics = _correction_metrics(e, one_step, traced.target)
+        return Targets(traced.advantage, traced.target, e.value + traced.advantage, metrics=metrics)
+
+
+class Retrace(_Weighted):
+    """Retrace on the Q critic. With only a V critic, V stands in for Q."""
+
+    lam: Scheduled = checked(SHARE, 1.0)
+    clip: Scheduled = checked(RATIO_CLIP, 1.0)
+
+    def __call__(self, e: Evidence) -> Targets:
+        log_ratio = self._log_ratio(e)
+        q, value, next_value = (
+            (e.q, e.expected_q, e.next_expected_q) if e.has_q_critic else (e.value, e.value, e.next_value)
+        )
+        q_target = returns.retrace(e.steps, q, next_value, log_ratio, self.lam, self.clip)
+        value_target = returns.v_from_q(e.steps, q, value, q_target, log_ratio, self.clip)
+        metrics = _correction_metrics(e, e.steps.one_step(next_value), q_target)
+        return Targets(returns.advantages(q_target, value), value_target, q_target, metrics=metrics)
+
+
+class MonteCarlo(_Weighted):
+    """Returns weighted per decision.
+
+    A critic, if there is one, gives the baseline and the bootstrap where an episode is cut off.
+    Otherwise the bootstrap is 0, and the baseline is the leave-one-out mean at the same time in the episode.
+    """
+
+    clip: Scheduled = checked(RATIO_CLIP, 1.0)
+
+    def __call__(self, e: Evidence) -> Targets:
+        log_ratio, has_critic = self._log_ratio(e), e.has_v_critic or e.has_q_critic
+        bootstrap = e.next_value if has_critic else 0.0
+        value = returns.monte_carlo_v(e.steps, log_ratio, bootstrap, self.clip)
+        q = returns.monte_carlo_q(e.steps, log_ratio, bootstrap, self.clip)
+        baseline = e.value if has_critic else returns.leave_one_out(value, e.batch.time, e.batch.valid)
+        return Targets(returns.advantages(q, baseline), value, q)
+
+
+class OneStep(_Weighted):
+    """One-step targets. With `sampled`, Q bootstraps from the next action taken, which evaluates μ."""
+
+    clip: Scheduled = checked(RATIO_CLIP, 1.0)
+    sampled: bool = eqx.field(default=False, static=True)
+
+    def __call__(self, e: Evidence) -> Targets:
+        value = e.value + returns.v_error(e.steps, e.value, e.next_value, self._log_ratio(e), self.clip)
+        if e.has_q_critic or self.sampled:
+            q = e.q + returns.q_error(e.steps, e.q, e.next_expected_q, self.sampled)
+        else:
+            q = e.steps.one_step(e.next_value)
+        return Targets(returns.advantages(q, e.value), value, q)
+
+
+class Critics(Part):
+    """The critics' own predictions, as estimates for `Difference`. With `v_from_q`, V is Σ πQ."""
+
+    v_from_q: bool = eqx.field(default=False, static=True)
+
+    def __call__(self, e: Evidence) -> Targets:
+        value = e.expected_q if self.v_from_q else e.value
+        q = e.q if e.has_q_critic else e.steps.one_step(e.next_value)
+        return Targets(returns.advantages(q, value), value, q)
+
+
+class Difference(Part):
+    """The advantage as one estimator's Q minus another's V. The critics are fitted to `targets`.
+
+    With `all_actions`, the Q critic's value of every action minus that V is given too.
+    """
+
+    q: Estimator
+    v: Estimator
+    targets: Estimator = Retrace()
+    all_actions: bool = eqx.field(default=False, static=True)
+
+    def __call__(self, e: Evidence) -> Targets:
+        value = self.v(e).value
+        return self.targets(e)._replace(
+            advantage=returns.advantages(self.q(e).q, value),
+            all_advantages=returns.advantages(e.all_q, value) if self.all_actions else None,
+        )
+
+
+def _correction_metrics(e: Evidence, one_step: Rows, target: Rows) -> Metrics:
+    valid = e.batch.valid
+    return {"one_step": masked_mean(one_step, valid), "correction": masked_mean(target - one_step, valid)}

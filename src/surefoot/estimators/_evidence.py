@@ -1,0 +1,112 @@
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from surefoot._arrays import Metrics, Number, Rows, Scheduled
+from surefoot._batch import Batch
+from surefoot._models import Forward, Inputs, Model
+from surefoot._part import Part, checked
+from surefoot._settings.kinds import Flag, Integer, Optional, Real
+from surefoot.distributions import Distribution
+from surefoot.errors import IncompatibleError
+from surefoot.returns import Steps
+
+
+class QCritic(Part):
+    """How a Q critic is built and read. An algorithm has one when a phase trains `q`."""
+
+    dueling: bool = checked(Flag(), False, static=True)
+    target_rate: Scheduled = checked(Optional(Real(above=0, most=1, scheduled=True)), None)
+    """How far a target network moves to the live one: 1 copies, less is Polyak averaging, `None` has none."""
+    target_period: int = checked(Integer(1), 1, static=True)
+    """Updates between those moves."""
+    double: bool = checked(Flag(), True, static=True)
+    """Whether a greedy policy picks the next action by the live network. A policy network always does."""
+    samples: int = checked(Integer(1), 8, static=True)
+    """Samples of π for the mean of Q, where the actions cannot be listed."""
+
+
+class Targets(NamedTuple):
+    """What an estimator gives, for every row. Rewards in them are filtered."""
+
+    advantage: Rows
+    value: Rows
+    """The estimate of V, which a V critic is fitted to."""
+    q: Rows
+    """The estimate of Q at the action taken, which a Q critic is fitted to."""
+    all_advantages: Float[Array, "time env action"] | None = None
+    metrics: Metrics | None = None
+
+
+class Evidence:
+    """A batch, and what the model made of it before the update. Everything is computed on demand."""
+
+    def __init__(
+        self, model: Model, target: dict[str, Any] | None, q_critic: QCritic, batch: Batch, gamma: Number, key: Array
+    ) -> None:
+        self.batch = batch
+        self.steps = Steps(
+            model.filters.rewards(batch.reward), batch.terminated, batch.truncated, gamma=gamma, valid=batch.valid
+        )
+        self.has_v_critic, self.has_q_critic = model.has("critic"), model.has("q")
+        self._q_critic, self._key = q_critic, key
+        self._now = Forward(model, Inputs.of(batch))
+        self._target_now = Forward(model.with_parameters(target), self._now.inputs) if target else self._now
+
+    @property
+    def distribution(self) -> Distribution:
+        """π₀."""
+        return self._now.distribution
+
+    @cached_property
+    def log_ratio(self) -> Rows:
+        """log π₀ − log μ at the action taken; 0 for a deterministic policy."""
+        if not self.distribution.has_density:
+            return jnp.zeros_like(self.batch.log_prob)
+        return self.steps.clean(self.distribution.log_prob(self.batch.action) - self.batch.log_prob)
+
+    @property
+    def value(self) -> Rows:
+        """V(s), from the V critic or else from the Q critic."""
+        return self._now.value if self._reads_v_critic() else self.expected_q
+
+    @property
+    def next_value(self) -> Rows:
+        return self._next.value.reshape(self.batch.valid.shape) if self._reads_v_critic() else self.next_expected_q
+
+    @cached_property
+    def q(self) -> Rows:
+        """Q(s, a). Like every Q here, it comes from the target network if there is one."""
+        return self._target_now.q(self.distribution.to_action(self.batch.action))
+
+    @property
+    def all_q(self) -> Float[Array, "time env action"]:
+        return self._target_now.all_q
+
+    @cached_property
+    def expected_q(self) -> Rows:
+        """Σ π(b|s)·Q(s, b)."""
+        return self._target_now.expected_q(self.distribution, self._key, self._q_critic.samples)
+
+    @cached_property
+    def next_expected_q(self) -> Rows:
+        valuer = self._next if self._target_now is self._now else self._target_now.following(self.batch)
+        chooser = self._next if self._q_critic.double or self._now.model.has("policy") else valuer
+        mean = valuer.expected_q(chooser.distribution, jax.random.fold_in(self._key, 1), self._q_critic.samples)
+        return mean.reshape(self.batch.valid.shape)
+
+    @cached_property
+    def _next(self) -> Forward:
+        return self._now.following(self.batch)
+
+    def _reads_v_critic(self) -> bool:
+        if not (self.has_v_critic or self.has_q_critic):
+            raise IncompatibleError("The estimator needs a critic, but no phase trains one. MonteCarlo needs none.")
+        return self.has_v_critic
+
+
+class Estimator(Protocol):
+    def __call__(self, evidence: Evidence, /) -> Targets: ...

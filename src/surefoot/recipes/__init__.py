@@ -1,0 +1,27 @@
+"""Named algorithms: short functions from settings to an `Algorithm`."""
+
+from collections.abc import Callable
+
+from surefoot._algorithm import Algorithm
+from surefoot.recipes._off_policy import ppo_replay, retrace_q, trpo_replay
+from surefoot.recipes._on_policy import a2c, cem, npg, ppo, ppo_lbfgs, ppo_penalty, trpo
+from surefoot.recipes._parts import critic_phase
+
+__all__ = [
+    "a2c",
+    "cem",
+    "critic_phase",
+    "npg",
+    "ppo",
+    "ppo_lbfgs",
+    "ppo_penalty",
+    "ppo_replay",
+    "retrace_q",
+    "trpo",
+    "trpo_replay",
+]
+
+_BY_NAME: dict[str, Callable[..., Algorithm]] = {
+    recipe.__name__.replace("_", "-"): recipe
+    for recipe in (trpo, npg, ppo, ppo_penalty, ppo_lbfgs, a2c, cem, trpo_replay, ppo_replay, retrace_q)
+}

@@ -1,0 +1,113 @@
+from dataclasses import replace
+from functools import partial
+
+import optax
+
+from surefoot._algorithm import Algorithm, Phase
+from surefoot._arrays import Scheduled
+from surefoot._cross_entropy import CrossEntropy
+from surefoot.estimators import GAE
+from surefoot.optim import LBFGS, LineSearch, Minibatch, NaturalStep
+from surefoot.recipes._parts import adam_steps, critic_phase, kl_penalty, line_search, natural_step
+from surefoot.recipes._recipe import recipe
+from surefoot.terms import Entropy, KLPenalty, Surrogate
+
+
+@recipe(step=natural_step, search=line_search, critic=critic_phase)
+def trpo(
+    step: NaturalStep,
+    search: LineSearch,
+    critic: Phase,
+    gamma: Scheduled = 0.99,
+    gae_lambda: Scheduled = 0.9,
+    entropy_weight: Scheduled = 0.0,
+) -> Algorithm:
+    """Trust-region policy optimisation (Schulman et al. 2015)."""
+    policy = Phase("policy", [Surrogate(), Entropy(entropy_weight)], replace(step, search=search))
+    return Algorithm([policy, critic], gamma, GAE(gae_lambda))
+
+
+@recipe(step=natural_step, critic=critic_phase)
+def npg(
+    step: NaturalStep,
+    critic: Phase,
+    gamma: Scheduled = 0.99,
+    gae_lambda: Scheduled = 0.9,
+    entropy_weight: Scheduled = 0.0,
+) -> Algorithm:
+    """Natural policy gradient (Kakade 2001): TRPO's step without its line search."""
+    policy = Phase("policy", [Surrogate(), Entropy(entropy_weight)], step)
+    return Algorithm([policy, critic], gamma, GAE(gae_lambda))
+
+
+@recipe(steps=adam_steps, critic=critic_phase)
+def ppo(
+    steps: Minibatch,
+    critic: Phase,
+    clip: Scheduled = 0.2,
+    gamma: Scheduled = 0.99,
+    gae_lambda: Scheduled = 0.9,
+    entropy_weight: Scheduled = 0.0,
+) -> Algorithm:
+    """Proximal policy optimisation with the clipped surrogate (Schulman et al. 2017)."""
+    policy = Phase("policy", [Surrogate(clip=clip), Entropy(entropy_weight)], steps)
+    return Algorithm([policy, critic], gamma, GAE(gae_lambda))
+
+
+@recipe(penalty=kl_penalty, steps=partial(adam_steps, learning_rate=1e-3, max_grad_norm=None), critic=critic_phase)
+def ppo_penalty(
+    penalty: KLPenalty,
+    steps: Minibatch,
+    critic: Phase,
+    holdout: float = 0.0,
+    gamma: Scheduled = 0.99,
+    gae_lambda: Scheduled = 0.9,
+    entropy_weight: Scheduled = 0.0,
+) -> Algorithm:
+    """PPO with an adaptive KL penalty, by Adam on minibatches."""
+    policy = Phase("policy", [Surrogate(), penalty, Entropy(entropy_weight)], steps, holdout)
+    return Algorithm([policy, critic], gamma, GAE(gae_lambda))
+
+
+@recipe(penalty=kl_penalty, critic=critic_phase)
+def ppo_lbfgs(
+    penalty: KLPenalty,
+    critic: Phase,
+    iterations: int = 25,
+    holdout: float = 0.0,
+    gamma: Scheduled = 0.99,
+    gae_lambda: Scheduled = 0.9,
+    entropy_weight: Scheduled = 0.0,
+) -> Algorithm:
+    """PPO with an adaptive KL penalty, by L-BFGS on the whole batch."""
+    policy = Phase("policy", [Surrogate(), penalty, Entropy(entropy_weight)], LBFGS(iterations), holdout)
+    return Algorithm([policy, critic], gamma, GAE(gae_lambda))
+
+
+@recipe(critic=partial(critic_phase, critic_epochs=2, critic_batch=128))
+def a2c(
+    critic: Phase,
+    learning_rate: Scheduled = "linear:1e-3,0",
+    max_grad_norm: Scheduled = 0.5,
+    gamma: Scheduled = 0.99,
+    gae_lambda: Scheduled = 0.9,
+    entropy_weight: Scheduled = 0.0,
+) -> Algorithm:
+    """Advantage actor-critic (Mnih et al. 2016): one gradient step on each short rollout."""
+    step = Minibatch(optax.adam, learning_rate, epochs=1, size=None, max_grad_norm=max_grad_norm)
+    policy = Phase("policy", [Surrogate(), Entropy(entropy_weight)], step)
+    return Algorithm([policy, critic], gamma, GAE(gae_lambda), defaults={"num_envs": 16, "rollout_steps": 16})
+
+
+@recipe()
+def cem(
+    population: int = 200,
+    elite_fraction: float = 0.2,
+    population_std: float = 1.0,
+    extra_std: Scheduled = "piecewise:0=0.3,0.5=0",
+    episode_steps: int = 1000,
+) -> Algorithm:
+    """The cross-entropy method on a small deterministic policy. It needs no gradient."""
+    search = CrossEntropy(population, elite_fraction, population_std, extra_std, episode_steps)
+    defaults = {"hidden": (16,), "distribution": "deterministic", "num_envs": min(population, 100)}
+    return Algorithm(population=search, gamma=1.0, defaults=defaults)

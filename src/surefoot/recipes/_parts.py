@@ -1,0 +1,92 @@
+"""Pieces that several recipes share, each with its own settings."""
+
+from collections.abc import Sequence
+
+import optax
+
+from surefoot._algorithm import Phase
+from surefoot._arrays import Scheduled
+from surefoot._exploration import Exploration
+from surefoot._replay import Replay
+from surefoot.optim import LBFGS, LineSearch, Minibatch, NaturalStep, StepRule
+from surefoot.recipes._recipe import recipe
+from surefoot.terms import L2, AnalyticValue, ClippedValue, Huber, KLPenalty, SampledValue, SquaredError, Term
+
+
+def natural_step(
+    max_kl: Scheduled = "linear:0.02,0.001",
+    cg_steps: int = 10,
+    damping: Scheduled = 0.1,
+    fisher: str = "gauss-newton",
+    fisher_fraction: float = 1.0,
+) -> NaturalStep:
+    return NaturalStep(max_kl, cg_steps, damping, fisher, fisher_fraction, search=None)
+
+
+def line_search(
+    acceptance: Sequence[str] = ("measured-kl",), backtrack: float = 0.8, search_trials: int = 10
+) -> LineSearch:
+    return LineSearch(tuple(acceptance), backtrack, search_trials)
+
+
+def adam_steps(
+    learning_rate: Scheduled = "linear:5e-4,0",
+    epochs: int = 10,
+    minibatch: int = 128,
+    max_grad_norm: Scheduled = 0.5,
+    window: int = 16,
+) -> Minibatch:
+    return Minibatch(optax.adam, learning_rate, epochs, minibatch, max_grad_norm, window)
+
+
+def kl_penalty(
+    target_kl: Scheduled = 0.01, kl_beta: float = 1.0, kl_cutoff: Scheduled = 1000.0, reverse_kl: bool = False
+) -> KLPenalty:
+    return KLPenalty(target_kl, kl_beta, kl_cutoff, reverse_kl)
+
+
+@recipe()
+def critic_phase(
+    value_fit: str = "squared",
+    critic_learning_rate: Scheduled = "linear:1e-3,5e-5",
+    critic_epochs: int = 10,
+    critic_batch: int = 256,
+    window: int = 16,
+    critic_clip: Scheduled = 0.2,
+    critic_samples: int = 8,
+    critic_max_kl: Scheduled = 0.05,
+    critic_mix: Scheduled = 0.1,
+    critic_iterations: int = 25,
+    critic_l2: Scheduled = None,
+) -> Phase:
+    """The phase that fits a V critic, as every built-in recipe does."""
+    adam = Minibatch(optax.adam, critic_learning_rate, critic_epochs, critic_batch, window=window)
+    fits: dict[str, tuple[Term, StepRule]] = {
+        "squared": (SquaredError(), adam),
+        "huber": (Huber(), adam),
+        "direct": (ClippedValue(clip=critic_clip), adam),
+        "sampled": (SampledValue(clip=critic_clip, samples=critic_samples), adam),
+        "analytic": (AnalyticValue(clip=critic_clip), adam),
+        "trust-region": (SquaredError(), NaturalStep(critic_max_kl)),
+        "lbfgs": (SquaredError(mix=critic_mix), LBFGS(critic_iterations)),
+    }
+    term, rule = fits[value_fit]
+    l2 = 1e-3 if critic_l2 is None and value_fit == "lbfgs" else critic_l2
+    return Phase("critic", [term] if l2 is None else [term, L2(l2)], rule)
+
+
+def sequence_replay(
+    replay_capacity: int | None = None,
+    replay_ratio: float = 3.0,
+    sequence_length: int | None = None,
+    replay_start: int = 0,
+    priority_alpha: float = 0.0,
+    priority_beta: Scheduled = "linear:0.5,1",
+) -> Replay:
+    return Replay(replay_capacity, replay_ratio, sequence_length, replay_start, priority_alpha, priority_beta)
+
+
+def behaviour(
+    explore_temperature: Scheduled = None, explore_epsilon: Scheduled = None, explore_scale: Scheduled = None
+) -> Exploration:
+    return Exploration(explore_temperature, explore_epsilon, explore_scale)

@@ -1,0 +1,113 @@
+"""Value fits that hold the new estimate v near the old one v₀, by about `clip`·σ.
+
+y is the target, e = y − v₀, and σ² = ⟨e²⟩ is frozen for the update.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.stats import norm
+from jaxtyping import Array
+
+from surefoot._arrays import Metrics, Number, Rows, Scalar, Scheduled
+from surefoot._part import Part, checked
+from surefoot._settings.kinds import Integer, Optional
+from surefoot._settings.recipe import POSITIVE
+from surefoot._signals import Fit, Signals
+from surefoot.terms._base import CRITIC, WEIGHT
+from surefoot.terms._policy import clipped_gain
+
+# In deviations from a Gaussian's mean; nothing lies beyond.
+_FAR = 12.0
+
+
+class ClippedValue(Part):
+    """The direct form: ⟨u·max((v − y)², (clip(v, v₀ ± εσ) − y)²)⟩."""
+
+    weight: Scheduled = checked(WEIGHT, 1.0)
+    clip: Scheduled = checked(POSITIVE, 0.2)
+    of: str | None = checked(CRITIC, None, static=True)
+
+    def __call__(self, s: Signals) -> tuple[Scalar, Metrics]:
+        v, old, y, variance = s.fit(self.of)
+        band = self.clip * jnp.sqrt(variance)
+        held = jnp.clip(v, old - band, old + band)
+        loss = s.mean(s.weight * jnp.maximum((v - y) ** 2, (held - y) ** 2))
+        return self.weight * loss, {"fit_loss": loss, "band_fraction": s.mean(jnp.abs(v - old) > band)}
+
+
+class SampledValue(Part):
+    """The critic as a Gaussian policy x ~ N(v, σ²) with reward −(x − y)², under the clipped surrogate.
+
+    The `samples` draws from N(v₀, σ²) come in antithetic pairs. `clip=None` does not clip.
+    """
+
+    weight: Scheduled = checked(WEIGHT, 1.0)
+    clip: Scheduled = checked(Optional(POSITIVE), 0.2)
+    samples: int = checked(Integer(1), 8, static=True)
+    of: str | None = checked(CRITIC, None, static=True)
+
+    def __call__(self, s: Signals) -> tuple[Scalar, Metrics]:
+        fit = s.fit(self.of)
+        half = jax.random.normal(s.key, (-(-self.samples // 2), *fit.old.shape), fit.old.dtype)
+        gain, ratio = sampled_gain(fit, jnp.concatenate([half, -half])[: self.samples], self.clip)
+        loss = -s.mean(s.weight * gain.mean(0))
+        return self.weight * loss, {"fit_loss": loss, "mean_ratio": s.mean(ratio.mean(0))}
+
+
+class AnalyticValue(Part):
+    """The expectation that `SampledValue` estimates, in closed form."""
+
+    weight: Scheduled = checked(WEIGHT, 1.0)
+    clip: Scheduled = checked(POSITIVE, 0.2)
+    of: str | None = checked(CRITIC, None, static=True)
+
+    def __call__(self, s: Signals) -> tuple[Scalar, Metrics]:
+        gain, ratio = expected_gain(s.fit(self.of), self.clip)
+        loss = -s.mean(s.weight * gain)
+        return self.weight * loss, {"fit_loss": loss, "mean_ratio": s.mean(ratio)}
+
+
+def _in_deviations(fit: Fit) -> tuple[Rows, Rows]:
+    """d = (v − v₀)/σ and t = (y − v₀)/σ. With z = (x − v₀)/σ, A = σ²(1 + 2tz − z²) and log k = dz − d²/2."""
+    deviation = jnp.sqrt(fit.variance)
+    return (fit.estimate - fit.old) / deviation, (fit.target - fit.old) / deviation
+
+
+def sampled_gain(fit: Fit, z: Array, clip: Number | None) -> tuple[Array, Array]:
+    """The surrogate and the ratio at each standard normal draw z."""
+    d, t = _in_deviations(fit)
+    ratio, advantage = jnp.exp(d * z - d**2 / 2), fit.variance * (1 + 2 * t * z - z**2)
+    return ratio * advantage if clip is None else clipped_gain(ratio, advantage, clip), ratio
+
+
+def expected_gain(fit: Fit, clip: Number) -> tuple[Rows, Rows]:
+    """The expected surrogate, and the expected ratio as the surrogate applies it (clipped or not).
+
+    The roots of A and the points where k = 1 ± ε cut the line into five stretches. On each, the
+    surrogate is a constant times A under N(0, 1), or A under N(d, 1): truncated normal moments.
+    """
+    d, t = _in_deviations(fit)
+    # The integrand is continuous at the cuts, so their own motion adds nothing to the gradient.
+    fixed = jax.lax.stop_gradient(jnp.where(jnp.abs(d) < 1e-6, 1e-6, d))
+    limits = [jnp.log(jnp.maximum(1 - clip, 1e-30)), jnp.log(1 + clip)]
+    root, far = jnp.sqrt(t**2 + 1), _FAR + jnp.abs(fixed)
+    cuts = _sorted([t - root, t + root, *(limit / fixed + fixed / 2 for limit in limits)])
+    edges = jnp.clip(jnp.stack([-far, *cuts, far]), -far, far)
+    middle = (edges[1:] + edges[:-1]) / 2
+    log_ratio, positive = fixed * middle - fixed**2 / 2, 1 + 2 * t * middle - middle**2 > 0
+    is_clipped = jnp.where(positive, log_ratio > limits[1], log_ratio < limits[0])
+    centre = jnp.where(is_clipped, 0, d)
+    factor = jnp.where(is_clipped, jnp.where(positive, 1 + clip, 1 - clip), 1)
+
+    low, high = edges[:-1] - centre, edges[1:] - centre
+    mass, first = norm.cdf(high) - norm.cdf(low), norm.pdf(low) - norm.pdf(high)
+    second = mass + low * norm.pdf(low) - high * norm.pdf(high)
+    integral = (1 + 2 * t * centre - centre**2) * mass + 2 * (t - centre) * first - second
+    return fit.variance * (factor * integral).sum(0), (factor * mass).sum(0)
+
+
+def _sorted(four: list[Array]) -> list[Array]:
+    """Elementwise, by a sorting network, which fuses where `jnp.sort` does not."""
+    for i, j in [(0, 1), (2, 3), (0, 2), (1, 3), (1, 2)]:
+        four[i], four[j] = jnp.minimum(four[i], four[j]), jnp.maximum(four[i], four[j])
+    return four

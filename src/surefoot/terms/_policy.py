@@ -1,0 +1,109 @@
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+
+from surefoot._arrays import Metrics, Number, Rows, Scalar, Scheduled, map_rows
+from surefoot._part import Part, checked
+from surefoot._settings.kinds import Flag, Function, Optional, Real
+from surefoot._settings.recipe import NOT_NEGATIVE, POSITIVE, RATIO_CLIP
+from surefoot._signals import Signals
+from surefoot.distributions import Categorical
+from surefoot.errors import IncompatibleError
+from surefoot.terms._base import WEIGHT
+
+
+def clipped_gain(ratio: Rows, advantage: Rows, clip: Number) -> Rows:
+    return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
+
+
+class Surrogate(Part):
+    """The policy gradient: −⟨u·ρ·kA⟩, or with `clip`, −⟨u·ρ·min(kA, clip(k, 1 ± ε)·A)⟩.
+
+    ρ = min(π₀/μ, `importance_clip`); with `importance_clip=None`, ρ = 1.
+    """
+
+    weight: Scheduled = checked(WEIGHT, 1.0)
+    clip: Scheduled = checked(Optional(POSITIVE), None)
+    importance_clip: Scheduled = checked(Optional(RATIO_CLIP), 2.0)
+
+    def __call__(self, s: Signals) -> tuple[Scalar, Metrics]:
+        gain = s.ratio * s.advantage if self.clip is None else clipped_gain(s.ratio, s.advantage, self.clip)
+        rho = 1.0 if self.importance_clip is None else s.importance(self.importance_clip)
+        mean_gain = s.mean(s.weight * rho * gain)
+        metrics = {"surrogate": mean_gain}
+        if self.clip is not None:
+            metrics |= {"clip": jnp.asarray(self.clip), "clip_fraction": s.mean(jnp.abs(s.ratio - 1) > self.clip)}
+        return -self.weight * mean_gain, metrics
+
+
+class AllActions(Part):
+    """The policy gradient summed over all actions: −⟨u·Σ π(b|s)·A(s, b)⟩."""
+
+    weight: Scheduled = checked(WEIGHT, 1.0)
+
+    def __call__(self, s: Signals) -> tuple[Scalar, Metrics]:
+        if s.targets.all_advantages is None or not isinstance(s.distribution, Categorical):
+            raise IncompatibleError("AllActions needs a categorical policy and Difference(..., all_actions=True).")
+        gain = s.mean(s.weight * (s.distribution.probs * s.targets.all_advantages).sum(-1))
+        return -self.weight * gain, {"expected_advantage": gain}
+
+
+class Entropy(Part):
+    """A bonus for the mean entropy."""
+
+    weight: Scheduled = checked(WEIGHT, 0.01)
+
+    def __call__(self, s: Signals) -> tuple[Scalar, Metrics]:
+        entropy = s.mean(s.entropy)
+        return -self.weight * entropy, {"entropy": entropy, "entropy_weight": jnp.asarray(self.weight)}
+
+
+class KLPenalty(Part):
+    """βK + `cutoff`·max(0, K − 2·`target`)², with K the mean KL(π₀ ‖ π), or its `reverse`.
+
+    β starts at `beta`. If `adaptive`, after each update it grows by half when K is above 1.3 of the target,
+    and shrinks likewise below 0.7 of it.
+    """
+
+    target: Scheduled = checked(POSITIVE, 0.01)
+    beta: Number = checked(Real(above=0), 1.0)
+    cutoff: Scheduled = checked(NOT_NEGATIVE, 1000.0)
+    reverse: bool = checked(Flag(), False, static=True)
+    adaptive: bool = checked(Flag(), True, static=True)
+    weight: Scheduled = checked(WEIGHT, 1.0)
+
+    def initial_state(self) -> Scalar:
+        return jnp.asarray(self.beta, float)
+
+    def __call__(self, s: Signals, beta: Scalar) -> tuple[Scalar, Metrics]:
+        kl = self._kl(s)
+        penalty = beta * kl + self.cutoff * jnp.maximum(kl - 2 * self.target, 0) ** 2
+        return self.weight * penalty, {"kl_beta": beta, "kl_penalty": penalty, "target_kl": jnp.asarray(self.target)}
+
+    def adapt(self, s: Signals, beta: Scalar) -> Scalar:
+        if not self.adaptive:
+            return beta
+        kl = self._kl(s)
+        adapted = jnp.select([kl > 1.3 * self.target, kl < 0.7 * self.target], [beta * 1.5, beta / 1.5], beta)
+        # A converged policy would drive β to 0, from which no factor brings it back.
+        return jnp.clip(adapted, 1e-8, 1e8)
+
+    def _kl(self, s: Signals) -> Scalar:
+        return s.mean(s.reverse_kl if self.reverse else s.kl)
+
+
+class DifferentiableLoss(Part):
+    """⟨ℓ(obs, action)⟩ for a JAX function of one raw observation and one action in the environment's units.
+
+    The action is a reparameterised sample, or with `deterministic` the mode.
+    """
+
+    function: Callable[[Any, Any], Scalar] = checked(Function())
+    weight: Scheduled = checked(WEIGHT, 1.0)
+    deterministic: bool = checked(Flag(), False, static=True)
+
+    def __call__(self, s: Signals) -> tuple[Scalar, Metrics]:
+        action = s.differentiable_action(self.deterministic)
+        loss = s.mean(map_rows(lambda obs, action: jnp.sum(self.function(obs, action)), s.obs, action))
+        return self.weight * loss, {"differentiable_loss": loss}

@@ -1,0 +1,47 @@
+"""Evaluation terms. `of` is `critic` or `q`; by default, the one that the phase trains."""
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from surefoot._arrays import Metrics, Scalar, Scheduled
+from surefoot._part import Part, checked
+from surefoot._settings.recipe import POSITIVE, SHARE
+from surefoot._signals import Signals
+from surefoot.terms._base import CRITIC, WEIGHT
+
+
+class SquaredError(Part):
+    """⟨u·(v − y)²⟩. With `mix` = φ below 1, the target is φy + (1 − φ)v₀."""
+
+    weight: Scheduled = checked(WEIGHT, 1.0)
+    mix: Scheduled = checked(SHARE, 1.0)
+    of: str | None = checked(CRITIC, None, static=True)
+
+    def __call__(self, s: Signals) -> tuple[Scalar, Metrics]:
+        fit = s.fit(self.of)
+        loss = s.mean(s.weight * (fit.estimate - (self.mix * fit.target + (1 - self.mix) * fit.old)) ** 2)
+        return self.weight * loss, {"fit_loss": loss}
+
+
+class Huber(Part):
+    """⟨u·huber(v − y)⟩: half the square within `delta`, linear beyond."""
+
+    weight: Scheduled = checked(WEIGHT, 1.0)
+    delta: Scheduled = checked(POSITIVE, 1.0)
+    of: str | None = checked(CRITIC, None, static=True)
+
+    def __call__(self, s: Signals) -> tuple[Scalar, Metrics]:
+        fit = s.fit(self.of)
+        loss = s.mean(s.weight * optax.huber_loss(fit.estimate, fit.target, delta=self.delta))
+        return self.weight * loss, {"fit_loss": loss}
+
+
+class L2(Part):
+    """The sum of the squared weights that the phase moves. Biases and other vectors are left free."""
+
+    weight: Scheduled = checked(WEIGHT, 1e-3)
+
+    def __call__(self, s: Signals) -> tuple[Scalar, Metrics]:
+        total = sum(((leaf**2).sum() for leaf in jax.tree.leaves(s.parameters) if leaf.ndim > 1), jnp.zeros(()))
+        return self.weight * total, {"l2": total}
