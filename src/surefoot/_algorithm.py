@@ -11,7 +11,7 @@ from surefoot._exploration import Exploration
 from surefoot._models import NETWORKS_OF_PART
 from surefoot._part import Part, checked
 from surefoot._replay import Replay
-from surefoot._settings.kinds import Choice, Flag, Many, Real
+from surefoot._settings.kinds import Choice, Flag, Kind, Many, Real
 from surefoot._settings.recipe import SHARE
 from surefoot.errors import IncompatibleError, SettingError
 from surefoot.estimators import GAE, Estimator, MonteCarlo, QCritic
@@ -23,8 +23,8 @@ class Phase(Part):
     """Move `parts` (`policy`, `critic`, `q`, or several) to lower the sum of `terms`, by `rule`."""
 
     parts: Any = checked(Many(Choice(*NETWORKS_OF_PART)), static=True)
-    terms: Sequence[Term]
-    rule: StepRule
+    terms: Sequence[Term] = checked(Kind())
+    rule: StepRule = checked(Kind())
     holdout: float = checked(Real(least=0, below=1), 0.0, static=True)
     """The share of the rows that is only measured."""
 

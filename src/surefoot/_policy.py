@@ -117,7 +117,7 @@ class Policy:
 
     @cached_property
     def _initial_memory(self) -> dict[str, Any]:
-        return jax.tree.map(lambda x: x[0], self._model.initial_memory(1))
+        return jax.tree.map(lambda x: np.asarray(x)[0], self._model.initial_memory(1))
 
     def _act(
         self, observations: Any, memories: Any, masks: Any, deterministic: bool, rng: Any

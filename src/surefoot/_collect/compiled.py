@@ -61,7 +61,7 @@ class CompiledCollector(Collector):
 
 
 @eqx.filter_jit
-def _reset(envs: CompiledEnvs, keys: Array, tick: Array) -> tuple[Any, View]:
+def _reset(envs: CompiledEnvs, keys: Array, tick: Any) -> tuple[Any, View]:
     # The complement keeps these keys apart from those of the steps.
     return jax.vmap(lambda key: envs.reset(jax.random.fold_in(as_key(key), ~tick)))(keys)
 

@@ -45,7 +45,7 @@ class EpisodeTally:
         # A new episode may follow one that never ended, as after a lost worker.
         starts, ends = valid & (batch.time == 0), valid & (batch.terminated | batch.truncated)
         done = 0
-        for row in np.flatnonzero((starts | ends).any(1)):
+        for row in np.flatnonzero((starts | ends).any(1)).tolist():
             self.running += gains[done:row].sum(0)
             self.running[starts[row]] = 0
             self.running += gains[row]

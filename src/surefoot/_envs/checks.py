@@ -7,7 +7,7 @@ from surefoot._spaces import leaves_no_choice
 from surefoot.errors import EnvError, NonFiniteError
 
 
-def place(index: int, step: int) -> str:
+def place(index: int | np.integer, step: int | np.integer) -> str:
     """Steps count from 1, over all of one environment's episodes."""
     return f"environment {index} at step {step}" if step else f"environment {index} at its first reset"
 

@@ -29,7 +29,7 @@ class JaxEnv(Protocol):
     observation_space: Space[Any]
     action_space: Space[Any]
 
-    def reset(self, key: Array) -> tuple[Any, Any]:
+    def reset(self, key: Array) -> tuple[Any, ...]:
         """(observation, state)."""
 
     def step(self, key: Array, state: Any, action: Any) -> tuple[Any, Any, Any, Any, Any, Mapping[str, Any]]:

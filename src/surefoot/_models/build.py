@@ -88,7 +88,7 @@ def _network(style: _Style, shapes: Shapes, outputs: int, settings: ModelSetting
         if hasattr(body, "initial_memory"):
             return Network(tuple(shapes), encoders, Chain(), body, Chain())
         return Network(tuple(shapes), encoders, body, None, Chain())
-    cell = {"gru": GRU, "lstm": LSTM}[settings.memory](style.rng, settings.memory_size)
+    cell = (GRU if settings.memory == "gru" else LSTM)(style.rng, settings.memory_size)
     # The cell follows the first hidden layer, or the whole of a user's network.
     before = dataclasses.replace(style, hidden=style.hidden[:1], last_gain=1.0)
     after = dataclasses.replace(style, hidden=() if style.own else style.hidden[1:], own=None)

@@ -34,7 +34,8 @@ class Inputs(NamedTuple):
 
     @classmethod
     def of_one_step(cls, obs: Any, mask: Any, time: Any, memory: dict[str, Any]) -> "Inputs":
-        return cls(*jax.tree.map(lambda x: x[None], (obs, mask, time)), memory)
+        obs, mask, time = jax.tree.map(lambda x: x[None], (obs, mask, time))
+        return cls(obs, mask, time, memory)
 
 
 class Forward:
@@ -114,7 +115,7 @@ class Forward:
         blueprint = self.model.blueprint
         if name == SHARED_FEATURES:
             return self._unroll("shared")[0]
-        if name == TIME_FEATURE:
+        if name == TIME_FEATURE and blueprint.time_limit:
             return self.inputs.time[..., None] / blueprint.time_limit
         [part] = (part for part in blueprint.observations.parts if part.name == name)
         return self.model.filters.features(part, part.pick(self.inputs.obs))

@@ -77,22 +77,23 @@ def hidden_layers(
 
 
 class Convolution(eqx.Module):
-    """A square convolution without padding, then ReLU."""
+    """A square convolution without padding, then ReLU. Its size is a multiple of its stride.
+
+    It is written as patches times a matrix: on a CPU, the gradient of XLA's own is many times slower.
+    """
 
     dense: Dense
     size: int = eqx.field(static=True)
     stride: int = eqx.field(static=True)
 
     def __call__(self, image: Float[Array, "height width channel"]) -> Array:
-        kernel = self.dense.weight.reshape(self.size, self.size, image.shape[-1], -1)
-        convolved = jax.lax.conv_general_dilated(
-            image[None].astype(kernel.dtype),
-            kernel,
-            (self.stride, self.stride),
-            "VALID",
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        )
-        return jax.nn.relu(convolved[0] + self.dense.bias)
+        stride, span = self.stride, self.size // self.stride
+        rows, columns = (side // stride for side in image.shape[:2])
+        blocks = image[: rows * stride, : columns * stride].reshape(rows, stride, columns, -1)
+        blocks = blocks.swapaxes(1, 2).reshape(rows, columns, -1)
+        height, width = rows - span + 1, columns - span + 1
+        patches = jnp.concatenate([blocks[i : i + height, j : j + width] for i, j in np.ndindex(span, span)], -1)
+        return jax.nn.relu(self.dense(patches.reshape(height * width, -1))).reshape(height, width, -1)
 
 
 def small_cnn(rng: np.random.Generator, shape: tuple[int, ...]) -> tuple[Chain, int]:

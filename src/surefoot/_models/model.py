@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import equinox as eqx
 import jax
-import numpy as np
+import jax.numpy as jnp
 
 from surefoot._filters import Filters
 from surefoot._spaces import ActionLayout, ObservationLayout, ObservationPart
@@ -63,4 +63,4 @@ class Model(eqx.Module):
         """The memory of `count` environments, for those of `parts` that are recurrent."""
         cells = {part: self.networks[part].cell for part in parts or self.blueprint.parts}
         memory = {part: cell.initial_memory() for part, cell in cells.items() if cell is not None}
-        return jax.tree.map(lambda x: np.repeat(np.asarray(x)[None], count, 0), memory)
+        return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *jnp.shape(x))), memory)

@@ -176,9 +176,9 @@ class Optional(Kind):
 class Many(Kind):
     """A tuple. One item stands for a tuple of one, and text is split at commas."""
 
-    def __init__(self, kind: Kind) -> None:
-        self.kind = kind
-        self.wanted, self.metavar = f"a list, each item {kind.wanted}", kind.metavar
+    def __init__(self, kind: Kind, may_be_empty: bool = True) -> None:
+        self.kind, self.may_be_empty, self.metavar = kind, may_be_empty, kind.metavar
+        self.wanted = f"a list{'' if may_be_empty else ' of at least one item'}, each item {kind.wanted}"
 
     def convert(self, value: Any) -> tuple[Any, ...]:
         if isinstance(value, str):
@@ -187,4 +187,6 @@ class Many(Kind):
             value = []
         elif isinstance(value, numbers.Number) or not isinstance(value, Iterable):
             value = [value]
-        return tuple(map(self.kind.convert, value))
+        items = tuple(map(self.kind.convert, value))
+        _require(self.may_be_empty or bool(items))
+        return items

@@ -3,7 +3,7 @@
 from surefoot._settings.kinds import Choice, Flag, Integer, Many, Optional, Real
 from surefoot._settings.setting import Setting
 
-ACCEPTANCE_TESTS = Many(Choice("measured-kl", "improvement-ratio", "quadratic-kl"))
+ACCEPTANCE_TEST = Choice("measured-kl", "improvement-ratio", "quadratic-kl")
 FISHER_PRODUCTS = Choice("gauss-newton", "kl-hessian")
 POSITIVE = Real(above=0, scheduled=True)
 NOT_NEGATIVE = Real(least=0, scheduled=True)
@@ -22,7 +22,9 @@ RECIPE_SETTINGS = {
     "damping": Setting(NOT_NEGATIVE, "Added to the diagonal of the Fisher matrix."),
     "fisher": Setting(FISHER_PRODUCTS, "How the Fisher-vector product is computed."),
     "fisher_fraction": Setting(Real(above=0, most=1), "The share of the batch that the Fisher product uses."),
-    "acceptance": Setting(ACCEPTANCE_TESTS, "The tests that a step must pass in the line search."),
+    "acceptance": Setting(
+        Many(ACCEPTANCE_TEST, may_be_empty=False), "The tests that a step must pass in the line search."
+    ),
     "backtrack": Setting(Real(above=0, below=1), "The factor by which the line search shortens a step."),
     "search_trials": Setting(Integer(1), "The most step lengths that the line search tries."),
     "entropy_weight": Setting(Real(scheduled=True), "The weight of the entropy bonus."),

@@ -33,7 +33,7 @@ def read_mask(actions: ActionLayout, mask: Any, xp: ModuleType = np) -> Any:
     return _read_flat(parts, mask, xp)
 
 
-def leaves_no_choice(actions: ActionLayout, mask: np.ndarray) -> np.ndarray:
+def leaves_no_choice(actions: ActionLayout, mask: Any) -> Any:
     """For each stored mask, whether some choice has no legal option."""
     starts = np.cumsum([0, *actions.mask_sizes[:-1]])
     return ~np.logical_or.reduceat(mask, starts, axis=-1).all(-1)

@@ -3,7 +3,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from surefoot._arrays import Metrics, at_progress
+from surefoot._arrays import at_progress
 from surefoot._batch import Batch
 from surefoot._collect import Actor, Collector
 from surefoot._collect.collector import blank_row
@@ -35,18 +35,18 @@ class GradientLearner(Learner):
         self.note(rollout, progress)
         return rollout
 
-    def learn(self, model: Model, experience: Any, index: int, progress: float) -> Metrics:
+    def learn(self, model: Model, experience: Any, index: int, progress: float) -> dict[str, Any]:
         batch, key, buffer = experience, self.key(index), self.buffer
         if buffer is not None:
             rng = np.random.default_rng(key_data(self.plan.run.seed, Stream.REPLAY, index))
             batch, slots = buffer.batch_with(experience, float(at_progress(buffer.replay.beta, progress)), rng)
         state, metrics = update(self.algorithm, self.state._replace(model=model), batch, key, progress)
-        if buffer is not None:
-            if buffer.replay.alpha:
-                buffer.refresh(slots, np.asarray(value_errors(self.algorithm, state, batch, key, progress)))
-            metrics |= {"replay/size": buffer.held * buffer.length, "replay/batch": batch.valid.sum()}
         self.state, self.model = state, state.model
-        return metrics
+        if buffer is None:
+            return metrics
+        if buffer.replay.alpha:
+            buffer.refresh(slots, np.asarray(value_errors(self.algorithm, state, batch, key, progress)))
+        return {**metrics, "replay/size": buffer.held * buffer.length, "replay/batch": batch.valid.sum()}
 
     def _actor(self, model: Model, progress: float) -> Actor:
         exploration = at_progress(self.algorithm.exploration, progress)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from surefoot._arrays import Metrics, at_progress, named_arrays
+from surefoot._arrays import at_progress, named_arrays
 from surefoot._batch import Batch
 from surefoot._collect import Collector, EpisodeTally
 from surefoot._evaluation import check_spaces
@@ -35,12 +35,12 @@ class Learner(abc.ABC):
         """The experience for update number `index`, each rollout of which is passed to `note`."""
 
     @abc.abstractmethod
-    def learn(self, model: Model, experience: Any, index: int, progress: float) -> Metrics:
+    def learn(self, model: Model, experience: Any, index: int, progress: float) -> dict[str, Any]:
         """Set `self.model` to what `model` becomes."""
 
     def note(self, rollout: Batch, progress: float) -> None:
         self.tally.add(rollout)
-        gamma = np.asarray(at_progress(self.algorithm.gamma, progress))
+        gamma: Any = np.asarray(at_progress(self.algorithm.gamma, progress))
         self.running_filters, self.running_returns = observe(
             self.running_filters, self.collector.spec.observations, rollout, gamma, self.running_returns
         )
@@ -49,7 +49,7 @@ class Learner(abc.ABC):
         exploration = at_progress(self.algorithm.evaluation_exploration, progress)
         return Policy(self.model, self.plan.model, exploration, self.plan.run.masks)
 
-    def key(self, index: int) -> np.ndarray:
+    def key(self, index: int) -> Any:
         return key_data(self.plan.run.seed, Stream.UPDATES, index)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
-from surefoot._arrays import Metrics, at_progress
+from surefoot._arrays import Metrics, at_progress, concatenate
 from surefoot._collect import Actor, Collector, play_episodes
 from surefoot._cross_entropy import CrossEntropy
 from surefoot._models import Model
@@ -24,25 +24,31 @@ class PopulationLearner(Learner):
         assert self.algorithm.population is not None
         self.search = self.algorithm.population
         mean = ravel_pytree(self.model.parameters(["policy"]))[0]
-        self.state = np.full(mean.shape, self.search.initial_std, mean.dtype)
+        self.state: Any = np.full(mean.shape, self.search.initial_std, mean.dtype)
         """The deviation of each parameter. The mean is the model."""
 
-    def gather(self, model: Model, index: int, progress: float) -> tuple[Any, np.ndarray]:
+    def gather(self, model: Model, index: int, progress: float) -> tuple[Any, np.ndarray, Any]:
         size, width = self.search.size, self.collector.count
         vectors, candidates = _draw(at_progress(self.search, progress), model, self.state, self.key(index))
-        candidates, cap = (jax.device_get(candidates), self.collector.spec.time_limit or self.search.episode_steps)
-        scores = []
+        candidates, cap = jax.device_get(candidates), self.collector.spec.time_limit or self.search.episode_steps
+        returns, starts = [], []
         for first in range(0, size, width):
-            members, count = np.minimum(first + np.arange(width), size - 1), min(width, size - first)
-            wave = jax.tree.map(lambda x, members=members: x[members], candidates)
-            for rollout in play_episodes(self.collector, Actor(model, candidates=wave, deterministic=True), count, cap):
+            wave = _rows(candidates, np.minimum(first + np.arange(width), size - 1))
+            count, actor = min(width, size - first), Actor(model, candidates=wave, deterministic=True)
+            for chunk, rollout in enumerate(play_episodes(self.collector, actor, count, cap)):
                 self.note(rollout, progress)
-            scores.append(self.tally.returns[:count])
-        return vectors, np.concatenate(scores)
+                if chunk == 0:
+                    starts.append(_rows(rollout.obs, np.s_[0, :count]))
+            returns.append(self.tally.returns[:count])
+        return vectors, np.concatenate(returns), concatenate(starts, 0)
 
     def learn(self, model: Model, experience: Any, index: int, progress: float) -> Metrics:
         self.model, self.state, metrics = _refit(at_progress(self.search, progress), model, *experience)
         return metrics
+
+
+def _rows(tree: Any, rows: Any) -> Any:
+    return jax.tree.map(lambda x: x[rows], tree)
 
 
 @eqx.filter_jit
@@ -53,12 +59,16 @@ def _draw(search: CrossEntropy, model: Model, std: Array, key: Array) -> tuple[A
 
 
 @eqx.filter_jit
-def _refit(search: CrossEntropy, model: Model, vectors: Array, scores: Array) -> tuple[Model, Any, Metrics]:
+def _refit(
+    search: CrossEntropy, model: Model, vectors: Array, returns: Array, starts: Any
+) -> tuple[Model, Any, Metrics]:
     unravel = ravel_pytree(model.parameters(["policy"]))[1]
+    features = [part.features(part.pick(starts)).reshape(len(returns), -1) for part in model.observed_by("policy")]
+    scores = search.scores(returns, jnp.concatenate(features, 1))
     mean, std = search.refit(vectors, scores)
     metrics = {
-        "population/best_return": scores.max(),
-        "population/elite_return": scores[search.elite(scores)].mean(),
+        "population/best_return": returns.max(),
+        "population/elite_return": returns[search.elite(scores)].mean(),
         "population/std": std.mean(),
         "population/extra_std": jnp.asarray(search.extra_std),
     }

@@ -44,7 +44,8 @@ class PhaseObjective:
         return result
 
     def evaluate(self, signals: Signals) -> tuple[Scalar, Metrics]:
-        total, metrics = jnp.zeros(()), {}
+        total = jnp.zeros(())
+        metrics: Metrics = {}
         for index in range(len(self.phase.terms)):
             loss, diagnostics = self.term(index, signals)
             total += loss

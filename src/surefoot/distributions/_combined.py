@@ -30,13 +30,13 @@ class Product(Distribution):
         return tuple(part.mode() for part in self.parts)
 
     def log_prob(self, sample: tuple[Any, ...]) -> Array:
-        return sum(self._each("log_prob", sample))
+        return sum(self._each("log_prob", sample), jnp.zeros(()))
 
     def entropy(self) -> Array:
         return sum((part.entropy() for part in self.parts), jnp.zeros(()))
 
     def kl(self, other: Self) -> Array:
-        return sum(self._each("kl", other.parts))
+        return sum(self._each("kl", other.parts), jnp.zeros(()))
 
     def to_action(self, sample: tuple[Any, ...]) -> tuple[Any, ...]:
         return self._each("to_action", sample)

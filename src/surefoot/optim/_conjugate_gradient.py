@@ -27,7 +27,7 @@ class _Iterate(NamedTuple):
     x: Array
     residual: Array
     direction: Array
-    count: Array
+    steps: Array
     positive: Array
 
 
@@ -43,7 +43,7 @@ def conjugate_gradient(
 
     def unfinished(it: _Iterate) -> Array:
         squared = _dot(it.residual, it.residual)
-        return (it.count < steps) & it.positive & (squared >= tolerance) & (squared > 0)
+        return (it.steps < steps) & it.positive & (squared >= tolerance) & (squared > 0)
 
     def iterate(it: _Iterate) -> _Iterate:
         product = ravel_pytree(matvec(unravel(it.direction)))[0].astype(target.dtype)
@@ -52,14 +52,14 @@ def conjugate_gradient(
         length = squared / curvature
         residual = it.residual - length * product
         direction = residual + _dot(residual, residual) / squared * it.direction
-        advanced = _Iterate(it.x + length * it.direction, residual, direction, it.count + 1, it.positive)
+        advanced = _Iterate(it.x + length * it.direction, residual, direction, it.steps + 1, it.positive)
         usable = (curvature > 0) & jnp.isfinite(curvature) & jnp.isfinite(length)
         return select(usable, advanced, it._replace(positive=usable))
 
     start = _Iterate(jnp.zeros_like(target), target, target, jnp.array(0), jnp.array(True))
     end = jax.lax.while_loop(unfinished, iterate, start)
     curvature = _dot(end.x, target - end.residual)
-    return Solution(unravel(end.x), jnp.linalg.norm(end.residual), curvature, end.count, end.positive)
+    return Solution(unravel(end.x), jnp.linalg.norm(end.residual), curvature, end.steps, end.positive)
 
 
 def _dot(a: Array, b: Array) -> Scalar:

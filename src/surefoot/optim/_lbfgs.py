@@ -15,7 +15,7 @@ from surefoot.optim._rule import Objective
 class _Iterate(NamedTuple):
     flat: Array
     solver: Any
-    count: Array
+    steps: Array
     improving: Array
 
 
@@ -45,11 +45,11 @@ class LBFGS(Part):
             value, gradient = value_and_gradient(it.flat, state=it.solver)
             change, after = solver.update(gradient, it.solver, it.flat, value=value, grad=gradient, value_fn=loss)
             improving = optax.tree.get(after, "value") < value
-            return _Iterate(jnp.where(improving, it.flat + change, it.flat), after, it.count + improving, improving)
+            return _Iterate(jnp.where(improving, it.flat + change, it.flat), after, it.steps + improving, improving)
 
         end = jax.lax.while_loop(
-            lambda it: it.improving & (it.count < self.iterations),
+            lambda it: it.improving & (it.steps < self.iterations),
             iterate,
             _Iterate(start, solver.init(start), jnp.array(0), jnp.array(True)),
         )
-        return unravel(end.flat), None, {"iterations": end.count, "accepted": end.count > 0}
+        return unravel(end.flat), None, {"iterations": end.steps, "accepted": end.steps > 0}

@@ -9,8 +9,8 @@ from jaxtyping import Array, PyTree
 
 from surefoot._arrays import Number, Scalar, all_finite, select
 from surefoot._part import Part, checked
-from surefoot._settings.kinds import Integer, Real
-from surefoot._settings.recipe import ACCEPTANCE_TESTS
+from surefoot._settings.kinds import Integer, Many, Real
+from surefoot._settings.recipe import ACCEPTANCE_TEST
 from surefoot.errors import SettingError
 
 # A step scaled to the limit meets it with equality, up to rounding.
@@ -40,7 +40,7 @@ class LineSearch(Part):
     A trial that is not finite always fails.
     """
 
-    tests: tuple[str, ...] = checked(ACCEPTANCE_TESTS, ("measured-kl",), static=True)
+    tests: tuple[str, ...] = checked(Many(ACCEPTANCE_TEST), ("measured-kl",), static=True)
     shrink: Number = checked(Real(above=0, below=1), 0.8)
     trials: int = checked(Integer(1), 10, static=True)
     min_ratio: Number = checked(Real(least=0), 0.1)

@@ -9,7 +9,7 @@ from surefoot.estimators import QCritic, Retrace, VTrace
 from surefoot.optim import LineSearch, Minibatch, NaturalStep
 from surefoot.recipes._parts import adam_steps, behaviour, critic_phase, line_search, natural_step, sequence_replay
 from surefoot.recipes._recipe import recipe
-from surefoot.terms import Entropy, Huber, Surrogate
+from surefoot.terms import Entropy, Huber, Surrogate, Term
 
 _replay_critic = partial(critic_phase, critic_epochs=3)
 
@@ -28,7 +28,7 @@ def trpo_replay(
     entropy_weight: Scheduled = 0.0,
 ) -> Algorithm:
     """TRPO on recent rollouts, corrected by V-trace. The KL limit is measured from the pre-update policy."""
-    terms = [Surrogate(importance_clip=importance_clip), Entropy(entropy_weight)]
+    terms: list[Term] = [Surrogate(importance_clip=importance_clip), Entropy(entropy_weight)]
     phases = [Phase("policy", terms, replace(step, search=search)), critic]
     return Algorithm(phases, gamma, VTrace(gae_lambda, trace_clip, trace_clip), exploration=explore, replay=replay)
 
@@ -49,7 +49,7 @@ def ppo_replay(
     entropy_weight: Scheduled = 0.0,
 ) -> Algorithm:
     """Clipped PPO on recent rollouts, corrected by V-trace. The clip is centred on the pre-update policy."""
-    terms = [Surrogate(clip=clip, importance_clip=importance_clip), Entropy(entropy_weight)]
+    terms: list[Term] = [Surrogate(clip=clip, importance_clip=importance_clip), Entropy(entropy_weight)]
     phases = [Phase("policy", terms, steps), critic]
     return Algorithm(phases, gamma, VTrace(gae_lambda, trace_clip, trace_clip), exploration=explore, replay=replay)
 

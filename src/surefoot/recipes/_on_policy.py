@@ -104,10 +104,15 @@ def cem(
     population: int = 200,
     elite_fraction: float = 0.2,
     population_std: float = 1.0,
-    extra_std: Scheduled = "piecewise:0=0.3,0.5=0",
+    extra_std: Scheduled = "piecewise:0=1,0.5=0",
     episode_steps: int = 1000,
 ) -> Algorithm:
     """The cross-entropy method on a small deterministic policy. It needs no gradient."""
     search = CrossEntropy(population, elite_fraction, population_std, extra_std, episode_steps)
-    defaults = {"hidden": (16,), "distribution": "deterministic", "num_envs": min(population, 100)}
+    defaults = {
+        "hidden": (16,),
+        "activation": "relu",
+        "distribution": "deterministic",
+        "num_envs": min(population, 100),
+    }
     return Algorithm(population=search, gamma=1.0, defaults=defaults)
