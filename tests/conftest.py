@@ -1,0 +1,24 @@
+import os
+
+# The suite is mostly compilation, which is four times quicker unoptimised. Child processes inherit this.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 " + os.environ.get("XLA_FLAGS", "")
+
+import hypothesis
+import jax
+import pytest
+
+hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _release_compiled_code():
+    """Thousands of live programs would exhaust the kernel's limit on memory maps."""
+    yield
+    jax.clear_caches()

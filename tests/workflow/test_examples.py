@@ -1,0 +1,37 @@
+import ast
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+# Random play gives about 22 on CartPole, and −17 on Reach at a cost of 0.6.
+EXPECTED = {
+    "custom_term": lambda result: result["episode/return"] > 50 and result["policy/chi2"] > 0,
+    "custom_rule": lambda result: result["episode/return"] > 50 and result["policy/kl"] <= 0.02,
+    "custom_network": lambda result: result["episode/return"] > 50,
+    "jax_environment": lambda result: result["episode/return"] > -4,
+    "cost_constraint": lambda result: result["info/cost"] < 0.15 and result["episode/return"] > -8,
+}
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_an_example_is_short_and_public_and_learns(name, capsys, monkeypatch):
+    path = EXAMPLES / f"{name}.py"
+    assert len(path.read_text().splitlines()) < 40
+    assert not re.search(r"[. ]_[a-z]", path.read_text())
+    monkeypatch.syspath_prepend(EXAMPLES)
+    runpy.run_path(str(path), run_name="__main__")
+    result = ast.literal_eval(capsys.readouterr().out)
+    assert EXPECTED[name](result), result
+
+
+def test_every_example_is_run():
+    assert {path.stem for path in EXAMPLES.glob("*.py")} == {*EXPECTED, "demo"}
+
+
+def test_the_demo_balances_the_pole_and_says_what_is_next(capsys):
+    runpy.run_path(str(EXAMPLES / "demo.py"))
+    output = capsys.readouterr().out
+    assert int(re.search(r"episodes: (\d+)", output)[1]) >= 475 and "Try next" in output
