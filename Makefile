@@ -19,9 +19,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/core-installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable .
 	touch $@
 
 .venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[all,dev]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[all,dev]"
 	touch $@ .venv/core-installed

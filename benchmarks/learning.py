@@ -86,6 +86,7 @@ def main():
     parser.add_argument("--table", action="store_true", help="Run nothing; print what is recorded.")
     parser.add_argument("--results", type=Path, default=Path(__file__).parent / "results" / "learning.jsonl")
     arguments = parser.parse_args()
+    arguments.results.parent.mkdir(parents=True, exist_ok=True)
     for suite in arguments.suites:
         cases = [case for case in SUITES[suite] if case.name.startswith(arguments.only)]
         for case in [] if arguments.table else cases:

@@ -10,7 +10,7 @@ from surefoot import Algorithm, Phase, optim, recipes, returns, terms
 
 class CostLimit(eqx.Module):
     limit: float
-    rate: float = 0.5
+    rate: float = 0.02
 
     def initial_state(self):
         return 0.0
@@ -23,7 +23,8 @@ class CostLimit(eqx.Module):
         return multiplier * s.mean(s.ratio * cost_advantage), {"multiplier": multiplier}
 
     def adapt(self, s, multiplier):
-        return jnp.maximum(multiplier + self.rate * (s.mean(s.info["cost"]) - self.limit), 0)
+        excess = jnp.minimum(s.mean(s.info["cost"]) / self.limit - 1, 1)  # capped, so that it does not overshoot
+        return jnp.maximum(multiplier + self.rate * excess, 0)
 
 
 if __name__ == "__main__":

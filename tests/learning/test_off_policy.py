@@ -150,7 +150,8 @@ def test_the_trust_region_is_anchored_at_the_policy_and_the_weights_are_reported
     w = np.resize(np.float32([0.5, 1, 4]), (6, 4))
     after, metrics = surefoot.update(algorithm, state, batch.replace(log_prob=batch.log_prob - np.log(w)), KEY)
     old, new = (Forward(s.model, Inputs.of(batch)).distribution for s in (state, after))
-    assert 0 < old.kl(new).mean() == pytest.approx(metrics["policy/kl"], rel=1e-3) and metrics["policy/kl"] <= 0.01
+    assert_allclose(old.kl(new).mean(), metrics["policy/kl"], rtol=1e-3)
+    assert 0 < metrics["policy/kl"] <= 0.01
     assert metrics["importance/mean"] == pytest.approx(5.5 / 3)
     assert metrics["importance/truncated"] == pytest.approx(1 / 3)
     assert metrics["importance/effective_sample_size"] == pytest.approx((8 * 3.5) ** 2 / (8 * 5.25), rel=1e-5)

@@ -41,7 +41,7 @@ def test_the_surrogate_is_its_formula(moved, clip, importance_clip):
     gain = k * a if clip is None else np.minimum(k * a, k.clip(0.8, 1.2) * a)
     rho = 1 if importance_clip is None else np.minimum(w, importance_clip)
     loss, _ = terms.Surrogate(3.0, clip, importance_clip)(s)
-    assert loss == pytest.approx(-3 * np.mean(s.batch.weight * rho * gain), rel=1e-4)
+    assert_allclose(loss, -3 * np.mean(s.batch.weight * rho * gain), rtol=1e-4)
 
 
 @pytest.mark.parametrize("reverse", [False, True])
@@ -126,7 +126,7 @@ def test_a_differentiable_loss_drives_the_action_to_its_minimum(distribution):
     algorithm = Algorithm([Phase("policy", [term], optim.Minibatch(optax.adam, "linear:0.03,0", 10, None))])
     env = JaxTarget()
     env.action_space = box(0, 10)
-    policy = quick_train(algorithm, env, updates=40, distribution=distribution).policy
+    policy = quick_train(algorithm, env, updates=40, num_envs=16, distribution=distribution).policy
     assert policy.act([0.3])[0] == pytest.approx(7, abs=0.1)
 
 

@@ -131,37 +131,37 @@ def network(inputs, outputs, key):
     return eqx.nn.MLP(inputs, outputs, 8, 1, key=key)
 
 
-class UnitGaussian(distributions.Distribution):
+class NarrowGaussian(distributions.Distribution):
     mean: jax.Array
 
     def sample(self, key):
-        return self.mean + jax.random.normal(key, self.mean.shape)
+        return self.mean + 0.25 * jax.random.normal(key, self.mean.shape)
 
     def mode(self):
         return self.mean
 
     def log_prob(self, sample):
-        return jax.scipy.stats.norm.logpdf(sample, self.mean).sum(-1)
+        return jax.scipy.stats.norm.logpdf(sample, self.mean, 0.25).sum(-1)
 
     def entropy(self):
-        return (0 * self.mean + 1.4189385).sum(-1)
+        return (0 * self.mean + 1.4189385 + np.log(0.25)).sum(-1)
 
     def kl(self, other):
-        return ((self.mean - other.mean) ** 2).sum(-1) / 2
+        return (((self.mean - other.mean) / 0.25) ** 2).sum(-1) / 2
 
 
-class UnitHead(eqx.Module):
+class NarrowHead(eqx.Module):
     size: int
 
     def __init__(self, space):
         self.size = space.shape[0]
 
     def __call__(self, outputs, mask):
-        return UnitGaussian(outputs)
+        return NarrowGaussian(outputs)
 
 
 def test_own_networks_and_distribution_train_save_and_load(tmp_path):
-    own = {"policy_network": network, "critic_network": network, "distribution": UnitHead}
+    own = {"policy_network": network, "critic_network": network, "distribution": NarrowHead}
     run = quick_train("trpo", JaxTarget(), updates=30, num_envs=16, out=tmp_path, **own)
     assert surefoot.evaluate(run.policy, JaxTarget(), episodes=40).mean > -0.15
     policy = surefoot.load(tmp_path, **own)

@@ -29,7 +29,7 @@ def to_record(value: Any) -> Any:
         return {key: to_record(entry) for key, entry in value.items()}
     if type(value) in (list, tuple):
         return [to_record(entry) for entry in value]
-    named = value if hasattr(value, "__qualname__") else type(value)
+    named = value if hasattr(value, "__qualname__") and hasattr(value, "__module__") else type(value)
     return {OWN_CODE: f"{named.__module__}:{named.__qualname__}"}
 
 

@@ -25,9 +25,9 @@ _DISTRIBUTIONS = (
 class RunSettings:
     steps: int = setting(100_000, Integer(1), "Environment steps to train for, rounded up to whole rollouts.")
     seed: int = setting(0, Integer(0), "Decides every random choice of the run.")
-    num_envs: int = setting(8, Integer(1), "Environments stepped side by side.")
+    num_envs: int = setting(4, Integer(1), "Environments stepped side by side.")
     rollout_steps: int = setting(
-        128, Integer(1), "Steps of each environment per update. With fewer environments the default grows to match."
+        256, Integer(1), "Steps of each environment per update. With fewer environments the default grows to match."
     )
     workers: int = setting(1, Integer(1), "Processes that step the environments; 1 is in-process.")
     env_kwargs: Mapping[str, Any] = setting({}, Keywords(), "Keyword arguments for making the environment.")
