@@ -36,7 +36,7 @@ SUITES = {
         *(Case(name, "gymnax/Pendulum-v1", 1_000_000, evaluate_on="Pendulum-v1") for name in ON_POLICY[1:]),
         Case("cem", "gymnax/Pendulum-v1", 5_000_000, evaluate_on="Pendulum-v1"),
     ],
-    "hopper": [Case("trpo", "Hopper-v5", 1_000_000, seeds=1, episodes=10), mujoco("ppo", "Hopper", 1_000_000, 1)],
+    "hopper": [mujoco("ppo", "Hopper", 1_000_000, 1)],
     "structure": [
         *(
             Case(name, REPEAT_PREVIOUS, 200_000, settings=settings)
@@ -47,6 +47,8 @@ SUITES = {
         Case("trpo", "gymnax/Breakout-MinAtar", 150_000),
     ],
     "replay": [
-        mujoco(name, task, 300_000, 5) for task in ("Hopper", "Walker2d", "HalfCheetah") for name in ("trpo", "trpo-replay")
+        mujoco(name, task, 300_000, 5)
+        for task in ("Hopper", "Walker2d", "HalfCheetah")
+        for name in ("trpo", "trpo-replay")
     ],
 }

@@ -11,6 +11,13 @@ hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, m
 hypothesis.settings.load_profile("quick")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _compile_cache_of_this_session(tmp_path_factory):
+    """Shared by the test processes and their children, and never the user's own."""
+    base = tmp_path_factory.getbasetemp()
+    os.environ["SUREFOOT_CACHE"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "compiled")
+
+
 @pytest.fixture
 def float64():
     with jax.enable_x64(True):

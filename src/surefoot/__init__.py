@@ -15,21 +15,29 @@ if TYPE_CHECKING:
     from surefoot._envs import JaxEnv
     from surefoot._evaluation import Evaluation, evaluate
     from surefoot._exploration import Exploration
+    from surefoot._export import export
     from surefoot._policy import Policy
     from surefoot._replay import Replay
+    from surefoot._reports import Comparison, Group, compare, plot
     from surefoot._runs import load
+    from surefoot._settings.config import read_config
     from surefoot._signals import Signals
-    from surefoot._training.loop import Report
-    from surefoot._training.train import Run, train
+    from surefoot._training.resume import resume
+    from surefoot._training.seeds import resume_seeds, train_seeds
+    from surefoot._training.session import Report, Run
+    from surefoot._training.train import train
+    from surefoot._tuning import Tuning, tune
     from surefoot._update import State, initial_state, update
 
 __all__ = [
     "ActionDistribution",
     "Algorithm",
     "Batch",
+    "Comparison",
     "CrossEntropy",
     "Evaluation",
     "Exploration",
+    "Group",
     "JaxEnv",
     "Phase",
     "Policy",
@@ -39,19 +47,28 @@ __all__ = [
     "Signals",
     "State",
     "SurefootError",
+    "Tuning",
     "__version__",
+    "compare",
     "distributions",
     "errors",
     "estimators",
     "evaluate",
+    "export",
     "initial_state",
     "load",
     "optim",
+    "plot",
+    "read_config",
     "recipes",
+    "resume",
+    "resume_seeds",
     "returns",
     "schedules",
     "terms",
     "train",
+    "train_seeds",
+    "tune",
     "update",
 ]
 
@@ -64,12 +81,18 @@ _HOMES = {
     "_envs": ["JaxEnv"],
     "_evaluation": ["Evaluation", "evaluate"],
     "_exploration": ["Exploration"],
+    "_export": ["export"],
     "_policy": ["Policy"],
     "_replay": ["Replay"],
+    "_reports": ["Comparison", "Group", "compare", "plot"],
     "_runs": ["load"],
+    "_settings.config": ["read_config"],
     "_signals": ["Signals"],
-    "_training.loop": ["Report"],
-    "_training.train": ["Run", "train"],
+    "_training.resume": ["resume"],
+    "_training.seeds": ["resume_seeds", "train_seeds"],
+    "_training.session": ["Report", "Run"],
+    "_training.train": ["train"],
+    "_tuning": ["Tuning", "tune"],
     "_update": ["State", "initial_state", "update"],
 }
 

@@ -27,6 +27,8 @@ class Phase(Part):
     rule: StepRule = checked(Kind())
     holdout: float = checked(Real(least=0, below=1), 0.0, static=True)
     """The share of the rows that is only measured."""
+    uses_replay: bool = checked(Flag(), True, static=True)
+    """Otherwise it learns from the newest rollout alone."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

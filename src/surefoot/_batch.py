@@ -38,6 +38,8 @@ class Batch:
     """Replay weights."""
     behaviour: Any = None
     """The distribution that acted, where a term asks for it."""
+    replayed: Flags | None = None
+    """True in rows that are older than the newest rollout."""
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)

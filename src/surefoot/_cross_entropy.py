@@ -10,6 +10,7 @@ from surefoot._settings.kinds import Flag, Integer, Real
 from surefoot._settings.recipe import NOT_NEGATIVE
 
 Vector = Float[Array, " parameter"]
+_NEIGHBOURS = 20
 
 
 class CrossEntropy(Part):
@@ -23,7 +24,7 @@ class CrossEntropy(Part):
     episode_steps: int = checked(Integer(1), 1000, static=True)
     """The cap on an episode, where the environment has no time limit."""
     start_baseline: bool = checked(Flag(), True, static=True)
-    """Whether a score is the return less what the episode's first observation predicts of it."""
+    """Whether a return is scored against those of episodes with similar first observations."""
 
     def draw(self, mean: Vector, std: Vector, key: Array) -> Float[Array, "size parameter"]:
         return mean + jnp.hypot(std, self.extra_std) * jax.random.normal(key, (self.size, len(mean)))
@@ -32,10 +33,10 @@ class CrossEntropy(Part):
         """Where some starts are easier than others, the highest returns would mostly belong to the luckiest."""
         if not self.start_baseline:
             return returns
-        centred = returns - returns.mean()
-        predicted = _predict_from_others(centred, starts)
-        # The prediction counts only as far as it is any good.
-        return returns - jnp.clip(jnp.nan_to_num(predicted @ centred / (predicted @ predicted)), 0, 1) * predicted
+        weights = _similarity(starts)
+        lead = (weights * (returns[:, None] - returns)).sum(1)
+        spread = jnp.sqrt((weights * (returns[:, None] - returns - lead[:, None]) ** 2).sum(1))
+        return lead / jnp.where(spread > 0, spread, 1)
 
     def refit(self, vectors: Float[Array, "size parameter"], scores: Float[Array, " size"]) -> tuple[Vector, Vector]:
         """The mean and deviation of the elite."""
@@ -46,12 +47,12 @@ class CrossEntropy(Part):
         return jnp.argsort(-scores)[: max(1, math.floor(self.elite_fraction * self.size + 0.5))]
 
 
-def _predict_from_others(values: Float[Array, " size"], points: Float[Array, "size feature"]) -> Float[Array, " size"]:
-    """Leave-one-out kernel ridge regression."""
+def _similarity(points: Float[Array, "size feature"]) -> Float[Array, "size size"]:
+    """Rows of weights that sum to 1: a Gaussian kernel that reaches to each point's `_NEIGHBOURS`th nearest."""
     points = points - points[0]
     spread = points.std(0)
     points = points / jnp.where(spread > 0, spread, 1)
     squares = (points**2).sum(1)
-    distances = jnp.maximum(squares[:, None] + squares - 2 * points @ points.T, 0) / jnp.maximum((spread > 0).sum(), 1)
-    inverse = jnp.linalg.inv(jnp.exp(-1.5 * distances) + jnp.eye(len(values)))
-    return values - inverse @ values / jnp.diag(inverse)
+    distances = jnp.maximum(squares[:, None] + squares - 2 * jnp.matmul(points, points.T, precision="highest"), 0)
+    reach = jnp.sort(distances, axis=1)[:, min(_NEIGHBOURS, len(points) - 1), None]
+    return jax.nn.softmax(-2 * distances / jnp.maximum(reach, 1e-3), axis=1)

@@ -1,4 +1,5 @@
 import dataclasses
+import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,9 +14,10 @@ from surefoot._settings.kinds import Flag, Integer
 from surefoot._settings.run import RunSettings
 from surefoot._settings.setting import read_group
 from surefoot._spaces import ObservationPart
+from surefoot._video import recording
 from surefoot.errors import SettingError, SpaceError
 
-_MOST_ENVS = 20
+MOST_ENVS = 20
 # Above Atari's 27,000 steps, the longest common episode.
 _CAP_WITHOUT_TIME_LIMIT = 30_000
 
@@ -47,15 +49,17 @@ def evaluate(
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[Callable[[Any], Any]] = (),
     max_episode_steps: int | None = None,
+    video: str | os.PathLike[str] | None = None,
 ) -> Evaluation:
     """Play whole episodes on any environment that `train` takes. The policy and its filters do not change.
 
     Episodes are cut at `max_episode_steps`: by default the environment's time limit, or else 30,000.
+    `video` names an MP4 or GIF file to record the first episode in.
     """
     if not isinstance(policy, Policy):
         raise SettingError(f"evaluate needs a Policy, as from surefoot.load, not {type(policy).__name__}.")
     episodes = Integer(1).read("episodes", episodes)
-    count = min(episodes, _MOST_ENVS) if num_envs is None else num_envs
+    count = min(episodes, MOST_ENVS) if num_envs is None else num_envs
     given = {"seed": seed, "num_envs": count, "env_kwargs": env_kwargs or {}, "wrappers": wrappers}
     run = read_group(RunSettings, given)
     cap = None if max_episode_steps is None else Integer(1).read("max_episode_steps", max_episode_steps)
@@ -66,9 +70,9 @@ def evaluate(
         count_is_fixed=num_envs is not None,
         kwargs=run.env_kwargs,
         wrappers=run.wrappers,
-        masks=policy._obeys_masks,
+        masks=policy._masks.obeyed,
     )
-    with open_collector(request) as collector:
+    with recording(request, video) as request, open_collector(request) as collector:
         check_spaces(policy, collector.spec, policy._acting_parts)
         return play(policy, collector, episodes, Flag().read("deterministic", deterministic), cap)
 

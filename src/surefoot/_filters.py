@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from surefoot._arrays import Number, Rows, Scalar, select
+from surefoot._arrays import Number, Rows, Scalar, quick_jit, select
 from surefoot._batch import Batch
 from surefoot._spaces import Measured, ObservationLayout, ObservationPart
 
@@ -92,7 +92,7 @@ def running_returns(batch: Batch, gamma: Number, carried: Float[Array, " env"]) 
     return jax.lax.scan(advance, carried, (batch.reward, batch.time, batch.valid))
 
 
-@eqx.filter_jit
+@quick_jit
 def observe(
     filters: Filters, layout: ObservationLayout, rollout: Batch, gamma: Number, carried: Float[Array, " env"]
 ) -> tuple[Filters, Array]:

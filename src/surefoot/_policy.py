@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -22,6 +22,12 @@ from surefoot.errors import IncompatibleError, SpaceError
 _VALUE_SAMPLES = 64
 
 
+class MaskUse(NamedTuple):
+    obeyed: bool
+    met: bool
+    """Whether a mask ever ruled an action out in training."""
+
+
 class Policy:
     """Raw observations in, members of the action space out. Get one from `train` or `load`.
 
@@ -30,8 +36,8 @@ class Policy:
     without either every action is legal.
     """
 
-    def __init__(self, model: Model, settings: ModelSettings, exploration: Exploration, obeys_masks: bool) -> None:
-        self._model, self._settings, self._exploration, self._obeys_masks = (model, settings, exploration, obeys_masks)
+    def __init__(self, model: Model, settings: ModelSettings, exploration: Exploration, masks: MaskUse) -> None:
+        self._model, self._settings, self._exploration, self._masks = model, settings, exploration, masks
 
     @property
     def observation_space(self) -> Space[Any]:
@@ -99,6 +105,10 @@ class Policy:
     def __repr__(self) -> str:
         return f"Policy({self.observation_space} → {self.action_space})"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For sending to another process, without its compiled functions."""
+        return Policy, (self._model, self._settings, self._exploration, self._masks)
+
     def _actor(self, deterministic: bool) -> Actor:
         return Actor(self._model, self._exploration, deterministic=deterministic, for_learning=False)
 
@@ -157,7 +167,7 @@ class Policy:
                 raise SpaceError(f"{part.label} holds NaN or infinity")
         if mask is None and not actions.mask_sizes:
             return View(stored, None)
-        mask = read_mask(actions, mask_in(obs) if mask is None and self._obeys_masks else mask)
+        mask = read_mask(actions, mask_in(obs) if mask is None and self._masks.obeyed else mask)
         if leaves_no_choice(actions, mask):
             raise SpaceError("the action mask allows no action")
         return View(stored, mask)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import psutil
 
-from surefoot._arrays import Scheduled
+from surefoot._arrays import Scheduled, named_arrays, take_rows
 from surefoot._batch import Batch
 from surefoot._part import Part, checked
 from surefoot._settings.kinds import Choice, Integer, Optional, Real
@@ -97,7 +97,8 @@ class ReplayBuffer:
         batch = jax.tree.map(lambda x: np.ascontiguousarray(x[columns].swapaxes(0, 1)), self.sequences)
         weight = np.pad(older.weight, (len(newest), padding), constant_values=1).astype(np.float32)
         valid = batch.valid & (np.arange(len(columns)) < len(real))
-        return batch.replace(valid=valid, weight=np.broadcast_to(weight, valid.shape).copy()), real
+        replayed, repeats = np.arange(len(columns)) >= len(newest), (self.length, 1)
+        return batch.replace(valid=valid, weight=np.tile(weight, repeats), replayed=np.tile(replayed, repeats)), real
 
     def refresh(self, slots: np.ndarray, errors: np.ndarray) -> None:
         """Set priorities from absolute value errors, [time, column], whose first columns are `slots`."""
@@ -105,6 +106,18 @@ class ReplayBuffer:
         errors = np.where(valid, np.nan_to_num(errors[:, : len(slots)]), 0)
         by_mean = self.replay.priority == "mean"
         self.priorities[slots] = errors.sum(0) / np.maximum(valid.sum(0), 1) if by_mean else errors.max(0)
+
+    def snapshot(self) -> dict[str, Any]:
+        held = take_rows(self.sequences, np.s_[: self.held])
+        return {"sequences": named_arrays(held), "priorities": self.priorities, "added": self.added}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        own = named_arrays(self.sequences)
+        if own.keys() != snapshot["sequences"].keys() or snapshot["priorities"].shape != self.priorities.shape:
+            raise SettingError("The saved replay does not fit this algorithm's.")
+        self.priorities[:], self.added = snapshot["priorities"], snapshot["added"]
+        for name, stored in own.items():
+            stored[: self.held] = snapshot["sequences"][name]
 
     def _check_size(self, row: Batch) -> None:
         steps = self.slots * self.length

@@ -15,6 +15,7 @@ class Stream(enum.IntEnum):
     UPDATES = 3
     REPLAY = 4
     EVALUATION = 5
+    RESETS = 6
 
 
 def key_data(seed: int, stream: Stream, *indices: int) -> np.ndarray:
@@ -32,3 +33,8 @@ def as_key(data: np.ndarray | Array) -> Array:
     if jax.dtypes.issubdtype(data.dtype, jax.dtypes.prng_key):
         return data  # type: ignore[return-value]
     return jax.random.wrap_key_data(data, impl="threefry2x32")  # type: ignore[arg-type]
+
+
+def key_at(data: Array, tick: Array) -> Array:
+    """A key for each tick. Threefry takes neighbouring keys as unrelated, and adding is cheaper than folding in."""
+    return as_key(data + tick * np.array([0, 1], np.uint32))

@@ -29,5 +29,6 @@ def test_scores_discount_lucky_starts_and_leave_equal_starts_alone():
     assert (
         np.corrcoef(returns, skill)[0, 1] < 0.3 < 0.8 < np.corrcoef(CrossEntropy().scores(returns, starts), skill)[0, 1]
     )
-    assert_allclose(CrossEntropy().scores(returns, np.ones((200, 3))), returns, atol=1e-4)
-    assert_allclose(CrossEntropy().scores(np.ones(200), starts), 1)
+    standard = (returns - returns.mean()) / returns.std()
+    assert_allclose(CrossEntropy().scores(returns, np.ones((200, 3))), standard, atol=1e-4)
+    assert_allclose(CrossEntropy().scores(np.ones(200), starts), 0)

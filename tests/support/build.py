@@ -111,9 +111,9 @@ def objective_of(algorithm, state, batch, index=0):
     return PhaseObjective(state.model, phase, lesson, state.phases[index].terms, key).prepared(params), params
 
 
-def collect(env, steps, count=2, rollouts=1, seed=0, info_keys=(), **settings):
+def collect(env, steps, count=2, rollouts=1, seed=0, info_keys=(), env_kwargs=None, **settings):
     """Rollouts of a fresh policy, and its state."""
-    with open_collector(EnvRequest(env, count, seed, info_keys=info_keys)) as collector:
+    with open_collector(EnvRequest(env, count, seed, kwargs=env_kwargs or {}, info_keys=info_keys)) as collector:
         spec = collector.spec
         state = make_state(surefoot.recipes.trpo(), spec.actions.space, spec.observations.space, **settings)
         actor = Actor(state.model)

@@ -3,28 +3,28 @@ import json
 from typing import Any
 
 import surefoot
-from surefoot._cli.flags import GENERAL_SETTINGS, add_flags
-from surefoot._cli.own_code import MODEL_CODE, settle_own_code
+from surefoot._cli.flags import add_flags
+from surefoot._cli.own_code import add_policy_flags, open_policy
+from surefoot._settings.run import GENERAL_SETTINGS
 
 SUMMARY = "Play episodes with a saved policy and report their returns."
 TAKES_OTHER_FLAGS = False
 
 
 def add_arguments(parser: Any) -> None:
-    parser.add_argument("folder", metavar="DIR", help="A run's folder.")
     parser.add_argument("--episodes", default="10", metavar="N", help="(default: 10)")
     parser.add_argument("--seed", default="0", metavar="N", help="(default: 0)")
     parser.add_argument("--stochastic", action="store_true", help="Sample actions instead of taking the mode.")
     parser.add_argument("--max-episode-steps", metavar="N", help="Cut episodes here. (default: the time limit)")
     parser.add_argument("--json", action="store_true", help="Print one object with mean, std, returns and lengths.")
-    group = parser.add_argument_group("in place of what the run recorded")
+    parser.add_argument("--video", metavar="FILE", help="Record the first episode, as MP4 or GIF.")
+    group = add_policy_flags(parser)
     group.add_argument("--env", default=argparse.SUPPRESS, help="The environment to play in.")
-    add_flags(group, {name: GENERAL_SETTINGS[name] for name in ("env_kwargs", "wrappers", *MODEL_CODE)})
+    add_flags(group, {name: GENERAL_SETTINGS[name] for name in ("env_kwargs", "wrappers")})
 
 
 def run(arguments: argparse.Namespace, _: list[str]) -> None:
-    values = settle_own_code(arguments, ["env", "env_kwargs", "wrappers", *MODEL_CODE])
-    policy = surefoot.load(arguments.folder, **{name: values[name] for name in MODEL_CODE if callable(values[name])})
+    policy, values = open_policy(arguments, also=["env", "env_kwargs", "wrappers"])
     result = surefoot.evaluate(
         policy,
         values["env"],
@@ -34,6 +34,7 @@ def run(arguments: argparse.Namespace, _: list[str]) -> None:
         env_kwargs=values["env_kwargs"],
         wrappers=values["wrappers"],
         max_episode_steps=arguments.max_episode_steps,
+        video=arguments.video,
     )
     if arguments.json:
         lists = {"returns": result.returns.tolist(), "lengths": result.lengths.tolist()}

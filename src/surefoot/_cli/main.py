@@ -1,17 +1,26 @@
 import argparse
 import sys
 import traceback
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from surefoot._cli import evaluate, train
+from surefoot._cli import compare, evaluate, export, plot, resume, train, tune
 from surefoot._cli.flags import ALL_SETTINGS, flag
 from surefoot._hints import nearest
 from surefoot._version import __version__
 from surefoot.errors import SettingError, SimulatorError, SurefootError
 
-_COMMANDS = {"train": train, "eval": evaluate}
+_COMMANDS = {
+    "train": train,
+    "resume": resume,
+    "eval": evaluate,
+    "compare": compare,
+    "plot": plot,
+    "export": export,
+    "tune": tune,
+}
 _USER_ERROR, _INTERRUPTED = 2, 130
 
 
@@ -22,7 +31,9 @@ class _Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        _dispatch(list(sys.argv[1:] if argv is None else argv))
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+            _dispatch(list(sys.argv[1:] if argv is None else argv))
     except SurefootError as error:
         if isinstance(error, SimulatorError):  # the fault is in the user's code, so they need its traceback
             traceback.print_exception(error.__cause__)
@@ -31,6 +42,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as error:
         _report("Interrupted.", error)
         return _INTERRUPTED
+    except SystemExit as error:
+        if hasattr(error, "__notes__"):
+            _report("Terminated.", error)
+        raise
     return 0
 
 

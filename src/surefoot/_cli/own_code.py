@@ -2,35 +2,53 @@
 
 import argparse
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from surefoot._cli.flags import flag, given_settings, with_imports
+import surefoot
+from surefoot._cli.flags import add_flags, flag, given_settings
+from surefoot._settings.named_code import with_imports
+from surefoot._settings.run import GENERAL_SETTINGS
 from surefoot.errors import SettingError
 
 MODEL_CODE = ("policy_network", "critic_network", "distribution")
 
 
-def settle_own_code(arguments: argparse.Namespace, names: Sequence[str]) -> dict[str, Any]:
-    """Each of `names`, from its flag or else from the run's record; or an error with the command to run."""
-    from surefoot._runs import own_code_in, read_run_record
+def add_policy_flags(parser: Any) -> Any:
+    """The arguments that `open_policy` reads. Gives their group of flags."""
+    parser.add_argument("folder", metavar="DIR", help="A run's folder.")
+    parser.add_argument("--best", action="store_true", help="Take the best evaluated policy instead of the last.")
+    group = parser.add_argument_group("in place of what the run recorded")
+    add_flags(group, {name: GENERAL_SETTINGS[name] for name in MODEL_CODE})
+    return group
 
-    record = read_run_record(arguments.folder)
-    recorded = record["settings"] | {"env": record["env"], "algorithm": record["algorithm"]}
-    given = {name: getattr(arguments, name) for name in ("env", "algorithm") if name in arguments}
-    given |= given_settings(arguments)
+
+def open_policy(arguments: argparse.Namespace, also: Sequence[str] = ()) -> tuple["surefoot.Policy", dict[str, Any]]:
+    """The policy, and each of `also`: from its flag, or else from the run's record."""
+    from surefoot._runs import read_run_record, recorded_arguments
+
+    recorded = recorded_arguments(read_run_record(arguments.folder))
+    recorded = {name: recorded.get(name) for name in (*also, *MODEL_CODE)}
+    given = given_settings(arguments) | ({"env": arguments.env} if "env" in arguments else {})
+    require_own_code(arguments, recorded, given)
+    values = recorded | with_imports(given)
+    own = {name: values[name] for name in MODEL_CODE if callable(values[name])}
+    return surefoot.load(arguments.folder, arguments.best, **own), values
+
+
+def require_own_code(arguments: argparse.Namespace, recorded: Mapping[str, Any], given: Collection[str]) -> None:
+    """Raise an error with the command to run, if some of `recorded` needs naming again."""
+    from surefoot._runs.records import own_code_needed
+
     missing: list[str] = []
-    for name in (name for name in names if name not in given):
-        value = recorded.get(name)
-        is_import = name in ("env", "algorithm") and isinstance(value, str) and ":" in value
-        if sources := [value] if is_import else own_code_in(value):
+    for name, value in recorded.items():
+        if name not in given and (sources := own_code_needed(name, value)):
             missing += [flag(name), *(["JSON"] if name == "env_kwargs" else map(_importable, sources))]
     if missing:
         command = shlex.join(["surefoot", *arguments.words, *missing])
         raise SettingError(f"This run used code of your own, and a folder never causes an import. Run:\n  {command}")
-    return {name: recorded.get(name) for name in names} | with_imports({n: v for n, v in given.items() if n in names})
 
 
 def _importable(source: Any) -> str:
-    """A lambda, or something from a script, has no name to import it by."""
-    return "MODULE:NAME" if "<" in source or source.startswith("__main__:") else source
+    """A lambda, something from a script, and an object of Surefoot's have no name to import them by."""
+    return "MODULE:NAME" if "<" in source or source.startswith(("__main__:", "surefoot.", "functools:")) else source

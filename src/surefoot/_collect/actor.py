@@ -8,7 +8,7 @@ from jaxtyping import Array
 from surefoot._envs import View
 from surefoot._exploration import Exploration
 from surefoot._models import Forward, Inputs, Model
-from surefoot._seeds import as_key
+from surefoot._seeds import key_at
 
 
 class Decision(NamedTuple):
@@ -51,9 +51,9 @@ class Actor(eqx.Module):
             sample = distribution.mode()
         else:
             distribution = self.exploration(distribution)
-            draw = jax.vmap(lambda row, key: row.sample(jax.random.fold_in(as_key(key), tick)))
+            draw = jax.vmap(lambda row, key: row.sample(key_at(key, tick)))
             sample = draw(distribution, keys)
-        log_prob = distribution.log_prob(sample) if distribution.has_density else jnp.zeros(len(time))
+        log_prob = distribution.log_prob(sample) if distribution.has_density else jnp.zeros(time.shape)
         kept = distribution if self.keeps_distribution else None
         return Decision(sample, distribution.to_action(sample), log_prob, memory, kept)
 

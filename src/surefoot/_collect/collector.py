@@ -31,6 +31,17 @@ class Collector(abc.ABC):
         """
 
     @abc.abstractmethod
+    def restart(self, actor: Actor, tick: int) -> None:
+        """`reset`, on random streams that depend only on the seed and `tick`."""
+
+    @abc.abstractmethod
+    def snapshot(self) -> "Snapshot": ...
+
+    @abc.abstractmethod
+    def restore(self, actor: Actor, snapshot: "Snapshot", may_replay: bool) -> str | None:
+        """Go on from a snapshot. Where that cannot be exact, `restart` and give the reason."""
+
+    @abc.abstractmethod
     def close(self) -> None: ...
 
     def __enter__(self) -> Self:
@@ -38,6 +49,14 @@ class Collector(abc.ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class Snapshot(NamedTuple):
+    """A collector between two rollouts. Each array, and the list, has an entry per environment."""
+
+    tick: int
+    arrays: dict[str, np.ndarray]
+    episodes: list[dict[str, Any]]
 
 
 class Position(NamedTuple):

@@ -1,11 +1,13 @@
+from typing import Any
+
 import jax
 import numpy as np
 
-from surefoot._arrays import bind, stack
+from surefoot._arrays import bind, host_arrays, restore, stack
 from surefoot._batch import Batch
 from surefoot._collect.actor import Actor
-from surefoot._collect.collector import Collector, Position, batch_row, keys_by_environment
-from surefoot._envs import HostEnvs, View, check_outcome, check_view
+from surefoot._collect.collector import Collector, Position, Snapshot, batch_row, keys_by_environment
+from surefoot._envs import HostEnvs, NotRestorable, View, check_outcome, check_view
 from surefoot._seeds import Stream
 
 
@@ -29,7 +31,8 @@ class HostCollector(Collector):
         rows: list[Batch] = []
         while len(rows) < steps and (not rows or active is None or active.any()):
             view, time, memory, tick = position = self.position
-            decision = decide(view, time, memory, self._keys, tick)
+            # JAX takes an array much sooner than a NumPy scalar.
+            decision = decide(view, time, memory, self._keys, np.asarray(tick))
             outcome = self.envs.step(jax.tree.map(np.asarray, decision.action), active)
             check_outcome(self.spec, outcome, self.envs.steps_taken, self.envs.request.first_index)
             if active is not None:
@@ -37,8 +40,37 @@ class HostCollector(Collector):
             self._check_view(outcome.current, self._everyone if active is None else active)
             self.position = position.after(decision, outcome, np)
             rows.append(batch_row(position, decision, outcome))
+        # Steps that nobody played still count, so that noise does not depend on how environments are grouped.
+        self.position = self.position._replace(tick=np.add(self.position.tick, np.uint32(steps - len(rows))))
         rows += [rows[-1].replace(valid=~self._everyone)] * (steps - len(rows))
         return stack(rows)
+
+    def restart(self, actor: Actor, tick: int) -> None:
+        self.envs.reseed(tick + 1)
+        self.position = self.position._replace(tick=np.uint32(tick))
+        self.reset(actor)
+
+    def snapshot(self) -> Snapshot:
+        view, time, memory, tick = self.position
+        arrays = host_arrays({"view": view, "time": time, "memory": memory, "steps": self.envs.steps_taken.copy()})
+        return Snapshot(int(tick), arrays, self.envs.episodes())
+
+    def restore(self, actor: Actor, snapshot: Snapshot, may_replay: bool) -> str | None:
+        arrays = dict(snapshot.arrays)
+        self.envs.steps_taken[:] = arrays.pop("steps")
+        try:
+            if not may_replay and all(snapshot.episodes):
+                raise NotRestorable("restore_episodes is off, as it is by default for anything but a registered id")
+            view = self.envs.replay(snapshot.episodes)
+            if not all(np.array_equal(x, arrays.get(name, ())) for name, x in host_arrays({"view": view}).items()):
+                raise NotRestorable("playing an episode again led to another observation")
+        except NotRestorable as reason:
+            self.restart(actor, snapshot.tick)
+            return str(reason)
+        template = {"view": view, "time": np.zeros(self.count), "memory": actor.initial_memory(self.count)}
+        saved: Any = restore(template, arrays, "The saved position")
+        self.position = Position(view, np.asarray(saved["time"]), saved["memory"], np.uint32(snapshot.tick))
+        return None
 
     def close(self) -> None:
         self.envs.close()

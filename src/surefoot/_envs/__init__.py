@@ -1,9 +1,10 @@
 """Every kind of environment, behind two interfaces: `HostEnvs` and `CompiledEnvs`."""
 
-from surefoot._envs.base import EnvRequest, EnvSpec, HostEnvs, Outcome, View
+from surefoot._envs.base import EnvRequest, EnvSpec, HostEnvs, NotRestorable, Outcome, View
 from surefoot._envs.checks import check_outcome, check_view
 from surefoot._envs.compiled import CompiledEnvs, JaxEnv
-from surefoot._envs.opening import open_envs
+from surefoot._envs.opening import is_compiled, is_maker, open_envs
+from surefoot._envs.registries import adopt_registrations, gymnasium_maker, own_registrations, registered_entry_point
 
 __all__ = [
     "CompiledEnvs",
@@ -11,9 +12,16 @@ __all__ = [
     "EnvSpec",
     "HostEnvs",
     "JaxEnv",
+    "NotRestorable",
     "Outcome",
     "View",
+    "adopt_registrations",
     "check_outcome",
     "check_view",
+    "gymnasium_maker",
+    "is_compiled",
+    "is_maker",
     "open_envs",
+    "own_registrations",
+    "registered_entry_point",
 ]

@@ -24,8 +24,13 @@ class EnvRequest:
     info_keys: tuple[str, ...] = ()
     masks: bool = True
 
-    def seeds(self, count: int) -> list[int]:
-        return [integer(self.seed, Stream.ENVIRONMENT, self.first_index + index) for index in range(count)]
+    def seeds(self, count: int, restart: int = 0) -> list[int]:
+        indices = range(self.first_index, self.first_index + count)
+        return [integer(self.seed, Stream.ENVIRONMENT, index, restart) for index in indices]
+
+
+class NotRestorable(Exception):
+    """Why environments cannot be put back where they stood."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,4 +77,16 @@ class HostEnvs(abc.ABC):
         """Apply unit actions and reset what ends. With `active`, only those rows count, and need no reset."""
 
     @abc.abstractmethod
+    def reseed(self, restart: int) -> None:
+        """Make the next `reset` start random streams that depend only on the request and this number."""
+
+    @abc.abstractmethod
     def close(self) -> None: ...
+
+    def episodes(self) -> list[dict[str, Any]]:
+        """What `replay` needs to know of each episode in progress."""
+        return [{} for _ in range(self.count)]
+
+    def replay(self, episodes: list[dict[str, Any]]) -> View:
+        """Bring fresh environments to where `episodes` left off."""
+        raise NotRestorable("neither EnvPool nor a vector environment can be put back in an earlier state")

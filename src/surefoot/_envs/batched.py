@@ -1,7 +1,7 @@
 """Environments that step all their copies in one call: Gymnasium's vector environments, and EnvPool."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -92,9 +92,12 @@ class VectorEnvs(_BatchedEnvs):
         mode = getattr(inner, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self._copies_have_masks = self._of_copies and all(inner.call("has_wrapper_attr", "action_masks"))
-        seeds = request.seeds(self.count)
-        self._seed: Any = seeds if self._of_copies else seeds[0]
         self._awaiting_reset = np.zeros(self.count, bool)
+        self.reseed(0)
+
+    def reseed(self, restart: int) -> None:
+        seeds = self.request.seeds(self.count, restart)
+        self._seed: Any = seeds if self._of_copies else seeds[0]
 
     def _reset(self) -> View:
         seed, self._seed = self._seed, None
@@ -146,11 +149,18 @@ class PoolEnvs(_BatchedEnvs):
     # EnvPool's way to say that there is no time limit.
     _NO_LIMIT = 2**31 - 1
 
-    def __init__(self, request: EnvRequest, pool: Any, owned: bool) -> None:
+    def __init__(self, request: EnvRequest, pool: Any, owned: bool, remake: Callable[[int], Any] | None) -> None:
+        self._remake = remake
         limit = pool.config["max_episode_steps"]
         layouts = ObservationLayout(pool.observation_space), ActionLayout(pool.action_space)
         spec = EnvSpec(*layouts, limit if limit < self._NO_LIMIT else None)
         super().__init__(request, spec, pool.config["num_envs"], pool, owned)
+
+    def reseed(self, restart: int) -> None:
+        # A pool takes seeds only when it is made, so one that the user made keeps its streams.
+        if self._remake is not None:
+            self.env.close()
+            self.env = self._remake(restart)
 
     def _reset(self) -> View:
         self._current = self._view(*split_reset(self.env.reset()), self.count)
@@ -168,9 +178,12 @@ class PoolEnvs(_BatchedEnvs):
         return outcome
 
     def _step_some(self, actions: Any, rows: np.ndarray) -> Outcome:
-        moved, _ = self._outcome(self.env.step(jax.tree.map(lambda x: x[rows], actions), rows), len(rows))
-        idle = jax.tree.map(lambda x: np.zeros((self.count, *x.shape[1:]), x.dtype), moved)
-        outcome = _with_rows(idle._replace(arrived=self._current, current=self._current), rows, moved)
+        zeros, flags = np.zeros(self.count, np.float32), np.zeros(self.count, bool)
+        info = dict.fromkeys(self.request.info_keys, zeros)
+        outcome = Outcome(zeros, flags, flags, flags, info, self._current, self._current)
+        if len(rows):
+            moved, _ = self._outcome(self.env.step(jax.tree.map(lambda x: x[rows], actions), rows), len(rows))
+            outcome = _with_rows(outcome, rows, moved)
         self._current = outcome.current
         return outcome
 

@@ -42,11 +42,12 @@ def is_jax_env(candidate: Any) -> bool:
         parameters = inspect.signature(candidate.step).parameters.values()
     except (AttributeError, TypeError, ValueError):
         return False
-    return sum(p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters) == 3
+    needed = sum(p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
+    return needed == (4 if isinstance(candidate, type) else 3)  # a class's method takes self too
 
 
 class CompiledEnvs:
-    """`count` copies of a `JaxEnv`. The methods describe one copy, and are pure."""
+    """`count` copies of a `JaxEnv`, as pure functions. They take a key for each copy."""
 
     def __init__(self, request: EnvRequest, env: JaxEnv) -> None:
         self.request, self.env, self.count = request, env, request.count
@@ -54,24 +55,27 @@ class CompiledEnvs:
         layouts = ObservationLayout(env.observation_space), ActionLayout(env.action_space)
         self.spec = EnvSpec(*layouts, None if limit is None else int(limit))
 
-    def reset(self, key: Array) -> tuple[Any, View]:
+    def reset(self, keys: Array) -> tuple[Any, View]:
+        return jax.vmap(self._reset_one)(keys)
+
+    def step(self, keys: Array, reset_keys: Array, state: Any, action: Any, time: Array) -> tuple[Any, Outcome]:
+        try:
+            state, outcome = jax.vmap(self._advance)(keys, state, action, time)
+        except Exception as error:
+            raise explain(error, "the JAX environment's step") from error
+        ended, arrived = outcome.terminated | outcome.truncated, (state, outcome.arrived)
+        # A reset may cost as much as a step, so it is skipped while no episode ends.
+        with_resets = lambda arrived: select(ended, self.reset(reset_keys), arrived)  # noqa: E731
+        arrived = with_types_of(jax.eval_shape(with_resets, arrived), arrived)
+        state, current = jax.lax.cond(ended.any(), with_resets, lambda arrived: arrived, arrived)
+        return state, outcome._replace(current=current)
+
+    def _reset_one(self, key: Array) -> tuple[Any, View]:
         try:
             obs, state, *info = self.env.reset(key)
             return jax.tree.map(_strongly_typed, state), self._view(obs, info[0] if info else {}, state)
         except Exception as error:
             raise explain(error, "the JAX environment's reset") from error
-
-    def step(self, key: Array, state: Any, action: Any, time: Array) -> tuple[Any, Outcome]:
-        step_key, reset_key = jax.random.split(key)
-        try:
-            state, outcome = self._advance(step_key, state, action, time)
-        except Exception as error:
-            raise explain(error, "the JAX environment's step") from error
-        state, current = select(outcome.terminated | outcome.truncated, self.reset(reset_key), (state, outcome.arrived))
-        return state, outcome._replace(current=current)
-
-    def close(self) -> None:
-        pass
 
     def _advance(self, key: Array, state: Any, action: Any, time: Array) -> tuple[Any, Outcome]:
         answer = self.env.step(key, state, self.spec.actions.to_env(action, jnp))
@@ -102,6 +106,11 @@ class CompiledEnvs:
                 offered = self.env.action_masks(state)
             mask = read_mask(self.spec.actions, offered if self.request.masks else None, jnp)
         return View(self.spec.observations.read(obs, xp=jnp), mask)
+
+
+def with_types_of(like: Any, tree: Any) -> Any:
+    """A state may start with integers where its steps give floats; compiled loops need one type throughout."""
+    return jax.tree.map(lambda x, like: x if x.dtype == like.dtype else x.astype(like.dtype), tree, like)
 
 
 def _strongly_typed(leaf: Any) -> Array:

@@ -1,6 +1,7 @@
 """From whatever the user calls an environment to `HostEnvs` or `CompiledEnvs`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from gymnasium.vector import VectorEnv
@@ -9,6 +10,7 @@ from surefoot._envs.base import EnvRequest, HostEnvs
 from surefoot._envs.batched import PoolEnvs, VectorEnvs
 from surefoot._envs.compiled import CompiledEnvs, is_jax_env
 from surefoot._envs.gymnax_adapter import GymnaxEnv, is_gymnax_env, make_gymnax
+from surefoot._envs.playground_adapter import make_playground
 from surefoot._envs.reading import explain
 from surefoot._envs.registries import gymnasium_maker, make_pool
 from surefoot._envs.separate import SeparateEnvs
@@ -20,15 +22,30 @@ def open_envs(request: EnvRequest) -> HostEnvs | CompiledEnvs:
     if isinstance(source, str):
         family, _, name = source.partition("/")
         if family == "envpool":
-            return _adopt(request, make_pool(name, request), made=True)
+            _refuse_wrappers(request)
+            return PoolEnvs(request, make_pool(name, request, 0), True, partial(make_pool, name, request))
+        if family == "playground":
+            return _adopt(request, make_playground(name, request.kwargs), made=True)
         if family == "gymnax":
             return _adopt(request, make_gymnax(name, request.kwargs), made=True)
         source = gymnasium_maker(source)
-    if isinstance(source, type) or (callable(source) and not hasattr(source, "step")):
+    if is_maker(source):
         return _adopt(request, _make(source, request), made=True, make_another=lambda: _make(source, request))
     if request.kwargs:
         raise SettingError("env_kwargs cannot reach an environment that is already made. Pass an id or a function.")
     return _adopt(request, source, made=False)
+
+
+def is_maker(source: Any) -> bool:
+    """Whether it is a function or class that makes environments."""
+    return isinstance(source, type) or (callable(source) and not hasattr(source, "step"))
+
+
+def is_compiled(source: Any) -> bool:
+    """Whether it is known, without making one, to be a JAX environment."""
+    if isinstance(source, str):
+        return source.startswith(("gymnax/", "playground/"))
+    return isinstance(source, tuple) or is_gymnax_env(source) or is_jax_env(source)
 
 
 def _make(maker: Callable[..., Any], request: EnvRequest) -> Any:
@@ -49,20 +66,20 @@ def _adopt(
         env = GymnaxEnv(env)
     for needed in ("reset", "step"):
         _require_attribute(env, needed)
-    is_pool, is_compiled = hasattr(env, "async_reset"), is_jax_env(env)
-    if (is_pool or is_compiled) and request.wrappers:
-        raise SettingError("wrappers need a Gymnasium environment; they cannot wrap EnvPool or a JAX environment.")
+    is_pool = hasattr(env, "async_reset")
+    if is_pool or is_jax_env(env):
+        _refuse_wrappers(request)
     envs: HostEnvs
     if is_pool:
         if env.config["batch_size"] not in (0, env.config["num_envs"]):
             raise EnvError("An asynchronous EnvPool (batch_size below num_envs) is not supported.")
-        envs = PoolEnvs(request, env, made)
+        envs = PoolEnvs(request, env, made, None)
     elif isinstance(env, VectorEnv):
         envs = VectorEnvs(request, _wrap(env, request), made)
     else:
         for needed in ("observation_space", "action_space"):
             _require_attribute(env, needed)
-        if is_compiled:
+        if is_jax_env(env):
             return CompiledEnvs(request, env)
         copies = _copies(env, request.count, make_another)
         shared = len(copies) < request.count
@@ -84,6 +101,11 @@ def _copies(first: Any, count: int, make_another: Callable[[], Any] | None) -> l
             break
         copies.append(another)
     return copies
+
+
+def _refuse_wrappers(request: EnvRequest) -> None:
+    if request.wrappers:
+        raise SettingError("wrappers need a Gymnasium environment; they cannot wrap EnvPool or a JAX environment.")
 
 
 def _wrap(env: Any, request: EnvRequest) -> Any:

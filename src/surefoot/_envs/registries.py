@@ -1,6 +1,8 @@
 """Environments by name, with errors that say how to put a name right."""
 
+import dataclasses
 import importlib
+import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +12,7 @@ import gymnasium
 
 from surefoot._envs.base import EnvRequest
 from surefoot._hints import import_extra, missing_extra, nearest
+from surefoot._remote import can_send, usable_cores
 from surefoot.errors import EnvError, MissingExtraError
 
 
@@ -41,7 +44,34 @@ def _make_registered(env_id: str, **kwargs: Any) -> Any:
         raise EnvError(f"Cannot make {env_id}: {error}") from None
 
 
-def make_pool(name: str, request: EnvRequest) -> Any:
+def registered_entry_point(source: Any) -> str | None:
+    """Where the code of a registered id lives; `None` for anything that is not one."""
+    if not isinstance(source, str):
+        return None
+    env_id = source.rpartition(":")[2]
+    specs = (spec for name, spec in gymnasium.registry.items() if name == env_id or name.startswith(f"{env_id}-v"))
+    return next((str(spec.entry_point) for spec in specs), None)
+
+
+def own_registrations() -> list[Any]:
+    """The ids registered in this process, in a form that another process can use."""
+    specs = []
+    for spec in gymnasium.registry.values():
+        entry_point = spec.entry_point
+        if isinstance(entry_point, str) and entry_point.startswith("__main__:"):
+            entry_point = getattr(sys.modules["__main__"], entry_point.partition(":")[2], None)
+        specs.append(dataclasses.replace(spec, entry_point=entry_point))
+    return [spec for spec in specs if can_send(spec)]
+
+
+def adopt_registrations(specs: list[Any], source: Any) -> None:
+    if isinstance(source, str) and ":" in source:
+        gymnasium_maker(source)  # first, or its module would warn that it overrides them
+    for spec in specs:
+        gymnasium.registry.setdefault(spec.id, spec)
+
+
+def make_pool(name: str, request: EnvRequest, restart: int) -> Any:
     envpool = import_extra("envpool", "envpool", f"envpool/{name}")
     if name not in envpool.list_all_envs():
         known = [f"envpool/{known}" for known in envpool.list_all_envs()]
@@ -50,8 +80,9 @@ def make_pool(name: str, request: EnvRequest) -> Any:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*precision lowered")
             # A single seed would give environment i the stream seed + i, and runs would share streams.
-            seeds = request.seeds(request.count)
-            pool = envpool.make_gymnasium(name, num_envs=request.count, seed=seeds, **request.kwargs)
+            seeds = request.seeds(request.count, restart)
+            kwargs = {"num_threads": min(request.count, usable_cores()), **request.kwargs}
+            pool = envpool.make_gymnasium(name, num_envs=request.count, seed=seeds, **kwargs)
             _ = pool.observation_space, pool.action_space  # built on first use, with the warning
     except (TypeError, ValueError, AssertionError) as error:
         raise EnvError(f"Cannot make envpool/{name} with env_kwargs {dict(request.kwargs)}: {error}") from None

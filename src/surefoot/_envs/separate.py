@@ -3,13 +3,16 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium
+import jax
 import numpy as np
 
 from surefoot._arrays import stack
-from surefoot._envs.base import EnvRequest, EnvSpec, HostEnvs, Outcome, View
+from surefoot._envs.base import EnvRequest, EnvSpec, HostEnvs, NotRestorable, Outcome, View
 from surefoot._envs.checks import place
+from surefoot._envs.journal import LONGEST_REPLAY, Journal, random_state_of, set_random_state
 from surefoot._envs.reading import explain, offered_mask, read_flag, read_info, read_number, split_reset, split_step
 from surefoot._spaces import ActionLayout, ObservationLayout, read_mask
+from surefoot.errors import EnvError
 
 
 class _Step(NamedTuple):
@@ -28,7 +31,8 @@ class SeparateEnvs(HostEnvs):
         layouts = ObservationLayout(first.observation_space), ActionLayout(first.action_space)
         super().__init__(request, EnvSpec(*layouts, time_limit_of(first)), len(envs))
         self.envs, self._owned = envs, owned
-        self._seeds: list[int | None] = list(request.seeds(len(envs)))
+        self._journals: dict[int, Journal] = {}
+        self.reseed(0)
         self._mask_methods = [_mask_method(env) for env in envs]
         self._no_mask = read_mask(self.spec.actions, None) if self.spec.actions.mask_sizes else None
         self._reset_keywords = _reset_keywords(first)
@@ -49,6 +53,8 @@ class SeparateEnvs(HostEnvs):
             )
         ]
         reward, terminated, truncated, info, views = zip(*steps, strict=True)
+        for index in np.flatnonzero(valid).tolist():
+            self._journals[index].add(actions, reward[index])
         self._views = list(views)
         arrived = current = stack(views)
         ended = [index for index, step in enumerate(steps) if step.terminated or step.truncated]
@@ -59,6 +65,24 @@ class SeparateEnvs(HostEnvs):
         infos = dict(zip(self.request.info_keys, np.array(info, np.float32).T, strict=True))
         flags = np.array(terminated), np.array(truncated)
         return Outcome(np.array(reward, np.float32), *flags, valid, infos, arrived, current)
+
+    def reseed(self, restart: int) -> None:
+        self._seeds: list[int | None] = list(self.request.seeds(self.count, restart))
+
+    def episodes(self) -> list[dict[str, Any]]:
+        return [
+            self._journals[index].record(index) | {"final_random_state": random_state_of(env)}
+            for index, env in enumerate(self.envs)
+        ]
+
+    def replay(self, episodes: list[dict[str, Any]]) -> View:
+        if any(episode["length"] is None for episode in episodes):
+            raise NotRestorable(f"an episode in progress was longer than {LONGEST_REPLAY:,} steps")
+        try:
+            self._views = [self._guarded(self._replay_one, index, episode) for index, episode in enumerate(episodes)]
+        except EnvError as error:
+            raise NotRestorable(f"playing an episode again did not repeat it ({error})") from None
+        return stack(self._views)
 
     def close(self) -> None:
         for env in self.envs if self._owned else ():
@@ -75,8 +99,29 @@ class SeparateEnvs(HostEnvs):
         if seed is not None and isinstance(env, gymnasium.Env):
             # For an environment that uses np_random but forgets to pass its seed on.
             env.unwrapped.np_random = np.random.default_rng(seed)
+        self._journals[index] = Journal(seed, random_state_of(env))
         answer = env.reset(**{name: seed if name == "seed" else None for name in self._reset_keywords})
         return self._view(index, *split_reset(answer))
+
+    def _replay_one(self, index: int, episode: dict[str, Any]) -> View:
+        if episode["seed"] is None:
+            self._reset_one(index)  # a first, seeded reset may set up more than the generator
+            set_random_state(self.envs[index], episode["random_state"])
+        self._seeds[index] = episode["seed"]
+        self._views = [self._reset_one(index)] * self.count
+        journal, ended = self._journals[index], False
+        for time in range(episode["length"]):
+            if ended:
+                raise EnvError("it ended early")
+            parts = tuple(np.broadcast_to(x[time], (self.count, *x.shape[1:])) for x in episode["actions"])
+            actions = parts if len(parts) > 1 else parts[0]
+            step = self._step_one(index, self.spec.actions.to_members(actions)[index])
+            journal.add(actions, step.reward)
+            self._views[index], ended = step.arrived, step.terminated or step.truncated
+        same_state = jax.tree.map(np.array_equal, random_state_of(self.envs[index]), episode["final_random_state"])
+        if journal.reward != episode["reward"] or not all(jax.tree.leaves(same_state)):
+            raise EnvError("its rewards or its random draws differed")
+        return self._views[index]
 
     def _step_one(self, index: int, action: Any) -> _Step:
         obs, reward, terminated, truncated, info = split_step(self.envs[index].step(action))

@@ -36,4 +36,6 @@ class Network(eqx.Module):
             output, after = self.cell(x, select(is_start, self.cell.initial_memory(), before))
             return after, (output, after)
 
+        if len(inputs) == 1:  # acting needs no loop, in XLA or in an exported model
+            return jax.tree.map(lambda x: x[None], jax.vmap(advance)(inputs[0], start[0], memory)[1])
         return jax.lax.scan(lambda before, row: jax.vmap(advance)(*row, before), memory, (inputs, start))[1]

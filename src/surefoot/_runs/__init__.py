@@ -1,7 +1,25 @@
 """A run's folder. Nothing in it is pickled, and reading it imports and runs nothing."""
 
-from surefoot._runs.folder import RunFolder, read_run_record
-from surefoot._runs.policy_file import load
+from surefoot._runs.checkpoint import read_checkpoint
+from surefoot._runs.folder import RunFolder, find_runs, locked, read_run_record, recorded_arguments, seed_folders
+from surefoot._runs.metrics_file import append_metrics, cut_metrics, read_metrics
+from surefoot._runs.policy_file import load, read_best_return, save_best
 from surefoot._runs.records import own_code_in, to_record
 
-__all__ = ["RunFolder", "load", "own_code_in", "read_run_record", "to_record"]
+__all__ = [
+    "RunFolder",
+    "append_metrics",
+    "cut_metrics",
+    "find_runs",
+    "load",
+    "locked",
+    "own_code_in",
+    "read_best_return",
+    "read_checkpoint",
+    "read_metrics",
+    "read_run_record",
+    "recorded_arguments",
+    "save_best",
+    "seed_folders",
+    "to_record",
+]

@@ -16,6 +16,10 @@ from surefoot._runs.records import FORMAT, check_format
 from surefoot.errors import RunFolderError
 
 
+class DamagedFileError(RunFolderError):
+    pass
+
+
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
     try:
@@ -24,7 +28,7 @@ def writing(path: Path) -> Iterator[None]:
         raise RunFolderError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes, keep_old_as: Path | None = None) -> None:
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
         try:
@@ -32,9 +36,18 @@ def write_atomically(path: Path, content: bytes) -> None:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
+            if keep_old_as is not None and path.exists():
+                path.replace(keep_old_as)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def write_output(path: Path, content: bytes) -> None:
+    """A file that the user asked for, in a folder that may not exist yet."""
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, content)
 
 
 def write_json(path: Path, record: Mapping[str, Any]) -> None:
@@ -50,11 +63,13 @@ def read_json(path: Path) -> dict[str, Any]:
     return record
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Any], record: Mapping[str, Any]) -> None:
+def write_arrays(
+    path: Path, arrays: Mapping[str, Any], record: Mapping[str, Any], keep_old_as: Path | None = None
+) -> None:
     """A safetensors file. Its JSON record is in its header, so that the two are replaced together."""
     host = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     text = json.dumps({"format": FORMAT, **record}, allow_nan=False)
-    write_atomically(path, safetensors.numpy.save(host, {"record": text, "sha256": _digest(host, text)}))
+    write_atomically(path, safetensors.numpy.save(host, {"record": text, "sha256": _digest(host, text)}), keep_old_as)
 
 
 def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
@@ -64,10 +79,13 @@ def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         record = json.loads(header.get("record", "{}"))
     except (OSError, ValueError, TypeError, RecursionError, safetensors.SafetensorError) as error:
-        raise RunFolderError(f"{path} is damaged or cut off: {error}.") from None
-    check_format(record, path)
-    if header.get("sha256") != _digest(arrays, header["record"]):
-        raise RunFolderError(f"{path} is damaged: its checksum does not match.")
+        raise DamagedFileError(f"{path} is damaged or cut off: {error}.") from None
+    intact = header.get("sha256") == _digest(arrays, header.get("record", ""))
+    # A newer format may have another checksum, so its number is read first.
+    if intact or (isinstance(record, dict) and isinstance(record.get("format"), int)):
+        check_format(record, path)
+    if not intact:
+        raise DamagedFileError(f"{path} is damaged, or is not a Surefoot file: its checksum does not match.")
     return arrays, record
 
 

@@ -3,24 +3,21 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
-
-from surefoot._arrays import at_progress, named_arrays, with_named_arrays
+from surefoot._arrays import at_progress, host_arrays, restore
 from surefoot._exploration import Exploration
 from surefoot._models import Blueprint, build_model
-from surefoot._policy import Policy
-from surefoot._runs.files import read_arrays, read_json, write_arrays
-from surefoot._runs.records import own_code_in, to_record
+from surefoot._policy import MaskUse, Policy
+from surefoot._runs.files import DamagedFileError, read_arrays, read_json, write_arrays
+from surefoot._runs.records import own_code_in, pass_again, to_record
 from surefoot._settings.run import ModelSettings
 from surefoot._settings.setting import read_group, values_of
 from surefoot._spaces import ActionLayout, ObservationLayout, rebuild
-from surefoot.errors import RunFolderError, SettingError
+from surefoot.errors import RunFolderError
 
 RUN_FILE, POLICY_FILE, BEST_FILE = "run.json", "policy.safetensors", "best.safetensors"
 
 
-def save_policy(policy: Policy, path: Path) -> None:
+def save_policy(policy: Policy, path: Path, **notes: Any) -> None:
     blueprint = policy._model.blueprint
     record = {
         "observation_space": blueprint.observations.description,
@@ -28,11 +25,24 @@ def save_policy(policy: Policy, path: Path) -> None:
         "parts": blueprint.parts,
         "dueling": blueprint.dueling,
         "time_limit": blueprint.time_limit,
-        "masks": policy._obeys_masks,
+        "masks": policy._masks.obeyed,
+        "masks_met": policy._masks.met,
         "settings": to_record(values_of(policy._settings)),
         "exploration": to_record(values_of(policy._exploration)),
     }
-    write_arrays(path, named_arrays(policy._model), record)
+    write_arrays(path, host_arrays(policy._model), record | notes)
+
+
+def save_best(policy: Policy, folder: Path, mean_return: float) -> None:
+    save_policy(policy, folder / BEST_FILE, evaluated_return=mean_return)
+
+
+def read_best_return(folder: Path) -> float | None:
+    """`None` if there is no best policy that can be read."""
+    try:
+        return read_arrays(folder / BEST_FILE)[1].get("evaluated_return")
+    except DamagedFileError:
+        return None
 
 
 def load(
@@ -59,7 +69,8 @@ def load(
         record["time_limit"],
     )
     model = restore(build_model(blueprint, settings, seed=0), arrays, f"The model saved in {path}")
-    return Policy(model, settings, at_progress(Exploration(**record["exploration"]), 0), record["masks"])
+    exploration = at_progress(Exploration(**record["exploration"]), 0)
+    return Policy(model, settings, exploration, MaskUse(record["masks"], record["masks_met"]))
 
 
 def with_own_code(recorded: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
@@ -67,22 +78,8 @@ def with_own_code(recorded: Mapping[str, Any], own: Mapping[str, Any]) -> dict[s
     values = {**recorded, **{name: value for name, value in own.items() if value is not None}}
     for name, value in recorded.items():
         if (names := own_code_in(value)) and own.get(name) is None:
-            raise SettingError(
-                f"This run was trained with your own {name} ({', '.join(names)}). "
-                f"A folder never causes an import, so pass {name}= again."
-            )
+            raise pass_again(name, names)
     return values
-
-
-def restore(template: Any, arrays: Mapping[str, np.ndarray], title: str) -> Any:
-    """`template` with saved arrays in place of its own, which must have the same names and shapes."""
-    wanted = {name: np.shape(array) for name, array in named_arrays(template).items()}
-    saved = {name: array.shape for name, array in arrays.items()}
-    for name in sorted(wanted.keys() | saved.keys()):
-        there, here = saved.get(name, "absent"), wanted.get(name, "absent")
-        if there != here:
-            raise SettingError(f"{title} does not fit: {name} is {there} there and {here} here.")
-    return with_named_arrays(template, jax.device_put(dict(arrays)))
 
 
 def _policy_path(given: Path, best: bool) -> Path:
@@ -95,7 +92,7 @@ def _policy_path(given: Path, best: bool) -> Path:
     path = given / (BEST_FILE if best else POLICY_FILE)
     if not path.exists():
         reason = (
-            "the run was not evaluated during training"
+            "the run was not evaluated during training (see the setting eval_every)"
             if best and (given / POLICY_FILE).exists()
             else f"it has no {path.name}"
         )

@@ -8,29 +8,45 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.errors import RunFolderError
+from surefoot._settings.named_code import NamedWrapper
+from surefoot.errors import RunFolderError, SettingError
 from surefoot.schedules import Schedule
 
 FORMAT = 1
 OWN_CODE = "python object"
 """The one key of a record that only names something from the user's code."""
+_TUPLE, _FLOAT = "python tuple", "python float"
 
 
-def to_record(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        return to_record(value.item())
+def to_record(value: Any, exact: bool = False) -> Any:
+    """With `exact`, tuples and infinities are marked so that `from_record` brings them back as they were."""
+    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
+        return to_record(value.item(), exact)
     if isinstance(value, float) and not math.isfinite(value):
-        return str(value)
+        return {_FLOAT: str(value)} if exact else str(value)
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, os.PathLike) or type(value).__module__ == Schedule.__module__:
         return str(value)
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        return {key: to_record(entry) for key, entry in value.items()}
+        return {key: to_record(entry, exact) for key, entry in value.items()}
     if type(value) in (list, tuple):
-        return [to_record(entry) for entry in value]
+        entries = [to_record(entry, exact) for entry in value]
+        return {_TUPLE: entries} if exact and isinstance(value, tuple) else entries
+    if isinstance(value, NamedWrapper):
+        return {OWN_CODE: value.text}
     named = value if hasattr(value, "__qualname__") and hasattr(value, "__module__") else type(value)
     return {OWN_CODE: f"{named.__module__}:{named.__qualname__}"}
+
+
+def from_record(record: Any) -> Any:
+    if isinstance(record, list):
+        return [from_record(entry) for entry in record]
+    if not isinstance(record, dict):
+        return record
+    if record.keys() == {_TUPLE}:
+        return tuple(from_record(record[_TUPLE]))
+    return float(record[_FLOAT]) if record.keys() == {_FLOAT} else {k: from_record(v) for k, v in record.items()}
 
 
 def own_code_in(record: Any) -> list[str]:
@@ -38,6 +54,19 @@ def own_code_in(record: Any) -> list[str]:
     if isinstance(record, dict):
         return [str(record[OWN_CODE])] if OWN_CODE in record else own_code_in(list(record.values()))
     return [name for entry in record for name in own_code_in(entry)] if isinstance(record, list) else []
+
+
+def own_code_needed(name: str, recorded: Any) -> list[str]:
+    """What must be named again before a recorded argument of `train` can be used. That includes `module:Id`."""
+    is_import = name in ("algorithm", "env", "eval_env") and isinstance(recorded, str) and ":" in recorded
+    return [recorded] if is_import else own_code_in(recorded)
+
+
+def pass_again(name: str, sources: list[str]) -> SettingError:
+    return SettingError(
+        f"This run was trained with your own {name} ({', '.join(sources)}). "
+        f"A folder never causes an import, so pass {name}= again."
+    )
 
 
 def check_format(record: Any, path: Path) -> None:

@@ -58,6 +58,7 @@ RECIPE_SETTINGS = {
     "sequence_length": Setting(Optional(Integer(1)), "Steps in a replayed sequence; none is a whole rollout."),
     "priority_alpha": Setting(Real(least=0), "α of rank-based priorities; 0 is uniform replay."),
     "priority_beta": Setting(SHARE, "β of the replay weights; 1 undoes the bias of priorities."),
+    "critic_replay": Setting(Flag(), "Fit the critic on replayed steps too, and not on the newest rollout alone."),
     "importance_clip": Setting(RATIO_CLIP, "Where the policy term truncates importance weights; inf never does."),
     "trace_clip": Setting(RATIO_CLIP, "Where the estimator truncates importance weights; inf never does."),
     "explore_epsilon": Setting(Optional(SHARE), "The behaviour policy's share of uniform discrete choices."),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from surefoot._settings.kinds import Choice, Flag, Function, Integer, Keywords, Kind, Many, Optional, Real, Text
-from surefoot._settings.setting import setting
+from surefoot._settings.setting import setting, settings_of
 
 _SIZES = Many(Integer(1))
 _ACTIVATION = Choice("tanh", "relu", "elu", "silu")
@@ -29,7 +29,14 @@ class RunSettings:
     rollout_steps: int = setting(
         256, Integer(1), "Steps of each environment per update. With fewer environments the default grows to match."
     )
-    workers: int = setting(1, Integer(1), "Processes that step the environments; 1 is in-process.")
+    workers: int | None = setting(
+        None, Optional(Integer(1)), "Processes that step the environments; 1 is in-process. By default, a fixed rule."
+    )
+    ray: str | None = setting(None, Optional(Text()), "A Ray cluster's address, or `local`, for workers and seeds.")
+    devices: int | None = setting(
+        None, Optional(Integer(1)), "JAX devices that share the batch. By default, the most that divide num_envs."
+    )
+    compile_cache: bool = setting(True, Flag(), "Keep compiled programs on disk, so that later runs start sooner.")
     env_kwargs: Mapping[str, Any] = setting({}, Keywords(), "Keyword arguments for making the environment.")
     wrappers: tuple[Callable[[Any], Any], ...] = setting(
         (), Many(Function()), "Gymnasium wrappers for each environment, innermost first."
@@ -41,6 +48,17 @@ class RunSettings:
     )
     init: Any = setting(None, Kind(), "A policy, or the folder of one, to start from.")
     checkpoint_every: int = setting(50, Integer(1), "Updates between saves to the run folder.")
+    restore_episodes: bool | None = setting(
+        None,
+        Optional(Flag()),
+        "On resume, play the episodes in progress again. By default only for registered ids: others may be hardware.",
+    )
+    eval_every: int | None = setting(
+        None, Optional(Integer(1)), "Steps between evaluations on separate environments; the best policy is kept."
+    )
+    eval_episodes: int = setting(10, Integer(1), "Episodes in each of those evaluations.")
+    eval_env: Any = setting(None, Kind(), "The environment to evaluate on. By default, more copies of the run's own.")
+    tensorboard: bool = setting(False, Flag(), "Also write the metrics for TensorBoard, in the run's folder.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,3 +87,16 @@ class ModelSettings:
     critic_time: bool = setting(False, Flag(), "Tell the critic the share of the time limit that has passed.")
     normalize_observations: bool = setting(True, Flag(), "Standardise observations by running moments.")
     normalize_rewards: bool = setting(True, Flag(), "Scale rewards by the deviation of the discounted return.")
+
+
+GENERAL_SETTINGS = settings_of(RunSettings) | settings_of(ModelSettings)
+CHANGEABLE_ON_RESUME = (
+    "workers",
+    "ray",
+    "devices",
+    "compile_cache",
+    "callback",
+    "checkpoint_every",
+    "restore_episodes",
+    "tensorboard",
+)

@@ -1,5 +1,6 @@
 """From what an environment returns, to stored arrays, to the features that a network takes."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from types import ModuleType
@@ -138,14 +139,23 @@ class Symbols(ObservationPart):
                 raise SpaceError(f"{self.label} is {given.tolist()}, which is not in {self.space}")
         index = given.astype(int) - self.start
         if self.digits > 1:
-            index = index[..., None] // _LARGEST_ONE_HOT ** np.arange(self.digits) % _LARGEST_ONE_HOT
+            # JAX's own // and % use a remainder, which cannot be exported.
+            divide, places = np.floor_divide if xp is np else jax.lax.div, [index]
+            for _ in range(self.digits - 1):
+                rest = divide(places[-1], _LARGEST_ONE_HOT)
+                places[-1:] = places[-1] - rest * _LARGEST_ONE_HOT, rest
+            index = xp.stack(places, -1)
         return xp.asarray(index, self.dtype)
 
     def features(self, stored: Array) -> Array:
         places = stored.reshape(*self._lead(stored), len(self._widths))
-        owner = np.repeat(np.arange(len(self._widths)), self._widths)
-        symbol = np.concatenate([np.arange(width) for width in self._widths])
-        return ((places if len(self._widths) == 1 else places[..., owner]) == symbol).astype(np.float32)
+        # Neighbouring places of one width are coded together.
+        starts = np.flatnonzero(np.diff(self._widths, prepend=0)).tolist()
+        codes = [
+            (places[..., start:end, None] == np.arange(self._widths[start])).reshape(*places.shape[:-1], -1)
+            for start, end in itertools.pairwise([*starts, len(self._widths)])
+        ]
+        return jnp.concatenate(codes, -1).astype(np.float32)
 
 
 class ObservationLayout(Layout[ObservationPart]):

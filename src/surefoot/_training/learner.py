@@ -4,23 +4,24 @@ import abc
 import dataclasses
 from typing import Any
 
-import jax
 import numpy as np
 
-from surefoot._arrays import at_progress, named_arrays
+from surefoot._arrays import at_progress, host_arrays, restore
 from surefoot._batch import Batch
-from surefoot._collect import Collector, EpisodeTally
+from surefoot._collect import Actor, Collector, EpisodeTally
 from surefoot._evaluation import check_spaces
 from surefoot._filters import observe
 from surefoot._models import Blueprint, Model, build_model
-from surefoot._policy import Policy
-from surefoot._runs.policy_file import restore
+from surefoot._policy import MaskUse, Policy
 from surefoot._seeds import Stream, key_data
 from surefoot._training.plan import Plan
 from surefoot.errors import IncompatibleError
 
 
 class Learner(abc.ABC):
+    state: Any
+    """What it has learnt beside the model, as a pytree."""
+
     def __init__(self, plan: Plan, collector: Collector) -> None:
         self.plan, self.algorithm, self.collector = plan, plan.algorithm, collector
         self.model = _starting_model(plan, collector)
@@ -29,6 +30,10 @@ class Learner(abc.ABC):
         """With every step seen so far. They come into force with the next rollout."""
         self.running_returns: Any = np.zeros(collector.count, np.float32)
         self.tally = EpisodeTally(collector.count, plan.run.info_keys)
+        self.met_masks = plan.init is not None and plan.init._masks.met
+
+    @abc.abstractmethod
+    def actor(self, model: Model, progress: float) -> Actor: ...
 
     @abc.abstractmethod
     def gather(self, model: Model, index: int, progress: float) -> Any:
@@ -40,6 +45,7 @@ class Learner(abc.ABC):
 
     def note(self, rollout: Batch, progress: float) -> None:
         self.tally.add(rollout)
+        self.met_masks |= rollout.mask is not None and not rollout.mask.all()
         gamma: Any = np.asarray(at_progress(self.algorithm.gamma, progress))
         self.running_filters, self.running_returns = observe(
             self.running_filters, self.collector.spec.observations, rollout, gamma, self.running_returns
@@ -47,7 +53,17 @@ class Learner(abc.ABC):
 
     def policy(self, progress: float) -> Policy:
         exploration = at_progress(self.algorithm.evaluation_exploration, progress)
-        return Policy(self.model, self.plan.model, exploration, self.plan.run.masks)
+        return Policy(self.model, self.plan.model, exploration, MaskUse(self.plan.run.masks, self.met_masks))
+
+    def snapshot(self) -> dict[str, Any]:
+        return {"arrays": host_arrays(self._saved()), "episodes": self.tally.running, "met_masks": self.met_masks}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        vars(self).update(restore(self._saved(), snapshot["arrays"], "The checkpoint"))
+        self.tally.running[:], self.met_masks = snapshot["episodes"], snapshot["met_masks"]
+
+    def _saved(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("model", "state", "running_filters", "running_returns")}
 
     def key(self, index: int) -> Any:
         return key_data(self.plan.run.seed, Stream.UPDATES, index)
@@ -67,7 +83,7 @@ def _starting_model(plan: Plan, collector: Collector) -> Model:
         raise IncompatibleError("init cannot carry a policy network over to a policy that is greedy in Q, or back.")
 
     def carried_over(fresh: Any, trained: Any) -> Any:
-        return restore(fresh, jax.device_get(named_arrays(trained)), "The policy given as init")
+        return restore(fresh, host_arrays(trained), "The policy given as init")
 
     # A critic that the old algorithm lacked starts fresh.
     names = [name for name in model.networks if name in old.networks]

@@ -1,41 +1,47 @@
 """The one training loop."""
 
+import contextlib
 import math
 import time
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 
-from surefoot._collect import Collector
+from surefoot._collect import Snapshot, open_collector
+from surefoot._compile_cache import compile_cache
+from surefoot._envs import registered_entry_point
 from surefoot._policy import Policy
 from surefoot._training.gradient import GradientLearner
+from surefoot._training.judge import Judge, evaluation_request
 from surefoot._training.learner import Learner
 from surefoot._training.plan import Plan
 from surefoot._training.population import PopulationLearner
-
-
-class Report(dict[str, Any]):
-    """One update's metrics, as a callback gets them, with the policy as the update left it."""
-
-    def __init__(self, metrics: dict[str, Any], policy: Policy) -> None:
-        super().__init__(metrics)
-        self.policy = policy
+from surefoot._training.resources import open_resources
 
 
 class Training:
-    def __init__(self, plan: Plan, collector: Collector, started: float) -> None:
-        self.plan, self.started = plan, started
+    """What it opens stays open until `stack` closes."""
+
+    def __init__(self, plan: Plan, stack: contextlib.ExitStack) -> None:
+        self._started = time.perf_counter()
+        stack.enter_context(compile_cache(plan.run.compile_cache))
+        judged_on = None if plan.run.eval_every is None else evaluation_request(plan)
+        self.plan, self.collector = open_resources(plan, stack)
         kind = GradientLearner if plan.algorithm.population is None else PopulationLearner
-        self.learner: Learner = kind(plan, collector)
+        self.learner: Learner = kind(self.plan, self.collector)
         # Python integers, which cannot overflow.
         self.step = 0
         self.updates = 0
+        self.first_budget = plan.run.steps
+        """The length of the schedules, even after the run is extended."""
+        self.between_updates = True
+        self._judge = judged_on and Judge(plan, stack.enter_context(open_collector(judged_on)), self.policy)
 
     @property
     def progress(self) -> float:
-        return self.step / self.plan.run.steps
+        return self.step / self.first_budget
 
     @property
     def policy(self) -> Policy:
@@ -45,18 +51,47 @@ class Training:
         """Update until the budget is spent, yielding the metrics of each update."""
         learner = self.learner
         while self.step < self.plan.run.steps:
+            self.between_updates = False
             began = time.perf_counter()
             model = learner.model.with_filters(learner.running_filters)
             experience = learner.gather(model, self.updates, self.progress)
             gathered = time.perf_counter()
-            learnt = jax.device_get(learner.learn(model, experience, self.updates, self.progress))
+            learnt = learner.learn(model, experience, self.updates, self.progress)
+            learnt = {name: np.asarray(value) for name, value in learnt.items()}
+            timing = {"time/collect": gathered - began, "time/update": time.perf_counter() - gathered}
             steps, episodes = learner.tally.take_metrics()
             self.step += steps
             self.updates += 1
-            now = time.perf_counter()
-            timing = {"seconds": now - self.started, "time/collect": gathered - began, "time/update": now - gathered}
-            metrics = {"step": self.step, **timing, **episodes, "policy/kl": None, "policy/max_kl": None, **learnt}
+            judged = self._judge.metrics(self.policy, self.step - steps, self.step) if self._judge else {}
+            totals = {"step": self.step, "seconds": time.perf_counter() - self._started}
+            metrics = {**totals, **timing, **episodes, "policy/kl": None, "policy/max_kl": None, **learnt, **judged}
             yield {name: _plain(value) for name, value in metrics.items()}
+
+    def snapshot(self) -> dict[str, Any]:
+        """All that a later process needs to go on exactly. Take it between updates."""
+        return {
+            "step": self.step,
+            "updates": self.updates,
+            "first_budget": self.first_budget,
+            "seconds": time.perf_counter() - self._started,
+            "learner": self.learner.snapshot(),
+            "collector": self.collector.snapshot()._asdict() if self.updates else None,
+        }
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self.step, self.updates, self.first_budget = snapshot["step"], snapshot["updates"], snapshot["first_budget"]
+        self._started -= snapshot["seconds"]
+        self.learner.restore(snapshot["learner"])
+        if snapshot["collector"] is None or self.step >= self.plan.run.steps:
+            return
+        may_replay = self.plan.run.restore_episodes
+        if may_replay is None:
+            may_replay = registered_entry_point(self.plan.env) is not None
+        actor = self.learner.actor(self.learner.model, self.progress)
+        if reason := self.collector.restore(actor, Snapshot(**snapshot["collector"]), may_replay):
+            warnings.warn(
+                f"The run goes on with new episodes, so not exactly as it would have: {reason}.", stacklevel=1
+            )
 
 
 def _plain(value: Any) -> float | int | None:

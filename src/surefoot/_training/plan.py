@@ -1,9 +1,11 @@
 """Resolve what the user asked for into an algorithm and checked settings."""
 
 import dataclasses
+import hashlib
 import inspect
 import math
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,12 +16,12 @@ from surefoot._hints import import_object, nearest
 from surefoot._policy import Policy
 from surefoot._runs import load, to_record
 from surefoot._settings.recipe import RECIPE_SETTINGS
-from surefoot._settings.run import ModelSettings, RunSettings
-from surefoot._settings.setting import read_group, settings_of, values_of
+from surefoot._settings.run import GENERAL_SETTINGS, ModelSettings, RunSettings
+from surefoot._settings.setting import read_group, values_of
 from surefoot.errors import SettingError
 from surefoot.recipes._recipe import read_arguments
 
-_GENERAL = [*settings_of(RunSettings), *settings_of(ModelSettings)]
+_GENERAL = list(GENERAL_SETTINGS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,17 +55,37 @@ class Plan:
         steps = self.run.rollout_steps
         if "rollout_steps" not in self.given:
             steps = max(steps, math.ceil(self.suggested_rollout / count))
-        return dataclasses.replace(self, run=dataclasses.replace(self.run, num_envs=count, rollout_steps=steps))
+        return self.but(num_envs=count, rollout_steps=steps)
+
+    def but(self, **run_settings: Any) -> "Plan":
+        return dataclasses.replace(self, run=dataclasses.replace(self.run, **run_settings))
+
+    def request_record(self) -> dict[str, Any]:
+        """`record`, before the environments are opened: what was left to the defaults still is."""
+        record = self.record()
+        kept = self.given | {"steps", "seed"}
+        return record | {"settings": {name: value for name, value in record["settings"].items() if name in kept}}
 
     def record(self) -> dict[str, Any]:
-        return to_record(
-            {
-                "algorithm": self.algorithm_source,
-                "env": self.env,
-                "settings": values_of(self.run) | values_of(self.model),
-                "recipe_settings": self.recipe_settings,
-            }
-        )
+        settings = to_record(values_of(self.run) | values_of(self.model))
+        is_built = isinstance(self.algorithm_source, Algorithm)
+        return {
+            "algorithm": to_record(self.algorithm_source),
+            **({"algorithm_digest": _digest(self.algorithm)} if is_built else {}),
+            "env": to_record(self.env),
+            # What goes to the user's own code must come back as it was; Surefoot's settings read any spelling.
+            "settings": settings | {"env_kwargs": to_record(self.run.env_kwargs, exact=True)},
+            "recipe_settings": {
+                name: to_record(value, exact=name not in RECIPE_SETTINGS)
+                for name, value in self.recipe_settings.items()
+            },
+        }
+
+
+def _digest(algorithm: Algorithm) -> str:
+    """A built algorithm has no settings to tell it from another by, so it gets a short name from its parts."""
+    text = re.sub(r"0x[0-9a-f]+", "", repr(algorithm))
+    return hashlib.sha256(text.encode()).hexdigest()[:6]
 
 
 def make_plan(source: Any, env: Any, settings: Mapping[str, Any]) -> Plan:
@@ -74,6 +96,9 @@ def make_plan(source: Any, env: Any, settings: Mapping[str, Any]) -> Plan:
     inherited = {} if init is None else values_of(init._settings)
     values = {**algorithm.defaults, **inherited, **general}
     suggested = read_group(RunSettings, algorithm.defaults)
+    for name in sorted({"eval_episodes", "eval_env"} & general.keys()):
+        if values.get("eval_every") is None and values[name] not in (None, getattr(suggested, name)):
+            raise SettingError(f"{name} is not used unless eval_every is set.")
     return Plan(
         next((name for name, recipe in recipes._BY_NAME.items() if recipe is source), source),
         env,

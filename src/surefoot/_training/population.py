@@ -7,7 +7,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
-from surefoot._arrays import Metrics, at_progress, concatenate
+from surefoot._arrays import Metrics, at_progress, concatenate, take_rows
 from surefoot._collect import Actor, Collector, play_episodes
 from surefoot._cross_entropy import CrossEntropy
 from surefoot._models import Model
@@ -24,8 +24,11 @@ class PopulationLearner(Learner):
         assert self.algorithm.population is not None
         self.search = self.algorithm.population
         mean = ravel_pytree(self.model.parameters(["policy"]))[0]
-        self.state: Any = np.full(mean.shape, self.search.initial_std, mean.dtype)
+        self.state = np.full(mean.shape, self.search.initial_std, mean.dtype)
         """The deviation of each parameter. The mean is the model."""
+
+    def actor(self, model: Model, progress: float) -> Actor:
+        return Actor(model, deterministic=True)
 
     def gather(self, model: Model, index: int, progress: float) -> tuple[Any, np.ndarray, Any]:
         size, width = self.search.size, self.collector.count
@@ -33,22 +36,18 @@ class PopulationLearner(Learner):
         candidates, cap = jax.device_get(candidates), self.collector.spec.time_limit or self.search.episode_steps
         returns, starts = [], []
         for first in range(0, size, width):
-            wave = _rows(candidates, np.minimum(first + np.arange(width), size - 1))
+            wave = take_rows(candidates, np.minimum(first + np.arange(width), size - 1))
             count, actor = min(width, size - first), Actor(model, candidates=wave, deterministic=True)
             for chunk, rollout in enumerate(play_episodes(self.collector, actor, count, cap)):
                 self.note(rollout, progress)
                 if chunk == 0:
-                    starts.append(_rows(rollout.obs, np.s_[0, :count]))
+                    starts.append(take_rows(rollout.obs, np.s_[0, :count]))
             returns.append(self.tally.returns[:count])
         return vectors, np.concatenate(returns), concatenate(starts, 0)
 
     def learn(self, model: Model, experience: Any, index: int, progress: float) -> Metrics:
         self.model, self.state, metrics = _refit(at_progress(self.search, progress), model, *experience)
         return metrics
-
-
-def _rows(tree: Any, rows: Any) -> Any:
-    return jax.tree.map(lambda x: x[rows], tree)
 
 
 @eqx.filter_jit

@@ -1,13 +1,20 @@
 """Progress on standard error: a live bar on a terminal, plain lines elsewhere."""
 
 import collections
+import contextlib
 import datetime
+import statistics
 import sys
-from collections.abc import Mapping
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
+
+from surefoot._runs.metrics_file import latest_metrics
 
 _SECONDS_BETWEEN_LINES = 5.0
 _UPDATES_IN_SPEED = 20
@@ -66,3 +73,33 @@ class ProgressDisplay:
             left = datetime.timedelta(seconds=round(max(self._total - step, 0) / speed))
             fields += [f"{speed:,.0f} steps/s", f"{left} left"]
         return "  ".join(fields)
+
+
+@contextlib.contextmanager
+def watching(folders: Sequence[Path], total_steps: int) -> Iterator[None]:
+    """One display for runs that go on elsewhere: their steps added up, and their mean return."""
+    if not folders:
+        yield
+        return
+    ended, started = threading.Event(), time.perf_counter()
+    returns: dict[Path, float] = {}
+
+    def watch(display: ProgressDisplay) -> None:
+        is_last = False
+        while not is_last:
+            is_last = ended.wait(1)
+            lines = {folder: line for folder in folders if (line := latest_metrics(folder))}
+            returns.update({folder: x for folder, line in lines.items() if (x := line["episode/return"]) is not None})
+            totals = {"step": sum(line["step"] for line in lines.values()), "seconds": time.perf_counter() - started}
+            if lines:
+                mean = statistics.fmean(returns.values()) if returns else None
+                display.show({**totals, "episode/return": mean, "policy/kl": None})
+
+    with ProgressDisplay(total_steps) as display:
+        watcher = threading.Thread(target=watch, args=[display], daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            watcher.join()

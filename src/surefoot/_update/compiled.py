@@ -10,6 +10,7 @@ from jaxtyping import Array
 from surefoot._algorithm import Algorithm
 from surefoot._arrays import Metrics, Rows, at_progress, select
 from surefoot._batch import Batch
+from surefoot._lockstep import lockstep_jit
 from surefoot._seeds import as_key
 from surefoot._signals import Signals
 from surefoot._update.diagnostics import PREFIXES, critic_diagnostics, importance_diagnostics, policy_diagnostics
@@ -41,7 +42,7 @@ def resolve(algorithm: Algorithm, progress: float) -> Algorithm:
     return at_progress(dataclasses.replace(algorithm, defaults={}), progress)
 
 
-@eqx.filter_jit
+@lockstep_jit
 def _update(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
     key, estimator_key, *phase_keys = jax.random.split(as_key(key), 2 + len(algorithm.phases))
     lesson, metrics = freeze(algorithm, state, batch, estimator_key)

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from surefoot._arrays import Metrics, Number, Rows, Scheduled
+from surefoot._arrays import Metrics, Number, Rows, Scheduled, split_rows
 from surefoot._batch import Batch
 from surefoot._models import Forward, Inputs, Model
 from surefoot._part import Part, checked
@@ -75,7 +75,9 @@ class Evidence:
 
     @property
     def next_value(self) -> Rows:
-        return self._next.value.reshape(self.batch.valid.shape) if self._reads_v_critic() else self.next_expected_q
+        if self._reads_v_critic():
+            return split_rows(self._next.value[0], self.batch.valid.shape)
+        return self.next_expected_q
 
     @cached_property
     def q(self) -> Rows:
@@ -96,7 +98,7 @@ class Evidence:
         valuer = self._next if self._target_now is self._now else self._target_now.following(self.batch)
         chooser = self._next if self._q_critic.double or self._now.model.has("policy") else valuer
         mean = valuer.expected_q(chooser.distribution, jax.random.fold_in(self._key, 1), self._q_critic.samples)
-        return mean.reshape(self.batch.valid.shape)
+        return split_rows(mean[0], self.batch.valid.shape)
 
     @cached_property
     def _next(self) -> Forward:

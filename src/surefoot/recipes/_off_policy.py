@@ -11,7 +11,11 @@ from surefoot.recipes._parts import adam_steps, behaviour, critic_phase, line_se
 from surefoot.recipes._recipe import recipe
 from surefoot.terms import Entropy, Huber, Surrogate, Term
 
-_replay_critic = partial(critic_phase, critic_epochs=3)
+
+@recipe(critic=critic_phase)
+def _replay_critic(critic: Phase, critic_replay: bool = False) -> Phase:
+    # The policy has been fitted to replayed steps, so their weights favour lucky ones and inflate the targets.
+    return replace(critic, uses_replay=critic_replay)
 
 
 @recipe(step=natural_step, search=line_search, critic=_replay_critic, replay=sequence_replay, explore=behaviour)

@@ -102,9 +102,9 @@ def a2c(
 @recipe()
 def cem(
     population: int = 200,
-    elite_fraction: float = 0.2,
+    elite_fraction: float = 0.1,
     population_std: float = 1.0,
-    extra_std: Scheduled = "piecewise:0=1,0.5=0",
+    extra_std: Scheduled = "piecewise:0=1,0.8=0",
     episode_steps: int = 1000,
 ) -> Algorithm:
     """The cross-entropy method on a small deterministic policy. It needs no gradient."""

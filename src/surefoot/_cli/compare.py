@@ -1,0 +1,18 @@
+import argparse
+from typing import Any
+
+import surefoot
+
+SUMMARY = "Group runs by their settings, and compare their returns."
+TAKES_OTHER_FLAGS = False
+
+
+def add_arguments(parser: Any) -> None:
+    parser.add_argument("folders", nargs="+", metavar="DIR", help="Runs, or folders that hold runs.")
+    parser.add_argument("--out", metavar="FILE", help="Also write an HTML report.")
+
+
+def run(arguments: argparse.Namespace, _: list[str]) -> None:
+    print(surefoot.compare(arguments.folders, arguments.out))
+    if arguments.out:
+        print(f"The report is in {arguments.out}")

@@ -1,0 +1,16 @@
+import argparse
+from typing import Any
+
+import surefoot
+
+SUMMARY = "Draw learning curves and the health of the trust region."
+TAKES_OTHER_FLAGS = False
+
+
+def add_arguments(parser: Any) -> None:
+    parser.add_argument("folders", nargs="+", metavar="DIR", help="Runs, or folders that hold runs.")
+    parser.add_argument("--out", default="curves.png", metavar="FILE", help="PNG, SVG or PDF. (default: curves.png)")
+
+
+def run(arguments: argparse.Namespace, _: list[str]) -> None:
+    print(f"The figure is in {surefoot.plot(arguments.folders, arguments.out)}")

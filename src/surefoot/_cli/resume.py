@@ -1,0 +1,38 @@
+import argparse
+from typing import Any
+
+import surefoot
+from surefoot._cli.flags import add_flags, given_settings, read_other_flags
+from surefoot._cli.own_code import MODEL_CODE, require_own_code
+from surefoot._cli.train import report_run, report_seeds
+from surefoot._settings.named_code import with_imports
+from surefoot._settings.run import CHANGEABLE_ON_RESUME, GENERAL_SETTINGS
+
+SUMMARY = "Go on with an interrupted run, or extend a finished one."
+TAKES_OTHER_FLAGS = True
+
+
+def add_arguments(parser: Any) -> None:
+    parser.add_argument("folder", metavar="DIR", help="A run's folder, or one made with --seeds.")
+    parser.add_argument("--steps", default=argparse.SUPPRESS, metavar="N", help="A new total of steps.")
+    parser.add_argument("--quiet", action="store_true", help="Show no progress.")
+    add_flags(parser.add_argument_group("may be changed"), {n: GENERAL_SETTINGS[n] for n in CHANGEABLE_ON_RESUME})
+    group = parser.add_argument_group("to name your own code again")
+    group.add_argument("--algorithm", default=argparse.SUPPRESS, metavar="MODULE:NAME", help="The recipe.")
+    group.add_argument("--env", default=argparse.SUPPRESS, metavar="MODULE:NAME", help="The environment.")
+    add_flags(group, {name: GENERAL_SETTINGS[name] for name in ("env_kwargs", "wrappers", "eval_env", *MODEL_CODE)})
+
+
+def run(arguments: argparse.Namespace, other_flags: list[str]) -> None:
+    from surefoot._runs import RunFolder, seed_folders
+    from surefoot._training.resume import arguments_to_resume
+
+    seeds = [] if RunFolder(arguments.folder).holds_run else seed_folders(arguments.folder)
+    again = {name: getattr(arguments, name) for name in ("algorithm", "env") if name in arguments}
+    again |= given_settings(arguments) | read_other_flags(other_flags)
+    require_own_code(arguments, arguments_to_resume(seeds[0] if seeds else arguments.folder), again)
+    again = with_imports(again) | {"progress": not arguments.quiet}
+    if seeds:
+        report_seeds(surefoot.resume_seeds(arguments.folder, **again), arguments.folder)
+    else:
+        report_run(surefoot.resume(arguments.folder, **again))

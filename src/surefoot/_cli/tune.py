@@ -1,0 +1,31 @@
+import argparse
+import shlex
+from pathlib import Path
+from typing import Any
+
+import surefoot
+from surefoot._cli.flags import add_training_flags, training_arguments
+from surefoot._cli.train import folder_name
+
+SUMMARY = "Search for the best settings, and write them as a config file."
+TAKES_OTHER_FLAGS = True
+
+
+def add_arguments(parser: Any) -> None:
+    parser.add_argument("--space", required=True, metavar="FILE", help="What to search, in TOML, YAML or JSON.")
+    parser.add_argument("--trials", default="20", metavar="N", help="In all, with earlier ones. (default: 20)")
+    parser.add_argument("--seeds", nargs="+", metavar="N", help="Each trial is scored over these. (default: 0 1 2)")
+    parser.add_argument("--episodes", default="10", metavar="N", help="Evaluated for each seed. (default: 10)")
+    parser.add_argument(
+        "--out", metavar="DIR", help="The search's folder; give it again to go on. (default: runs/tune-ALGORITHM-ENV)"
+    )
+    add_training_flags(parser)
+
+
+def run(arguments: argparse.Namespace, other_flags: list[str]) -> None:
+    values = training_arguments(arguments, other_flags)
+    values["out"] = values.get("out") or Path("runs", f"tune-{folder_name(values)}")
+    own = {"space": arguments.space, "trials": arguments.trials, "episodes": arguments.episodes}
+    result = surefoot.tune(**values | own, progress=not arguments.quiet)
+    command = shlex.join(["surefoot", "train", values["algorithm"], values["env"], "--config", str(result.config)])
+    print(f"Best mean return {result.score:.5g}. Its settings are in {result.config}\nTrain with them: {command}")

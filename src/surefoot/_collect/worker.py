@@ -1,0 +1,43 @@
+"""What runs in a worker process: a collector for its share of the environments."""
+
+from typing import Any, NamedTuple
+
+from surefoot._arrays import Form
+from surefoot._collect.collector import Collector
+from surefoot._collect.opening import open_collector
+from surefoot._compile_cache import compile_cache
+from surefoot._envs import EnvRequest, EnvSpec, adopt_registrations
+
+
+class SentActor(NamedTuple):
+    """An actor's arrays. Its form is sent only once: a fresh copy of a lambda in it would compile again."""
+
+    form_number: int
+    whole: Any
+    arrays: list[Any]
+
+
+class _Share(NamedTuple):
+    collector: Collector
+    forms: dict[int, Form]
+    uses_cache: bool
+
+
+_share: _Share
+
+
+def open_share(request: EnvRequest, registrations: list[Any], uses_cache: bool) -> tuple[EnvSpec, int]:
+    global _share
+    adopt_registrations(registrations, request.source)
+    _share = _Share(open_collector(request), {}, uses_cache)
+    return _share.collector.spec, _share.collector.count
+
+
+def call(method: str, actor: SentActor | None, *arguments: Any) -> Any:
+    """A method of the collector, whose first argument is the actor if there is one."""
+    if actor is not None:
+        if actor.whole is not None:
+            _share.forms[actor.form_number] = Form.split(actor.whole)[0]
+        arguments = _share.forms[actor.form_number].filled(actor.arrays), *arguments
+    with compile_cache(_share.uses_cache):
+        return getattr(_share.collector, method)(*arguments)

@@ -1,0 +1,50 @@
+"""Compiled programs are kept on disk, so that a second run starts sooner."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import platformdirs
+from jax.experimental.compilation_cache import compilation_cache
+
+FOLDER_VARIABLE = "SUREFOOT_CACHE"
+_MOST_BYTES = 1_000_000_000
+
+
+@contextlib.contextmanager
+def compile_cache(enabled: bool) -> Iterator[None]:
+    """JAX's persistent cache, for the length of the block. A cache that the user has set up is left in charge."""
+    folder = _folder() if enabled and not jax.config.values["jax_compilation_cache_dir"] else None
+    if folder is None:
+        yield
+        return
+    ours = {
+        "jax_compilation_cache_dir": str(folder),
+        "jax_compilation_cache_max_size": _MOST_BYTES,
+        "jax_persistent_cache_min_compile_time_secs": 0.05,
+    }
+    theirs = {name: jax.config.values[name] for name in ours}
+    _configure(ours)
+    try:
+        yield
+    finally:
+        _configure(theirs)
+
+
+def _configure(values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        jax.config.update(name, value)
+    compilation_cache.reset_cache()
+
+
+def _folder() -> Path | None:
+    chosen = os.environ.get(FOLDER_VARIABLE)
+    if chosen == "off":
+        return None
+    folder = Path(chosen) if chosen else platformdirs.user_cache_path("surefoot")
+    with contextlib.suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder if os.access(folder, os.W_OK) else None

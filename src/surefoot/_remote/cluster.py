@@ -1,0 +1,56 @@
+import abc
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+from surefoot._remote.cores import limited_to, usable_cores
+from surefoot._remote.messages import Lost, Remote
+from surefoot._remote.process import Process
+
+
+class Cluster(abc.ABC):
+    """Somewhere to start workers and to run jobs."""
+
+    cores: int
+
+    @abc.abstractmethod
+    def start_worker(self, cores: int, environment: Mapping[str, str]) -> Remote:
+        """The caller closes it."""
+
+    @abc.abstractmethod
+    def start_job(self, cores: int, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        """Run one call now, beside any others. Its future raises `Lost` if its process dies."""
+
+    @abc.abstractmethod
+    def interrupt_jobs(self) -> None: ...
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+
+class ThisMachine(Cluster):
+    def __init__(self) -> None:
+        self.cores = usable_cores()
+        self._jobs: dict[Process, Future[Any]] = {}
+
+    def start_worker(self, cores: int, environment: Mapping[str, str]) -> Process:
+        return Process(limited_to(cores) | dict(environment))
+
+    def start_job(self, cores: int, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        # A process that has finished a job has already imported and compiled what the next one needs.
+        idle = (p for p, job in self._jobs.items() if job.done() and not isinstance(job.exception(), Lost))
+        process = next(idle, None) or self.start_worker(cores, {})
+        try:
+            self._jobs[process] = process.submit(function, *arguments)
+        finally:
+            if process not in self._jobs:
+                process.close()
+        return self._jobs[process]
+
+    def interrupt_jobs(self) -> None:
+        for process in self._jobs:
+            process.interrupt()
+
+    def close(self) -> None:
+        for process in self._jobs:
+            process.close()

@@ -1,0 +1,106 @@
+"""Workers as Ray actors, and jobs as Ray tasks."""
+
+import contextlib
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+from surefoot._hints import import_extra
+from surefoot._remote.cluster import Cluster
+from surefoot._remote.cores import limited_to, usable_cores
+from surefoot._remote.messages import Lost, Remote, answer, pack, settle
+from surefoot.errors import SettingError
+
+_OBJECT_STORE_BYTES = 200_000_000
+
+
+class RayCluster(Cluster):
+    """`address` is a cluster's, or `local` to start one. If the caller has already connected, that is used."""
+
+    def __init__(self, address: str) -> None:
+        # Both are read on import. Under `uv run`, Ray would upload the working directory.
+        os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        self._ray = import_extra("ray", "ray", "The setting ray")
+        self._connected_here = not self._ray.is_initialized()
+        if self._connected_here:
+            self._connect(address)
+        self.cores = int(self._ray.cluster_resources().get("CPU", 1))
+        self._tasks: list[Any] = []
+
+    def start_worker(self, cores: int, environment: Mapping[str, str]) -> Remote:
+        # A sliver of a CPU lets more workers than cores start; spreading keeps them off one node.
+        options = {"num_cpus": 0.01, "scheduling_strategy": "SPREAD", **_runtime(limited_to(cores) | dict(environment))}
+        return _ActorRemote(self._ray, self._ray.remote(_Answerer).options(**options).remote())
+
+    def start_job(self, cores: int, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        task = self._ray.remote(answer).options(num_cpus=1, max_retries=0, **_runtime(limited_to(1)))
+        self._tasks.append(task.remote(pack((function, arguments))))
+        return _as_future(self._tasks[-1])
+
+    def interrupt_jobs(self) -> None:
+        for task in self._tasks:
+            self._ray.cancel(task)
+
+    def close(self) -> None:
+        for task in self._tasks:
+            self._ray.cancel(task, force=True)
+        if self._connected_here:
+            self._ray.shutdown()
+
+    def _connect(self, address: str) -> None:
+        local = {"include_dashboard": False, "num_cpus": usable_cores(), "object_store_memory": _OBJECT_STORE_BYTES}
+        on_terminate = signal.getsignal(signal.SIGTERM)
+        try:
+            # What workers print would be copied to standard output, which is for results.
+            options = {"logging_level": logging.ERROR, "log_to_driver": False, **(local if address == "local" else {})}
+            self._ray.init(address, **options)
+        except (ConnectionError, ValueError, RuntimeError, OSError) as error:
+            raise SettingError(f"Cannot use Ray at {address!r}: {error}") from None
+        finally:
+            if on_terminate is not None and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_terminate)  # Ray replaces it
+
+
+class _Answerer:
+    def answer(self, call: bytes) -> bytes:
+        return answer(call)
+
+
+class _ActorRemote:
+    def __init__(self, ray: Any, actor: Any) -> None:
+        self._ray, self._actor = ray, actor
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        return _as_future(self._actor.answer.remote(pack((function, arguments))))
+
+    def close(self) -> None:
+        with contextlib.suppress(Exception):
+            self._ray.kill(self._actor)
+
+
+def _runtime(environment: dict[str, str]) -> dict[str, Any]:
+    """The user's own modules are found wherever a node has the same folders."""
+    own_paths = [
+        str(Path(path).absolute()) for path in sys.path if not str(path).startswith((sys.prefix, sys.base_prefix))
+    ]
+    return {"runtime_env": {"env_vars": environment | {"PYTHONPATH": os.pathsep.join(own_paths)}}}
+
+
+def _as_future(reference: Any) -> Future[Any]:
+    future: Future[Any] = Future()
+
+    def pass_on(done: Future[bytes]) -> None:
+        if (error := done.exception()) is None:
+            settle(future, done.result())
+        else:
+            future.set_exception(Lost(f"Ray reported {type(error).__name__}"))
+
+    reference.future().add_done_callback(pass_on)
+    return future

@@ -1,0 +1,125 @@
+"""A spawned process as a `Remote`.
+
+It starts from this module and not from the user's script, so that script needs no `__main__` guard.
+"""
+
+import collections
+import contextlib
+import json
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import IO, Any
+
+from surefoot._remote.messages import Lost, answer, pack, settle
+
+_START = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv.pop()); from surefoot._remote.process import serve; serve()"
+)
+_SECONDS_TO_EXIT = 2.0
+
+
+class Process:
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _START, json.dumps(list(map(str, sys.path)))],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env={**os.environ, **environment},
+            # Ctrl-C is for the parent, which still needs its workers to save a checkpoint.
+            start_new_session=True,
+        )
+        self._waiting: collections.deque[Future[Any]] = collections.deque()
+        self._lock, self._alive = threading.Lock(), True
+        for watch in (self._read_answers, self._clean_up_at_exit):
+            threading.Thread(target=watch, daemon=True).start()
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        call = pack((function, arguments))
+        future: Future[Any] = Future()
+        with self._lock:
+            if not self._alive:
+                future.set_exception(self._lost())
+                return future
+            self._waiting.append(future)
+        assert self._process.stdin is not None
+        with contextlib.suppress(OSError):  # the reader reports a dead process
+            _write(self._process.stdin, call)
+        return future
+
+    def interrupt(self) -> None:
+        self._process.terminate()
+
+    def close(self) -> None:
+        assert self._process.stdin is not None
+        with contextlib.suppress(OSError):
+            self._process.stdin.close()
+        try:
+            self._process.wait(_SECONDS_TO_EXIT)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+    def _read_answers(self) -> None:
+        assert self._process.stdout is not None
+        with self._process.stdout as answers:
+            while (reply := _read(answers)) is not None:
+                settle(self._waiting.popleft(), reply)
+        with self._lock:
+            self._alive = False
+        for future in self._waiting:
+            future.set_exception(self._lost())
+
+    def _clean_up_at_exit(self) -> None:
+        """What a simulator started must go too; it may also be holding the pipe open."""
+        self._process.wait()
+        _kill_group(self._process.pid)
+
+    def _lost(self) -> Lost:
+        code = self._process.wait()
+        return Lost(f"it was killed by signal {-code}" if code < 0 else f"it exited with status {code}")
+
+
+def serve() -> None:
+    """The child's side: answer calls until the parent closes the pipe, or dies."""
+    calls, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # The user's code may read and print, which must not touch the pipes.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+
+    def listen() -> None:
+        while (call := _read(calls)) is not None:
+            inbox.put(call)
+        with contextlib.suppress(OSError, ValueError):
+            sys.stdout.flush()
+        _kill_group(os.getpid())
+        os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+    with contextlib.suppress(BrokenPipeError):
+        while True:
+            _write(answers, answer(inbox.get()))
+
+
+def _kill_group(leader: int) -> None:
+    if hasattr(os, "killpg"):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(leader, signal.SIGKILL)
+
+
+def _write(pipe: IO[bytes], message: bytes) -> None:
+    pipe.write(len(message).to_bytes(8))
+    pipe.write(message)
+    pipe.flush()
+
+
+def _read(pipe: IO[bytes]) -> bytes | None:
+    header = pipe.read(8)
+    message = pipe.read(int.from_bytes(header))
+    return message if len(header) == 8 and len(message) == int.from_bytes(header) else None

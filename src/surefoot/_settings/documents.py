@@ -1,0 +1,125 @@
+"""Reading a TOML, YAML or JSON file that a person wrote. It gives plain data, and evaluates nothing."""
+
+import codecs
+import json
+import os
+import re
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from surefoot.errors import SettingError
+
+MOST_BYTES, MOST_DEPTH, MOST_VALUES = 64 * 1024, 16, 10_000
+_TOO_DEEP = f"it is nested more than {MOST_DEPTH} deep"
+_TOO_MANY = f"it holds more than {MOST_VALUES:,} values"
+# Python's TOML parser needs memory in the square of a dotted key's length, so such a key is refused first.
+_LONG_DOTTED_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MOST_DEPTH}}}""")
+
+
+def read_document(path: str | os.PathLike[str]) -> dict[str, Any]:
+    path = Path(path).expanduser()
+    readers = {".toml": _toml, ".yaml": _yaml, ".yml": _yaml, ".json": _json}
+    if path.suffix.lower() not in readers:
+        raise SettingError(f"{path} must end in one of {', '.join(readers)}.")
+    try:
+        with path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+        if len(content) > MOST_BYTES:
+            raise ValueError(f"it is larger than {MOST_BYTES // 1024} KiB")
+        text = _decoded(content).replace("\r\n", "\n").replace("\r", "\n")
+        document = readers[path.suffix.lower()](text) if text.strip() else None
+        _count(document, 0)
+    except OSError as error:
+        raise SettingError(f"Cannot read {path}: {error.strerror}.") from None
+    except RecursionError:
+        raise SettingError(f"Cannot read {path}: {_TOO_DEEP}.") from None
+    except (ValueError, TypeError, yaml.YAMLError) as error:
+        raise SettingError(f"Cannot read {path}: {error}.") from None
+    if not isinstance(document, dict | None):
+        raise SettingError(f"{path} must hold names with their values, not a {type(document).__name__}.")
+    return document or {}
+
+
+def by_setting_name(document: dict[Any, Any], path: object) -> dict[str, Any]:
+    """Dashes and underscores in a key are the same."""
+    try:
+        return _unique((str(key).strip().lstrip("-").replace("-", "_"), value) for key, value in document.items())
+    except ValueError as error:
+        raise SettingError(f"Cannot read {path}: {error}.") from None
+
+
+def _decoded(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252")  # what older Windows editors save
+
+
+def _unique(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    values: dict[Any, Any] = {}
+    for key, value in pairs:
+        if key in values:
+            raise ValueError(f"the key {key!r} is given twice")
+        values[key] = value
+    return values
+
+
+def _count(value: Any, depth: int) -> int:
+    if depth > MOST_DEPTH:
+        raise ValueError(_TOO_DEEP)
+    children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    count = 1 + sum(_count(child, depth + 1) for child in children)
+    if count > MOST_VALUES:
+        raise ValueError(_TOO_MANY)
+    return count
+
+
+def _json(text: str) -> Any:
+    return json.loads(text, object_pairs_hook=_unique)
+
+
+def _toml(text: str) -> Any:
+    if _LONG_DOTTED_KEY.search(text):
+        raise ValueError(_TOO_DEEP)
+    return tomllib.loads(text)
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        _unique((key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+        return super().construct_mapping(node, deep)
+
+
+# YAML 1.1 takes 1e-3 for a string.
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
+)
+
+
+def _yaml(text: str) -> Any:
+    _check_expansion(text)
+    return yaml.load(text, _Loader)
+
+
+def _check_expansion(text: str) -> None:
+    """A few lines of aliases can stand for billions of values, so count them before anything is built."""
+    total, sizes = 0, {}
+    opened: list[tuple[str | None, int]] = []
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, total))
+            if event.anchor:
+                sizes[event.anchor] = MOST_VALUES  # an alias inside its own anchor never ends
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor or ""] = total - before
+        if isinstance(event, yaml.NodeEvent):
+            total += sizes.get(event.anchor or "", 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(opened) > MOST_DEPTH or total > 2 * MOST_VALUES:
+            raise ValueError(_TOO_DEEP if len(opened) > MOST_DEPTH else _TOO_MANY)

@@ -1,0 +1,49 @@
+"""Evaluation during training."""
+
+import dataclasses
+from typing import Any
+
+from surefoot._collect import Collector
+from surefoot._envs import EnvRequest, is_compiled, is_maker
+from surefoot._evaluation import MOST_ENVS, check_spaces, play
+from surefoot._lockstep import alone
+from surefoot._policy import Policy
+from surefoot._seeds import Stream, integer
+from surefoot._training.plan import Plan
+from surefoot.errors import SettingError
+
+_KEYS = ("eval/return", "eval/std", "eval/length")
+
+
+def evaluation_request(plan: Plan) -> EnvRequest:
+    run = plan.run
+    source = plan.env if run.eval_env is None else run.eval_env
+    can_copy = isinstance(source, str) or is_maker(source)
+    if source is plan.env and not (can_copy or is_compiled(source)):
+        raise SettingError("eval_every needs separate environments: pass an id or a function, or set eval_env.")
+    request = dataclasses.replace(
+        plan.env_request(),
+        source=source,
+        count=min(run.eval_episodes, MOST_ENVS),
+        seed=integer(run.seed, Stream.EVALUATION, 1),
+        count_is_fixed=False,
+        info_keys=(),
+    )
+    return request if can_copy else dataclasses.replace(request, kwargs={})
+
+
+class Judge:
+    """Scores a policy on the same starting states each time, so that scores can be compared."""
+
+    def __init__(self, plan: Plan, collector: Collector, policy: Policy) -> None:
+        check_spaces(policy, collector.spec, policy._acting_parts)
+        self._run, self._collector = plan.run, collector
+
+    def metrics(self, policy: Policy, step_before: int, step: int) -> dict[str, Any]:
+        every = self._run.eval_every or 1
+        if step // every == step_before // every and step < self._run.steps:
+            return dict.fromkeys(_KEYS)
+        with alone():
+            self._collector.restart(policy._actor(deterministic=True), tick=0)
+            result = play(policy, self._collector, self._run.eval_episodes, deterministic=True, cap=None)
+        return dict(zip(_KEYS, (result.mean, result.std, result.lengths.mean()), strict=True))

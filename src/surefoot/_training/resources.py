@@ -1,0 +1,48 @@
+"""How many processes and devices a run uses, and opening its environments on them."""
+
+import contextlib
+
+from surefoot._collect import Collector, CompiledCollector, WorkerPool, open_collector
+from surefoot._devices import Devices, device_count
+from surefoot._envs import gymnasium_maker, is_compiled, is_maker, registered_entry_point
+from surefoot._remote import can_send, open_cluster
+from surefoot._training.plan import Plan
+from surefoot.errors import SettingError
+
+# Starting workers takes a few seconds, which a shorter run would not win back.
+_STEPS_WORTH_WORKERS = 200_000
+# Their steps cost less than calling the policy does, which every worker has to do.
+_LIGHT_SIMULATORS = ("gymnasium.envs.classic_control", "gymnasium.envs.toy_text")
+
+
+def open_resources(plan: Plan, stack: contextlib.ExitStack) -> tuple[Plan, Collector]:
+    """The collector, and the plan with what was opened: the numbers of environments, workers and devices."""
+    run, request = plan.run, plan.env_request()
+    cluster = stack.enter_context(open_cluster(run.ray))
+    workers = _worker_count(plan, cluster.cores)
+    in_process = workers == 1 and (run.ray is None or is_compiled(plan.env))
+    if not in_process and not (isinstance(plan.env, str) or is_maker(plan.env)):
+        raise SettingError("Workers cannot share an environment that is already made. Pass an id or a function.")
+    collector = open_collector(request) if in_process else WorkerPool(request, workers, cluster, run.compile_cache)
+    stack.enter_context(collector)
+    devices = device_count(run.devices, collector.count)
+    if isinstance(collector, CompiledCollector):
+        collector.devices = Devices(devices)
+    return plan.for_envs(collector.count).but(workers=workers, devices=devices), collector
+
+
+def _worker_count(plan: Plan, cores: int) -> int:
+    run, env = plan.run, plan.env
+    if is_compiled(env):
+        return 1
+    if run.workers is not None or run.ray is not None:
+        return min(run.workers or cores, run.num_envs)
+    # EnvPool has threads of its own. A function may refer to things that must stay in this process.
+    if run.steps < _STEPS_WORTH_WORKERS or not isinstance(env, str) or env.startswith("envpool/"):
+        return 1
+    gymnasium_maker(env)  # imports the module that registers it
+    if (registered_entry_point(env) or "").startswith(_LIGHT_SIMULATORS) or not can_send(plan.env_request()):
+        return 1
+    # Unequal shares would all wait for the largest.
+    largest_share = -(-run.num_envs // cores)
+    return -(-run.num_envs // largest_share)

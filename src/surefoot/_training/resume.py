@@ -1,0 +1,76 @@
+"""Going on with a run from its folder."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+from surefoot._hints import nearest
+from surefoot._runs import RunFolder, cut_metrics, locked, read_checkpoint, read_run_record, recorded_arguments
+from surefoot._runs.records import own_code_in, own_code_needed, pass_again, to_record
+from surefoot._settings.run import CHANGEABLE_ON_RESUME, GENERAL_SETTINGS
+from surefoot._training.loop import Training
+from surefoot._training.plan import Plan, make_plan
+from surefoot._training.session import Run, Session
+from surefoot._training.train import start
+from surefoot.errors import SettingError
+
+
+def resume(folder: str | os.PathLike[str], *, steps: int | None = None, progress: bool = False, **again: Any) -> Run:
+    """Go on from a run's last checkpoint, to its budget or to a new total of `steps`.
+
+    A folder never causes an import, so pass again whatever came from your own code: `env`, `algorithm`,
+    `wrappers`, networks. Settings that do not alter learning, such as `workers`, may be changed.
+    """
+    return go_on(plan_to_resume(folder, steps, again), RunFolder(folder), progress)
+
+
+def arguments_to_resume(folder: str | os.PathLike[str]) -> dict[str, Any]:
+    recorded = recorded_arguments(read_run_record(folder, or_reserved=True))
+    # A folder does not get to choose a cluster to connect to.
+    recorded |= {"callback": None, "ray": None}
+    if RunFolder(folder).holds_run:
+        recorded["init"] = None  # the checkpoint holds what it gave
+    if (recorded.get("devices") or 1) > jax.local_device_count():
+        recorded["devices"] = None
+    return recorded
+
+
+def plan_to_resume(folder: str | os.PathLike[str], steps: int | None, again: Mapping[str, Any]) -> Plan:
+    recorded = arguments_to_resume(folder)
+    again = {name: value for name, value in again.items() if value is not None}
+    for name, value in again.items():
+        if name not in recorded and name not in GENERAL_SETTINGS:
+            raise SettingError(f"Unknown setting {name!r}.{nearest(name, recorded)}")
+        old, new = recorded.get(name), to_record(value)
+        # Nothing can be told of an object from code, so it is taken on trust.
+        is_free = name in (*CHANGEABLE_ON_RESUME, "init") or own_code_needed(name, old) or own_code_in(new)
+        if not is_free and new != to_record(old):
+            raise SettingError(f"A resumed run keeps its {name} ({old!r}). To change it, start a new run with init.")
+    for name, value in recorded.items():
+        if name not in again and (names := own_code_needed(name, value)):
+            raise pass_again(name, names)
+    settings = recorded | again | ({} if steps is None else {"steps": steps})
+    return make_plan(settings.pop("algorithm"), settings.pop("env"), settings)
+
+
+def go_on(plan: Plan, folder: RunFolder | None, progress: bool) -> Run:
+    """From the folder's checkpoint, or from the start if the run has not begun."""
+    if folder is None or not folder.holds_run:
+        return start(plan, folder, progress)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(locked(folder.path))
+        record, snapshot = read_run_record(folder.path), read_checkpoint(folder.path)
+        if plan.run.steps < min(snapshot["step"], record["settings"]["steps"]):
+            raise SettingError(f"steps is the run's new total, and it has already taken {snapshot['step']:,}.")
+        training = Training(plan, stack)
+        training.restore(snapshot)
+        del snapshot["learner"]  # replay may be large
+        history = cut_metrics(folder.path, training.updates)
+        now = training.plan.record()["settings"]
+        lasting = {name: now[name] for name in ("steps", *CHANGEABLE_ON_RESUME) if name not in ("callback", "ray")}
+        if any(record["settings"].get(name) != value for name, value in lasting.items()):
+            folder.write_record(record | {"settings": record["settings"] | lasting})
+        return Session(training, folder, history).run(progress)

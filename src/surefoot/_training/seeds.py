@@ -1,0 +1,107 @@
+"""One run for each of many seeds."""
+
+import concurrent.futures
+import os
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from surefoot._algorithm import Algorithm
+from surefoot._compile_cache import compile_cache
+from surefoot._envs import is_compiled
+from surefoot._lockstep import run_in_lockstep
+from surefoot._runs import RunFolder, seed_folders
+from surefoot._settings.kinds import Integer, Many
+from surefoot._training.jobs import open_jobs
+from surefoot._training.plan import Plan, make_plan
+from surefoot._training.progress import watching
+from surefoot._training.resume import go_on, plan_to_resume
+from surefoot._training.session import Run
+from surefoot._training.stopping import signals_held
+from surefoot._training.train import checked_folder
+from surefoot.errors import RunFolderError, SettingError, SurefootError
+
+
+def train_seeds(
+    algorithm: str | Callable[..., Algorithm] | Algorithm,
+    env: Any,
+    *,
+    seeds: Iterable[int],
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> list[Run]:
+    """`train` for each seed, into `out/seed-N`.
+
+    Seeds of a JAX environment are vectorised. Others run in processes, one per core, or as Ray tasks.
+    """
+    if "seed" in settings:
+        raise SettingError("Give seed or seeds, not both.")
+    chosen = Many(Integer(0), may_be_empty=False).read("seeds", seeds)
+    if len(set(chosen)) < len(chosen):
+        raise SettingError(f"seeds must all differ: {list(chosen)}.")
+    plans = [make_plan(algorithm, env, {**settings, "seed": seed}) for seed in chosen]
+    paths = [None if out is None else Path(out).expanduser().absolute() / f"seed-{seed}" for seed in chosen]
+    folders = [checked_folder(plan, path) for plan, path in zip(plans, paths, strict=True)]
+    for plan, folder in zip(plans, folders, strict=True):
+        if folder is not None:
+            folder.reserve(plan.request_record())
+    try:
+        return _run_all(plans, folders, progress)
+    except SurefootError:
+        for folder in folders:
+            if folder is not None and not folder.holds_run:
+                folder.discard()
+        raise
+
+
+def resume_seeds(
+    folder: str | os.PathLike[str], *, steps: int | None = None, progress: bool = False, **again: Any
+) -> list[Run]:
+    """`resume` for each seed in a folder from `train_seeds`, including those that had not begun."""
+    paths = [path.absolute() for path in seed_folders(folder)]
+    if not paths:
+        raise RunFolderError(f"{folder} holds no folders of seeds, such as seed-0.")
+    return _run_all([plan_to_resume(path, steps, again) for path in paths], list(map(RunFolder, paths)), progress)
+
+
+def _run_all(plans: Sequence[Plan], folders: Sequence[RunFolder | None], progress: bool) -> list[Run]:
+    """One seed's error does not stop the others; it is raised once they have ended."""
+    paths = [folder.path for folder in folders if folder is not None and progress]
+    with watching(paths, sum(plan.run.steps for plan in plans)):
+        run = _vectorised if _can_vectorise(plans) else _side_by_side
+        results = run(plans, folders)
+    for plan, result in zip(plans, results, strict=True):
+        if isinstance(result, BaseException):
+            result.add_note(f"This was seed {plan.run.seed}.")
+            raise result
+    return results
+
+
+def _can_vectorise(plans: Sequence[Plan]) -> bool:
+    first = plans[0]
+    # A population is a batch already, and its episodes do not end together.
+    suits = is_compiled(first.env) and first.algorithm.population is None and first.run.ray is None
+    return suits and len(plans) > 1 and all(plan.but(seed=0).record() == first.but(seed=0).record() for plan in plans)
+
+
+def _vectorised(plans: Sequence[Plan], folders: Sequence[RunFolder | None]) -> list[Any]:
+    works = [
+        lambda plan=plan, folder=folder: go_on(plan.but(devices=1), folder, progress=False)
+        for plan, folder in zip(plans, folders, strict=True)
+    ]
+    with compile_cache(plans[0].run.compile_cache), signals_held():
+        return run_in_lockstep(works)
+
+
+def _side_by_side(plans: Sequence[Plan], folders: Sequence[RunFolder | None]) -> list[Any]:
+    with open_jobs(plans[0], len(plans)) as jobs:
+        futures = [jobs.submit(_run_seed, plan, folder) for plan, folder in zip(plans, folders, strict=True)]
+        concurrent.futures.wait(futures)
+    return [future.exception() or future.result() for future in futures]
+
+
+def _run_seed(plan: Plan, folder: RunFolder | None) -> Run:
+    if folder is not None and not folder.path.is_dir():
+        raise RunFolderError(f"A Ray node cannot see {folder.path}. Put out on storage that all nodes share.")
+    return go_on(plan.but(ray=None), folder, progress=False)

@@ -1,0 +1,45 @@
+"""SIGINT and SIGTERM, held back until a run can stop cleanly."""
+
+import contextlib
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_received: list[int] = []
+
+
+@contextlib.contextmanager
+def signals_held(on_signal: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """The first signal waits for `stop_if_asked`, or for the end of the block; a second stops at once."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def hold(number: int, _: Any) -> None:
+        if _received:
+            stop_if_asked()
+        _received.append(number)
+        with contextlib.suppress(RuntimeError, OSError):  # the signal may have come in the middle of a write
+            print("Stopping after this update. Send the signal again to stop at once.", file=sys.stderr)
+        on_signal()
+
+    before = {number: signal.signal(number, hold) for number in _SIGNALS}
+    try:
+        yield
+        stop_if_asked()
+    finally:
+        _received.clear()
+        for number, handler in before.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def asked_to_stop() -> bool:
+    return bool(_received)
+
+
+def stop_if_asked() -> None:
+    if _received:
+        raise KeyboardInterrupt if _received[0] == signal.SIGINT else SystemExit(128 + _received[0])
