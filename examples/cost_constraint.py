@@ -10,7 +10,7 @@ from surefoot import Algorithm, Phase, optim, recipes, returns, terms
 
 class CostLimit(eqx.Module):
     limit: float
-    rate: float = 0.02
+    rate: float = 0.04
 
     def initial_state(self):
         return 0.0

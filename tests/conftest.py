@@ -1,7 +1,10 @@
 import os
 
-# The suite is mostly compilation, which is four times quicker unoptimised. Child processes inherit this.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 " + os.environ.get("XLA_FLAGS", "")
+# The suite is mostly compilation, which is several times quicker with these. Child processes inherit them.
+os.environ["XLA_FLAGS"] = (
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true "
+    "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 "
+) + os.environ.get("XLA_FLAGS", "")
 
 import hypothesis
 import jax

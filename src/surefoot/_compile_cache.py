@@ -1,6 +1,8 @@
 """Compiled programs are kept on disk, so that a second run starts sooner."""
 
 import contextlib
+import functools
+import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,17 +23,24 @@ def compile_cache(enabled: bool) -> Iterator[None]:
     if folder is None:
         yield
         return
-    ours = {
-        "jax_compilation_cache_dir": str(folder),
-        "jax_compilation_cache_max_size": _MOST_BYTES,
-        "jax_persistent_cache_min_compile_time_secs": 0.05,
-    }
+    _trim(folder)
+    ours = {"jax_compilation_cache_dir": str(folder), "jax_persistent_cache_min_compile_time_secs": 0.1}
     theirs = {name: jax.config.values[name] for name in ours}
     _configure(ours)
     try:
         yield
     finally:
         _configure(theirs)
+
+
+@functools.cache
+def _trim(folder: Path) -> None:
+    """Drop the oldest programs, once per process. JAX's own limit would read the whole folder at every write."""
+    with contextlib.suppress(OSError):
+        entries = sorted(((path.stat(), path) for path in folder.glob("*-cache")), key=lambda x: -x[0].st_mtime)
+        for total, (_, path) in zip(itertools.accumulate(x.st_size for x, _ in entries), entries, strict=True):
+            if total > _MOST_BYTES:
+                path.unlink()
 
 
 def _configure(values: dict[str, Any]) -> None:

@@ -44,7 +44,7 @@ def test_retrace_q_learns_the_values_of_a_two_step_task():
 
 
 def test_trpo_learns_cartpole_inside_its_limit():
-    run = surefoot.train("trpo", "CartPole-v1", steps=25_000, critic_hidden=[32])
+    run = surefoot.train("trpo", "CartPole-v1", steps=25_000)
     assert surefoot.evaluate(run.policy, "CartPole-v1", episodes=5).mean > 300
     assert all(line["policy/kl"] <= line["policy/max_kl"] for line in run.metrics)
 

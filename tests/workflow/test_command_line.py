@@ -65,7 +65,7 @@ def test_train_then_eval(capsys, tmp_path):
     [
         ("", "Name a command"),
         ("trian", "Did you mean 'train'"),
-        ("train trpo", "required: ENV"),
+        ("train trpo", "The env is missing"),
         ("train trpo CartPole-v1 --maxkl 1", "--max-kl"),
         ("train trpo CartPole-v1 --steps many", "steps must be a whole number"),
         ("train trpo CartPole-v1 --max-kl -1", "above 0"),

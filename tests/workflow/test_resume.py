@@ -115,6 +115,13 @@ def test_the_best_policy_is_the_best_evaluated_and_evaluation_does_not_disturb_t
     assert same_bits(surefoot.load(unbroken, best=True)._model, policies[best_step]._model)
 
 
+def test_evaluation_never_borrows_the_training_environment():
+    env = Counter()
+    for source in (env, lambda: env):
+        with pytest.raises(SettingError, match="needs separate environments"):
+            surefoot.train("cem", source, eval_every=10)
+
+
 def masked_cue():
     return Cue(delayed=True, masked=True, nested=True, mixed=True)
 

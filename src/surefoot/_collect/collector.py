@@ -17,6 +17,8 @@ from surefoot._seeds import Stream, key_data
 class Collector(abc.ABC):
     spec: EnvSpec
     count: int
+    simulators: frozenset[int] = frozenset()
+    """The ids of the objects in this process that it steps."""
 
     @abc.abstractmethod
     def reset(self, actor: Actor) -> None:

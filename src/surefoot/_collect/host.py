@@ -17,6 +17,7 @@ class HostCollector(Collector):
     def __init__(self, envs: HostEnvs) -> None:
         self.envs, self.spec, self.count = envs, envs.spec, envs.count
         self._keys = jax.device_put(keys_by_environment(envs.request, Stream.ACTIONS, envs.count))
+        self.simulators = frozenset(id(getattr(env, "unwrapped", env)) for env in envs.objects)
         self._everyone = np.ones(envs.count, bool)
         self.position = Position(View(None, None), None, {}, np.uint32(0))
 

@@ -100,7 +100,7 @@ class WorkerPool(Collector):
 
     def _start(self) -> Remote:
         # The learner has the accelerator; one row of a small network is quicker on a CPU anyway.
-        return self._cluster.start_worker(self._cores, {"JAX_PLATFORMS": "cpu"})
+        return self._cluster.start_worker(self._cores, {"JAX_PLATFORMS": "cpu", "PJRT_NPROC": str(self._cores)})
 
     def _open(self, each: _Worker) -> Future[Any]:
         rows = each.rows

@@ -64,8 +64,8 @@ class Outcome(NamedTuple):
 class HostEnvs(abc.ABC):
     """Environments that run outside JAX. Every array that they give is new, with a row per environment."""
 
-    def __init__(self, request: EnvRequest, spec: EnvSpec, count: int) -> None:
-        self.request, self.spec, self.count = request, spec, count
+    def __init__(self, request: EnvRequest, spec: EnvSpec, count: int, objects: list[Any]) -> None:
+        self.request, self.spec, self.count, self.objects = request, spec, count, objects
         self.steps_taken = np.zeros(count, np.int64)
 
     @abc.abstractmethod

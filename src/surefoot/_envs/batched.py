@@ -17,7 +17,7 @@ from surefoot._spaces.layout import fit_shape
 
 class _BatchedEnvs(HostEnvs):
     def __init__(self, request: EnvRequest, spec: EnvSpec, count: int, env: Any, owned: bool) -> None:
-        super().__init__(request, spec, count)
+        super().__init__(request, spec, count, [env])
         self.env, self._owned = env, owned
 
     def reset(self) -> View:

@@ -29,7 +29,7 @@ class SeparateEnvs(HostEnvs):
     def __init__(self, request: EnvRequest, envs: list[Any], owned: bool) -> None:
         first = envs[0]
         layouts = ObservationLayout(first.observation_space), ActionLayout(first.action_space)
-        super().__init__(request, EnvSpec(*layouts, time_limit_of(first)), len(envs))
+        super().__init__(request, EnvSpec(*layouts, time_limit_of(first)), len(envs), envs)
         self.envs, self._owned = envs, owned
         self._journals: dict[int, Journal] = {}
         self.reseed(0)

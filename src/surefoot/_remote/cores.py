@@ -19,7 +19,10 @@ def usable_cores() -> int:
 
 
 def limited_to(cores: int) -> dict[str, str]:
-    """Environment variables that keep a process's thread pools within `cores`."""
-    pools = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "PJRT_NPROC", CORES_VARIABLE)
+    """Environment variables that keep a process within `cores`.
+
+    XLA's pool is left alone: its size decides how sums are split, and so the last bits of a run.
+    """
+    pools = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", CORES_VARIABLE)
     # Processes that share a GPU must not each reserve most of its memory.
     return dict.fromkeys(pools, str(cores)) | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}

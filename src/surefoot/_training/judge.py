@@ -13,6 +13,7 @@ from surefoot._training.plan import Plan
 from surefoot.errors import SettingError
 
 _KEYS = ("eval/return", "eval/std", "eval/length")
+_NOT_SEPARATE = "eval_every needs separate environments: pass an id or a function that makes new ones, or set eval_env."
 
 
 def evaluation_request(plan: Plan) -> EnvRequest:
@@ -20,7 +21,7 @@ def evaluation_request(plan: Plan) -> EnvRequest:
     source = plan.env if run.eval_env is None else run.eval_env
     can_copy = isinstance(source, str) or is_maker(source)
     if source is plan.env and not (can_copy or is_compiled(source)):
-        raise SettingError("eval_every needs separate environments: pass an id or a function, or set eval_env.")
+        raise SettingError(_NOT_SEPARATE)
     request = dataclasses.replace(
         plan.env_request(),
         source=source,
@@ -35,7 +36,9 @@ def evaluation_request(plan: Plan) -> EnvRequest:
 class Judge:
     """Scores a policy on the same starting states each time, so that scores can be compared."""
 
-    def __init__(self, plan: Plan, collector: Collector, policy: Policy) -> None:
+    def __init__(self, plan: Plan, collector: Collector, trained_on: Collector, policy: Policy) -> None:
+        if collector.simulators & trained_on.simulators:  # as from `lambda: env`
+            raise SettingError(_NOT_SEPARATE)
         check_spaces(policy, collector.spec, policy._acting_parts)
         self._run, self._collector = plan.run, collector
 

@@ -37,7 +37,9 @@ class Training:
         self.first_budget = plan.run.steps
         """The length of the schedules, even after the run is extended."""
         self.between_updates = True
-        self._judge = judged_on and Judge(plan, stack.enter_context(open_collector(judged_on)), self.policy)
+        self._judge = None
+        if judged_on is not None:
+            self._judge = Judge(plan, stack.enter_context(open_collector(judged_on)), self.collector, self.policy)
 
     @property
     def progress(self) -> float:
