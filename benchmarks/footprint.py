@@ -51,7 +51,8 @@ def simulator_share():
     seconds = run.metrics[-1]["seconds"]
     return (
         f"envpool/Hopper-v5, 1M steps: {seconds:.0f} s, {inside[0] / seconds:.0%} of it in the simulator. Resident "
-        f"memory {memory[len(memory) // 10]:.0f} MB at 100k steps, {memory[-1]:.0f} MB at 1M, peak {peak_megabytes():.0f} MB"
+        f"memory {memory[len(memory) // 10]:.0f} MB at 100k steps, {memory[-1]:.0f} MB at 1M, "
+        f"peak {peak_megabytes():.0f} MB"
     )
 
 

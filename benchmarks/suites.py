@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-ON_POLICY = ["trpo", "npg", "ppo", "ppo-penalty", "ppo-lbfgs", "a2c"]
+ON_POLICY = ["trpo", "npg", "ppo", "ppo-penalty", "ppo-lbfgs"]
 REPEAT_PREVIOUS = "popgym:popgym-RepeatPreviousEasy-v0"
 
 
@@ -29,11 +29,12 @@ def mujoco(algorithm, task, steps, seeds):
 SUITES = {
     "control": [
         Case("trpo", "CartPole-v1", 100_000),
-        *(Case(name, "CartPole-v1", 200_000) for name in ON_POLICY[1:]),
-        *(Case(name, "CartPole-v1", 100_000) for name in ("trpo-replay", "ppo-replay", "retrace-q")),
-        Case("cem", "CartPole-v1", 1_000_000),
+        *(Case(name, "CartPole-v1", 50_000) for name in (*ON_POLICY[1:], "trpo-replay", "ppo-replay")),
+        *(Case(name, "CartPole-v1", 100_000) for name in ("a2c", "retrace-q")),
+        Case("cem", "gymnax/CartPole-v1", 1_000_000, evaluate_on="CartPole-v1"),
         Case("trpo", "Pendulum-v1", 300_000),
-        *(Case(name, "gymnax/Pendulum-v1", 1_000_000, evaluate_on="Pendulum-v1") for name in ON_POLICY[1:]),
+        *(Case(name, "gymnax/Pendulum-v1", 300_000, evaluate_on="Pendulum-v1") for name in ON_POLICY[1:]),
+        Case("a2c", "gymnax/Pendulum-v1", 1_000_000, evaluate_on="Pendulum-v1"),
         Case("cem", "gymnax/Pendulum-v1", 5_000_000, evaluate_on="Pendulum-v1"),
     ],
     "hopper": [mujoco("ppo", "Hopper", 1_000_000, 1)],

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from surefoot._arrays import Number, Rows, Scalar, quick_jit, select
+from surefoot._arrays import Number, Rows, Scalar, select
 from surefoot._batch import Batch
+from surefoot._compiling import quick_jit
 from surefoot._spaces import Measured, ObservationLayout, ObservationPart
 
 _CLIP = 10.0

@@ -15,7 +15,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from surefoot._arrays import Form, quick_jit
+from surefoot._compiling import Form, quick_jit
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _thread = threading.local()

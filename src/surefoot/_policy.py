@@ -10,8 +10,9 @@ from gymnasium import Space
 from jaxtyping import Array
 
 from surefoot._action_distribution import ActionDistribution
-from surefoot._arrays import bind, stack
+from surefoot._arrays import stack
 from surefoot._collect import Actor
+from surefoot._compiling import bind
 from surefoot._envs import View
 from surefoot._exploration import Exploration
 from surefoot._models import Forward, Inputs, Model

@@ -9,8 +9,9 @@ import jax
 import numpy as np
 import psutil
 
-from surefoot._arrays import Scheduled, named_arrays, take_rows
+from surefoot._arrays import Scheduled, take_rows
 from surefoot._batch import Batch
+from surefoot._named_arrays import named_arrays
 from surefoot._part import Part, checked
 from surefoot._settings.kinds import Choice, Integer, Optional, Real
 from surefoot._settings.recipe import SHARE

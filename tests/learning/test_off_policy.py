@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import surefoot
 from surefoot import Algorithm, Exploration, Phase, estimators, optim, recipes, terms
-from surefoot._arrays import at_progress
+from surefoot._compiling import at_progress
 from surefoot._models import Forward, Inputs
 from surefoot.estimators import Evidence, QCritic
 

@@ -6,8 +6,8 @@ import numpy as np
 from gymnasium import spaces
 
 import surefoot
-from surefoot._arrays import at_progress
 from surefoot._collect import Actor, open_collector
+from surefoot._compiling import at_progress
 from surefoot._envs import EnvRequest
 from surefoot._models import Forward, Inputs
 from surefoot._update.lesson import freeze

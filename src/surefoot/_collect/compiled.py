@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from surefoot._arrays import host_arrays, restore, take_rows
+from surefoot._arrays import take_rows
 from surefoot._batch import Batch
 from surefoot._collect.actor import Actor
 from surefoot._collect.collector import Collector, Position, Snapshot, batch_row, keys_by_environment
@@ -15,6 +15,7 @@ from surefoot._envs import CompiledEnvs, Outcome, View, check_outcome, check_vie
 from surefoot._envs.checks import non_finite, place
 from surefoot._envs.compiled import with_types_of
 from surefoot._lockstep import lockstep_jit
+from surefoot._named_arrays import host_arrays, restore
 from surefoot._seeds import Stream, key_at
 from surefoot._spaces import leaves_no_choice
 

@@ -3,11 +3,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from surefoot._arrays import bind, host_arrays, restore, stack
+from surefoot._arrays import stack
 from surefoot._batch import Batch
 from surefoot._collect.actor import Actor
 from surefoot._collect.collector import Collector, Position, Snapshot, batch_row, keys_by_environment
+from surefoot._compiling import bind
 from surefoot._envs import HostEnvs, NotRestorable, View, check_outcome, check_view
+from surefoot._named_arrays import host_arrays, restore
 from surefoot._seeds import Stream
 
 

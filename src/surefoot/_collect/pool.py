@@ -11,11 +11,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from surefoot._arrays import Form, concatenate, take_rows
+from surefoot._arrays import concatenate, take_rows
 from surefoot._batch import Batch
 from surefoot._collect import worker
 from surefoot._collect.actor import Actor
 from surefoot._collect.collector import Collector, Snapshot
+from surefoot._compiling import Form
 from surefoot._envs import EnvRequest, own_registrations
 from surefoot._remote import MOST_REPLACEMENTS, Cluster, Lost, Remote
 from surefoot.errors import EnvError, SettingError

@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-from surefoot._arrays import Form
 from surefoot._collect.collector import Collector
 from surefoot._collect.opening import open_collector
 from surefoot._compile_cache import compile_cache
+from surefoot._compiling import Form
 from surefoot._envs import EnvRequest, EnvSpec, adopt_registrations
 
 

@@ -3,9 +3,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from surefoot._arrays import at_progress, host_arrays, restore
+from surefoot._compiling import at_progress
 from surefoot._exploration import Exploration
 from surefoot._models import Blueprint, build_model
+from surefoot._named_arrays import host_arrays, restore
 from surefoot._policy import MaskUse, Policy
 from surefoot._runs.files import DamagedFileError, read_arrays, read_json, write_arrays
 from surefoot._runs.records import own_code_in, pass_again, to_record

@@ -3,10 +3,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from surefoot._arrays import at_progress
 from surefoot._batch import Batch
 from surefoot._collect import Actor, Collector
 from surefoot._collect.collector import blank_row
+from surefoot._compiling import at_progress
 from surefoot._devices import Devices
 from surefoot._models import Model
 from surefoot._replay import ReplayBuffer

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from surefoot._arrays import at_progress, host_arrays, restore
 from surefoot._batch import Batch
 from surefoot._collect import Actor, Collector, EpisodeTally
+from surefoot._compiling import at_progress
 from surefoot._evaluation import check_spaces
 from surefoot._filters import observe
 from surefoot._models import Blueprint, Model, build_model
+from surefoot._named_arrays import host_arrays, restore
 from surefoot._policy import MaskUse, Policy
 from surefoot._seeds import Stream, key_data
 from surefoot._training.plan import Plan

@@ -7,8 +7,9 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
-from surefoot._arrays import Metrics, at_progress, concatenate, take_rows
+from surefoot._arrays import Metrics, concatenate, take_rows
 from surefoot._collect import Actor, Collector, play_episodes
+from surefoot._compiling import at_progress
 from surefoot._cross_entropy import CrossEntropy
 from surefoot._models import Model
 from surefoot._seeds import as_key

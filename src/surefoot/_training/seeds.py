@@ -70,7 +70,12 @@ def _run_all(plans: Sequence[Plan], folders: Sequence[RunFolder | None], progres
     paths = [folder.path for folder in folders if folder is not None and progress]
     with watching(paths, sum(plan.run.steps for plan in plans)):
         run = _vectorised if _can_vectorise(plans) else _side_by_side
-        results = run(plans, folders)
+        try:
+            results = run(plans, folders)
+        except (KeyboardInterrupt, SystemExit) as stop:
+            if folders[0] is not None:
+                stop.add_note(f"The seeds can be resumed from {folders[0].path.parent}.")
+            raise
     for plan, result in zip(plans, results, strict=True):
         if isinstance(result, BaseException):
             result.add_note(f"This was seed {plan.run.seed}.")

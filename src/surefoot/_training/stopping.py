@@ -1,8 +1,8 @@
 """SIGINT and SIGTERM, held back until a run can stop cleanly."""
 
 import contextlib
+import os
 import signal
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -22,8 +22,8 @@ def signals_held(on_signal: Callable[[], None] = lambda: None) -> Iterator[None]
         if _received:
             stop_if_asked()
         _received.append(number)
-        with contextlib.suppress(RuntimeError, OSError):  # the signal may have come in the middle of a write
-            print("Stopping after this update. Send the signal again to stop at once.", file=sys.stderr)
+        if os.isatty(0):  # not from every seed's process too
+            os.write(2, b"\nStopping after this update. Send the signal again to stop at once.\n")
         on_signal()
 
     before = {number: signal.signal(number, hold) for number in _SIGNALS}
@@ -34,10 +34,6 @@ def signals_held(on_signal: Callable[[], None] = lambda: None) -> Iterator[None]
         _received.clear()
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
-
-
-def asked_to_stop() -> bool:
-    return bool(_received)
 
 
 def stop_if_asked() -> None:

@@ -8,8 +8,9 @@ import optax
 from jaxtyping import Array
 
 from surefoot._algorithm import Algorithm
-from surefoot._arrays import Metrics, Rows, at_progress, select
+from surefoot._arrays import Metrics, Rows, select
 from surefoot._batch import Batch
+from surefoot._compiling import at_progress
 from surefoot._lockstep import lockstep_jit
 from surefoot._seeds import as_key
 from surefoot._signals import Signals

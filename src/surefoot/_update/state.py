@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from gymnasium import Space
 
 from surefoot._algorithm import Algorithm, Phase
-from surefoot._arrays import at_progress
+from surefoot._compiling import at_progress
 from surefoot._hints import nearest
 from surefoot._models import Blueprint, Model, build_model
 from surefoot._settings.run import ModelSettings
