@@ -29,8 +29,9 @@ def mujoco(algorithm, task, steps, seeds):
 SUITES = {
     "control": [
         Case("trpo", "CartPole-v1", 100_000),
-        *(Case(name, "CartPole-v1", 50_000) for name in (*ON_POLICY[1:], "trpo-replay", "ppo-replay")),
-        *(Case(name, "CartPole-v1", 100_000) for name in ("a2c", "retrace-q")),
+        *(Case(name, "CartPole-v1", 50_000) for name in ("npg", "ppo", "ppo-penalty", "trpo-replay")),
+        *(Case(name, "CartPole-v1", 100_000) for name in ("ppo-replay", "a2c", "retrace-q")),
+        Case("ppo-lbfgs", "CartPole-v1", 200_000),
         Case("cem", "gymnax/CartPole-v1", 1_000_000, evaluate_on="CartPole-v1"),
         Case("trpo", "Pendulum-v1", 300_000),
         *(Case(name, "gymnax/Pendulum-v1", 300_000, evaluate_on="Pendulum-v1") for name in ON_POLICY[1:]),

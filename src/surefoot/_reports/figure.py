@@ -68,7 +68,7 @@ def _draw_group(axes: Any, logs: list[Log], panel: _Panel, style: dict[str, Any]
 
 
 def _curves(logs: list[Log], key: str, against: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each run's values, averaged over short stretches, at common points within what all the runs cover."""
+    """Each run's values, averaged over short stretches, at common points."""
     series = []
     for log in logs:
         x, y = log.column(against), log.column(key)
@@ -77,8 +77,9 @@ def _curves(logs: list[Log], key: str, against: str) -> tuple[np.ndarray, np.nda
             series.append(_smoothed(x[known], y[known], weight[known]))
     if not series:
         return np.zeros(0), np.zeros((1, 0))
-    last = min(x[-1] for x, _ in series)
-    points = np.unique(np.linspace(min(max(x[0] for x, _ in series), last), last, _POINTS))
+    # Runs of equal steps may hardly overlap in time, so there each holds its first and its last value.
+    last = (max if against == "seconds" else min)(x[-1] for x, _ in series)
+    points = np.unique(np.linspace(min(x[0] for x, _ in series), last, _POINTS))
     return points, np.array([np.interp(points, x, y) for x, y in series])
 
 

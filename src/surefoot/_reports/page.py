@@ -32,7 +32,8 @@ p {{ color: #555; overflow-wrap: anywhere; }}
 <p>A run's return is its mean training return over the last tenth of its steps. A group's is the interquartile
 mean (IQM) over its runs, with a 95% bootstrap interval, which is too narrow below about five runs.</p>
 <h2>Learning curves and trust-region health</h2>
-<p>Lines and bands are the same statistics, up to where each group's shortest run ends.</p>
+<p>Lines and bands are the same statistics, up to the steps of each group's shortest run. By wall time, a run
+that has ended keeps its last value.</p>
 <img alt="Return by steps and by wall time, KL against its limit, step fraction, entropy and explained variance"
 src="data:image/svg+xml;base64,{figure}">
 <h2>Runs and settings</h2>

@@ -38,7 +38,10 @@ def trpo_replay(
 
 
 @recipe(
-    steps=partial(adam_steps, epochs=4, minibatch=256), critic=_replay_critic, replay=sequence_replay, explore=behaviour
+    steps=partial(adam_steps, learning_rate="linear:3e-4,0", epochs=2, minibatch=256),
+    critic=_replay_critic,
+    replay=sequence_replay,
+    explore=behaviour,
 )
 def ppo_replay(
     steps: Minibatch,
@@ -49,7 +52,7 @@ def ppo_replay(
     importance_clip: Scheduled = 2.0,
     trace_clip: Scheduled = 1.0,
     gamma: Scheduled = 0.99,
-    gae_lambda: Scheduled = 0.9,
+    gae_lambda: Scheduled = 0.95,
     entropy_weight: Scheduled = 0.0,
 ) -> Algorithm:
     """Clipped PPO on recent rollouts, corrected by V-trace. The clip is centred on the pre-update policy."""

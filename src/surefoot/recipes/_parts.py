@@ -14,7 +14,7 @@ from surefoot.terms import L2, AnalyticValue, ClippedValue, Huber, KLPenalty, Sa
 
 
 def natural_step(
-    max_kl: Scheduled = "linear:0.02,0.001",
+    max_kl: Scheduled = "linear:0.01,0.001",
     cg_steps: int = 10,
     damping: Scheduled = 0.1,
     fisher: str = "gauss-newton",
