@@ -8,6 +8,7 @@ on where it stopped. Delete the file to measure afresh.
 
 import argparse
 import json
+from fnmatch import fnmatch
 from pathlib import Path
 
 import gymnasium
@@ -82,13 +83,13 @@ def print_table(cases, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suites", nargs="+", choices=SUITES)
-    parser.add_argument("--only", default="", help="Run only the cases whose name starts with this.")
+    parser.add_argument("--only", default="*", help="Run only the cases whose name fits this, such as 'trpo *'.")
     parser.add_argument("--table", action="store_true", help="Run nothing; print what is recorded.")
     parser.add_argument("--results", type=Path, default=Path(__file__).parent / "results" / "learning.jsonl")
     arguments = parser.parse_args()
     arguments.results.parent.mkdir(parents=True, exist_ok=True)
     for suite in arguments.suites:
-        cases = [case for case in SUITES[suite] if case.name.startswith(arguments.only)]
+        cases = [case for case in SUITES[suite] if fnmatch(case.name, arguments.only)]
         for case in [] if arguments.table else cases:
             for seed in range(FIRST_SEED, FIRST_SEED + case.seeds):
                 if seed not in recorded(arguments.results, case):

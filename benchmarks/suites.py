@@ -29,8 +29,8 @@ def mujoco(algorithm, task, steps, seeds):
 SUITES = {
     "control": [
         Case("trpo", "CartPole-v1", 100_000),
-        *(Case(name, "CartPole-v1", 50_000) for name in ("npg", "ppo", "ppo-penalty", "trpo-replay")),
-        *(Case(name, "CartPole-v1", 100_000) for name in ("ppo-replay", "a2c", "retrace-q")),
+        *(Case(name, "CartPole-v1", 50_000) for name in ("npg", "ppo", "ppo-penalty")),
+        *(Case(name, "CartPole-v1", 100_000) for name in ("trpo-replay", "ppo-replay", "a2c", "retrace-q")),
         Case("ppo-lbfgs", "CartPole-v1", 200_000),
         Case("cem", "gymnax/CartPole-v1", 1_000_000, evaluate_on="CartPole-v1"),
         Case("trpo", "Pendulum-v1", 300_000),
@@ -38,7 +38,7 @@ SUITES = {
         Case("a2c", "gymnax/Pendulum-v1", 1_000_000, evaluate_on="Pendulum-v1"),
         Case("cem", "gymnax/Pendulum-v1", 5_000_000, evaluate_on="Pendulum-v1"),
     ],
-    "hopper": [mujoco("ppo", "Hopper", 1_000_000, 1)],
+    "hopper": [mujoco("ppo", "Hopper", 1_000_000, 2)],
     "structure": [
         *(
             Case(name, REPEAT_PREVIOUS, 200_000, settings=settings)

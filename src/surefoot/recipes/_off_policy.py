@@ -38,7 +38,7 @@ def trpo_replay(
 
 
 @recipe(
-    steps=partial(adam_steps, learning_rate="linear:3e-4,0", epochs=2, minibatch=256),
+    steps=partial(adam_steps, epochs=2, minibatch=256),
     critic=_replay_critic,
     replay=sequence_replay,
     explore=behaviour,

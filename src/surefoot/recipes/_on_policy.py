@@ -46,7 +46,7 @@ def ppo(
     critic: Phase,
     clip: Scheduled = 0.2,
     gamma: Scheduled = 0.99,
-    gae_lambda: Scheduled = 0.9,
+    gae_lambda: Scheduled = 0.95,
     entropy_weight: Scheduled = 0.0,
 ) -> Algorithm:
     """Proximal policy optimisation with the clipped surrogate (Schulman et al. 2017)."""

@@ -30,7 +30,7 @@ def line_search(
 
 
 def adam_steps(
-    learning_rate: Scheduled = "linear:5e-4,0",
+    learning_rate: Scheduled = "linear:3e-4,0",
     epochs: int = 10,
     minibatch: int = 128,
     max_grad_norm: Scheduled = 0.5,
