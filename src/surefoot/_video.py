@@ -59,6 +59,8 @@ class _Film:
             return env
         if not isinstance(env, gymnasium.Env):
             raise SettingError("A video needs a single Gymnasium environment, or an id or a function for one.")
+        if env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
+            env.unwrapped.render_mode = "rgb_array"  # as from a function that takes no arguments
         fps = env.metadata.get("render_fps") or _DEFAULT_FPS
         self.steps_per_frame = -(-int(fps) // _MOST_GIF_FPS) or 1 if self._is_gif else 1
         pace = {"duration": 1000 * self.steps_per_frame / fps, "loop": 0}

@@ -157,6 +157,15 @@ def test_the_trust_region_is_anchored_at_the_policy_and_the_weights_are_reported
     assert metrics["importance/effective_sample_size"] == pytest.approx((8 * 3.5) ** 2 / (8 * 5.25), rel=1e-5)
 
 
+def test_a_phase_can_be_kept_to_the_newest_rollout():
+    def count_rows(s):
+        return 0.0, {"rows": s.batch.valid.sum()}
+
+    phases = [Phase("policy", [count_rows], SGD), Phase("critic", [count_rows], SGD, uses_replay=False)]
+    metrics = quick_train(Algorithm(phases, replay=surefoot.Replay(ratio=2)), JaxTarget(), updates=4).metrics
+    assert [(line["policy/rows"], line["value/rows"]) for line in metrics] == [(16, 16), (32, 16), (48, 16), (48, 16)]
+
+
 def test_the_stored_log_probability_includes_exploration():
     def reader(s):
         stored = jax.numpy.exp(s.batch.log_prob)

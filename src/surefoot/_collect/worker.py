@@ -26,7 +26,7 @@ class _Share(NamedTuple):
 _share: _Share
 
 
-def open_share(request: EnvRequest, registrations: list[Any], uses_cache: bool) -> tuple[EnvSpec, int]:
+def open_share(request: EnvRequest, registrations: dict[str, bytes], uses_cache: bool) -> tuple[EnvSpec, int]:
     global _share
     adopt_registrations(registrations, request.source)
     _share = _Share(open_collector(request), {}, uses_cache)

@@ -1,5 +1,6 @@
 """Environments by name, with errors that say how to put a name right."""
 
+import contextlib
 import dataclasses
 import importlib
 import sys
@@ -12,8 +13,8 @@ import gymnasium
 
 from surefoot._envs.base import EnvRequest
 from surefoot._hints import import_extra, missing_extra, nearest
-from surefoot._remote import can_send, usable_cores
-from surefoot.errors import EnvError, MissingExtraError
+from surefoot._remote import pack, unpack, usable_cores
+from surefoot.errors import EnvError, MissingExtraError, SettingError
 
 
 def gymnasium_maker(name: str) -> Callable[..., Any]:
@@ -53,22 +54,24 @@ def registered_entry_point(source: Any) -> str | None:
     return next((str(spec.entry_point) for spec in specs), None)
 
 
-def own_registrations() -> list[Any]:
-    """The ids registered in this process, in a form that another process can use."""
-    specs = []
-    for spec in gymnasium.registry.values():
+def own_registrations() -> dict[str, bytes]:
+    """The ids registered in this process, each packed on its own so that one cannot spoil the others."""
+    packed = {}
+    for name, spec in gymnasium.registry.items():
         entry_point = spec.entry_point
         if isinstance(entry_point, str) and entry_point.startswith("__main__:"):
             entry_point = getattr(sys.modules["__main__"], entry_point.partition(":")[2], None)
-        specs.append(dataclasses.replace(spec, entry_point=entry_point))
-    return [spec for spec in specs if can_send(spec)]
+        with contextlib.suppress(SettingError):
+            packed[name] = pack(dataclasses.replace(spec, entry_point=entry_point))
+    return packed
 
 
-def adopt_registrations(specs: list[Any], source: Any) -> None:
+def adopt_registrations(packed: dict[str, bytes], source: Any) -> None:
     if isinstance(source, str) and ":" in source:
         gymnasium_maker(source)  # first, or its module would warn that it overrides them
-    for spec in specs:
-        gymnasium.registry.setdefault(spec.id, spec)
+    for name in packed.keys() - gymnasium.registry.keys():
+        with contextlib.suppress(SettingError):
+            gymnasium.registry[name] = unpack(packed[name])
 
 
 def make_pool(name: str, request: EnvRequest, restart: int) -> Any:

@@ -4,10 +4,20 @@ import contextlib
 
 from surefoot._remote.cluster import Cluster, ThisMachine
 from surefoot._remote.cores import usable_cores
-from surefoot._remote.messages import MOST_REPLACEMENTS, Lost, Remote, can_send
+from surefoot._remote.messages import MOST_REPLACEMENTS, Lost, Remote, can_send, pack, unpack
 from surefoot._remote.on_ray import RayCluster
 
-__all__ = ["MOST_REPLACEMENTS", "Cluster", "Lost", "Remote", "can_send", "open_cluster", "usable_cores"]
+__all__ = [
+    "MOST_REPLACEMENTS",
+    "Cluster",
+    "Lost",
+    "Remote",
+    "can_send",
+    "open_cluster",
+    "pack",
+    "unpack",
+    "usable_cores",
+]
 
 
 def open_cluster(ray_address: str | None) -> contextlib.AbstractContextManager[Cluster]:

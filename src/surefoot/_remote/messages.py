@@ -47,12 +47,19 @@ def pack(value: Any) -> bytes:
         raise SettingError(f"Something cannot be sent to another process ({error}). {_ADVICE}") from None
 
 
+def unpack(message: bytes) -> Any:
+    try:
+        return pickle.loads(message)
+    except (ImportError, AttributeError) as error:
+        raise SettingError(f"Another process cannot import your code ({error}). Use one process.") from None
+
+
 def answer(call: bytes) -> bytes:
     """Run a packed call, and pack its result or its error, with the warnings that it gave."""
     result = failure = None
     with warnings.catch_warnings(record=True) as caught:
         try:
-            function, arguments = pickle.loads(call)
+            function, arguments = unpack(call)
             result = pack(function(*arguments))
         except (Exception, SystemExit, KeyboardInterrupt) as error:
             origin = (error.__cause__ or error) if isinstance(error, SurefootError) else error

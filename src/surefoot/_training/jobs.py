@@ -19,7 +19,7 @@ class Jobs:
 
     def __init__(self, cluster: Cluster | None, at_once: int, env: Any) -> None:
         self.at_once, self._cluster, self._env = at_once, cluster, env if isinstance(env, str) else None
-        self._registrations = [] if cluster is None else own_registrations()
+        self._registrations = {} if cluster is None else own_registrations()
         self._threads, self._lock, self._stopped = ThreadPoolExecutor(at_once), threading.Lock(), False
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
@@ -61,7 +61,7 @@ class Jobs:
                     warnings.warn(f"A run's process was lost: {lost}. A new one takes the run up.", stacklevel=1)
 
 
-def _run(registrations: list[Any], env: Any, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+def _run(registrations: dict[str, bytes], env: Any, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     adopt_registrations(registrations, env)
     return function(*arguments)
 

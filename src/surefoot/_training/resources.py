@@ -41,7 +41,8 @@ def _worker_count(plan: Plan, cores: int) -> int:
     if run.steps < _STEPS_WORTH_WORKERS or not isinstance(env, str) or env.startswith("envpool/"):
         return 1
     gymnasium_maker(env)  # imports the module that registers it
-    if (registered_entry_point(env) or "").startswith(_LIGHT_SIMULATORS) or not can_send(plan.env_request()):
+    entry_point = registered_entry_point(env)
+    if entry_point is None or entry_point.startswith(_LIGHT_SIMULATORS) or not can_send(plan.env_request()):
         return 1
     # Unequal shares would all wait for the largest.
     largest_share = -(-run.num_envs // cores)
