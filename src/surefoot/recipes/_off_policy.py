@@ -14,7 +14,7 @@ from surefoot.terms import Entropy, Huber, Surrogate, Term
 
 @recipe(critic=critic_phase)
 def _replay_critic(critic: Phase, critic_replay: bool = False) -> Phase:
-    # The policy has been fitted to replayed steps, so their weights favour lucky ones and inflate the targets.
+    # The policy has been fitted to replayed steps, so their weights may favour lucky ones and bias the targets.
     return replace(critic, uses_replay=critic_replay)
 
 
