@@ -16,10 +16,10 @@ if TYPE_CHECKING:
     from surefoot._evaluation import Evaluation, evaluate
     from surefoot._exploration import Exploration
     from surefoot._export import export
-    from surefoot._policy import Policy
+    from surefoot._policy import Policy, policy_of
     from surefoot._replay import Replay
     from surefoot._reports import Comparison, Group, compare, plot
-    from surefoot._runs import load
+    from surefoot._runs import load, save
     from surefoot._settings.config import read_config
     from surefoot._signals import Signals
     from surefoot._training.resume import resume
@@ -59,11 +59,13 @@ __all__ = [
     "load",
     "optim",
     "plot",
+    "policy_of",
     "read_config",
     "recipes",
     "resume",
     "resume_seeds",
     "returns",
+    "save",
     "schedules",
     "terms",
     "train",
@@ -82,10 +84,10 @@ _HOMES = {
     "_evaluation": ["Evaluation", "evaluate"],
     "_exploration": ["Exploration"],
     "_export": ["export"],
-    "_policy": ["Policy"],
+    "_policy": ["Policy", "policy_of"],
     "_replay": ["Replay"],
     "_reports": ["Comparison", "Group", "compare", "plot"],
-    "_runs": ["load"],
+    "_runs": ["load", "save"],
     "_settings.config": ["read_config"],
     "_signals": ["Signals"],
     "_training.resume": ["resume"],

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from surefoot._arrays import Tree
+from surefoot._seeds import is_key
 from surefoot.errors import SettingError
 
 
@@ -25,7 +26,7 @@ def _with_named_arrays(tree: Tree, arrays: Mapping[str, Any]) -> Tree:
 
 def host_arrays(tree: Any) -> dict[str, np.ndarray]:
     """`named_arrays` as NumPy arrays, which for a random key are its words."""
-    return {name: np.asarray(jax.random.key_data(x) if _is_key(x) else x) for name, x in named_arrays(tree).items()}
+    return {name: np.asarray(jax.random.key_data(x) if is_key(x) else x) for name, x in named_arrays(tree).items()}
 
 
 def restore(template: Tree, arrays: Mapping[str, Any], title: str) -> Tree:
@@ -38,13 +39,9 @@ def restore(template: Tree, arrays: Mapping[str, Any], title: str) -> Tree:
         if there != here:
             raise SettingError(f"{title} does not fit: {name} is {there} there and {here} here.")
     placed = jax.device_put(dict(arrays))
-    for name in (name for name in own if _is_key(own[name])):
+    for name in (name for name in own if is_key(own[name])):
         placed[name] = jax.random.wrap_key_data(placed[name], impl=jax.random.key_impl(own[name]))
     return _with_named_arrays(template, placed)
-
-
-def _is_key(array: Any) -> bool:
-    return bool(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key))
 
 
 def _name(path: Any) -> str:

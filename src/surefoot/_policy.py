@@ -18,7 +18,8 @@ from surefoot._exploration import Exploration
 from surefoot._models import Forward, Inputs, Model
 from surefoot._settings.run import ModelSettings
 from surefoot._spaces import ObservationPart, leaves_no_choice, mask_in, read_mask
-from surefoot.errors import IncompatibleError, SpaceError
+from surefoot._update import State
+from surefoot.errors import IncompatibleError, SettingError, SpaceError
 
 _VALUE_SAMPLES = 64
 
@@ -117,8 +118,8 @@ class Policy:
     def _compiled(self) -> dict[str, Any]:
         sampler = Actor(self._model, self._exploration, keeps_distribution=True)
         return {
-            "mode": bind(_decide, self._actor(deterministic=True)),
-            "sample": bind(_decide, sampler),
+            "mode": bind(Actor.carry_on, self._actor(deterministic=True)),
+            "sample": bind(Actor.carry_on, sampler),
             "value": bind(_value, self._model),
         }
 
@@ -174,9 +175,11 @@ class Policy:
         return View(stored, mask)
 
 
-def _decide(actor: Actor, view: View, memory: dict[str, Any], keys: Array) -> Any:
-    # A time of 0 would reset the memory that the caller gave.
-    return actor.decide(view, np.ones(len(keys), np.int32), memory, keys, np.uint32(0))  # type: ignore[arg-type]
+def policy_of(state: State) -> Policy:
+    """The policy of a state from `initial_state` or `update`, to act with, evaluate, save or export."""
+    if not isinstance(state, State) or state.settings is None:
+        raise SettingError(f"policy_of needs a State from initial_state or update, not {type(state).__name__}.")
+    return Policy(state.model, state.settings, Exploration(), MaskUse(obeyed=True, met=False))
 
 
 def _value(model: Model, view: View, time: Array, memory: dict[str, Any]) -> Array:

@@ -1,6 +1,7 @@
 """Independent random streams from one seed."""
 
 import enum
+from typing import Any
 
 import jax
 import numpy as np
@@ -28,9 +29,13 @@ def integer(seed: int, stream: Stream, *indices: int) -> int:
     return int(key_data(seed, stream, *indices)[0] >> 1)
 
 
+def is_key(array: Any) -> bool:
+    return bool(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key))
+
+
 def as_key(data: np.ndarray | Array) -> Array:
     """A JAX key from two uint32 words; a key stays as it is."""
-    if jax.dtypes.issubdtype(data.dtype, jax.dtypes.prng_key):
+    if is_key(data):
         return data  # type: ignore[return-value]
     return jax.random.wrap_key_data(data, impl="threefry2x32")  # type: ignore[arg-type]
 

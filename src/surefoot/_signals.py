@@ -16,6 +16,8 @@ from surefoot.errors import IncompatibleError
 from surefoot.estimators import Targets
 from surefoot.returns import truncated_ratio
 
+_SMALLEST_VARIANCE = 1e-8
+
 
 class Frozen(NamedTuple):
     """Everything per row that is fixed for the length of an update."""
@@ -34,8 +36,19 @@ class Frozen(NamedTuple):
 class Lesson:
     rows: Frozen
     gamma: Number
-    variances: dict[str, Scalar]
-    """Each critic's mean squared error before the update, over the whole batch."""
+    variances: dict[str, Scalar] = dataclasses.field(default_factory=dict)
+    """Each critic's mean squared error before the update. Taking a minibatch leaves it as it is."""
+
+    def with_variances(self) -> "Lesson":
+        """Measured on the rows that count now."""
+        batch, targets = self.rows.batch, {"critic": self.rows.targets.value, "q": self.rows.targets.q}
+        weight = jnp.ones_like(batch.reward) if batch.weight is None else batch.weight
+        weight /= jnp.maximum(masked_mean(weight, batch.valid), _SMALLEST_VARIANCE)
+        variances = {
+            part: jnp.maximum(masked_mean(weight * (targets[part] - old) ** 2, batch.valid), _SMALLEST_VARIANCE)
+            for part, old in self.rows.estimates.items()
+        }
+        return dataclasses.replace(self, variances=variances)
 
     def with_rows(self, **changes: Any) -> "Lesson":
         return dataclasses.replace(self, rows=self.rows._replace(**changes))
@@ -51,7 +64,7 @@ class Fit(NamedTuple):
     old: Rows
     target: Rows
     variance: Scalar
-    """σ²: the mean of (target − old)² over the whole batch, floored."""
+    """σ²: the mean of (target − old)² over all that the phase learns from, floored."""
 
 
 class Signals:

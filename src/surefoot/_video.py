@@ -39,7 +39,7 @@ def recording(request: EnvRequest, video: str | os.PathLike[str] | None) -> Iter
         yield dataclasses.replace(request, kwargs={**request.kwargs, **kwargs}, wrappers=(*request.wrappers, film.wrap))
         film.finish()
     finally:
-        film.discard()
+        film.clean_up()
 
 
 class _Film:
@@ -52,6 +52,7 @@ class _Film:
             import_extra("imageio_ffmpeg", "video", "An MP4 video")
         self._path, self._partial = path, path.with_name(f".{path.stem}.partial{path.suffix.lower()}").absolute()
         self._writer: Any = None
+        self._switched_on: Any = None
         self.steps_per_frame = 1
 
     def wrap(self, env: Any) -> Any:
@@ -60,7 +61,8 @@ class _Film:
         if not isinstance(env, gymnasium.Env):
             raise SettingError("A video needs a single Gymnasium environment, or an id or a function for one.")
         if env.render_mode is None and "rgb_array" in env.metadata.get("render_modes", ()):
-            env.unwrapped.render_mode = "rgb_array"  # as from a function that takes no arguments
+            self._switched_on = env.unwrapped  # as from a function that takes no arguments
+            self._switched_on.render_mode = "rgb_array"
         fps = env.metadata.get("render_fps") or _DEFAULT_FPS
         self.steps_per_frame = -(-int(fps) // _MOST_GIF_FPS) or 1 if self._is_gif else 1
         pace = {"duration": 1000 * self.steps_per_frame / fps, "loop": 0}
@@ -82,7 +84,9 @@ class _Film:
         self._writer.close()
         self._partial.replace(self._path)
 
-    def discard(self) -> None:
+    def clean_up(self) -> None:
+        if self._switched_on is not None:
+            self._switched_on.render_mode = None
         with contextlib.suppress(Exception):
             self._writer.close()
         with contextlib.suppress(OSError):

@@ -166,6 +166,18 @@ def test_a_phase_can_be_kept_to_the_newest_rollout():
     assert [(line["policy/rows"], line["value/rows"]) for line in metrics] == [(16, 16), (32, 16), (48, 16), (48, 16)]
 
 
+def test_such_a_phase_s_variance_is_that_of_the_newest_rollout():
+    def variance(s):
+        return 0.0, {"variance": s.fit().variance}
+
+    algorithm = Algorithm(
+        [Phase("policy", [terms.Surrogate()], SGD), Phase("critic", [variance], SGD, uses_replay=False)]
+    )
+    state = surefoot.initial_state(algorithm, box(), spaces.Discrete(2), critic_network=linear())
+    batch = make_batch(1, 2, reward=[2, 6], terminated=[True, True], replayed=np.array([[False, True]]))
+    assert surefoot.update(algorithm, state, batch, KEY)[1]["value/variance"] == 4
+
+
 def test_the_stored_log_probability_includes_exploration():
     def reader(s):
         stored = jax.numpy.exp(s.batch.log_prob)

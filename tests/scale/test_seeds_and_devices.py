@@ -8,11 +8,11 @@ import pytest
 
 import surefoot
 from surefoot._lockstep import lockstep_jit, run_in_lockstep
-from surefoot.errors import EnvError, RunFolderError, SettingError
+from surefoot.errors import EnvError, RunFolderError, SettingError, SimulatorError
 
 from support import processes
 from support.build import SMALL, without_timings
-from support.envs import JaxTarget
+from support.envs import Counter, JaxTarget
 
 TINY = {"num_envs": 2, "rollout_steps": 8, **SMALL}
 
@@ -64,6 +64,24 @@ def test_seeds_that_had_not_begun_are_resumed_too(tmp_path, monkeypatch):
         surefoot.train_seeds("trpo", "CartPole-v1", seeds=[0, 1], steps=32, out=tmp_path, callback=interrupt, **TINY)
     assert [processes.lines_in(tmp_path / f"seed-{seed}") for seed in (0, 1)] == [1, 0]
     assert [(run.settings["seed"], len(run.metrics)) for run in surefoot.resume_seeds(tmp_path)] == [(0, 2), (1, 2)]
+
+
+def test_a_seed_that_failed_before_its_first_update_is_resumed_too(tmp_path, monkeypatch):
+    broken = []
+
+    class Fragile(Counter):
+        def step(self, action):
+            assert not broken
+            return super().step(action)
+
+    def break_it(_):
+        broken.append(True)
+
+    monkeypatch.setenv("SUREFOOT_CORES", "1")
+    with pytest.raises(SimulatorError):
+        surefoot.train_seeds("trpo", Fragile, seeds=[0, 1], steps=16, out=tmp_path, callback=break_it, **TINY)
+    assert [len(run.metrics) for run in surefoot.resume_seeds(tmp_path, env=Counter)] == [1, 1]
+    assert not list(tmp_path.glob("*/reserved.json"))
 
 
 def test_bad_seeds_are_refused_and_leave_nothing(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from surefoot._cli.main import main
 from surefoot.errors import SettingError
 
 from support.build import SMALL
-from support.envs import JaxTarget
+from support.envs import Counter, JaxTarget
 
 WANTED = {"max_kl": 0.001, "hidden": [8], "env_kwargs": {"g": 0.002}}
 TEXTS = {
@@ -103,6 +103,12 @@ def test_tuning_prunes_resumes_and_writes_a_config(tmp_path, monkeypatch):
     assert result.score == pytest.approx(sum(scores) / 2)
     with pytest.raises(SettingError, match="holds another search"):
         surefoot.tune("a2c", env, space | {"gamma": 0.6}, **options)
+
+
+def test_trials_are_scored_on_the_evaluation_environment(monkeypatch):
+    monkeypatch.setenv("SUREFOOT_CORES", "1")
+    options = {"trials": 1, "seeds": [0], "steps": 1, "population": 4, "eval_every": 1, "eval_env": lambda: Counter(7)}
+    assert surefoot.tune("cem", Counter, {"elite_fraction": [0.5]}, **options).score == 7
 
 
 def test_the_command_tunes_in_parallel(tmp_path, capsys):

@@ -11,6 +11,7 @@ EXPECTED = {
     "custom_term": lambda result: result["episode/return"] > 50 and result["policy/chi2"] > 0,
     "custom_rule": lambda result: result["episode/return"] > 50 and result["policy/kl"] <= 0.02,
     "custom_network": lambda result: result["episode/return"] > 50,
+    "own_loop": lambda result: result["right"] == 50 and result["policy/kl"] <= 0.05,
     "jax_environment": lambda result: result["episode/return"] > -4,
     "cost_constraint": lambda result: result["info/cost"] < 0.15 and result["episode/return"] > -8,
 }

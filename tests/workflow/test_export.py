@@ -109,6 +109,13 @@ def test_a_video_shows_the_first_episode_and_changes_no_return(env, name, tmp_pa
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
+def test_filming_leaves_the_user_s_own_environment_as_it_was(tmp_path):
+    env = gym.make("CartPole-v1")
+    policy = untrained(env.observation_space, env.action_space)
+    surefoot.evaluate(policy, env, episodes=1, max_episode_steps=2, video=tmp_path / "film.gif")
+    assert (tmp_path / "film.gif").exists() and env.render_mode is None
+
+
 def test_what_cannot_be_filmed_is_named(tmp_path):
     policy = untrained(box(), spaces.Discrete(2))
     with pytest.raises(EnvError, match="render gives no picture"):

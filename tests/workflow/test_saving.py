@@ -43,6 +43,15 @@ def test_the_folder_holds_the_metrics_and_every_resolved_setting(run):
     assert record["settings"]["hidden"] == [8] and record["recipe_settings"]["cg_steps"] == 10
 
 
+def test_a_policy_can_be_saved_alone(run, tmp_path):
+    path = surefoot.save(run.policy, tmp_path / "new" / "policy.safetensors")
+    assert same_bits(surefoot.load(path)._model, run.policy._model)
+    with pytest.raises(SettingError, match=r"must end in \.safetensors"):
+        surefoot.save(run.policy, tmp_path)
+    with pytest.raises(SettingError, match=r"such as run\.policy"):
+        surefoot.save(run, path)
+
+
 def test_a_new_process_acts_the_same(run):
     program = "import sys, surefoot; p = surefoot.load(sys.argv[1]); print([float(p.act([104])[0][0]), p.value([104])])"
     output = subprocess.run([sys.executable, "-c", program, run.folder], capture_output=True, text=True, check=True)

@@ -8,11 +8,10 @@ import surefoot
 from surefoot._settings.kinds import Flag, Keywords, Many
 from surefoot._settings.named_code import with_imports
 from surefoot._settings.recipe import RECIPE_SETTINGS
-from surefoot._settings.run import GENERAL_SETTINGS, ModelSettings, RunSettings
+from surefoot._settings.run import ALL_SETTINGS, ModelSettings, RunSettings
 from surefoot._settings.setting import Setting, settings_of, values_of
 from surefoot.errors import SettingError
 
-ALL_SETTINGS = GENERAL_SETTINGS | RECIPE_SETTINGS
 _DEFAULTS = values_of(RunSettings()) | values_of(ModelSettings())
 
 
@@ -26,7 +25,7 @@ def add_flags(group: Any, settings: Mapping[str, Setting]) -> None:
         shape: dict[str, Any] = {}
         if isinstance(setting.kind, Many):
             shape = {"nargs": "*"}
-        elif isinstance(getattr(setting.kind, "kind", setting.kind), Flag):
+        elif isinstance(setting.kind.when_given, Flag):
             shape = {"nargs": "?", "const": "true"}
         default = _DEFAULTS.get(name)
         shown = " ".join(map(str, default)) if isinstance(default, tuple) else default

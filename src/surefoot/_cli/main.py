@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from surefoot._cli import compare, evaluate, export, plot, resume, train, tune
-from surefoot._cli.flags import ALL_SETTINGS, flag
+from surefoot._cli.flags import flag
 from surefoot._hints import nearest
+from surefoot._settings.run import ALL_SETTINGS
 from surefoot._version import __version__
 from surefoot.errors import SettingError, SimulatorError, SurefootError
 
@@ -33,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
-            _dispatch(list(sys.argv[1:] if argv is None else argv))
+            _dispatch(list(sys.argv[1:] if argv is None else argv), is_program=argv is None)
     except SurefootError as error:
         if isinstance(error, SimulatorError):  # the fault is in the user's code, so they need its traceback
             traceback.print_exception(error.__cause__)
@@ -61,7 +62,7 @@ def build_parser() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
     return parser, dict(commands.choices)
 
 
-def _dispatch(words: list[str]) -> None:
+def _dispatch(words: list[str], is_program: bool) -> None:
     parser, subparsers = build_parser()
     if words and not words[0].startswith("-") and words[0] not in _COMMANDS:
         raise SettingError(f"Unknown command {words[0]!r}.{nearest(words[0], _COMMANDS)}")
@@ -74,6 +75,10 @@ def _dispatch(words: list[str]) -> None:
         raise SettingError(f"Unexpected argument {others[0]!r}.{nearest(others[0], known)}")
     # As under `python -m`, module:name may be a file in the current folder; installed packages come first.
     sys.path.append(str(Path.cwd()))
+    if is_program:
+        from surefoot._jax_settings import own_this_process  # only now, to keep `--help` quick
+
+        own_this_process()
     command.run(arguments, others)
 
 

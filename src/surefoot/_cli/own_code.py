@@ -8,10 +8,8 @@ from typing import Any
 import surefoot
 from surefoot._cli.flags import add_flags, flag, given_settings
 from surefoot._settings.named_code import with_imports
-from surefoot._settings.run import GENERAL_SETTINGS
+from surefoot._settings.run import GENERAL_SETTINGS, MODEL_CODE
 from surefoot.errors import SettingError
-
-MODEL_CODE = ("policy_network", "critic_network", "distribution")
 
 
 def add_policy_flags(parser: Any) -> Any:

@@ -3,10 +3,10 @@ from typing import Any
 
 import surefoot
 from surefoot._cli.flags import add_flags, given_settings, read_other_flags
-from surefoot._cli.own_code import MODEL_CODE, require_own_code
+from surefoot._cli.own_code import require_own_code
 from surefoot._cli.train import report_run, report_seeds
 from surefoot._settings.named_code import with_imports
-from surefoot._settings.run import CHANGEABLE_ON_RESUME, GENERAL_SETTINGS
+from surefoot._settings.run import CHANGEABLE_ON_RESUME, GENERAL_SETTINGS, MODEL_CODE
 
 SUMMARY = "Go on with an interrupted run, or extend a finished one."
 TAKES_OTHER_FLAGS = True

@@ -57,6 +57,10 @@ class Actor(eqx.Module):
         kept = distribution if self.keeps_distribution else None
         return Decision(sample, distribution.to_action(sample), log_prob, memory, kept)
 
+    def carry_on(self, view: View, memory: dict[str, Any], keys: Array) -> Decision:
+        """`decide` from exactly this memory, for a caller who keeps no time."""
+        return self.decide(view, jnp.ones(len(keys), jnp.int32), memory, keys, jnp.uint32(0))
+
     @staticmethod
     def _distribution(model: Model, view: View, time: Array, memory: dict[str, Any]) -> Any:
         forward = Forward(model, Inputs.of_one_step(*view, time, memory))

@@ -54,7 +54,7 @@ class WorkerPool(Collector):
         try:
             for share in np.array_split(np.arange(request.count), workers):
                 self._workers.append(_Worker(slice(int(share[0]), int(share[-1]) + 1), self._start()))
-            specs, counts = zip(*self._ask_all(self._open), strict=True)
+            specs, counts = zip(*self._ask_all(self._open, are_open=False), strict=True)
             if list(counts) != [each.rows.stop - each.rows.start for each in self._workers]:
                 raise SettingError("workers need an id, or a function that makes one new environment on each call.")
         except BaseException:
@@ -111,7 +111,7 @@ class WorkerPool(Collector):
         each.latest = each.remote.submit(worker.open_share, share, self._registrations, self._uses_cache)
         return each.latest
 
-    def _ask_all(self, ask: Callable[[_Worker], Future[Any]]) -> list[Any]:
+    def _ask_all(self, ask: Callable[[_Worker], Future[Any]], are_open: bool = True) -> list[Any]:
         """Every worker's answer, in order. A worker that is lost is replaced, and asked again."""
         futures = [ask(each) for each in self._workers]
         while True:
@@ -123,7 +123,7 @@ class WorkerPool(Collector):
                 try:
                     futures[index].result()
                 except Lost as lost:
-                    self._replace(index, lost, reopen=ask != self._open)
+                    self._replace(index, lost, reopen=are_open)
                     futures[index] = ask(self._workers[index])
 
     def _replace(self, index: int, lost: Lost, reopen: bool) -> None:

@@ -1,12 +1,13 @@
 """What runs in a worker process: a collector for its share of the environments."""
 
+import contextlib
 from typing import Any, NamedTuple
 
 from surefoot._collect.collector import Collector
 from surefoot._collect.opening import open_collector
-from surefoot._compile_cache import compile_cache
 from surefoot._compiling import Form
 from surefoot._envs import EnvRequest, EnvSpec, adopt_registrations
+from surefoot._jax_settings import compile_cache, own_this_process
 
 
 class SentActor(NamedTuple):
@@ -20,16 +21,18 @@ class SentActor(NamedTuple):
 class _Share(NamedTuple):
     collector: Collector
     forms: dict[int, Form]
-    uses_cache: bool
 
 
 _share: _Share
+_until_exit = contextlib.ExitStack()
 
 
 def open_share(request: EnvRequest, registrations: dict[str, bytes], uses_cache: bool) -> tuple[EnvSpec, int]:
     global _share
+    own_this_process()
+    _until_exit.enter_context(compile_cache(uses_cache))
     adopt_registrations(registrations, request.source)
-    _share = _Share(open_collector(request), {}, uses_cache)
+    _share = _Share(open_collector(request), {})
     return _share.collector.spec, _share.collector.count
 
 
@@ -39,5 +42,4 @@ def call(method: str, actor: SentActor | None, *arguments: Any) -> Any:
         if actor.whole is not None:
             _share.forms[actor.form_number] = Form.split(actor.whole)[0]
         arguments = _share.forms[actor.form_number].filled(actor.arrays), *arguments
-    with compile_cache(_share.uses_cache):
-        return getattr(_share.collector, method)(*arguments)
+    return getattr(_share.collector, method)(*arguments)

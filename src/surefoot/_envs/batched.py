@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
+from surefoot._arrays import take_rows
 from surefoot._envs.base import EnvRequest, EnvSpec, HostEnvs, Outcome, View
 from surefoot._envs.reading import explain, offered_mask, read_info, split_reset, split_step
 from surefoot._envs.separate import time_limit_of
@@ -120,7 +121,7 @@ class VectorEnvs(_BatchedEnvs):
         if self._mode is AutoresetMode.SAME_STEP:
             return self._with_final_values(outcome, info, np.flatnonzero(ended))
         fresh = self._view(*split_reset(self.env.reset(options={"reset_mask": ended.copy()})), self.count)
-        return outcome._replace(current=_with_rows(outcome.arrived, ended, jax.tree.map(lambda x: x[ended], fresh)))
+        return outcome._replace(current=_with_rows(outcome.arrived, ended, take_rows(fresh, ended)))
 
     def _with_final_values(self, outcome: Outcome, info: Mapping[str, Any], ended: np.ndarray) -> Outcome:
         if "final_obs" not in info:
@@ -170,7 +171,7 @@ class PoolEnvs(_BatchedEnvs):
         if active is not None:
             return self._step_some(actions, np.flatnonzero(active).astype(np.int32))
         outcome, _ = self._outcome(self.env.step(actions), self.count)
-        ended = np.flatnonzero(outcome.terminated | outcome.truncated).astype(np.int32)
+        ended = (outcome.terminated | outcome.truncated).nonzero()[0].astype(np.int32)
         if len(ended):
             fresh = self._view(*split_reset(self.env.reset(ended)), len(ended))
             outcome = outcome._replace(current=_with_rows(outcome.arrived, ended, fresh))
@@ -182,7 +183,7 @@ class PoolEnvs(_BatchedEnvs):
         info = dict.fromkeys(self.request.info_keys, zeros)
         outcome = Outcome(zeros, flags, flags, flags, info, self._current, self._current)
         if len(rows):
-            moved, _ = self._outcome(self.env.step(jax.tree.map(lambda x: x[rows], actions), rows), len(rows))
+            moved, _ = self._outcome(self.env.step(take_rows(actions, rows), rows), len(rows))
             outcome = _with_rows(outcome, rows, moved)
         self._current = outcome.current
         return outcome

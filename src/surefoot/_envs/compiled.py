@@ -14,6 +14,7 @@ from surefoot._arrays import select
 from surefoot._envs.base import EnvRequest, EnvSpec, Outcome, View
 from surefoot._envs.reading import explain, offered_mask
 from surefoot._hints import nearest
+from surefoot._seeds import is_key
 from surefoot._spaces import ActionLayout, ObservationLayout, read_mask
 from surefoot._spaces.layout import fit_shape
 from surefoot.errors import EnvError
@@ -115,4 +116,4 @@ def with_types_of(like: Any, tree: Any) -> Any:
 
 def _strongly_typed(leaf: Any) -> Array:
     leaf = jnp.asarray(leaf)
-    return leaf if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) else leaf.astype(leaf.dtype)
+    return leaf if is_key(leaf) else leaf.astype(leaf.dtype)

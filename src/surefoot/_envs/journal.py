@@ -33,7 +33,7 @@ class Journal:
         record = {"seed": self.seed, "random_state": self.random_state, "reward": self.reward, "length": None}
         if self.actions is None:
             return record
-        parts = jax.tree.leaves(take_rows(stack(self.actions), np.s_[:, index])) if self.actions else []
+        parts = jax.tree.leaves(stack(take_rows(self.actions, index))) if self.actions else []
         return record | {"length": len(self.actions), "actions": parts}
 
 

@@ -41,6 +41,11 @@ def is_maker(source: Any) -> bool:
     return isinstance(source, type) or (callable(source) and not hasattr(source, "step"))
 
 
+def can_make_more(source: Any) -> bool:
+    """Whether it is an id or a maker, and not an environment that is already made."""
+    return isinstance(source, str) or is_maker(source)
+
+
 def is_compiled(source: Any) -> bool:
     """Whether it is known, without making one, to be a JAX environment."""
     if isinstance(source, str):

@@ -27,7 +27,7 @@ def gymnasium_maker(name: str) -> Callable[..., Any]:
             raise EnvError(f"Cannot import {module_name!r} for the environment {name!r}: {error}.") from None
         if env_id not in gymnasium.registry and callable(getattr(module, env_id, None)):
             return getattr(module, env_id)
-    if env_id not in gymnasium.registry and not any(known.startswith(f"{env_id}-v") for known in gymnasium.registry):
+    if _registration(env_id) is None:
         hint = " Atari games are named like 'ale_py:ALE/Pong-v5'." if env_id.startswith("ALE/") else ""
         raise EnvError(f"Unknown environment {name!r}.{nearest(env_id, sorted(gymnasium.registry)[::-1]) or hint}")
     return partial(_make_registered, env_id)
@@ -47,11 +47,14 @@ def _make_registered(env_id: str, **kwargs: Any) -> Any:
 
 def registered_entry_point(source: Any) -> str | None:
     """Where the code of a registered id lives; `None` for anything that is not one."""
-    if not isinstance(source, str):
-        return None
-    env_id = source.rpartition(":")[2]
+    spec = _registration(source.rpartition(":")[2]) if isinstance(source, str) else None
+    return None if spec is None else str(spec.entry_point)
+
+
+def _registration(env_id: str) -> Any:
+    """An id may leave its version out."""
     specs = (spec for name, spec in gymnasium.registry.items() if name == env_id or name.startswith(f"{env_id}-v"))
-    return next((str(spec.entry_point) for spec in specs), None)
+    return next(specs, None)
 
 
 def own_registrations() -> dict[str, bytes]:

@@ -6,7 +6,7 @@ import gymnasium
 import jax
 import numpy as np
 
-from surefoot._arrays import stack
+from surefoot._arrays import stack, take_rows
 from surefoot._envs.base import EnvRequest, EnvSpec, HostEnvs, NotRestorable, Outcome, View
 from surefoot._envs.checks import place
 from surefoot._envs.journal import LONGEST_REPLAY, Journal, random_state_of, set_random_state
@@ -53,7 +53,7 @@ class SeparateEnvs(HostEnvs):
             )
         ]
         reward, terminated, truncated, info, views = zip(*steps, strict=True)
-        for index in np.flatnonzero(valid).tolist():
+        for index in valid.nonzero()[0].tolist():
             self._journals[index].add(actions, reward[index])
         self._views = list(views)
         arrived = current = stack(views)
@@ -115,7 +115,7 @@ class SeparateEnvs(HostEnvs):
                 raise EnvError("it ended early")
             parts = tuple(np.broadcast_to(x[time], (self.count, *x.shape[1:])) for x in episode["actions"])
             actions = parts if len(parts) > 1 else parts[0]
-            step = self._step_one(index, self.spec.actions.to_members(actions)[index])
+            step = self._step_one(index, self.spec.actions.to_members(take_rows(actions, np.s_[:1]))[0])
             journal.add(actions, step.reward)
             self._views[index], ended = step.arrived, step.terminated or step.truncated
         same_state = jax.tree.map(np.array_equal, random_state_of(self.envs[index]), episode["final_random_state"])

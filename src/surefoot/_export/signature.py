@@ -30,7 +30,7 @@ class Signature:
         self.masks_from_obs = bool(masking and self.actions.mask_sizes and policy._masks.obeyed and not mask)
         self.takes_mask = policy._masks.met and not self.masks_from_obs if mask is None else mask
         self.parts = [p for p in self.observations.parts if p in self.seen or (self.masks_from_obs and p in masking)]
-        self._first_memory = jax.tree.map(lambda x: np.asarray(x)[0], self._actor.initial_memory(1))
+        self._first_memory = {part: x for part, x in policy._initial_memory.items() if part == model.acting_part}
 
         self.inputs = {_input_name(part.path, part.name): part.space.shape for part in self.parts}
         """The shape of one row of each."""
@@ -49,8 +49,7 @@ class Signature:
         mask = read_mask(self.actions, offered, jnp) if self.actions.mask_sizes else None
         view = View(self.observations.read(obs, xp=jnp, only=self.seen), mask)
         view, memory = jax.tree.map(lambda x: x[None], (view, self.unpacked(named.get("memory"))))
-        # A time of 0 would reset the memory.
-        decision = self._actor.decide(view, jnp.ones(1, int), memory, jnp.zeros((1, 2), np.uint32), jnp.uint32(0))
+        decision = self._actor.carry_on(view, memory, jnp.zeros((1, 2), np.uint32))
         unit, memory = jax.tree.map(lambda x: x[0], (decision.action, decision.memory))
         outputs = [part.to_env(value, jnp) for part, value in self.actions.pair(unit)]
         return outputs + ([self.packed(memory, jnp)] if self._first_memory else [])

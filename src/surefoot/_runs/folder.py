@@ -52,7 +52,6 @@ class RunFolder:
         (self.path / CHECKPOINT_FILE).unlink(missing_ok=True)
         write_checkpoint(self.path, state)
         self.write_record({**record, "versions": _versions()})
-        (self.path / _RESERVED_FILE).unlink(missing_ok=True)
 
     def write_record(self, record: Mapping[str, Any]) -> None:
         write_json(self.path / RUN_FILE, record)
@@ -62,10 +61,19 @@ class RunFolder:
         save_policy(policy, self.path / POLICY_FILE)
         if state is not None:
             write_checkpoint(self.path, state)
+        self._remove(_RESERVED_FILE)
 
     def discard(self) -> None:
         """Take back `create`, so that a run that never began does not block the next attempt."""
-        for name in (*_RUN_FILES, CHECKPOINT_FILE, _RESERVED_FILE, _LOCK_FILE):
+        self._remove(*_RUN_FILES, CHECKPOINT_FILE, _LOCK_FILE)
+
+    def release(self) -> None:
+        """Take back `reserve`."""
+        self._remove(_RESERVED_FILE, _LOCK_FILE)
+
+    def _remove(self, *names: str) -> None:
+        """The folder goes too, if it is left empty and was made for this run."""
+        for name in names:
             with contextlib.suppress(OSError):
                 (self.path / name).unlink()
         if not self._was_there:

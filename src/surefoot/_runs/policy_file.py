@@ -8,12 +8,12 @@ from surefoot._exploration import Exploration
 from surefoot._models import Blueprint, build_model
 from surefoot._named_arrays import host_arrays, restore
 from surefoot._policy import MaskUse, Policy
-from surefoot._runs.files import DamagedFileError, read_arrays, read_json, write_arrays
+from surefoot._runs.files import DamagedFileError, read_arrays, read_json, write_arrays, writing
 from surefoot._runs.records import own_code_in, pass_again, to_record
 from surefoot._settings.run import ModelSettings
 from surefoot._settings.setting import read_group, values_of
 from surefoot._spaces import ActionLayout, ObservationLayout, rebuild
-from surefoot.errors import RunFolderError
+from surefoot.errors import RunFolderError, SettingError
 
 RUN_FILE, POLICY_FILE, BEST_FILE = "run.json", "policy.safetensors", "best.safetensors"
 
@@ -32,6 +32,19 @@ def save_policy(policy: Policy, path: Path, **notes: Any) -> None:
         "exploration": to_record(values_of(policy._exploration)),
     }
     write_arrays(path, host_arrays(policy._model), record | notes)
+
+
+def save(policy: Policy, path: str | os.PathLike[str]) -> Path:
+    """Write a policy as one file, such as `policy.safetensors`, which `load` reads. A file there is replaced."""
+    if not isinstance(policy, Policy):
+        raise SettingError(f"save needs a Policy, such as run.policy, not {type(policy).__name__}.")
+    path = Path(path).expanduser()
+    if path.suffix != ".safetensors":
+        raise SettingError(f"The policy's file {path} must end in .safetensors.")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    save_policy(policy, path)
+    return path
 
 
 def save_best(policy: Policy, folder: Path, mean_return: float) -> None:

@@ -34,6 +34,11 @@ class Kind:
     def hint(self, value: Any) -> str:
         return ""
 
+    @property
+    def when_given(self) -> "Kind":
+        """The kind of a value that is not none."""
+        return self
+
 
 def _require(holds: bool) -> None:
     if not holds:
@@ -171,6 +176,10 @@ class Optional(Kind):
 
     def hint(self, value: Any) -> str:
         return self.kind.hint(value)
+
+    @property
+    def when_given(self) -> Kind:
+        return self.kind
 
 
 class Many(Kind):

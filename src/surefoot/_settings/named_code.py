@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from surefoot._hints import import_object
-from surefoot._settings.kinds import Choice, Function, Keywords, Optional
+from surefoot._settings.kinds import Choice, Function, Keywords
 from surefoot._settings.run import GENERAL_SETTINGS
 from surefoot.errors import SettingError
 
@@ -36,8 +36,7 @@ def _imported(name: str, value: Any) -> Any:
     if name == "wrappers":
         given = value if isinstance(value, list | tuple) else [value]
         return [_wrapper(item) for entry in given if entry not in (None, "none") for item in _split(entry)]
-    kind = GENERAL_SETTINGS[name].kind if name in GENERAL_SETTINGS else None
-    kind = kind.kind if isinstance(kind, Optional) else kind
+    kind = GENERAL_SETTINGS[name].kind.when_given if name in GENERAL_SETTINGS else None
     if isinstance(value, str) and value != "none" and isinstance(kind, Function):
         return import_object(value)
     if isinstance(value, str) and isinstance(kind, Choice) and kind.or_function and ":" in value:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from surefoot._settings.kinds import Choice, Flag, Function, Integer, Keywords, Kind, Many, Optional, Real, Text
+from surefoot._settings.recipe import RECIPE_SETTINGS
 from surefoot._settings.setting import setting, settings_of
 
 _SIZES = Many(Integer(1))
@@ -90,6 +91,9 @@ class ModelSettings:
 
 
 GENERAL_SETTINGS = settings_of(RunSettings) | settings_of(ModelSettings)
+ALL_SETTINGS = GENERAL_SETTINGS | RECIPE_SETTINGS
+# A saved policy can only name these constructors, so loading takes them again.
+MODEL_CODE = ("policy_network", "critic_network", "distribution")
 CHANGEABLE_ON_RESUME = (
     "workers",
     "ray",

@@ -174,6 +174,8 @@ class ObservationLayout(Layout[ObservationPart]):
         self, value: Any, lead: Shape = (), xp: ModuleType = np, only: Sequence[ObservationPart] | None = None
     ) -> Any:
         """The stored form of an observation. Parts left out of `only` become `None`."""
+        if not self.parts[0].path and only is None:  # the common case, which runs once per step and environment
+            return self.parts[0].read(value, lead, xp)
         return self.nest(
             part.read(part.pick(value), lead, xp) if only is None or part in only else None for part in self.parts
         )

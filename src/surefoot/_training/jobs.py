@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any
 
-from surefoot._envs import adopt_registrations, is_compiled, is_maker, own_registrations
+from surefoot._envs import adopt_registrations, can_make_more, is_compiled, own_registrations
+from surefoot._jax_settings import own_this_process
 from surefoot._remote import MOST_REPLACEMENTS, Cluster, Lost, can_send, open_cluster
 from surefoot._training.plan import Plan
 from surefoot._training.stopping import signals_held, stop_if_asked
@@ -62,6 +63,7 @@ class Jobs:
 
 
 def _run(registrations: dict[str, bytes], env: Any, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    own_this_process()
     adopt_registrations(registrations, env)
     return function(*arguments)
 
@@ -71,7 +73,7 @@ def open_jobs(plan: Plan, most: int) -> Iterator[Jobs]:
     """For up to `most` runs like `plan`, on the cores that there are."""
     with open_cluster(plan.run.ray) as cluster:
         at_once = min(most, max(cluster.cores // (plan.run.workers or 1), 1))
-        can_move = (isinstance(plan.env, str) or is_maker(plan.env) or is_compiled(plan.env)) and can_send(plan)
+        can_move = (can_make_more(plan.env) or is_compiled(plan.env)) and can_send(plan)
         if plan.run.ray is not None and not can_move:
             raise SettingError("Ray needs an id or a function for the environment, and settings that can be pickled.")
         moves = can_move and (at_once > 1 or plan.run.ray is not None)

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from surefoot._collect import Collector
-from surefoot._envs import EnvRequest, is_compiled, is_maker
+from surefoot._envs import EnvRequest, can_make_more, is_compiled
 from surefoot._evaluation import MOST_ENVS, check_spaces, play
 from surefoot._lockstep import alone
 from surefoot._policy import Policy
@@ -18,19 +18,18 @@ _NOT_SEPARATE = "eval_every needs separate environments: pass an id or a functio
 
 def evaluation_request(plan: Plan) -> EnvRequest:
     run = plan.run
-    source = plan.env if run.eval_env is None else run.eval_env
-    can_copy = isinstance(source, str) or is_maker(source)
-    if source is plan.env and not (can_copy or is_compiled(source)):
+    source, kwargs = plan.evaluation_env()
+    if source is plan.env and not (can_make_more(source) or is_compiled(source)):
         raise SettingError(_NOT_SEPARATE)
-    request = dataclasses.replace(
+    return dataclasses.replace(
         plan.env_request(),
         source=source,
+        kwargs=kwargs,
         count=min(run.eval_episodes, MOST_ENVS),
         seed=integer(run.seed, Stream.EVALUATION, 1),
         count_is_fixed=False,
         info_keys=(),
     )
-    return request if can_copy else dataclasses.replace(request, kwargs={})
 
 
 class Judge:

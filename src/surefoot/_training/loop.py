@@ -1,17 +1,16 @@
-"""The one training loop."""
+"""A run in progress, which moves on one update at a time."""
 
 import contextlib
 import math
 import time
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from surefoot._collect import Snapshot, open_collector
-from surefoot._compile_cache import compile_cache
 from surefoot._envs import registered_entry_point
+from surefoot._jax_settings import compile_cache
 from surefoot._policy import Policy
 from surefoot._training.gradient import GradientLearner
 from surefoot._training.judge import Judge, evaluation_request
@@ -36,7 +35,6 @@ class Training:
         self.updates = 0
         self.first_budget = plan.run.steps
         """The length of the schedules, even after the run is extended."""
-        self.between_updates = True
         self._judge = None
         if judged_on is not None:
             self._judge = Judge(plan, stack.enter_context(open_collector(judged_on)), self.collector, self.policy)
@@ -49,25 +47,26 @@ class Training:
     def policy(self) -> Policy:
         return self.learner.policy(self.progress)
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        """Update until the budget is spent, yielding the metrics of each update."""
-        learner = self.learner
-        while self.step < self.plan.run.steps:
-            self.between_updates = False
-            began = time.perf_counter()
-            model = learner.model.with_filters(learner.running_filters)
-            experience = learner.gather(model, self.updates, self.progress)
-            gathered = time.perf_counter()
-            learnt = learner.learn(model, experience, self.updates, self.progress)
-            learnt = {name: np.asarray(value) for name, value in learnt.items()}
-            timing = {"time/collect": gathered - began, "time/update": time.perf_counter() - gathered}
-            steps, episodes = learner.tally.take_metrics()
-            self.step += steps
-            self.updates += 1
-            judged = self._judge.metrics(self.policy, self.step - steps, self.step) if self._judge else {}
-            totals = {"step": self.step, "seconds": time.perf_counter() - self._started}
-            metrics = {**totals, **timing, **episodes, "policy/kl": None, "policy/max_kl": None, **learnt, **judged}
-            yield {name: _plain(value) for name, value in metrics.items()}
+    @property
+    def finished(self) -> bool:
+        return self.step >= self.plan.run.steps
+
+    def advance(self) -> dict[str, Any]:
+        """Gather experience and learn from it, once. Gives the metrics of that update."""
+        learner, began = self.learner, time.perf_counter()
+        model = learner.model.with_filters(learner.running_filters)
+        experience = learner.gather(model, self.updates, self.progress)
+        gathered = time.perf_counter()
+        learnt = learner.learn(model, experience, self.updates, self.progress)
+        learnt = {name: np.asarray(value) for name, value in learnt.items()}
+        timing = {"time/collect": gathered - began, "time/update": time.perf_counter() - gathered}
+        steps, episodes = learner.tally.take_metrics()
+        self.step += steps
+        self.updates += 1
+        judged = self._judge.metrics(self.policy, self.step - steps, self.step) if self._judge else {}
+        totals = {"step": self.step, "seconds": time.perf_counter() - self._started}
+        metrics = {**totals, **timing, **episodes, "policy/kl": None, "policy/max_kl": None, **learnt, **judged}
+        return {name: _plain(value) for name, value in metrics.items()}
 
     def snapshot(self) -> dict[str, Any]:
         """All that a later process needs to go on exactly. Take it between updates."""
@@ -84,7 +83,7 @@ class Training:
         self.step, self.updates, self.first_budget = snapshot["step"], snapshot["updates"], snapshot["first_budget"]
         self._started -= snapshot["seconds"]
         self.learner.restore(snapshot["learner"])
-        if snapshot["collector"] is None or self.step >= self.plan.run.steps:
+        if snapshot["collector"] is None or self.finished:
             return
         may_replay = self.plan.run.restore_episodes
         if may_replay is None:

@@ -11,12 +11,12 @@ from typing import Any
 
 from surefoot import recipes
 from surefoot._algorithm import Algorithm
-from surefoot._envs import EnvRequest
+from surefoot._envs import EnvRequest, can_make_more
 from surefoot._hints import import_object, nearest
 from surefoot._policy import Policy
 from surefoot._runs import load, to_record
 from surefoot._settings.recipe import RECIPE_SETTINGS
-from surefoot._settings.run import GENERAL_SETTINGS, ModelSettings, RunSettings
+from surefoot._settings.run import GENERAL_SETTINGS, MODEL_CODE, ModelSettings, RunSettings
 from surefoot._settings.setting import read_group, values_of
 from surefoot.errors import SettingError
 from surefoot.recipes._recipe import read_arguments
@@ -49,6 +49,11 @@ class Plan:
             info_keys=run.info_keys,
             masks=run.masks,
         )
+
+    def evaluation_env(self) -> tuple[Any, Mapping[str, Any]]:
+        """What to evaluate on, and its keyword arguments."""
+        source = self.env if self.run.eval_env is None else self.run.eval_env
+        return source, self.run.env_kwargs if can_make_more(source) else {}
 
     def for_envs(self, count: int) -> "Plan":
         """With the number of environments that were opened, and a default rollout long enough for them."""
@@ -153,5 +158,4 @@ def _starting_policy(settings: Mapping[str, Any]) -> Policy | None:
         return init
     if not isinstance(init, str | os.PathLike):
         raise SettingError(f"init must be a Policy or the folder of one, not {type(init).__name__}.")
-    own = {name: settings.get(name) for name in ("policy_network", "critic_network", "distribution")}
-    return load(init, **{name: value for name, value in own.items() if callable(value)})
+    return load(init, **{name: settings[name] for name in MODEL_CODE if callable(settings.get(name))})

@@ -4,7 +4,7 @@ import contextlib
 
 from surefoot._collect import Collector, CompiledCollector, WorkerPool, open_collector
 from surefoot._devices import Devices, device_count
-from surefoot._envs import gymnasium_maker, is_compiled, is_maker, registered_entry_point
+from surefoot._envs import can_make_more, gymnasium_maker, is_compiled, registered_entry_point
 from surefoot._remote import can_send, open_cluster
 from surefoot._training.plan import Plan
 from surefoot.errors import SettingError
@@ -18,10 +18,11 @@ _LIGHT_SIMULATORS = ("gymnasium.envs.classic_control", "gymnasium.envs.toy_text"
 def open_resources(plan: Plan, stack: contextlib.ExitStack) -> tuple[Plan, Collector]:
     """The collector, and the plan with what was opened: the numbers of environments, workers and devices."""
     run, request = plan.run, plan.env_request()
-    cluster = stack.enter_context(open_cluster(run.ray))
+    ray = None if is_compiled(plan.env) else run.ray
+    cluster = stack.enter_context(open_cluster(ray))
     workers = _worker_count(plan, cluster.cores)
-    in_process = workers == 1 and (run.ray is None or is_compiled(plan.env))
-    if not in_process and not (isinstance(plan.env, str) or is_maker(plan.env)):
+    in_process = workers == 1 and ray is None
+    if not in_process and not can_make_more(plan.env):
         raise SettingError("Workers cannot share an environment that is already made. Pass an id or a function.")
     collector = open_collector(request) if in_process else WorkerPool(request, workers, cluster, run.compile_cache)
     stack.enter_context(collector)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from surefoot._algorithm import Algorithm
-from surefoot._compile_cache import compile_cache
 from surefoot._envs import is_compiled
+from surefoot._jax_settings import compile_cache
 from surefoot._lockstep import run_in_lockstep
 from surefoot._runs import RunFolder, seed_folders
 from surefoot._settings.kinds import Integer, Many
@@ -49,9 +49,11 @@ def train_seeds(
     try:
         return _run_all(plans, folders, progress)
     except SurefootError:
-        for folder in folders:
-            if folder is not None and not folder.holds_run:
-                folder.discard()
+        # Once any seed has begun, the others stay reserved, so that a resume takes them up.
+        reserved = [folder for folder in folders if folder is not None]
+        if not any(folder.holds_run for folder in reserved):
+            for folder in reserved:
+                folder.release()
         raise
 
 

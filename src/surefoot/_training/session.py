@@ -1,4 +1,4 @@
-"""Running a `Training` to its end, and everything that consumes its updates."""
+"""The one training loop, and everything that consumes its updates."""
 
 import contextlib
 import dataclasses
@@ -12,6 +12,7 @@ import numpy as np
 from surefoot._policy import Policy
 from surefoot._runs import RunFolder, append_metrics, load, read_best_return, recorded_arguments, save_best
 from surefoot._runs.tensorboard import TensorBoardLog
+from surefoot._settings.run import MODEL_CODE
 from surefoot._training.loop import Training
 from surefoot._training.progress import ProgressDisplay
 from surefoot._training.stopping import signals_held, stop_if_asked
@@ -46,12 +47,13 @@ class Session:
     def __init__(self, training: Training, folder: RunFolder | None, history: list[dict[str, Any]] | None) -> None:
         self._training, self._folder, self._is_new, self._history = training, folder, history is None, history or []
         self._saved_at = training.updates
+        self._may_checkpoint = True
+        """Not within an update, nor before its metrics are written: a checkpoint must never be ahead of the log."""
         self._best: Policy | None = None
         self._best_return = -math.inf
         if folder is not None and not self._is_new and (best_return := read_best_return(folder.path)) is not None:
-            model = training.plan.model
-            own = {"policy_network": model.policy_network, "critic_network": model.critic_network}
-            self._best_return, self._best = best_return, load(folder.path, True, **own, distribution=model.distribution)
+            own = {name: getattr(training.plan.model, name) for name in MODEL_CODE}
+            self._best_return, self._best = best_return, load(folder.path, True, **own)
 
     def run(self, progress: bool) -> Run:
         training, folder, run = self._training, self._folder, self._training.plan.run
@@ -63,7 +65,9 @@ class Session:
                 if run.tensorboard:
                     board = stack.enter_context(contextlib.closing(TensorBoardLog(folder.path, self._history)))
                     listeners.append(board.add)
-            for metrics in training:
+            while not training.finished:
+                self._may_checkpoint = False
+                metrics = training.advance()
                 self._keep(metrics)
                 for listener in listeners:
                     listener(metrics)
@@ -87,14 +91,13 @@ class Session:
                 save_best(training.policy, folder.path, score)
         if folder is not None:
             append_metrics(folder.path, metrics)
-            # Only now: a checkpoint must never be ahead of the log.
-            training.between_updates = True
+            self._may_checkpoint = True
             if training.updates % training.plan.run.checkpoint_every == 0:
                 self._save(folder)
 
     def _save(self, folder: RunFolder) -> None:
         training = self._training
-        is_due = training.between_updates and training.updates > self._saved_at
+        is_due = self._may_checkpoint and training.updates > self._saved_at
         folder.save(training.policy, training.snapshot() if is_due else None)
         self._saved_at = training.updates if is_due else self._saved_at
 

@@ -184,6 +184,5 @@ def _has_best(study: Any) -> bool:
 def _score(plan: Plan, episodes: int) -> float:
     run = plan.run
     policy = start(plan.but(ray=None), None, progress=False).policy
-    return evaluate(
-        policy, plan.env, episodes=episodes, seed=run.seed, env_kwargs=run.env_kwargs, wrappers=run.wrappers
-    ).mean
+    env, kwargs = plan.evaluation_env()
+    return evaluate(policy, env, episodes=episodes, seed=run.seed, env_kwargs=kwargs, wrappers=run.wrappers).mean

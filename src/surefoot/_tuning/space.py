@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from surefoot._hints import nearest
-from surefoot._settings.kinds import Flag, Integer, Optional, Real
-from surefoot._settings.recipe import RECIPE_SETTINGS
-from surefoot._settings.run import CHANGEABLE_ON_RESUME, GENERAL_SETTINGS
+from surefoot._settings.kinds import Flag, Integer, Many, Optional, Real
+from surefoot._settings.run import ALL_SETTINGS, CHANGEABLE_ON_RESUME
 from surefoot.errors import SettingError
 
 _RANGE_KEYS = ("low", "high", "log", "step")
@@ -85,8 +84,8 @@ def _range(name: str, entry: Mapping[str, Any]) -> Range:
 
 
 def _is_whole(name: str, entry: Mapping[str, Any]) -> bool:
-    setting = (GENERAL_SETTINGS | RECIPE_SETTINGS).get(name)
+    setting = ALL_SETTINGS.get(name)
     if setting is None:  # of a user's recipe
         return isinstance(entry["low"], int) and isinstance(entry["high"], int)
-    kind = setting.kind
-    return isinstance(getattr(kind, "kind", kind), Integer)
+    kind = setting.kind.when_given
+    return isinstance(kind.kind if isinstance(kind, Many) else kind, Integer)

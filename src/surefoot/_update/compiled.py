@@ -28,7 +28,8 @@ def update(algorithm: Algorithm, state: State, batch: Batch, key: Any, progress:
     It is pure and compiled once; new values of float settings do not compile it again. Schedules are
     read at `progress`, from 0 to 1. The filters are used as they stand, and are not changed.
     """
-    return _update(resolve(algorithm, progress), state, batch, key)
+    after, metrics = _update(resolve(algorithm, progress), state._replace(settings=None), batch, key)
+    return after._replace(settings=state.settings), metrics
 
 
 def value_errors(algorithm: Algorithm, state: State, batch: Batch, key: Any, progress: float = 0.0) -> Rows:

@@ -7,14 +7,12 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from surefoot._algorithm import Algorithm
-from surefoot._arrays import Metrics, masked_mean, zero_where
+from surefoot._arrays import Metrics, zero_where
 from surefoot._batch import Batch
 from surefoot._signals import Frozen, Lesson
 from surefoot._update.state import State
 from surefoot.estimators import Evidence
 from surefoot.returns import standardize
-
-_SMALLEST_VARIANCE = 1e-8
 
 
 def freeze(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> tuple[Lesson, Metrics]:
@@ -32,19 +30,16 @@ def freeze(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> tupl
         targets = targets._replace(advantage=standardize(targets.advantage, batch.valid))
 
     old = evidence._now
-    estimates, variances = {}, {}
-    for part, target in [("critic", targets.value), ("q", targets.q)]:
-        if state.model.has(part):
-            estimates[part] = old.value if part == "critic" else old.q(old.distribution.to_action(batch.action))
-            squared = (target - estimates[part]) ** 2
-            if batch.weight is not None:
-                squared *= batch.weight / jnp.maximum(masked_mean(batch.weight, batch.valid), _SMALLEST_VARIANCE)
-            variances[part] = jnp.maximum(masked_mean(squared, batch.valid), _SMALLEST_VARIANCE)
+    estimates = {}
+    if state.model.has("critic"):
+        estimates["critic"] = old.value
+    if state.model.has("q"):
+        estimates["q"] = old.q(old.distribution.to_action(batch.action))
 
     # A window must start from the old model's own memory, or its ratios would not start at 1.
     batch = batch.replace(memory=jax.tree.map(_shift_in, batch.memory, old.memory_after))
     rows = Frozen(batch, targets, old.distribution, evidence.log_ratio, estimates)
-    return Lesson(rows, algorithm.gamma, variances), metrics
+    return Lesson(rows, algorithm.gamma).with_variances(), metrics
 
 
 def _shift_in(before: Any, after: Any) -> Array:

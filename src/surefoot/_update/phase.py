@@ -25,7 +25,7 @@ def run_phase(phase: Phase, model: Model, state: PhaseState, lesson: Lesson, key
     term_key, rule_key, split_key = jax.random.split(key, 3)
     start, batch = model.parameters(phase.parts), lesson.rows.batch
     if batch.replayed is not None and not phase.uses_replay:
-        lesson = lesson.counting_only(batch.valid & ~batch.replayed)
+        lesson = lesson.counting_only(batch.valid & ~batch.replayed).with_variances()
     whole = PhaseObjective(model, phase, lesson, state.terms, term_key).prepared(start)
     valid = lesson.rows.batch.valid
     held_out = _hold_out(valid, phase.holdout, split_key)

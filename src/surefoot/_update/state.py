@@ -21,7 +21,7 @@ class PhaseState(NamedTuple):
 
 
 class State(NamedTuple):
-    """Everything that an update changes."""
+    """Everything that an update changes. Pass it on as it is, and act on it through `policy_of`."""
 
     model: Model
     phases: tuple[PhaseState, ...]
@@ -29,6 +29,11 @@ class State(NamedTuple):
     """The parameters of the Q critic's target network."""
     target_age: Any
     """Updates since it last moved."""
+    settings: ModelSettings | None = None
+    """What the model was built with."""
+
+
+jax.tree_util.register_static(ModelSettings)
 
 
 def initial_state(
@@ -40,7 +45,7 @@ def initial_state(
     layouts = ObservationLayout(observation_space), ActionLayout(action_space)
     blueprint = Blueprint(*layouts, algorithm.parts, algorithm.q_critic.dueling)
     model_settings = read_group(ModelSettings, {**algorithm.defaults, **settings})
-    return start_state(algorithm, build_model(blueprint, model_settings, seed))
+    return start_state(algorithm, build_model(blueprint, model_settings, seed))._replace(settings=model_settings)
 
 
 def start_state(algorithm: Algorithm, model: Model) -> State:

@@ -9,12 +9,12 @@ Outputs are 0 on rows that are not valid, and carry no gradient unless stated.
 
 from surefoot.returns._action_values import expected_value, monte_carlo_q, q_error, q_from_v, retrace, v_from_q
 from surefoot.returns._advantages import advantages, leave_one_out, standardize
-from surefoot.returns._state_values import VTrace, gae, monte_carlo_v, v_error, vtrace
+from surefoot.returns._state_values import VTraceResult, gae, monte_carlo_v, v_error, vtrace
 from surefoot.returns._steps import Steps, truncated_ratio
 
 __all__ = [
     "Steps",
-    "VTrace",
+    "VTraceResult",
     "advantages",
     "expected_value",
     "gae",

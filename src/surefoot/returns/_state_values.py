@@ -27,7 +27,7 @@ def v_error(
     return truncated_ratio(steps.clean(log_ratio), clip) * (steps.one_step(next_value) - steps.clean(value))
 
 
-class VTrace(NamedTuple):
+class VTraceResult(NamedTuple):
     """The result of `vtrace`."""
 
     target: Series
@@ -43,11 +43,11 @@ def vtrace(
     lam: Number = 1.0,
     clip: Number = 1.0,
     trace_clip: Number = 1.0,
-) -> VTrace:
+) -> VTraceResult:
     """V-trace (Espeholt et al. 2018): G = V + ρ(r + γV′ − V) + γλ·min(w, trace_clip)·(G′ − V′)."""
     value, log_ratio = steps.frozen(value), steps.clean(log_ratio)
     error = steps.one_step(next_value) - value
     correction = steps.accumulate(
         truncated_ratio(log_ratio, clip) * error, lam * truncated_ratio(log_ratio, trace_clip)
     )
-    return VTrace(value + correction, error + steps.gamma * lam * steps.following(correction))
+    return VTraceResult(value + correction, error + steps.gamma * lam * steps.following(correction))

@@ -1,4 +1,4 @@
-"""Compiled programs are kept on disk, so that a second run starts sooner."""
+"""The only changes that Surefoot makes to JAX's settings."""
 
 import contextlib
 import functools
@@ -14,6 +14,14 @@ from jax.experimental.compilation_cache import compilation_cache
 
 FOLDER_VARIABLE = "SUREFOOT_CACHE"
 _MOST_BYTES = 1_000_000_000
+
+
+def own_this_process() -> None:
+    """For the command line and for workers, never a user's program: it cannot be undone once JAX has computed.
+
+    Handing each policy call to another thread takes nearly as long as the call, and its answer is needed at once.
+    """
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
 
 
 @contextlib.contextmanager
