@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs reference
 
 demo: .venv/core-installed
 	$(BIN)/python examples/demo.py
@@ -14,6 +14,13 @@ lint: .venv/dev-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/dev-installed
+	$(BIN)/mkdocs build --strict
+
+reference: .venv/dev-installed
+	$(BIN)/python tools/reference.py
+	$(BIN)/python tools/public_names.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,50 @@
+site_name: Surefoot
+strict: true
+use_directory_urls: false
+theme:
+  name: readthedocs
+  highlightjs: false
+hooks: [tools/site_hooks.py]
+extra_css: [style.css]
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: null
+            heading_level: 3
+            members_order: __all__
+            merge_init_into_class: true
+            show_bases: false
+            show_if_no_docstring: true
+            show_root_toc_entry: false
+            show_source: false
+            filters: ["!^_"]
+nav:
+  - index.md
+  - Using it:
+      - getting-started.md
+      - week.md
+      - from-stable-baselines3.md
+      - algorithms.md
+      - environments.md
+      - runs.md
+      - scaling.md
+      - extending.md
+  - How it works:
+      - maths.md
+      - architecture.md
+      - results.md
+      - performance.md
+      - contributing.md
+  - Reference:
+      - reference/settings.md
+      - reference/metrics.md
+      - reference/python.md

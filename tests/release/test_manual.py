@@ -1,0 +1,70 @@
+"""The manual says what the code does. Its examples run as they are written, but for a single update each."""
+
+import re
+import runpy
+import shlex
+import shutil
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import surefoot
+from surefoot._cli.main import main
+
+import reference
+
+ROOT = Path(__file__).parents[2]
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if BLOCK.search(page.read_text())]
+
+
+def run_command(line, monkeypatch):
+    program, *words = shlex.split(line, comments=True)
+    if program == "surefoot":
+        shortened = ["--steps", "1", "--rollout-steps", "64"] if words[0] in ("train", "tune") else []
+        assert main([*words, *shortened]) == 0, line
+    elif program == "cd":
+        monkeypatch.chdir(words[0])
+    elif program == "make":
+        assert f"\n{words[0]}:" in (ROOT / "Makefile").read_text()
+    elif program == "pip":
+        extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+        assert set(re.findall(r"\w+", words[1])) <= extras.keys()
+    else:  # a benchmark, which would take hours
+        assert program == ".venv/bin/python" and (ROOT / words[0]).is_file()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_a_page_s_examples_run(page, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setenv("SUREFOOT_CORES", "1")
+    names = {}
+    for language, code in BLOCK.findall(page.read_text()):
+        if language == "python":
+            script = tmp_path / "example.py"
+            script.write_text(re.sub(r"steps=[\d_]+", "steps=1", code))
+            names = runpy.run_path(str(script), names)
+        elif language == "sh":
+            for line in code.splitlines():
+                run_command(line, monkeypatch)
+        elif language == "yaml":
+            Path("config.yaml").write_text(code)
+            run = surefoot.train(**surefoot.read_config("config.yaml"), steps=1)
+            assert run.metrics[0]["episode/length"] == 100
+        else:
+            assert language == "toml" and code in Path("space.toml").read_text()
+
+
+def test_the_reference_is_what_the_code_says():
+    assert [path.name for path, text in reference.pages().items() if path.read_text() != text] == [], "make reference"
+
+
+def test_the_architecture_page_has_every_module_in_the_order_of_the_layers():
+    [contract] = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["contracts"]
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    listed = [name for row in re.findall(r"^\| (`.*?) \|", page, re.MULTILINE) for name in re.findall(r"\w+", row)]
+    assert listed == re.findall(r"\w+", " ".join(contract["layers"][1:]))

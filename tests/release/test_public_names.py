@@ -1,0 +1,67 @@
+"""The first promise: what is public stays."""
+
+import importlib
+import re
+
+import equinox as eqx
+import optax
+import pytest
+from gymnasium import spaces
+
+import surefoot
+from surefoot import Algorithm, Phase, _metric_keys, estimators, optim, recipes, terms
+from surefoot._cli.main import build_parser
+
+import public_names
+from support.build import KEY, make_state, quick_train, random_batch
+from support.envs import JaxTarget, box
+
+
+def test_nothing_promised_is_removed_or_changed():
+    assert not sorted(public_names.promised() - public_names.current()), "This would break users' programs."
+
+
+def test_everything_public_is_promised():
+    assert not sorted(public_names.current() - public_names.promised()), "Make it private, or run `make reference`."
+
+
+def test_a_renamed_argument_is_noticed(monkeypatch):
+    monkeypatch.setattr(optim, "conjugate_gradient", lambda matvec, b, iterations=10, tolerance=0: None)
+    assert public_names.promised() - public_names.current() == {("surefoot.optim.conjugate_gradient", "steps@2")}
+
+
+@pytest.mark.parametrize("name", ["distributions", "estimators", "optim", "returns", "terms"])
+def test_a_package_shows_only_what_it_exports(name):
+    module = importlib.import_module(f"surefoot.{name}")
+    assert {key for key in vars(module) if not key.startswith("_")} == set(module.__all__)
+
+
+def test_the_help_names_every_recipe():
+    [action] = (action for action in build_parser()[1]["train"]._actions if action.dest == "algorithm")
+    assert action.help.split(", ")[:-1] == list(recipes._BY_NAME)
+
+
+def keys_of_an_update(algorithm, action_space):
+    state = make_state(algorithm, action_space)
+    return set(eqx.filter_eval_shape(surefoot.update, algorithm, state, random_batch(state), KEY)[1])
+
+
+def test_the_documented_metric_keys_are_those_that_runs_give():
+    policy_terms = [terms.Surrogate(clip=0.2), terms.KLPenalty(), terms.DifferentiableLoss(lambda obs, action: action)]
+    continuous = [
+        Phase("policy", policy_terms, optim.Minibatch(optax.adam, 1e-3), holdout=0.25),
+        Phase("critic", [terms.ClippedValue(), terms.L2()], optim.LBFGS()),
+    ]
+    by_q = estimators.Difference(estimators.Critics(), estimators.Critics(), all_actions=True)
+    sgd = optim.Minibatch(optax.sgd(0.1), size=None)
+    discrete = [Phase("policy", [terms.AllActions()], sgd), Phase("q", [terms.SampledValue()], sgd)]
+    given = keys_of_an_update(Algorithm(continuous), box(-1, 1))
+    given |= keys_of_an_update(Algorithm(discrete, estimator=by_q), spaces.Discrete(2))
+    given |= set(quick_train("trpo-replay", JaxTarget(), 1, info_keys=["cost"], eval_every=1).metrics[0])
+    given |= set(surefoot.train("cem", JaxTarget(), steps=1, population=4).metrics[0])
+
+    given = {re.sub(r"(?<=info/).*|(?<=holdout_).*", "KEY", key) for key in given}
+    of_phases = {key.partition("/")[2] for key in given - _metric_keys.RUN.keys()} | {"kl", "max_kl"}
+    assert _metric_keys.RUN.keys() <= given
+    assert of_phases == _metric_keys.PHASE.keys() | _metric_keys.CRITIC.keys()
+    assert {f"{part}/{key}" for part in ("value", "q") for key in _metric_keys.CRITIC} <= given

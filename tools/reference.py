@@ -1,0 +1,102 @@
+"""Write the manual's reference of settings and metrics from the code.
+
+python tools/reference.py
+"""
+
+import inspect
+from pathlib import Path
+
+from surefoot import _metric_keys, recipes
+from surefoot._settings.recipe import RECIPE_SETTINGS
+from surefoot._settings.run import ModelSettings, RunSettings
+from surefoot._settings.setting import settings_of, values_of
+
+FOLDER = Path(__file__).parents[1] / "docs" / "reference"
+NOTICE = "<!-- Written by tools/reference.py. Change the code, then run `make reference`. -->"
+
+
+def table(headings, rows):
+    lines = [headings, ["---"] * len(headings), *rows]
+    return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
+
+
+def shown(value):
+    text = " ".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()
+    return "none" if text in ("", "{}", "none") else f"`{text}`"
+
+
+def by_recipe(defaults):
+    """Recipes that agree share an entry."""
+    groups = {}
+    for recipe, default in defaults.items():
+        groups.setdefault(shown(default), []).append(recipe)
+    return "; ".join(f"{default} ({listed(names)})" for default, names in groups.items())
+
+
+def listed(names):
+    others = [name for name in recipes._BY_NAME if name not in names]
+    return f"all but {', '.join(others)}" if 0 < len(others) < len(names) else ", ".join(names)
+
+
+def row(name, setting, default):
+    meaning = setting.help
+    if setting.only_with:
+        other, values = setting.only_with
+        meaning += f" Only where `{other}` is {'one of ' * (len(values) > 1)}{', '.join(values)}."
+    return [f"`{name}`", meaning, setting.kind.wanted, default]
+
+
+def general_rows(group):
+    suggestions = {name: recipe().defaults for name, recipe in recipes._BY_NAME.items()}
+    for name, default in values_of(group()).items():
+        others = by_recipe({recipe: values[name] for recipe, values in suggestions.items() if name in values})
+        yield row(name, settings_of(group)[name], "; ".join(filter(None, [shown(default), others])))
+
+
+def recipe_rows():
+    signatures = {name: inspect.signature(recipe).parameters for name, recipe in recipes._BY_NAME.items()}
+    for name, setting in RECIPE_SETTINGS.items():
+        yield row(name, setting, by_recipe({key: own[name].default for key, own in signatures.items() if name in own}))
+
+
+def settings_page():
+    headings = ["Setting", "Meaning", "Takes", "Default"]
+    return [
+        "# Settings",
+        "A setting is a keyword of `train`, a key of a config file, and a flag: `max_kl` is `--max-kl`.",
+        "## Run settings",
+        table(headings, general_rows(RunSettings)),
+        "## Model settings",
+        table(headings, general_rows(ModelSettings)),
+        "## Recipe settings",
+        "A recipe accepts only those that give it a default.",
+        table(headings, recipe_rows()),
+    ]
+
+
+def metrics_page():
+    def keys(meanings):
+        return table(["Key", "Meaning"], ([f"`{key}`", meaning] for key, meaning in meanings.items()))
+
+    return [
+        "# Metrics",
+        "Each update gives one dict: a line of `metrics.jsonl`. A value that does not exist on a line is `null`.",
+        keys(_metric_keys.RUN),
+        "## Of a critic",
+        "These follow `value/` or `q/`, and are in filtered rewards.",
+        keys(_metric_keys.CRITIC),
+        "## Of a phase",
+        "These follow `policy/`, `value/` or `q/`, by the part that the phase trains. A second such phase is "
+        "`policy2/`, and a key that an earlier term has taken ends in its term's index.",
+        keys(_metric_keys.PHASE),
+    ]
+
+
+def pages():
+    blocks = {"settings.md": settings_page(), "metrics.md": metrics_page()}
+    return {FOLDER / name: "\n\n".join([NOTICE, *parts]) + "\n" for name, parts in blocks.items()}
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text)

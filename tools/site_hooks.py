@@ -1,0 +1,33 @@
+"""MkDocs hooks. The README is the front page, and the files that pages link to outside docs/ join the site."""
+
+import re
+from pathlib import Path
+
+from mkdocs.structure.files import File
+
+ROOT = Path(__file__).parents[1]
+PAGES = {"README.md": "index.md", "CONTRIBUTING.md": "contributing.md"}
+LINK = re.compile(r"(?<=\]\()(?!\w+:|#)[^)#]+")
+
+
+def place_in_site(path):
+    name = path.resolve().relative_to(ROOT.resolve()).as_posix()
+    return PAGES.get(name, name.removeprefix("docs/"))
+
+
+def source_of(uri):
+    return next((ROOT / name for name, place in PAGES.items() if place == uri), ROOT / "docs" / uri)
+
+
+def on_files(files, config):
+    pages = [*(ROOT / name for name in PAGES), *(ROOT / "docs").rglob("*.md")]
+    linked = {(page.parent / link).resolve() for page in pages for link in LINK.findall(page.read_text())}
+    for path in sorted({*pages, *linked}):
+        if path.is_file() and files.get_file_from_path(place_in_site(path)) is None:
+            files.append(File.generated(config, place_in_site(path), abs_src_path=str(path)))
+    return files
+
+
+def on_page_markdown(markdown, page, **_):
+    folder, upwards = source_of(page.file.src_uri).parent, "../" * page.file.src_uri.count("/")
+    return LINK.sub(lambda link: upwards + place_in_site(folder / link[0]), markdown)
