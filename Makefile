@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Packages are installed without bytecode. Unless it is cached on first use, every process compiles them anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint docs reference
 
@@ -7,7 +9,7 @@ demo: .venv/core-installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/dev-installed
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

@@ -16,7 +16,7 @@ BATCH = ENVS * STEPS
 def surefoot(algorithm, env, updates):
     import surefoot
 
-    trpo = {"cg_steps": SOLVER_STEPS, "max_kl": 0.01}
+    trpo = {"cg_steps": SOLVER_STEPS, "max_kl": 0.01, "damping": 0.1}
     ppo = {"epochs": EPOCHS, "minibatch": MINIBATCH, "learning_rate": 3e-4}
     metrics = surefoot.train(
         algorithm,
@@ -26,6 +26,10 @@ def surefoot(algorithm, env, updates):
         num_envs=ENVS,
         rollout_steps=STEPS,
         gae_lambda=0.95,
+        entropy_weight=0,
+        distribution="gaussian",
+        activation="tanh",
+        layer_norm=False,
         critic_hidden=[64, 64],
         critic_activation="tanh",
         critic_layer_norm=False,

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+# No default was chosen by looking at these seeds.
+HELD_OUT = range(200, 203)
 ON_POLICY = ["trpo", "npg", "ppo", "ppo-penalty", "ppo-lbfgs"]
 REPEAT_PREVIOUS = "popgym:popgym-RepeatPreviousEasy-v0"
 
@@ -11,10 +13,15 @@ class Case:
     algorithm: str
     env: str
     steps: int
-    seeds: int = 3
+    seeds: range = range(100, 103)
     settings: dict = field(default_factory=dict)
     evaluate_on: str | None = None
     episodes: int = 100
+    timed: bool = False
+
+    @property
+    def library(self):
+        return "sb3" if self.algorithm.startswith("sb3") else "surefoot"
 
     @property
     def name(self):
@@ -22,8 +29,17 @@ class Case:
         return " ".join([self.algorithm, self.env, str(self.steps), *settings])
 
 
-def mujoco(algorithm, task, steps, seeds):
-    return Case(algorithm, f"envpool/{task}-v5", steps, seeds, evaluate_on=f"{task}-v5", episodes=10)
+def mujoco(algorithm, task, steps, seeds=HELD_OUT, episodes=20, timed=False):
+    return Case(algorithm, f"envpool/{task}-v5", steps, seeds, {}, f"{task}-v5", episodes, timed)
+
+
+RACES = {
+    task: (
+        mujoco("trpo", task, 1_000_000, timed=True),
+        Case("sb3-contrib-trpo", f"{task}-v5", 1_000_000, HELD_OUT, settings, episodes=20, timed=True),
+    )
+    for task, settings in {"Hopper": {}, "Walker2d": {}, "HalfCheetah": {"target_kl": 0.04}}.items()
+}
 
 
 SUITES = {
@@ -38,7 +54,12 @@ SUITES = {
         Case("a2c", "gymnax/Pendulum-v1", 1_000_000, evaluate_on="Pendulum-v1"),
         Case("cem", "gymnax/Pendulum-v1", 5_000_000, evaluate_on="Pendulum-v1"),
     ],
-    "hopper": [mujoco("ppo", "Hopper", 1_000_000, 2)],
+    "mujoco": [
+        *(ours for ours, _ in RACES.values()),
+        *(mujoco("trpo", task, 1_000_000) for task in ("Ant", "Humanoid", "Swimmer")),
+        *(theirs for _, theirs in RACES.values()),
+        mujoco("ppo", "Hopper", 1_000_000, range(100, 102), episodes=10),
+    ],
     "structure": [
         *(
             Case(name, REPEAT_PREVIOUS, 200_000, settings=settings)
@@ -49,7 +70,7 @@ SUITES = {
         Case("trpo", "gymnax/Breakout-MinAtar", 150_000),
     ],
     "replay": [
-        mujoco(name, task, 300_000, 5)
+        mujoco(name, task, 300_000, range(200, 205))
         for task in ("Hopper", "Walker2d", "HalfCheetah")
         for name in ("trpo", "trpo-replay")
     ],

@@ -1,3 +1,4 @@
+import gc
 import os
 
 # The suite is mostly compilation, which is several times quicker with these. Child processes inherit them.
@@ -9,6 +10,9 @@ os.environ["XLA_FLAGS"] = (
 import hypothesis
 import jax
 import pytest
+
+# Tracing makes millions of short-lived objects, and each full collection walks every imported module.
+gc.set_threshold(100_000, 50, 100)
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 hypothesis.settings.load_profile("quick")
@@ -32,3 +36,4 @@ def _release_compiled_code():
     """Thousands of live programs would exhaust the kernel's limit on memory maps."""
     yield
     jax.clear_caches()
+    gc.collect()

@@ -76,6 +76,13 @@ def test_any_raw_sample_becomes_a_finite_member(space):
     assert all(space.contains(member) and np.isfinite(member).all() for member in layout.to_members(raw))
 
 
+def test_the_auto_distribution_squashes_only_what_has_both_bounds():
+    actions = spaces.Tuple([box(-1, 3), box(0, np.inf), spaces.Discrete(2)])
+    state = surefoot.initial_state(surefoot.recipes.trpo(), box(), actions, distribution="auto")
+    parts = surefoot.policy_of(state).distribution([0.0]).unit.parts
+    assert [type(part).__name__ for part in parts] == ["SquashedGaussian", "Gaussian", "Categorical"]
+
+
 def test_bounds_map_to_minus_one_and_one():
     assert ActionLayout(box(0, 10, (3,))).to_env(np.float32([-1, 0, 3])).tolist() == [0, 5, 10]
     assert ActionLayout(ACTIONS[3]).to_env(np.zeros(4)).tolist() == [0, 1, -6, 2]
@@ -90,7 +97,7 @@ def test_an_environment_that_edits_its_action_does_not_edit_the_sample():
             return result
 
     env = Meddler(action_space=box(0, 10))
-    batch, _ = collect(env, 2, policy_network=linear(bias=3), initial_std=1e-9)
+    batch, _ = collect(env, 2, policy_network=linear(bias=3), distribution="gaussian", initial_std=1e-9)
     assert batch.action.ravel().tolist() == [3, 3] and env.actions == [10, 10]
 
 

@@ -56,7 +56,7 @@ def test_a_seed_decides_the_metrics():
 
 def test_the_deviation_falls_in_one_update_on_a_gaussian_bandit():
     run = quick_train("trpo", lambda: Bandit(lambda a: -(a**2), box()), updates=1, rollout_steps=128)
-    assert run.policy.distribution([1.0]).unit.log_std < np.log(0.6) - 0.02
+    assert run.policy.distribution([1.0]).unit.log_std < np.log(run.settings["initial_std"]) - 0.02
 
 
 def test_the_filters_stay_fixed_between_acting_and_learning():

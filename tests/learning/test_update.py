@@ -44,7 +44,7 @@ def test_the_final_observation_is_filtered():
 
 @pytest.fixture(scope="module")
 def trpo_case():
-    algorithm = recipes.trpo(max_kl=0.01, gamma=0.0)
+    algorithm = recipes.trpo(max_kl=0.01, gamma=0.0, entropy_weight=0)
     state = make_state(algorithm, critic_network=linear(), normalize_rewards=False)
     return algorithm, state, random_batch(state)
 

@@ -96,7 +96,7 @@ def test_against_scipy(ours, theirs, x, mode):
     assert ours.mode() == pytest.approx(mode)
 
 
-@pytest.mark.parametrize(("mean", "std"), [(0, 0.1), (1, 3), (20, 1)])
+@pytest.mark.parametrize(("mean", "std"), [(0, 0.1), (0.7, 0.01), (-2, 0.5), (1, 3), (0, 30), (20, 1)])
 def test_the_squashed_entropy_holds_far_into_saturation(mean, std):
     def integrand(x):
         return stats.norm.pdf(x, mean, std) * -2 * np.log(np.cosh(x))

@@ -19,10 +19,10 @@ def test_a_whole_update_agrees_with_plain_numpy(space, family, fisher):
     fractions = []
     for seed, max_kl in enumerate([0.01, 0.3, 1.0, 1.0, 5.0, 5.0]):
         shared = {"gamma": 0.9, "max_kl": max_kl, "damping": 0.01, "cg_steps": 5}
-        algorithm = surefoot.recipes.trpo(
-            **shared, gae_lambda=0.8, fisher=fisher, critic_learning_rate=0.01, critic_epochs=3, critic_batch=1000
-        )
-        state = widened(jostled(make_state(algorithm, space, critic_activation="tanh", critic_layer_norm=False)))
+        critic_fit = {"critic_learning_rate": 0.01, "critic_epochs": 3, "critic_batch": 1000}
+        algorithm = surefoot.recipes.trpo(**shared, **critic_fit, gae_lambda=0.8, fisher=fisher, entropy_weight=0)
+        layers = {"critic_activation": "tanh", "critic_layer_norm": False}
+        state = widened(jostled(make_state(algorithm, space, **layers, initial_std=0.6)))
         batch = widened(random_batch(state, steps=12, envs=3, seed=seed))
 
         def parameters(state):

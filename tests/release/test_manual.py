@@ -1,4 +1,4 @@
-"""The manual says what the code does. Its examples run as they are written, but for a single update each."""
+"""The manual says what the code does. Its examples run as they are written, but for one update of small networks."""
 
 import re
 import runpy
@@ -12,10 +12,13 @@ import pytest
 
 import surefoot
 from surefoot._cli.main import main
+from surefoot.recipes._parts import NATURAL_DEFAULTS
 
 import reference
+from support.build import SMALL
 
 ROOT = Path(__file__).parents[2]
+SHORT = ["--steps", "1", "--num-envs", "2", "--rollout-steps", "100"]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if BLOCK.search(page.read_text())]
 
@@ -23,8 +26,7 @@ PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.m
 def run_command(line, monkeypatch):
     program, *words = shlex.split(line, comments=True)
     if program == "surefoot":
-        shortened = ["--steps", "1", "--rollout-steps", "64"] if words[0] in ("train", "tune") else []
-        assert main([*words, *shortened]) == 0, line
+        assert main(words + SHORT if words[0] in ("train", "tune") else words) == 0, line
     elif program == "cd":
         monkeypatch.chdir(words[0])
     elif program == "make":
@@ -42,6 +44,8 @@ def test_a_page_s_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setenv("SUREFOOT_CORES", "1")
+    for name, value in SMALL.items():
+        monkeypatch.setitem(NATURAL_DEFAULTS, name, value)
     names = {}
     for language, code in BLOCK.findall(page.read_text()):
         if language == "python":

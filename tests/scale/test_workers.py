@@ -103,7 +103,7 @@ def test_what_cannot_go_to_a_worker_is_refused():
     ],
 )
 def test_the_default_count_follows_its_rule(env, settings, cores, workers):
-    assert _worker_count(make_plan("trpo", env, {"steps": 1_000_000} | settings), cores) == workers
+    assert _worker_count(make_plan("trpo", env, {"steps": 1_000_000, "num_envs": 4} | settings), cores) == workers
 
 
 UNGUARDED = """
@@ -115,18 +115,19 @@ class Mine(CartPoleEnv):
 
 gym.register("Mine-v0", entry_point="__main__:Mine")
 surefoot.train("trpo", "Mine-v0", steps=10**8, workers=2, out="run", num_envs=2, rollout_steps=8,
-               hidden=[8], critic_hidden=[8])
+               hidden=[8], critic_hidden=[8], ray={!r})
 """
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_a_script_without_a_guard_leaves_no_process_behind(number, tmp_path):
-    (tmp_path / "script.py").write_text(UNGUARDED)
+@pytest.mark.parametrize(("number", "ray"), [(signal.SIGINT, None), (signal.SIGKILL, None), (signal.SIGKILL, "local")])
+def test_a_script_without_a_guard_leaves_no_process_behind(number, ray, tmp_path):
+    (tmp_path / "script.py").write_text(UNGUARDED.format(ray))
     parent = processes.start("script.py", cwd=tmp_path, start_new_session=True)
     processes.wait_until(lambda: processes.lines_in(tmp_path / "run") >= 2, parent)
     children = psutil.Process(parent.pid).children(recursive=True)
-    assert len(children) == 2
-    os.killpg(parent.pid, number)  # as a terminal does
+    assert len(children) > 2 if ray else len(children) == 2
+    # A terminal sends Ctrl-C to the whole group.
+    (os.killpg if number == signal.SIGINT else os.kill)(parent.pid, number)
     parent.communicate(timeout=60)
     processes.wait_until(lambda: all(map(processes.is_gone, children)), seconds=10)
     assert (tmp_path / "run" / "policy.safetensors").exists() == (number == signal.SIGINT)

@@ -16,7 +16,8 @@ from surefoot._update.objective import PhaseObjective
 from support.envs import box
 
 KEY = np.zeros(2, np.uint32)
-SMALL = {"hidden": (8,), "critic_hidden": (8,)}
+# The reference implementations have plain tanh layers, which also compile sooner.
+SMALL = {"hidden": (8,), "critic_hidden": (8,), "activation": "tanh", "layer_norm": False}
 
 
 def quick_train(algorithm, env, updates=2, **settings):

@@ -31,7 +31,7 @@ def exported(policy, tmp_path, **options):
 
 
 def test_filters_and_bounds_are_inside(tmp_path):
-    model = make_state(surefoot.recipes.trpo(), box(-2, 2), box(), policy_network=linear(1.0, 2.5)).model
+    model = make_state(surefoot.recipes.ppo(), box(-2, 2), box(), policy_network=linear(1.0, 2.5)).model
     model = eqx.tree_at(lambda m: m.filters.observations["observation"], model, Moments.initial(1, 100, 10))
     policy = Policy(model, ModelSettings(), surefoot.Exploration(), MaskUse(True, False))
     session, inputs, outputs = exported(policy, tmp_path)

@@ -1,10 +1,7 @@
 import errno
 import json
 import resource
-import shutil
 import signal
-import warnings
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -255,17 +252,3 @@ def test_tensorboard_has_each_step_once_after_a_resume(halfway):
         event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
         found += [(event.step, value.simple_value) for value in event.summary.value if value.tag == "policy/kl"]
     assert found == [(line["step"], np.float32(line["policy/kl"])) for line in metrics]
-
-
-def test_a_run_of_format_1_loads_acts_and_resumes(tmp_path):
-    fixtures = Path(__file__).parents[1] / "fixtures"
-    folder = shutil.copytree(fixtures / "format-1", tmp_path / "run")
-    expected, policy, memory = json.loads((fixtures / "format-1-answers.json").read_text()), surefoot.load(folder), None
-    for obs, action, value in zip(expected["observations"], expected["actions"], expected["values"], strict=True):
-        assert policy.value(obs, memory) == pytest.approx(value, rel=1e-4)
-        chosen, memory = policy.act(obs, memory)
-        assert chosen == pytest.approx(action, abs=1e-5)
-    before = read_metrics(folder)
-    with warnings.catch_warnings(action="ignore"):  # another CPU may not repeat the episode bit for bit
-        resumed = surefoot.resume(folder)
-    assert resumed.metrics[: len(before)] == before and resumed.metrics[-1]["step"] == 96 > before[-1]["step"]

@@ -109,7 +109,7 @@ def test_without_out_nothing_is_written(tmp_path, monkeypatch):
         lambda data: b"",
         lambda data: data[: len(data) // 2],
         lambda data: data[:-1] + bytes([data[-1] ^ 1]),
-        lambda data: data.replace(b"tanh", b"relu"),
+        lambda data: data.replace(b"relu", b"tanh"),
     ],
 )
 def test_a_cut_off_or_altered_file_is_refused(copy, damage):

@@ -25,6 +25,7 @@ from surefoot.errors import IncompatibleError, SettingError
 Shapes = dict[str, tuple[int, ...]]
 # A small last layer starts the policy near its prior, whatever the observation.
 _POLICY_GAIN = 0.01
+_FOR_ANY_ACTIONS = ("auto", "gaussian", "deterministic")
 _NETWORK_STREAMS = {"shared": 0, "policy": 1, "critic": 2, "q": 3}
 
 
@@ -36,7 +37,7 @@ def build_model(blueprint: Blueprint, settings: ModelSettings, seed: int) -> Mod
     def style(name: str, hidden: tuple[int, ...], own: Callable[..., Any] | None = None) -> _Style:
         rng = np.random.default_rng(key_data(seed, Stream.WEIGHTS, _NETWORK_STREAMS[name]))
         if name in ("shared", "policy"):
-            return _Style(rng, hidden, settings.activation, False, _POLICY_GAIN, own)
+            return _Style(rng, hidden, settings.activation, settings.layer_norm, _POLICY_GAIN, own)
         return _Style(rng, hidden, settings.critic_activation, settings.critic_layer_norm, 1.0, own)
 
     if settings.shared_hidden:
@@ -176,9 +177,6 @@ def _check_fit(blueprint: Blueprint, settings: ModelSettings) -> None:
         raise IncompatibleError("critic_time needs an environment with a time limit (max_episode_steps).")
     if settings.epsilon and not actions.mask_sizes:
         raise IncompatibleError(f"epsilon needs discrete actions, but the space is {actions.space}.")
-    continuous_only = isinstance(settings.distribution, str) and settings.distribution not in (
-        "gaussian",
-        "deterministic",
-    )
+    continuous_only = isinstance(settings.distribution, str) and settings.distribution not in _FOR_ANY_ACTIONS
     if continuous_only and not any(isinstance(part, Continuous) for part in actions.parts):
         raise IncompatibleError(f"distribution={settings.distribution!r} needs Box actions, not {actions.space}.")

@@ -109,6 +109,8 @@ def build_head(part: ActionPart, distribution: str | Callable[[Any], Any], initi
     if isinstance(part, Bits):
         return BitHead(part.feature_size)
     assert isinstance(part, Continuous)
+    if distribution == "auto":
+        distribution = "squashed" if (part.bounded_below & part.bounded_above).all() else "gaussian"
     _check_bounds(part, distribution)
     size = part.feature_size
     if distribution in ("beta", "gamma"):

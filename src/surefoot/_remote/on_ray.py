@@ -14,6 +14,7 @@ from typing import Any
 from surefoot._hints import import_extra
 from surefoot._remote.cluster import Cluster
 from surefoot._remote.cores import limited_to, usable_cores
+from surefoot._remote.janitor import descendants, ending_with_this_process
 from surefoot._remote.messages import Lost, Remote, answer, pack, settle
 from surefoot.errors import SettingError
 
@@ -28,9 +29,13 @@ class RayCluster(Cluster):
         os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         self._ray = import_extra("ray", "ray", "The setting ray")
-        self._connected_here = not self._ray.is_initialized()
-        if self._connected_here:
+        self._opened = contextlib.ExitStack()
+        if not self._ray.is_initialized():
+            before = descendants()
             self._connect(address)
+            # After a kill -9, a local instance's agents would stay for a minute.
+            self._opened.enter_context(ending_with_this_process(descendants() - before))
+            self._opened.callback(self._ray.shutdown)
         self.cores = int(self._ray.cluster_resources().get("CPU", 1))
         self._tasks: list[Any] = []
 
@@ -51,8 +56,7 @@ class RayCluster(Cluster):
     def close(self) -> None:
         for task in self._tasks:
             self._ray.cancel(task, force=True)
-        if self._connected_here:
-            self._ray.shutdown()
+        self._opened.close()
 
     def _connect(self, address: str) -> None:
         local = {"include_dashboard": False, "num_cpus": usable_cores(), "object_store_memory": _OBJECT_STORE_BYTES}

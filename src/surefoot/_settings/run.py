@@ -11,6 +11,7 @@ from surefoot._settings.setting import setting, settings_of
 _SIZES = Many(Integer(1))
 _ACTIVATION = Choice("tanh", "relu", "elu", "silu")
 _DISTRIBUTIONS = (
+    "auto",
     "gaussian",
     "state-gaussian",
     "fixed-gaussian",
@@ -69,13 +70,14 @@ class ModelSettings:
     shared_hidden: tuple[int, ...] = setting((), _SIZES, "Sizes of first layers that policy and critic share.")
     activation: str = setting("tanh", _ACTIVATION, "Activation of the policy and of shared layers.")
     critic_activation: str = setting("relu", _ACTIVATION, "Activation of the critic.")
+    layer_norm: bool = setting(False, Flag(), "Normalise the hidden layers of the policy, and shared ones.")
     critic_layer_norm: bool = setting(True, Flag(), "Normalise the critic's hidden layers.")
     memory: str | None = setting(None, Optional(Choice("gru", "lstm")), "A recurrent cell in policy and critic.")
     memory_size: int = setting(64, Integer(1), "Units of the recurrent cell.")
     distribution: Any = setting(
         "gaussian",
         Choice(*_DISTRIBUTIONS, or_function=True),
-        "The distribution of continuous actions; `deterministic` applies to all actions.",
+        "Of continuous actions: `auto` is `squashed` where there are bounds. `deterministic` applies to all actions.",
     )
     initial_std: float = setting(0.6, Real(above=0), "A Gaussian's first deviation, where the bounds are ±1.")
     temperature: float = setting(1.0, Real(above=0), "Flattens (above 1) or sharpens the policy itself.")

@@ -5,8 +5,7 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.scipy.special import digamma, gammaln
+from jax.scipy.special import digamma, erf, gammaln
 from jaxtyping import Array, ArrayLike, Float
 
 from surefoot._arrays import Number
@@ -15,6 +14,16 @@ from surefoot.distributions._base import Distribution
 _LOG_SQRT_TAU = math.log(math.tau) / 2
 # Samples stay this far inside the support, where the log-density and its gradient are finite.
 _EDGE = 1e-6
+# log(2·cosh x) is Σ share·E|x + blur·z| for a standard normal z, to within 1e-7: a least-squares fit. In that form
+# its mean under a Gaussian is exact, at a fraction of the cost of quadrature.
+_LOG_TWO_COSH = (
+    (0.426204787, 0.027010677),
+    (0.581137927, 0.213660610),
+    (0.786492589, 0.392673900),
+    (1.064398803, 0.281962182),
+    (1.434823227, 0.079580530),
+    (1.939229897, 0.005112101),
+)
 
 
 def _floats(*values: ArrayLike) -> list[Array]:
@@ -67,17 +76,21 @@ class SquashedGaussian(Gaussian):
         return super().log_prob(sample) - _log_slope(sample).sum(-1)
 
     def entropy(self) -> Array:
-        # The trapezoid rule converges geometrically on a smooth integrand with Gaussian tails.
-        nodes = np.linspace(-6, 6, 97)
-        weights = np.exp(-(nodes**2) / 2) / np.exp(-(nodes**2) / 2).sum()
-        samples = self.mean[..., None] + jnp.exp(self.log_std)[..., None] * nodes
-        return super().entropy() + (weights * _log_slope(samples)).sum((-1, -2))
+        blur, share = jnp.array(_LOG_TWO_COSH, self.mean.dtype).T
+        sizes = _mean_size(self.mean[..., None], jnp.exp(2 * self.log_std)[..., None] + blur**2)
+        return super().entropy() + 2 * (math.log(2) - (share * sizes).sum(-1)).sum(-1)
 
     def to_action(self, sample: Array) -> Array:
         return jnp.tanh(sample)
 
     def from_action(self, action: Array) -> Array:
         return jnp.arctanh(jnp.clip(action, -1 + _EDGE, 1 - _EDGE))
+
+
+def _mean_size(mean: Array, variance: Array) -> Array:
+    """E|x| for a Gaussian x."""
+    width = jnp.sqrt(2 * variance)
+    return mean * erf(mean / width) + width * jnp.exp(-((mean / width) ** 2)) / math.sqrt(math.pi)
 
 
 def _log_slope(x: Array) -> Array:

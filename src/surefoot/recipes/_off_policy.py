@@ -7,7 +7,16 @@ from surefoot._exploration import Exploration
 from surefoot._replay import Replay
 from surefoot.estimators import QCritic, Retrace, VTrace
 from surefoot.optim import LineSearch, Minibatch, NaturalStep
-from surefoot.recipes._parts import adam_steps, behaviour, critic_phase, line_search, natural_step, sequence_replay
+from surefoot.recipes._parts import (
+    FADING_ENTROPY,
+    NATURAL_DEFAULTS,
+    adam_steps,
+    behaviour,
+    critic_phase,
+    line_search,
+    natural_step,
+    sequence_replay,
+)
 from surefoot.recipes._recipe import recipe
 from surefoot.terms import Entropy, Huber, Surrogate, Term
 
@@ -18,7 +27,13 @@ def _replay_critic(critic: Phase, critic_replay: bool = False) -> Phase:
     return replace(critic, uses_replay=critic_replay)
 
 
-@recipe(step=natural_step, search=line_search, critic=_replay_critic, replay=sequence_replay, explore=behaviour)
+@recipe(
+    step=natural_step,
+    search=line_search,
+    critic=_replay_critic,
+    replay=partial(sequence_replay, replay_ratio=2.0),
+    explore=behaviour,
+)
 def trpo_replay(
     step: NaturalStep,
     search: LineSearch,
@@ -28,13 +43,20 @@ def trpo_replay(
     importance_clip: Scheduled = 2.0,
     trace_clip: Scheduled = 1.0,
     gamma: Scheduled = 0.99,
-    gae_lambda: Scheduled = 0.9,
-    entropy_weight: Scheduled = 0.0,
+    gae_lambda: Scheduled = 0.87,
+    entropy_weight: Scheduled = FADING_ENTROPY,
 ) -> Algorithm:
     """TRPO on recent rollouts, corrected by V-trace. The KL limit is measured from the pre-update policy."""
     terms: list[Term] = [Surrogate(importance_clip=importance_clip), Entropy(entropy_weight)]
     phases = [Phase("policy", terms, replace(step, search=search)), critic]
-    return Algorithm(phases, gamma, VTrace(gae_lambda, trace_clip, trace_clip), exploration=explore, replay=replay)
+    return Algorithm(
+        phases,
+        gamma,
+        VTrace(gae_lambda, trace_clip, trace_clip),
+        exploration=explore,
+        replay=replay,
+        defaults=NATURAL_DEFAULTS,
+    )
 
 
 @recipe(

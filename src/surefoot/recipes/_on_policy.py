@@ -8,7 +8,15 @@ from surefoot._arrays import Scheduled
 from surefoot._cross_entropy import CrossEntropy
 from surefoot.estimators import GAE
 from surefoot.optim import LBFGS, LineSearch, Minibatch, NaturalStep
-from surefoot.recipes._parts import adam_steps, critic_phase, kl_penalty, line_search, natural_step
+from surefoot.recipes._parts import (
+    FADING_ENTROPY,
+    NATURAL_DEFAULTS,
+    adam_steps,
+    critic_phase,
+    kl_penalty,
+    line_search,
+    natural_step,
+)
 from surefoot.recipes._recipe import recipe
 from surefoot.terms import Entropy, KLPenalty, Surrogate
 
@@ -19,12 +27,12 @@ def trpo(
     search: LineSearch,
     critic: Phase,
     gamma: Scheduled = 0.99,
-    gae_lambda: Scheduled = 0.9,
-    entropy_weight: Scheduled = 0.0,
+    gae_lambda: Scheduled = 0.87,
+    entropy_weight: Scheduled = FADING_ENTROPY,
 ) -> Algorithm:
     """Trust-region policy optimisation (Schulman et al. 2015)."""
     policy = Phase("policy", [Surrogate(), Entropy(entropy_weight)], replace(step, search=search))
-    return Algorithm([policy, critic], gamma, GAE(gae_lambda))
+    return Algorithm([policy, critic], gamma, GAE(gae_lambda), defaults=NATURAL_DEFAULTS)
 
 
 @recipe(step=natural_step, critic=critic_phase)
@@ -32,12 +40,12 @@ def npg(
     step: NaturalStep,
     critic: Phase,
     gamma: Scheduled = 0.99,
-    gae_lambda: Scheduled = 0.9,
-    entropy_weight: Scheduled = 0.0,
+    gae_lambda: Scheduled = 0.87,
+    entropy_weight: Scheduled = FADING_ENTROPY,
 ) -> Algorithm:
     """Natural policy gradient (Kakade 2001): TRPO's step without its line search."""
     policy = Phase("policy", [Surrogate(), Entropy(entropy_weight)], step)
-    return Algorithm([policy, critic], gamma, GAE(gae_lambda))
+    return Algorithm([policy, critic], gamma, GAE(gae_lambda), defaults=NATURAL_DEFAULTS)
 
 
 @recipe(steps=adam_steps, critic=critic_phase)

@@ -12,11 +12,22 @@ from surefoot.optim import LBFGS, LineSearch, Minibatch, NaturalStep, StepRule
 from surefoot.recipes._recipe import recipe
 from surefoot.terms import L2, AnalyticValue, ClippedValue, Huber, KLPenalty, SampledValue, SquaredError, Term
 
+NATURAL_DEFAULTS = {
+    "num_envs": 8,
+    "rollout_steps": 128,
+    "activation": "relu",
+    "layer_norm": True,
+    # A KL limit allows longer steps to a wider policy, and squashing keeps its noise within the bounds.
+    "distribution": "auto",
+    "initial_std": 0.8,
+}
+FADING_ENTROPY = "linear:0.02,0"
+
 
 def natural_step(
-    max_kl: Scheduled = "linear:0.01,0.001",
+    max_kl: Scheduled = "linear:0.015,0.00075",
     cg_steps: int = 10,
-    damping: Scheduled = 0.1,
+    damping: Scheduled = 0.4,
     fisher: str = "gauss-newton",
     fisher_fraction: float = 1.0,
 ) -> NaturalStep:
