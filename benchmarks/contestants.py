@@ -15,7 +15,9 @@ BATCH = ENVS * STEPS
 
 def surefoot(algorithm, env, updates):
     import surefoot
+    from surefoot._jax_settings import own_this_process
 
+    own_this_process()  # as the command line does
     trpo = {"cg_steps": SOLVER_STEPS, "max_kl": 0.01, "damping": 0.1}
     ppo = {"epochs": EPOCHS, "minibatch": MINIBATCH, "learning_rate": 3e-4}
     metrics = surefoot.train(

@@ -8,12 +8,15 @@ import multiprocessing
 import os
 import resource
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 
 import psutil
 
 import surefoot
+from surefoot._jax_settings import own_this_process
 
 
 def peak_megabytes():
@@ -66,11 +69,11 @@ def batch_cost(num_envs):
     return f"{num_envs} × 128 steps: collect {collect:.3f} s, update {update:.3f} s, peak {peak_megabytes():.0f} MB"
 
 
-def start_up(cache):
-    os.environ["SUREFOOT_CACHE"] = cache
+def start_up(folder):
+    command = [sys.executable, "-m", "surefoot", "train", "trpo", "CartPole-v1", "--steps", "1"]
     began = time.perf_counter()
-    surefoot.train("trpo", "CartPole-v1", steps=1)
-    return f"Imports and the first update: {time.perf_counter() - began:.1f} s"
+    subprocess.run(command, cwd=folder, env=os.environ | {"SUREFOOT_CACHE": folder}, check=True, capture_output=True)
+    return f"A whole command of one update: {time.perf_counter() - began:.1f} s"
 
 
 def seeds(count):
@@ -80,14 +83,15 @@ def seeds(count):
 
 
 def in_a_fresh_process(function, *arguments):
-    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    """Set up as the command line's own is."""
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), own_this_process) as pool:
         print(pool.submit(function, *arguments).result(), flush=True)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as empty_cache:
         for _ in range(2):
-            in_a_fresh_process(start_up, empty_cache)
+            print(start_up(empty_cache), flush=True)
     for measure, values in [(batch_cost, (16, 160)), (seeds, (1, 8))]:
         for value in values:
             in_a_fresh_process(measure, value)

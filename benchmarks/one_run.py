@@ -51,11 +51,10 @@ class Log:
 
 
 def with_surefoot(case, seed, log):
-    import jax
-
     import surefoot
+    from surefoot._jax_settings import own_this_process
 
-    jax.config.update("jax_cpu_enable_async_dispatch", False)  # as the command line does
+    own_this_process()  # as the command line does
 
     def note(report):
         log.add(report["step"], [report["episode/return"]] * report["episode/count"])

@@ -18,10 +18,7 @@ class Case:
     evaluate_on: str | None = None
     episodes: int = 100
     timed: bool = False
-
-    @property
-    def library(self):
-        return "sb3" if self.algorithm.startswith("sb3") else "surefoot"
+    library: str = "surefoot"
 
     @property
     def name(self):
@@ -36,7 +33,7 @@ def mujoco(algorithm, task, steps, seeds=HELD_OUT, episodes=20, timed=False):
 RACES = {
     task: (
         mujoco("trpo", task, 1_000_000, timed=True),
-        Case("sb3-contrib-trpo", f"{task}-v5", 1_000_000, HELD_OUT, settings, episodes=20, timed=True),
+        Case("sb3-contrib-trpo", f"{task}-v5", 1_000_000, HELD_OUT, settings, episodes=20, timed=True, library="sb3"),
     )
     for task, settings in {"Hopper": {}, "Walker2d": {}, "HalfCheetah": {"target_kl": 0.04}}.items()
 }

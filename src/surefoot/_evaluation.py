@@ -8,14 +8,14 @@ import numpy as np
 
 from surefoot._collect import Collector, EpisodeTally, open_collector, play_episodes
 from surefoot._envs import EnvRequest, EnvSpec
-from surefoot._policy import Policy
+from surefoot._policy import Policy, check_policy
 from surefoot._seeds import Stream, integer
 from surefoot._settings.kinds import Flag, Integer
 from surefoot._settings.run import RunSettings
 from surefoot._settings.setting import read_group
 from surefoot._spaces import ObservationPart
 from surefoot._video import recording
-from surefoot.errors import SettingError, SpaceError
+from surefoot.errors import SpaceError
 
 MOST_ENVS = 20
 # Above Atari's 27,000 steps, the longest common episode.
@@ -56,8 +56,7 @@ def evaluate(
     Episodes are cut at `max_episode_steps`: by default the environment's time limit, or else 30,000.
     `video` names an MP4 or GIF file to record the first episode in.
     """
-    if not isinstance(policy, Policy):
-        raise SettingError(f"evaluate needs a Policy, as from surefoot.load, not {type(policy).__name__}.")
+    check_policy(policy, "evaluate")
     episodes = Integer(1).read("episodes", episodes)
     count = min(episodes, MOST_ENVS) if num_envs is None else num_envs
     given = {"seed": seed, "num_envs": count, "env_kwargs": env_kwargs or {}, "wrappers": wrappers}

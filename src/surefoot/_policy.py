@@ -175,6 +175,11 @@ class Policy:
         return View(stored, mask)
 
 
+def check_policy(policy: Any, caller: str) -> None:
+    if not isinstance(policy, Policy):
+        raise SettingError(f"{caller} needs a Policy, as from run.policy or load, not {type(policy).__name__}.")
+
+
 def policy_of(state: State) -> Policy:
     """The policy of a state from `initial_state` or `update`, to act with, evaluate, save or export."""
     if not isinstance(state, State) or state.settings is None:

@@ -42,7 +42,7 @@ class Lesson:
     def with_variances(self) -> "Lesson":
         """Measured on the rows that count now."""
         batch, targets = self.rows.batch, {"critic": self.rows.targets.value, "q": self.rows.targets.q}
-        weight = jnp.ones_like(batch.reward) if batch.weight is None else batch.weight
+        weight = _replay_weight(batch)
         weight /= jnp.maximum(masked_mean(weight, batch.valid), _SMALLEST_VARIANCE)
         variances = {
             part: jnp.maximum(masked_mean(weight * (targets[part] - old) ** 2, batch.valid), _SMALLEST_VARIANCE)
@@ -105,7 +105,7 @@ class Signals:
     @property
     def weight(self) -> Rows:
         """u, the replay weight; 1 without prioritised replay."""
-        return jnp.ones_like(self.batch.reward) if self.batch.weight is None else self.batch.weight
+        return _replay_weight(self.batch)
 
     def importance(self, clip: Number = jnp.inf) -> Rows:
         """ρ = min(π₀/μ, clip) at the action taken."""
@@ -196,3 +196,7 @@ class Signals:
 class _Info(dict[str, Rows]):
     def __missing__(self, key: str) -> Rows:
         raise IncompatibleError(f"A term reads info[{key!r}], so the setting info_keys must name it.")
+
+
+def _replay_weight(batch: Batch) -> Rows:
+    return jnp.ones_like(batch.reward) if batch.weight is None else batch.weight

@@ -2,6 +2,7 @@ import equinox as eqx
 import jax
 import numpy as np
 import pytest
+import scipy.linalg
 from gymnasium import spaces
 from jax.flatten_util import ravel_pytree
 
@@ -29,6 +30,10 @@ def both_products_as_matrices(algorithm, state, batch):
         optim.kl_hessian_product(lambda a, b: objective.divergence(objective.outputs(a), objective.outputs(b)), params),
     ]
     return [jax.vmap(lambda v, f=f: ravel_pytree(f(unravel(v)))[0])(np.eye(len(vector))) for f in products]
+
+
+def jacobian_of(function, at):
+    return np.stack([(function(at + d) - function(at - d)) / 2e-6 for d in 1e-6 * np.eye(len(at))], -1)
 
 
 def numpy_logits(network, batch, memory):
@@ -68,6 +73,24 @@ def test_both_products_equal_the_dense_fisher_matrix(space, family):
         np.testing.assert_allclose(matrix, dense, atol=1e-10)
 
 
+def test_they_do_so_with_trpo_s_default_layers_and_distribution():
+    algorithm, state, batch = problem(box(-1, 1, (2,)), activation="relu", layer_norm=True, distribution="auto")
+    networks = state.model.networks
+    vector, unravel = ravel_pytree(networks["policy"])
+
+    def means(at):
+        hidden, last = jax.device_get(unravel(at)).body.layers
+        x, (gain, bias) = batch.obs.reshape(-1, 3) @ hidden.dense.weight + hidden.dense.bias, hidden.norm
+        x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * gain + bias
+        return np.maximum(x, 0) @ last.weight + last.bias
+
+    # Squashing is one to one, so the Fisher matrix is that of the Gaussian beneath.
+    scaled = jacobian_of(means, vector) / np.exp(networks["heads"][0].log_std)[:, None]
+    dense = scipy.linalg.block_diag(2 * np.eye(2), np.mean([j.T @ j for j in scaled], 0))
+    for matrix in both_products_as_matrices(algorithm, state, batch):
+        np.testing.assert_allclose(matrix, dense, atol=1e-7)
+
+
 @pytest.mark.parametrize("memory", ["gru", "lstm"])
 def test_with_memory_they_run_through_time_and_stop_at_episode_starts(memory):
     algorithm, state, batch = problem(spaces.Discrete(3), memory=memory, memory_size=2)
@@ -77,7 +100,7 @@ def test_with_memory_they_run_through_time_and_stop_at_episode_starts(memory):
     def logits(at):
         return numpy_logits(jax.device_get(unravel(at)), batch, memory)
 
-    jacobian = np.stack([(logits(vector + d) - logits(vector - d)) / 2e-6 for d in 1e-6 * np.eye(len(vector))], -1)
+    jacobian = jacobian_of(logits, vector)
     p = np.exp(logits(vector)) / np.exp(logits(vector)).sum(1, keepdims=True)
     dense = np.mean([j.T @ (np.diag(row) - np.outer(row, row)) @ j for j, row in zip(jacobian, p, strict=True)], 0)
     for matrix in both_products_as_matrices(algorithm, state, batch):

@@ -56,12 +56,13 @@ def test_the_documented_metric_keys_are_those_that_runs_give():
     sgd = optim.Minibatch(optax.sgd(0.1), size=None)
     discrete = [Phase("policy", [terms.AllActions()], sgd), Phase("q", [terms.SampledValue()], sgd)]
     given = keys_of_an_update(Algorithm(continuous), box(-1, 1))
+    given |= keys_of_an_update(recipes.trpo(value_fit="trust-region"), box(-1, 1))
     given |= keys_of_an_update(Algorithm(discrete, estimator=by_q), spaces.Discrete(2))
     given |= set(quick_train("trpo-replay", JaxTarget(), 1, info_keys=["cost"], eval_every=1).metrics[0])
     given |= set(surefoot.train("cem", JaxTarget(), steps=1, population=4).metrics[0])
 
     given = {re.sub(r"(?<=info/).*|(?<=holdout_).*", "KEY", key) for key in given}
-    of_phases = {key.partition("/")[2] for key in given - _metric_keys.RUN.keys()} | {"kl", "max_kl"}
+    of_phases = {key.partition("/")[2] for key in given - _metric_keys.RUN.keys()}
     assert _metric_keys.RUN.keys() <= given
     assert of_phases == _metric_keys.PHASE.keys() | _metric_keys.CRITIC.keys()
     assert {f"{part}/{key}" for part in ("value", "q") for key in _metric_keys.CRITIC} <= given

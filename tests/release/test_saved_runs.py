@@ -16,8 +16,8 @@ from surefoot._runs import read_metrics
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 
 
-@pytest.mark.parametrize("name", ["plain", "memory", "replay"])
-def test_a_run_of_format_1_loads_acts_and_resumes(name, tmp_path):
+@pytest.mark.parametrize(("name", "has_best"), [("plain", True), ("memory", False), ("replay", False)])
+def test_a_run_of_format_1_loads_acts_and_resumes(name, has_best, tmp_path):
     folder = shutil.copytree(FIXTURES / name, tmp_path / "run")
     expected, policy, memory = json.loads((FIXTURES / f"{name}.json").read_text()), surefoot.load(folder), None
     for obs, action, value, entropy in expected["steps"]:
@@ -31,4 +31,4 @@ def test_a_run_of_format_1_loads_acts_and_resumes(name, tmp_path):
         resumed = surefoot.resume(folder)
     assert len(before) == 2 and resumed.metrics[:2] == before and len(resumed.metrics) == 4
     assert {key: resumed.metrics[2][key] for key in expected["next"]} == pytest.approx(expected["next"])
-    assert (resumed.best_policy is not None) == (folder / "best.safetensors").exists()
+    assert (resumed.best_policy is not None) == has_best

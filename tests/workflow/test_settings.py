@@ -123,7 +123,7 @@ def test_a_callback_sees_each_update_and_can_stop_the_run(tmp_path):
 
 
 def test_the_step_count_passes_two_to_the_thirty_one(monkeypatch):
-    from surefoot._training.loop import Training
+    from surefoot._training.training import Training
 
     start = Training.__init__
 

@@ -7,7 +7,7 @@ from surefoot._export.check import check_against_policy
 from surefoot._export.convert import to_onnx
 from surefoot._export.signature import Signature
 from surefoot._hints import import_extra
-from surefoot._policy import Policy
+from surefoot._policy import Policy, check_policy
 from surefoot._runs.files import write_output
 from surefoot.errors import SettingError
 
@@ -19,8 +19,7 @@ def export(policy: Policy, out: str | os.PathLike[str] = "policy.onnx", *, mask:
     policy has them. Memory starts at zeros. The outputs are `action`, then `next_memory`. By default
     there is a `mask` input if training met a mask that was not part of the observation.
     """
-    if not isinstance(policy, Policy):
-        raise SettingError(f"export needs a Policy, as from surefoot.load, not {type(policy).__name__}.")
+    check_policy(policy, "export")
     path = Path(out).expanduser()
     if path.suffix.lower() != ".onnx":
         raise SettingError(f"The exported file {path} must end in .onnx.")

@@ -43,10 +43,14 @@ def write_atomically(path: Path, content: bytes, keep_old_as: Path | None = None
             partial.unlink(missing_ok=True)
 
 
-def write_output(path: Path, content: bytes) -> None:
-    """A file that the user asked for, in a folder that may not exist yet."""
+def make_folder_of(path: Path) -> None:
     with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def write_output(path: Path, content: bytes) -> None:
+    """A file that the user asked for, in a folder that may not exist yet."""
+    make_folder_of(path)
     write_atomically(path, content)
 
 

@@ -61,7 +61,7 @@ class RunFolder:
         save_policy(policy, self.path / POLICY_FILE)
         if state is not None:
             write_checkpoint(self.path, state)
-        self._remove(_RESERVED_FILE)
+        (self.path / _RESERVED_FILE).unlink(missing_ok=True)
 
     def discard(self) -> None:
         """Take back `create`, so that a run that never began does not block the next attempt."""

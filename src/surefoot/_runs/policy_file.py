@@ -7,8 +7,8 @@ from surefoot._compiling import at_progress
 from surefoot._exploration import Exploration
 from surefoot._models import Blueprint, build_model
 from surefoot._named_arrays import host_arrays, restore
-from surefoot._policy import MaskUse, Policy
-from surefoot._runs.files import DamagedFileError, read_arrays, read_json, write_arrays, writing
+from surefoot._policy import MaskUse, Policy, check_policy
+from surefoot._runs.files import DamagedFileError, make_folder_of, read_arrays, read_json, write_arrays
 from surefoot._runs.records import own_code_in, pass_again, to_record
 from surefoot._settings.run import ModelSettings
 from surefoot._settings.setting import read_group, values_of
@@ -36,13 +36,11 @@ def save_policy(policy: Policy, path: Path, **notes: Any) -> None:
 
 def save(policy: Policy, path: str | os.PathLike[str]) -> Path:
     """Write a policy as one file, such as `policy.safetensors`, which `load` reads. A file there is replaced."""
-    if not isinstance(policy, Policy):
-        raise SettingError(f"save needs a Policy, such as run.policy, not {type(policy).__name__}.")
+    check_policy(policy, "save")
     path = Path(path).expanduser()
     if path.suffix != ".safetensors":
         raise SettingError(f"The policy's file {path} must end in .safetensors.")
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder_of(path)
     save_policy(policy, path)
     return path
 

@@ -13,9 +13,9 @@ from surefoot._policy import Policy
 from surefoot._runs import RunFolder, append_metrics, load, read_best_return, recorded_arguments, save_best
 from surefoot._runs.tensorboard import TensorBoardLog
 from surefoot._settings.run import MODEL_CODE
-from surefoot._training.loop import Training
 from surefoot._training.progress import ProgressDisplay
 from surefoot._training.stopping import signals_held, stop_if_asked
+from surefoot._training.training import Training
 from surefoot.errors import NonFiniteError, RunFolderError
 
 

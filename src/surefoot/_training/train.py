@@ -6,9 +6,9 @@ from typing import Any
 from surefoot._algorithm import Algorithm
 from surefoot._runs import RunFolder, locked
 from surefoot._runs.tensorboard import require_tensorboard
-from surefoot._training.loop import Training
 from surefoot._training.plan import Plan, make_plan
 from surefoot._training.session import Run, Session
+from surefoot._training.training import Training
 from surefoot.errors import SettingError
 
 
