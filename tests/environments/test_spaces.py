@@ -83,6 +83,13 @@ def test_the_auto_distribution_squashes_only_what_has_both_bounds():
     assert [type(part).__name__ for part in parts] == ["SquashedGaussian", "Gaussian", "Categorical"]
 
 
+@pytest.mark.parametrize(("dimensions", "given", "std"), [(1, None, 0.5), (12, None, 0.75), (40, None, 1), (40, 2, 2)])
+def test_trpo_s_first_deviation_follows_the_continuous_dimensions(dimensions, given, std):
+    actions = spaces.Tuple([box(shape=(dimensions,)), spaces.Discrete(30)])
+    state = surefoot.initial_state(surefoot.recipes.trpo(), box(), actions, initial_std=given)
+    assert np.exp(surefoot.policy_of(state).distribution([0.0]).unit.parts[0].log_std) == pytest.approx(std)
+
+
 def test_bounds_map_to_minus_one_and_one():
     assert ActionLayout(box(0, 10, (3,))).to_env(np.float32([-1, 0, 3])).tolist() == [0, 5, 10]
     assert ActionLayout(ACTIONS[3]).to_env(np.zeros(4)).tolist() == [0, 1, -6, 2]

@@ -19,7 +19,7 @@ from surefoot._models.model import Blueprint, Model
 from surefoot._models.network import Network
 from surefoot._seeds import Stream, as_key, key_data
 from surefoot._settings.run import ModelSettings
-from surefoot._spaces import Continuous
+from surefoot._spaces import ActionLayout, Continuous
 from surefoot.errors import IncompatibleError, SettingError
 
 Shapes = dict[str, tuple[int, ...]]
@@ -27,6 +27,15 @@ Shapes = dict[str, tuple[int, ...]]
 _POLICY_GAIN = 0.01
 _FOR_ANY_ACTIONS = ("auto", "gaussian", "deterministic")
 _NETWORK_STREAMS = {"shared": 0, "policy": 1, "critic": 2, "q": 3}
+
+
+def settled(settings: ModelSettings, actions: ActionLayout) -> ModelSettings:
+    """With what depends on the action space filled in, as `build_model` needs it and a run records it."""
+    if settings.initial_std is not None:
+        return settings
+    # A step moves the mean in proportion to the deviation, and all dimensions share one KL limit.
+    dimensions = sum(part.feature_size for part in actions.parts if isinstance(part, Continuous))
+    return dataclasses.replace(settings, initial_std=min(max(dimensions / 16, 0.5), 1.0))
 
 
 def build_model(blueprint: Blueprint, settings: ModelSettings, seed: int) -> Model:
@@ -44,6 +53,7 @@ def build_model(blueprint: Blueprint, settings: ModelSettings, seed: int) -> Mod
         networks["shared"], width = _shared_network(style("shared", settings.shared_hidden), seen)
         seen = {SHARED_FEATURES: (width,)}
     if "policy" in blueprint.parts:
+        assert settings.initial_std is not None
         heads = tuple(build_head(part, settings.distribution, settings.initial_std) for part in blueprint.actions.parts)
         policy_style = style("policy", settings.hidden, settings.policy_network)
         networks["policy"] = _network(policy_style, seen, sum(head.size for head in heads), settings)

@@ -79,7 +79,11 @@ class ModelSettings:
         Choice(*_DISTRIBUTIONS, or_function=True),
         "Of continuous actions: `auto` is `squashed` where there are bounds. `deterministic` applies to all actions.",
     )
-    initial_std: float = setting(0.6, Real(above=0), "A Gaussian's first deviation, where the bounds are ±1.")
+    initial_std: float | None = setting(
+        0.6,
+        Optional(Real(above=0)),
+        "A Gaussian's first deviation, where the bounds are ±1. None: 1/16 per action dimension, from 0.5 to 1.",
+    )
     temperature: float = setting(1.0, Real(above=0), "Flattens (above 1) or sharpens the policy itself.")
     epsilon: float = setting(0.0, Real(least=0, most=1), "The policy's own share of uniform discrete choices.")
     policy_network: Callable[..., Any] | None = setting(

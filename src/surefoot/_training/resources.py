@@ -1,10 +1,12 @@
 """How many processes and devices a run uses, and opening its environments on them."""
 
 import contextlib
+import dataclasses
 
 from surefoot._collect import Collector, CompiledCollector, WorkerPool, open_collector
 from surefoot._devices import Devices, device_count
 from surefoot._envs import can_make_more, gymnasium_maker, is_compiled, registered_entry_point
+from surefoot._models import settled
 from surefoot._remote import can_send, open_cluster
 from surefoot._training.plan import Plan
 from surefoot.errors import SettingError
@@ -16,7 +18,7 @@ _LIGHT_SIMULATORS = ("gymnasium.envs.classic_control", "gymnasium.envs.toy_text"
 
 
 def open_resources(plan: Plan, stack: contextlib.ExitStack) -> tuple[Plan, Collector]:
-    """The collector, and the plan with what was opened: the numbers of environments, workers and devices."""
+    """The collector, and the plan with all that depends on what was opened, such as the number of workers."""
     run, request = plan.run, plan.env_request()
     ray = None if is_compiled(plan.env) else run.ray
     cluster = stack.enter_context(open_cluster(ray))
@@ -29,6 +31,7 @@ def open_resources(plan: Plan, stack: contextlib.ExitStack) -> tuple[Plan, Colle
     devices = device_count(run.devices, collector.count)
     if isinstance(collector, CompiledCollector):
         collector.devices = Devices(devices)
+    plan = dataclasses.replace(plan, model=settled(plan.model, collector.spec.actions))
     return plan.for_envs(collector.count).but(workers=workers, devices=devices), collector
 
 

@@ -8,7 +8,7 @@ from gymnasium import Space
 from surefoot._algorithm import Algorithm, Phase
 from surefoot._compiling import at_progress
 from surefoot._hints import nearest
-from surefoot._models import Blueprint, Model, build_model
+from surefoot._models import Blueprint, Model, build_model, settled
 from surefoot._settings.run import ModelSettings
 from surefoot._settings.setting import read_group, settings_of
 from surefoot._spaces import ActionLayout, ObservationLayout
@@ -44,7 +44,7 @@ def initial_state(
         raise SettingError(f"Unknown model setting {name!r}.{nearest(name, settings_of(ModelSettings))}")
     layouts = ObservationLayout(observation_space), ActionLayout(action_space)
     blueprint = Blueprint(*layouts, algorithm.parts, algorithm.q_critic.dueling)
-    model_settings = read_group(ModelSettings, {**algorithm.defaults, **settings})
+    model_settings = settled(read_group(ModelSettings, {**algorithm.defaults, **settings}), blueprint.actions)
     return start_state(algorithm, build_model(blueprint, model_settings, seed))._replace(settings=model_settings)
 
 

@@ -10,6 +10,8 @@ from surefoot.optim import LineSearch, Minibatch, NaturalStep
 from surefoot.recipes._parts import (
     FADING_ENTROPY,
     NATURAL_DEFAULTS,
+    NATURAL_GAMMA,
+    NATURAL_LAMBDA,
     adam_steps,
     behaviour,
     critic_phase,
@@ -42,8 +44,8 @@ def trpo_replay(
     explore: Exploration,
     importance_clip: Scheduled = 2.0,
     trace_clip: Scheduled = 1.0,
-    gamma: Scheduled = 0.99,
-    gae_lambda: Scheduled = 0.87,
+    gamma: Scheduled = NATURAL_GAMMA,
+    gae_lambda: Scheduled = NATURAL_LAMBDA,
     entropy_weight: Scheduled = FADING_ENTROPY,
 ) -> Algorithm:
     """TRPO on recent rollouts, corrected by V-trace. The KL limit is measured from the pre-update policy."""

@@ -11,6 +11,8 @@ from surefoot.optim import LBFGS, LineSearch, Minibatch, NaturalStep
 from surefoot.recipes._parts import (
     FADING_ENTROPY,
     NATURAL_DEFAULTS,
+    NATURAL_GAMMA,
+    NATURAL_LAMBDA,
     adam_steps,
     critic_phase,
     kl_penalty,
@@ -26,8 +28,8 @@ def trpo(
     step: NaturalStep,
     search: LineSearch,
     critic: Phase,
-    gamma: Scheduled = 0.99,
-    gae_lambda: Scheduled = 0.87,
+    gamma: Scheduled = NATURAL_GAMMA,
+    gae_lambda: Scheduled = NATURAL_LAMBDA,
     entropy_weight: Scheduled = FADING_ENTROPY,
 ) -> Algorithm:
     """Trust-region policy optimisation (Schulman et al. 2015)."""
@@ -39,8 +41,8 @@ def trpo(
 def npg(
     step: NaturalStep,
     critic: Phase,
-    gamma: Scheduled = 0.99,
-    gae_lambda: Scheduled = 0.87,
+    gamma: Scheduled = NATURAL_GAMMA,
+    gae_lambda: Scheduled = NATURAL_LAMBDA,
     entropy_weight: Scheduled = FADING_ENTROPY,
 ) -> Algorithm:
     """Natural policy gradient (Kakade 2001): TRPO's step without its line search."""

@@ -19,13 +19,13 @@ NATURAL_DEFAULTS = {
     "layer_norm": True,
     # A KL limit allows longer steps to a wider policy, and squashing keeps its noise within the bounds.
     "distribution": "auto",
-    "initial_std": 0.8,
+    "initial_std": None,
 }
-FADING_ENTROPY = "linear:0.02,0"
+NATURAL_GAMMA, NATURAL_LAMBDA, FADING_ENTROPY = 0.995, 0.85, "piecewise:0=0.02,0.6=0"
 
 
 def natural_step(
-    max_kl: Scheduled = "linear:0.015,0.00075",
+    max_kl: Scheduled = "linear:0.018,0.0009",
     cg_steps: int = 10,
     damping: Scheduled = 0.4,
     fisher: str = "gauss-newton",
