@@ -24,6 +24,6 @@ class Residual(eqx.Module):
 if __name__ == "__main__":
     networks = {"policy_network": Residual, "critic_network": Residual}
     with tempfile.TemporaryDirectory() as folder:
-        surefoot.train("trpo", "CartPole-v1", steps=10_000, out=folder, **networks)
+        surefoot.train("trpo", "CartPole-v1", steps=30_000, out=folder, **networks)
         policy = surefoot.load(folder, **networks)  # a folder never imports code, so name it again
     print({"episode/return": surefoot.evaluate(policy, "CartPole-v1").mean})

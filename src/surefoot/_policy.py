@@ -177,7 +177,7 @@ class Policy:
 
 def check_policy(policy: Any, caller: str) -> None:
     if not isinstance(policy, Policy):
-        raise SettingError(f"{caller} needs a Policy, as from run.policy or load, not {type(policy).__name__}.")
+        raise SettingError(f"{caller} needs a Policy, such as run.policy, not {type(policy).__name__}.")
 
 
 def policy_of(state: State) -> Policy:

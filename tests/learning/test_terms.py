@@ -88,7 +88,7 @@ def test_beta_follows_a_scripted_kl():
 def test_at_the_start_every_policy_objective_has_the_same_gradient():
     gradients = []
     for recipe in (recipes.trpo, recipes.ppo, recipes.ppo_penalty, partial(recipes.ppo_lbfgs, reverse_kl=True)):
-        algorithm = recipe(gae_lambda=0.9, entropy_weight=0)
+        algorithm = recipe(gamma=0.99, gae_lambda=0.9, entropy_weight=0)
         state = jostled(make_state(algorithm))
         objective, params = objective_of(algorithm, state, random_batch(state))
         gradients.append(flat(jax.grad(objective.loss)(params)))
