@@ -24,6 +24,7 @@ class Residual(eqx.Module):
 if __name__ == "__main__":
     networks = {"policy_network": Residual, "critic_network": Residual}
     with tempfile.TemporaryDirectory() as folder:
-        surefoot.train("trpo", "CartPole-v1", steps=30_000, out=folder, **networks)
+        # So small a critic learns slowly, and a higher λ leans on it less.
+        surefoot.train("trpo", "CartPole-v1", steps=10_000, gae_lambda=0.95, out=folder, **networks)
         policy = surefoot.load(folder, **networks)  # a folder never imports code, so name it again
     print({"episode/return": surefoot.evaluate(policy, "CartPole-v1").mean})
