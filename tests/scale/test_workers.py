@@ -38,6 +38,15 @@ def test_two_workers_ray_and_one_process_collect_the_same_batch():
                 assert without_timings(runs[0].metrics) == without_timings(here.metrics)
 
 
+def test_workers_share_an_envpool_without_changing_its_streams():
+    env = "envpool/CartPole-v1"
+    alone, state = collect(env, 40, count=4)
+    assert alone.terminated.any()
+    with open_cluster(None) as cluster, WorkerPool(EnvRequest(env, 4, 0), 2, cluster, True) as pool:
+        pool.reset(actor := Actor(state.model))
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), pool.collect(actor, 40), alone)
+
+
 def _survives_a_killed_worker(pool, actor):
     os.kill(pool._workers[1].remote.submit(os.getpid).result(), signal.SIGKILL)
     with pytest.warns(UserWarning, match="Worker 1 was lost"):
@@ -97,7 +106,8 @@ def test_what_cannot_go_to_a_worker_is_refused():
         ("Hopper-v5", {"steps": 10_000}, 2, 1),
         ("Hopper-v5", {"workers": 9}, 2, 4),
         ("CartPole-v1", {}, 2, 1),
-        ("envpool/Hopper-v5", {}, 2, 1),
+        ("envpool/Hopper-v5", {}, 2, 2),
+        ("envpool/Hopper-v5", {"steps": 10_000}, 2, 1),
         ("gymnax/CartPole-v1", {"workers": 2}, 2, 1),
         (Counter, {}, 2, 1),
     ],

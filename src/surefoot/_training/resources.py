@@ -41,13 +41,18 @@ def _worker_count(plan: Plan, cores: int) -> int:
         return 1
     if run.workers is not None or run.ray is not None:
         return min(run.workers or cores, run.num_envs)
-    # EnvPool has threads of its own. A function may refer to things that must stay in this process.
-    if run.steps < _STEPS_WORTH_WORKERS or not isinstance(env, str) or env.startswith("envpool/"):
-        return 1
-    gymnasium_maker(env)  # imports the module that registers it
-    entry_point = registered_entry_point(env)
-    if entry_point is None or entry_point.startswith(_LIGHT_SIMULATORS) or not can_send(plan.env_request()):
+    if run.steps < _STEPS_WORTH_WORKERS or not _gains_from_workers(env) or not can_send(plan.env_request()):
         return 1
     # Unequal shares would all wait for the largest.
     largest_share = -(-run.num_envs // cores)
     return -(-run.num_envs // largest_share)
+
+
+def _gains_from_workers(env: object) -> bool:
+    if not isinstance(env, str):
+        return False  # a function may refer to things that must stay in this process
+    if env.startswith("envpool/"):
+        return True  # its threads wait for each other and for the policy at every step; workers do not
+    gymnasium_maker(env)  # imports the module that registers it
+    entry_point = registered_entry_point(env)
+    return entry_point is not None and not entry_point.startswith(_LIGHT_SIMULATORS)
