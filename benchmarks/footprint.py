@@ -6,27 +6,31 @@ python benchmarks/footprint.py
 import concurrent.futures
 import multiprocessing
 import os
-import resource
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
-import psutil
+import numpy as np
 
 import surefoot
+from surefoot._collect import WorkerPool
 from surefoot._jax_settings import own_this_process
 
 
-def peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+def megabytes(kind, process="self"):
+    """`VmRSS` is resident memory, and `VmHWM` its peak."""
+    return int(re.search(rf"{kind}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[1]) * 1024 / 1e6
 
 
-def simulator_share():
+def time_envpool(folder):
+    """From now on, this process keeps the seconds that it has spent inside EnvPool in a file of its own."""
     import envpool
 
-    inside, make, memory = [0.0], envpool.make_gymnasium, []
+    make, inside = envpool.make_gymnasium, np.memmap(Path(folder) / str(os.getpid()), float, "w+", shape=1)
 
     class Timed:
         def __init__(self, *arguments, **keywords):
@@ -47,26 +51,38 @@ def simulator_share():
         def reset(self, *arguments):
             return self.timed(self.pool.reset, arguments)
 
-    envpool.make_gymnasium, process = Timed, psutil.Process()
-    run = surefoot.train(
-        "trpo", "envpool/Hopper-v5", steps=1_000_000, callback=lambda _: memory.append(process.memory_info().rss / 1e6)
-    )
-    seconds = run.metrics[-1]["seconds"]
-    return (
-        f"envpool/Hopper-v5, 1M steps: {seconds:.0f} s, {inside[0] / seconds:.0%} of it in the simulator. Resident "
-        f"memory {memory[len(memory) // 10]:.0f} MB at 100k steps, {memory[-1]:.0f} MB at 1M, "
-        f"peak {peak_megabytes():.0f} MB"
-    )
+    envpool.make_gymnasium = Timed
+
+
+def simulator_share(folder):
+    """Of a default run that compiles everything. It needs two cores or more, so that the run has workers."""
+    start, memory = WorkerPool._start, []
+
+    def start_timed(pool):
+        worker = start(pool)
+        worker.submit(time_envpool, folder).result()
+        return worker
+
+    def note_memory(_):
+        processes = [os.getpid(), *(int(path.name) for path in Path(folder).iterdir())]
+        memory.append([[megabytes(kind, process) for kind in ("VmRSS", "VmHWM")] for process in processes])
+
+    WorkerPool._start = start_timed
+    run = surefoot.train("trpo", "envpool/Hopper-v5", steps=1_000_000, callback=note_memory, compile_cache=False)
+    seconds, inside = run.metrics[-1]["seconds"], np.mean([np.fromfile(path) for path in Path(folder).iterdir()])
+    print(f"envpool/Hopper-v5, 1M steps: {seconds:.0f} s, of which a worker is {inside / seconds:.0%} in the simulator")
+    for index, ((early, _), (late, peak)) in enumerate(zip(memory[len(memory) // 10], memory[-1], strict=True)):
+        name = "worker" if index else "learner"
+        print(f"  {name}: {early:.0f} MB at 100k steps, {late:.0f} MB at 1M, peak {peak:.0f} MB")
 
 
 def batch_cost(num_envs):
-    run = surefoot.train(
-        "trpo", "envpool/HalfCheetah-v5", steps=8 * 128 * num_envs, num_envs=num_envs, rollout_steps=128
-    )
+    settings = {"num_envs": num_envs, "rollout_steps": 128, "workers": 1, "compile_cache": False}
+    run = surefoot.train("trpo", "envpool/HalfCheetah-v5", steps=12 * 128 * num_envs, **settings)
     collect, update = (
         statistics.median(line[key] for line in run.metrics[2:]) for key in ("time/collect", "time/update")
     )
-    return f"{num_envs} × 128 steps: collect {collect:.3f} s, update {update:.3f} s, peak {peak_megabytes():.0f} MB"
+    return f"{num_envs} × 128 steps: collect {collect:.3f} s, update {update:.3f} s, peak {megabytes('VmHWM'):.0f} MB"
 
 
 def start_up(folder):
@@ -95,4 +111,6 @@ if __name__ == "__main__":
     for measure, values in [(batch_cost, (16, 160)), (seeds, (1, 8))]:
         for value in values:
             in_a_fresh_process(measure, value)
-    in_a_fresh_process(simulator_share)
+    own_this_process()
+    with tempfile.TemporaryDirectory() as timings:
+        simulator_share(timings)

@@ -3,13 +3,14 @@
     python benchmarks/speed.py
 
 Each peer is installed from PyPI into a virtual environment of its own, under benchmarks/.peers.
-The libraries take turns, and each figure is the median over the rounds.
+The libraries take turns, and each figure is the median over the rounds. Ratios are taken within a round,
+since a shared machine's speed drifts.
 """
 
 import argparse
-import statistics
 import sys
 
+import numpy as np
 from peers import PEERS, python_of, result_of
 
 # A library, an algorithm, an environment and the number of updates to time.
@@ -36,7 +37,7 @@ MEASURES = [
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     rounds = parser.parse_args().rounds
     results = {run: [] for *_, ours, theirs in MEASURES for run in (ours, theirs)}
     for library in PEERS:
@@ -45,10 +46,11 @@ def main():
         for run, figures in results.items():
             figures.append(result_of(run[0], "contestants.py", *run))
             print(*run, figures[-1], file=sys.stderr)
-    print("| Measure | Unit | Surefoot | Peer | Ratio |\n|---|---|---|---|---|")
+    print("| Measure | Unit | Surefoot | Peer | Ratio | Range |\n|---|---|---|---|---|---|")
     for title, unit, *runs in MEASURES:
-        ours, theirs = (statistics.median(figures[unit] for figures in results[run]) for run in runs)
-        print(f"| {title} | {unit} | {ours:,.1f} | {theirs:,.1f} | {ours / theirs:.1f}× |")
+        rates = np.array([[figures[unit] for figures in results[run]] for run in runs])
+        (ours, theirs), (least, ratio, most) = np.median(rates, 1), np.quantile(rates[0] / rates[1], [0, 0.5, 1])
+        print(f"| {title} | {unit} | {ours:,.1f} | {theirs:,.1f} | {ratio:.2f}× | {least:.2f} to {most:.2f} |")
 
 
 if __name__ == "__main__":
