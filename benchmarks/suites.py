@@ -1,9 +1,9 @@
 """The learning runs whose results the manual reports."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 # No default was chosen by looking at these seeds.
-HELD_OUT = range(200, 203)
+HELD_OUT = range(200, 205)
 ON_POLICY = ["trpo", "npg", "ppo", "ppo-penalty", "ppo-lbfgs"]
 REPEAT_PREVIOUS = "popgym:popgym-RepeatPreviousEasy-v0"
 
@@ -30,13 +30,12 @@ def mujoco(algorithm, task, steps, seeds=HELD_OUT, episodes=20, timed=False):
     return Case(algorithm, f"envpool/{task}-v5", steps, seeds, {}, f"{task}-v5", episodes, timed)
 
 
-RACES = {
-    task: (
-        mujoco("trpo", task, 1_000_000, timed=True),
-        Case("sb3-contrib-trpo", f"{task}-v5", 1_000_000, HELD_OUT, settings, episodes=20, timed=True, library="sb3"),
-    )
-    for task, settings in {"Hopper": {}, "Walker2d": {}, "HalfCheetah": {"target_kl": 0.04}}.items()
-}
+def race(task, **peer_settings):
+    ours = mujoco("trpo", task, 1_000_000, HELD_OUT[:3], timed=True)
+    return ours, replace(ours, algorithm="sb3-contrib-trpo", env=f"{task}-v5", settings=peer_settings, library="sb3")
+
+
+RACES = {"Hopper": race("Hopper"), "Walker2d": race("Walker2d"), "HalfCheetah": race("HalfCheetah", target_kl=0.04)}
 
 
 SUITES = {
@@ -51,8 +50,18 @@ SUITES = {
         Case("a2c", "gymnax/Pendulum-v1", 1_000_000, evaluate_on="Pendulum-v1"),
         Case("cem", "gymnax/Pendulum-v1", 5_000_000, evaluate_on="Pendulum-v1"),
     ],
+    "more-control": [
+        Case("trpo", f"envpool/{task}", steps, HELD_OUT[:3])
+        for task, steps in {
+            "Acrobot-v1": 100_000,
+            "MountainCarContinuous-v0": 100_000,
+            "LunarLander-v3": 300_000,
+            "LunarLanderContinuous-v3": 300_000,
+            "BipedalWalker-v3": 500_000,
+        }.items()
+    ],
     "mujoco": [
-        *(ours for ours, _ in RACES.values()),
+        *(replace(ours, seeds=HELD_OUT) for ours, _ in RACES.values()),
         *(mujoco("trpo", task, 1_000_000) for task in ("Ant", "Humanoid", "Swimmer")),
         *(theirs for _, theirs in RACES.values()),
         mujoco("ppo", "Hopper", 1_000_000, range(100, 102), episodes=10),
@@ -67,7 +76,7 @@ SUITES = {
         Case("trpo", "gymnax/Breakout-MinAtar", 150_000),
     ],
     "replay": [
-        mujoco(name, task, 300_000, range(200, 205))
+        mujoco(name, task, 300_000)
         for task in ("Hopper", "Walker2d", "HalfCheetah")
         for name in ("trpo", "trpo-replay")
     ],
