@@ -18,10 +18,9 @@ NAMES, COLOURS = ("Surefoot", "sb3-contrib"), ("#0072b2", "#d55e00")
 
 
 def curves_of(results):
-    """Each seed's return at every second, for as long as all of them ran. A value holds until the next one."""
-    timelines = [np.array(result["timeline"]).T for result in results]
-    seconds = np.arange(np.ceil(max(times[0] for times, _ in timelines)), min(times[-1] for times, _ in timelines))
-    return seconds, np.array([values[np.searchsorted(times, seconds, "right") - 1] for times, values in timelines])
+    """The seeds' mean time at each of the same step counts, and each seed's return there."""
+    seconds, returns = np.array([result["timeline"] for result in results]).transpose(2, 0, 1)
+    return seconds.mean(0), returns
 
 
 def first_reach(seconds, curves, target):
@@ -64,7 +63,8 @@ def main():
     print(f"| Geometric mean | | | | {statistics.geometric_mean(ratios):.1f}× |")
     panels[0].set_ylabel("Training return")
     panels[0].legend(frameon=False, loc="lower right")
-    figure.savefig(arguments.figure, metadata={"Date": None})
+    with plt.rc_context({"svg.hashsalt": "race"}):  # so that the same results give the same file
+        figure.savefig(arguments.figure, metadata={"Date": None})
 
 
 if __name__ == "__main__":
