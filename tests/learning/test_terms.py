@@ -6,10 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from gymnasium import spaces
 from numpy.testing import assert_allclose
 
 import surefoot
 from surefoot import Algorithm, Phase, optim, recipes, terms
+from surefoot._compiling import at_progress
 
 from support.build import KEY, flat, jostled, make_state, objective_of, quick_train, random_batch
 from support.envs import JaxTarget, box
@@ -61,6 +63,24 @@ def test_entropy_and_l2_are_their_formulas(moved):
     assert terms.Entropy(2.0)(s)[0] == pytest.approx(2 * (p * np.log(p)).sum(-1).mean(), rel=1e-5)
     hidden, last = s.parameters["policy"].body.layers
     assert terms.L2(0.5)(s)[0] == pytest.approx(((hidden.dense.weight**2).sum() + (last.weight**2).sum()) / 2)
+
+
+@pytest.mark.parametrize(
+    ("actions", "default"),
+    [
+        (spaces.Discrete(3), 0.05),
+        (spaces.Tuple([spaces.MultiBinary(2), spaces.MultiDiscrete([2, 3])]), 0.05),
+        (box(-1, 1), 0.01),
+        (spaces.Tuple([spaces.Discrete(3), box(-1, 1)]), 0.01),
+    ],
+)
+def test_the_default_entropy_bonus_suits_the_actions_and_a_given_one_does_not(actions, default):
+    state = make_state(recipes.trpo(), actions)
+    objective, params = objective_of(recipes.trpo(), state, random_batch(state))
+    s = objective.signals(params)
+    for given, weight in [(None, default), (0.3, 0.3)]:
+        bonus = at_progress(recipes.trpo(entropy_weight=given).phases[0].terms[1], 0.3)
+        assert bonus(s)[0] == pytest.approx(-weight * float(s.entropy.mean()), rel=1e-5)
 
 
 def test_signals_are_computed_once_and_only_on_demand(moved):

@@ -27,7 +27,10 @@ RECIPE_SETTINGS = {
     ),
     "backtrack": Setting(Real(above=0, below=1), "The factor by which the line search shortens a step."),
     "search_trials": Setting(Integer(1), "The most step lengths that the line search tries."),
-    "entropy_weight": Setting(Real(scheduled=True), "The weight of the entropy bonus."),
+    "entropy_weight": Setting(
+        Optional(Real(scheduled=True)),
+        "The entropy bonus's weight. None: 0.02, or 0.1 if no action is continuous, falling to 0 by 60% of the run.",
+    ),
     "learning_rate": Setting(NOT_NEGATIVE, "The policy's step size."),
     "epochs": Setting(Integer(1), "Passes over the batch for the policy."),
     "minibatch": Setting(Integer(1), "Rows in each of the policy's minibatches."),

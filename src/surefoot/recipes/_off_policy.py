@@ -8,19 +8,19 @@ from surefoot._replay import Replay
 from surefoot.estimators import QCritic, Retrace, VTrace
 from surefoot.optim import LineSearch, Minibatch, NaturalStep
 from surefoot.recipes._parts import (
-    FADING_ENTROPY,
     NATURAL_DEFAULTS,
     NATURAL_GAMMA,
     NATURAL_LAMBDA,
     adam_steps,
     behaviour,
     critic_phase,
+    entropy_bonus,
     line_search,
     natural_step,
     sequence_replay,
 )
 from surefoot.recipes._recipe import recipe
-from surefoot.terms import Entropy, Huber, Surrogate, Term
+from surefoot.terms import Huber, Surrogate, Term
 
 
 @recipe(critic=critic_phase)
@@ -46,10 +46,10 @@ def trpo_replay(
     trace_clip: Scheduled = 1.0,
     gamma: Scheduled = NATURAL_GAMMA,
     gae_lambda: Scheduled = NATURAL_LAMBDA,
-    entropy_weight: Scheduled = FADING_ENTROPY,
+    entropy_weight: Scheduled = None,
 ) -> Algorithm:
     """TRPO on recent rollouts, corrected by V-trace. The KL limit is measured from the pre-update policy."""
-    terms: list[Term] = [Surrogate(importance_clip=importance_clip), Entropy(entropy_weight)]
+    terms: list[Term] = [Surrogate(importance_clip=importance_clip), entropy_bonus(entropy_weight)]
     phases = [Phase("policy", terms, replace(step, search=search)), critic]
     return Algorithm(
         phases,
@@ -80,7 +80,7 @@ def ppo_replay(
     entropy_weight: Scheduled = 0.0,
 ) -> Algorithm:
     """Clipped PPO on recent rollouts, corrected by V-trace. The clip is centred on the pre-update policy."""
-    terms: list[Term] = [Surrogate(clip=clip, importance_clip=importance_clip), Entropy(entropy_weight)]
+    terms: list[Term] = [Surrogate(clip=clip, importance_clip=importance_clip), entropy_bonus(entropy_weight)]
     phases = [Phase("policy", terms, steps), critic]
     return Algorithm(phases, gamma, VTrace(gae_lambda, trace_clip, trace_clip), exploration=explore, replay=replay)
 

@@ -9,18 +9,18 @@ from surefoot._cross_entropy import CrossEntropy
 from surefoot.estimators import GAE
 from surefoot.optim import LBFGS, LineSearch, Minibatch, NaturalStep
 from surefoot.recipes._parts import (
-    FADING_ENTROPY,
     NATURAL_DEFAULTS,
     NATURAL_GAMMA,
     NATURAL_LAMBDA,
     adam_steps,
     critic_phase,
+    entropy_bonus,
     kl_penalty,
     line_search,
     natural_step,
 )
 from surefoot.recipes._recipe import recipe
-from surefoot.terms import Entropy, KLPenalty, Surrogate
+from surefoot.terms import KLPenalty, Surrogate
 
 
 @recipe(step=natural_step, search=line_search, critic=critic_phase)
@@ -30,10 +30,10 @@ def trpo(
     critic: Phase,
     gamma: Scheduled = NATURAL_GAMMA,
     gae_lambda: Scheduled = NATURAL_LAMBDA,
-    entropy_weight: Scheduled = FADING_ENTROPY,
+    entropy_weight: Scheduled = None,
 ) -> Algorithm:
     """Trust-region policy optimisation (Schulman et al. 2015)."""
-    policy = Phase("policy", [Surrogate(), Entropy(entropy_weight)], replace(step, search=search))
+    policy = Phase("policy", [Surrogate(), entropy_bonus(entropy_weight)], replace(step, search=search))
     return Algorithm([policy, critic], gamma, GAE(gae_lambda), defaults=NATURAL_DEFAULTS)
 
 
@@ -43,10 +43,10 @@ def npg(
     critic: Phase,
     gamma: Scheduled = NATURAL_GAMMA,
     gae_lambda: Scheduled = NATURAL_LAMBDA,
-    entropy_weight: Scheduled = FADING_ENTROPY,
+    entropy_weight: Scheduled = None,
 ) -> Algorithm:
     """Natural policy gradient (Kakade 2001): TRPO's step without its line search."""
-    policy = Phase("policy", [Surrogate(), Entropy(entropy_weight)], step)
+    policy = Phase("policy", [Surrogate(), entropy_bonus(entropy_weight)], step)
     return Algorithm([policy, critic], gamma, GAE(gae_lambda), defaults=NATURAL_DEFAULTS)
 
 
@@ -60,7 +60,7 @@ def ppo(
     entropy_weight: Scheduled = 0.0,
 ) -> Algorithm:
     """Proximal policy optimisation with the clipped surrogate (Schulman et al. 2017)."""
-    policy = Phase("policy", [Surrogate(clip=clip), Entropy(entropy_weight)], steps)
+    policy = Phase("policy", [Surrogate(clip=clip), entropy_bonus(entropy_weight)], steps)
     return Algorithm([policy, critic], gamma, GAE(gae_lambda))
 
 
@@ -75,7 +75,7 @@ def ppo_penalty(
     entropy_weight: Scheduled = 0.0,
 ) -> Algorithm:
     """PPO with an adaptive KL penalty, by Adam on minibatches."""
-    policy = Phase("policy", [Surrogate(), penalty, Entropy(entropy_weight)], steps, holdout)
+    policy = Phase("policy", [Surrogate(), penalty, entropy_bonus(entropy_weight)], steps, holdout)
     return Algorithm([policy, critic], gamma, GAE(gae_lambda))
 
 
@@ -90,7 +90,7 @@ def ppo_lbfgs(
     entropy_weight: Scheduled = 0.0,
 ) -> Algorithm:
     """PPO with an adaptive KL penalty, by L-BFGS on the whole batch."""
-    policy = Phase("policy", [Surrogate(), penalty, Entropy(entropy_weight)], LBFGS(iterations), holdout)
+    policy = Phase("policy", [Surrogate(), penalty, entropy_bonus(entropy_weight)], LBFGS(iterations), holdout)
     return Algorithm([policy, critic], gamma, GAE(gae_lambda))
 
 
@@ -105,7 +105,7 @@ def a2c(
 ) -> Algorithm:
     """Advantage actor-critic (Mnih et al. 2016): one gradient step on each short rollout."""
     step = Minibatch(optax.adam, learning_rate, epochs=1, size=None, max_grad_norm=max_grad_norm)
-    policy = Phase("policy", [Surrogate(), Entropy(entropy_weight)], step)
+    policy = Phase("policy", [Surrogate(), entropy_bonus(entropy_weight)], step)
     return Algorithm([policy, critic], gamma, GAE(gae_lambda), defaults={"num_envs": 16, "rollout_steps": 16})
 
 

@@ -10,7 +10,7 @@ from surefoot._exploration import Exploration
 from surefoot._replay import Replay
 from surefoot.optim import LBFGS, LineSearch, Minibatch, NaturalStep, StepRule
 from surefoot.recipes._recipe import recipe
-from surefoot.terms import L2, AnalyticValue, ClippedValue, Huber, KLPenalty, SampledValue, SquaredError, Term
+from surefoot.terms import L2, AnalyticValue, ClippedValue, Entropy, Huber, KLPenalty, SampledValue, SquaredError, Term
 
 NATURAL_DEFAULTS = {
     "num_envs": 8,
@@ -21,7 +21,13 @@ NATURAL_DEFAULTS = {
     "distribution": "auto",
     "initial_std": None,
 }
-NATURAL_GAMMA, NATURAL_LAMBDA, FADING_ENTROPY = 0.995, 0.85, "piecewise:0=0.02,0.6=0"
+NATURAL_GAMMA, NATURAL_LAMBDA = 0.995, 0.85
+
+
+def entropy_bonus(entropy_weight: Scheduled) -> Entropy:
+    if entropy_weight is None:
+        return Entropy("piecewise:0=0.02,0.6=0", discrete_weight="piecewise:0=0.1,0.6=0")
+    return Entropy(entropy_weight, entropy_weight)
 
 
 def natural_step(

@@ -1,6 +1,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 from surefoot._arrays import Metrics, Number, Rows, Scalar, Scheduled, map_rows
@@ -50,13 +51,16 @@ class AllActions(Part):
 
 
 class Entropy(Part):
-    """A bonus for the mean entropy."""
+    """A bonus for the mean entropy. `discrete_weight`, if given, replaces `weight` where no action is continuous."""
 
     weight: Scheduled = checked(WEIGHT, 0.01)
+    discrete_weight: Scheduled = checked(Optional(WEIGHT), None)
 
     def __call__(self, s: Signals) -> tuple[Scalar, Metrics]:
+        continuous = any(jnp.issubdtype(part.dtype, jnp.floating) for part in jax.tree.leaves(s.batch.action))
+        weight = self.weight if continuous or self.discrete_weight is None else self.discrete_weight
         entropy = s.mean(s.entropy)
-        return -self.weight * entropy, {"entropy": entropy, "entropy_weight": jnp.asarray(self.weight)}
+        return -weight * entropy, {"entropy": entropy, "entropy_weight": jnp.asarray(weight)}
 
 
 class KLPenalty(Part):
