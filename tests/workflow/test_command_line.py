@@ -9,7 +9,8 @@ import sys
 
 import pytest
 
-from surefoot._cli.main import main
+from surefoot._cli.main import build_parser, main
+from surefoot._settings.run import ALL_SETTINGS
 
 TINY = "--steps 32 --num-envs 2 --rollout-steps 8 --hidden 8 --critic-hidden 8"
 OWN_CODE = """
@@ -91,6 +92,13 @@ def test_help_does_not_import_the_numerical_libraries():
         )
         assert result.returncode == 0 and "usage: surefoot" in result.stdout
         assert not re.search(r"\| +(jax|numpy|gymnasium)$", result.stderr, re.MULTILINE)
+
+
+def test_every_command_has_help_and_shows_each_setting_as_written():
+    pages = {name: parser.format_help() for name, parser in build_parser()[1].items()}
+    assert all(f"usage: surefoot {name}" in page for name, page in pages.items())
+    unwrapped = "".join(pages["train"].split())
+    assert [name for name, setting in ALL_SETTINGS.items() if "".join(setting.help.split()) not in unwrapped] == []
 
 
 def test_own_code_trains_and_a_folder_never_imports_it(tmp_path):

@@ -30,6 +30,7 @@ def add_flags(group: Any, settings: Mapping[str, Setting]) -> None:
         default = _DEFAULTS.get(name)
         shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
         text = setting.help + ("" if shown in (None, "", {}) else f" (default: {str(shown).lower()})")
+        text = text.replace("%", "%%")  # argparse reads help as a format
         group.add_argument(flag(name), default=argparse.SUPPRESS, metavar=setting.kind.metavar, help=text, **shape)
 
 
