@@ -14,6 +14,7 @@ from jax.experimental.compilation_cache import compilation_cache
 
 FOLDER_VARIABLE = "SUREFOOT_CACHE"
 _MOST_BYTES = 1_000_000_000
+_LEAST_SECONDS = 0.1  # a program that compiles sooner is not worth a file
 
 
 def own_this_process() -> None:
@@ -32,7 +33,7 @@ def compile_cache(enabled: bool) -> Iterator[None]:
         yield
         return
     _trim(folder)
-    ours = {"jax_compilation_cache_dir": str(folder), "jax_persistent_cache_min_compile_time_secs": 0.1}
+    ours = {"jax_compilation_cache_dir": str(folder), "jax_persistent_cache_min_compile_time_secs": _LEAST_SECONDS}
     theirs = {name: jax.config.values[name] for name in ours}
     _configure(ours)
     try:

@@ -138,6 +138,7 @@ def test_more_devices_than_there_are_is_refused():
 
 def test_the_compile_cache_fills_can_be_switched_off_and_leaves_jax_as_it_was(tmp_path, monkeypatch):
     monkeypatch.setenv("SUREFOOT_CACHE", str(tmp_path))
+    monkeypatch.setattr("surefoot._jax_settings._LEAST_SECONDS", 0.0)  # or the machine's speed decides what is kept
     before = dict(jax.config.values)
     surefoot.train("cem", JaxTarget(), steps=1, population=4, compile_cache=False)
     assert not list(tmp_path.iterdir())
