@@ -134,6 +134,22 @@ def test_an_epoch_of_minibatches_sees_every_real_row_once(real, size):
     assert max(map(len, seen)) <= size and np.ptp(list(map(len, seen))) <= 1
 
 
+@pytest.mark.parametrize("optimizer", [optax.adam, optax.adamw, optax.rmsprop, optax.sgd, optax.lamb])
+def test_minibatch_steps_are_those_of_optax_array_by_array(optimizer):
+    rule = optim.Minibatch(optimizer, 0.01, epochs=2, size=None)
+    algorithm = Algorithm([Phase("policy", [terms.Surrogate()], rule)])
+    state = jostled(make_state(algorithm))
+    objective, start = objective_of(algorithm, state, random_batch(state))
+    step, gradient = jax.jit(lambda *found: rule.step(objective, *found, KEY)[:2]), jax.jit(jax.grad(objective.loss))
+    found = step(*step(start, rule.init(start)))
+
+    params, moments = start, optimizer(0.01).init(start)
+    for _ in range(4):
+        updates, moments = optimizer(0.01).update(gradient(params), moments, params)
+        params = optax.apply_updates(params, updates)
+    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, rtol=1e-3, atol=1e-5), found, (params, moments))
+
+
 def test_gradient_clipping_bounds_the_step():
     rule = optim.Minibatch(optax.sgd, 1.0, epochs=1, size=None, max_grad_norm=0.01)
     algorithm = Algorithm([Phase("policy", [terms.Surrogate(100.0)], rule)])

@@ -1,9 +1,11 @@
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from surefoot._arrays import Metrics, Scalar, Scheduled
@@ -12,6 +14,9 @@ from surefoot._settings.kinds import Integer, Optional
 from surefoot._settings.recipe import NOT_NEGATIVE, POSITIVE
 from surefoot.errors import SettingError
 from surefoot.optim._rule import Objective, shuffle
+
+# These treat every number alike, whichever array it is in.
+_ELEMENTWISE = (optax.adam, optax.adamw, optax.rmsprop, optax.sgd)
 
 
 class Minibatch(Part):
@@ -40,12 +45,29 @@ class Minibatch(Part):
         return self._transformation().init(params)
 
     def step(self, objective: Objective, params: PyTree, state: Any, key: Array) -> tuple[PyTree, Any, Metrics]:
+        if self.optimizer not in _ELEMENTWISE:
+            return self._descend(objective, params, state, key, lambda params: params)
+        # One vector needs a few kernels, where many small arrays need so many that a second core slows them.
+        # The state is kept array by array all the same, so that a checkpoint names each.
+        flat, unflatten = ravel_pytree(params)
+        map_moments = partial(optax.tree.map_params, self._transformation(), is_leaf=lambda _: True)
+        state = map_moments(lambda moment: ravel_pytree(moment)[0], state)
+        flat, state, metrics = self._descend(objective, flat, state, key, unflatten)
+        return unflatten(flat), map_moments(unflatten, state), metrics
+
+    def _descend(
+        self, objective: Objective, params: PyTree, state: Any, key: Array, unpack: Callable[[PyTree], PyTree]
+    ) -> tuple[PyTree, Any, Metrics]:
         count, minibatch = self._plan(objective, key)
         optimizer = self._transformation()
 
         def descend(index: Array, carry: tuple[PyTree, Any, Scalar]) -> tuple[PyTree, Any, Scalar]:
             params, state, total_norm = carry
-            loss = minibatch(index).loss
+            part = minibatch(index)
+
+            def loss(params: PyTree) -> Scalar:
+                return part.loss(unpack(params))
+
             value, gradient = jax.value_and_grad(loss)(params)
             norm = optax.tree.norm(gradient)
             if self.max_grad_norm is not None:
