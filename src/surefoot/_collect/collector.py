@@ -72,26 +72,27 @@ class Position(NamedTuple):
 
     def after(self, decision: Decision, outcome: Outcome, xp: ModuleType) -> "Position":
         goes_on = outcome.valid & ~(outcome.terminated | outcome.truncated)
-        return Position(outcome.current, xp.where(goes_on, self.time + 1, 0), decision.memory, xp.add(self.tick, 1))
+        return Position(outcome.current, (self.time + 1) * goes_on, decision.memory, xp.add(self.tick, 1))
 
 
-def batch_row(position: Position, decision: Decision, outcome: Outcome) -> Batch:
-    return Batch(
-        obs=position.view.obs,
-        action=decision.sample,
-        log_prob=decision.log_prob,
-        reward=outcome.reward,
-        terminated=outcome.terminated,
-        truncated=outcome.truncated,
-        next_obs=outcome.arrived.obs,
-        time=position.time,
-        valid=outcome.valid,
-        mask=position.view.mask,
-        next_mask=outcome.arrived.mask,
-        memory=position.memory,
-        info=outcome.info,
-        behaviour=decision.distribution,
-    )
+def batch_row(position: Position, decision: Decision, outcome: Outcome) -> dict[str, Any]:
+    """The fields of a `Batch` for one step. A dict is cheaper to make, and a host loop makes one per step."""
+    return {
+        "obs": position.view.obs,
+        "action": decision.sample,
+        "log_prob": decision.log_prob,
+        "reward": outcome.reward,
+        "terminated": outcome.terminated,
+        "truncated": outcome.truncated,
+        "next_obs": outcome.arrived.obs,
+        "time": position.time,
+        "valid": outcome.valid,
+        "mask": position.view.mask,
+        "next_mask": outcome.arrived.mask,
+        "memory": position.memory,
+        "info": outcome.info,
+        "behaviour": decision.distribution,
+    }
 
 
 def keys_by_environment(request: EnvRequest, stream: Stream, count: int) -> np.ndarray:
@@ -105,4 +106,5 @@ def blank_row(actor: Actor, spec: EnvSpec, info_keys: tuple[str, ...]) -> Batch:
     position = Position(view, np.zeros(1, np.int32), actor.initial_memory(1), np.uint32(0))
     decision = eqx.filter_eval_shape(Actor.decide, actor, *position[:3], np.zeros((1, 2), np.uint32), position.tick)
     outcome = Outcome(number, flag, flag, flag, dict.fromkeys(info_keys, number), view, view)
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), batch_row(position, decision, outcome))
+    row = Batch(**batch_row(position, decision, outcome))
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), row)

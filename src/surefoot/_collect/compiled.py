@@ -102,6 +102,6 @@ def _rollout(envs: CompiledEnvs, actor: Actor, steps: int, keys: list[Array], st
         state, outcome = envs.step(step_keys, reset_keys, state, decision.action, position.time)
         if active is not None:
             outcome, active = (outcome._replace(valid=active), active & ~(outcome.terminated | outcome.truncated))
-        return (state, position.after(decision, outcome, jnp), active), batch_row(position, decision, outcome)
+        return (state, position.after(decision, outcome, jnp), active), Batch(**batch_row(position, decision, outcome))
 
     return jax.lax.scan(step, with_types_of(jax.eval_shape(step, start, None)[0], start), length=steps)

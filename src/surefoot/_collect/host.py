@@ -31,7 +31,7 @@ class HostCollector(Collector):
 
     def collect(self, actor: Actor, steps: int, active: np.ndarray | None = None) -> Batch:
         decide = bind(Actor.decide, actor)
-        rows: list[Batch] = []
+        rows: list[dict[str, Any]] = []
         while len(rows) < steps and (not rows or active is None or active.any()):
             view, time, memory, tick = position = self.position
             # JAX takes an array much sooner than a NumPy scalar.
@@ -45,8 +45,8 @@ class HostCollector(Collector):
             rows.append(batch_row(position, decision, outcome))
         # Steps that nobody played still count, so that noise does not depend on how environments are grouped.
         self.position = self.position._replace(tick=np.add(self.position.tick, np.uint32(steps - len(rows))))
-        rows += [rows[-1].replace(valid=~self._everyone)] * (steps - len(rows))
-        return stack(rows)
+        rows += [rows[-1] | {"valid": ~self._everyone}] * (steps - len(rows))
+        return Batch(**stack(rows))
 
     def restart(self, actor: Actor, tick: int) -> None:
         self.envs.reseed(tick + 1)

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-import jax
 import numpy as np
 
 from surefoot._arrays import concatenate, take_rows
@@ -38,7 +37,7 @@ class _Worker:
 
     def _sent(self, actor: Actor) -> worker.SentActor:
         form, arrays = Form.split(dataclasses.replace(actor, candidates=take_rows(actor.candidates, self.rows)))
-        arrays = jax.device_get(arrays)
+        arrays = [np.asarray(array) for array in arrays]
         whole = None if form in self.forms else form.filled(arrays)
         return worker.SentActor(self.forms.setdefault(form, len(self.forms)), whole, arrays)
 

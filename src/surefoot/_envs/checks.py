@@ -36,6 +36,6 @@ def _observation_fields(spec: EnvSpec, view: View) -> dict[str, np.ndarray]:
 def _check_finite(fields: dict[str, np.ndarray], rows: np.ndarray, steps: np.ndarray, first_index: int) -> None:
     for field, values in fields.items():
         finite = np.isfinite(values)
-        if not finite.all():
+        if np.count_nonzero(finite) < finite.size:  # quicker than all(), and this runs at every step
             for row in np.flatnonzero(~finite.reshape(len(rows), -1).all(1) & rows):
                 raise non_finite(field, place(first_index + row, steps[row]))
