@@ -14,11 +14,13 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
+import psutil
 
 import surefoot
 from surefoot._collect import WorkerPool
 from surefoot._jax_settings import own_this_process
+
+STEPS = 1_000_000
 
 
 def megabytes(kind, process="self"):
@@ -26,51 +28,48 @@ def megabytes(kind, process="self"):
     return int(re.search(rf"{kind}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[1]) * 1024 / 1e6
 
 
-def time_envpool(folder):
-    """From now on, this process keeps the seconds that it has spent inside EnvPool in a file of its own."""
+def note_envpool_threads(folder):
+    """From now on, this process lists the threads that EnvPool starts in a file of its own."""
     import envpool
 
-    make, inside = envpool.make_gymnasium, np.memmap(Path(folder) / str(os.getpid()), float, "w+", shape=1)
+    make = envpool.make_gymnasium
 
-    class Timed:
-        def __init__(self, *arguments, **keywords):
-            self.pool = make(*arguments, **keywords)
+    def make_and_note(*arguments, **keywords):
+        before = psutil.Process().threads()
+        pool = make(*arguments, **keywords)
+        started = {x.id for x in psutil.Process().threads()} - {x.id for x in before}
+        (Path(folder) / str(os.getpid())).write_text(" ".join(map(str, started)))
+        return pool
 
-        def __getattr__(self, name):
-            return getattr(self.pool, name)
+    envpool.make_gymnasium = make_and_note
 
-        def timed(self, call, arguments):
-            began = time.perf_counter()
-            answer = call(*arguments)
-            inside[0] += time.perf_counter() - began
-            return answer
 
-        def step(self, *arguments):
-            return self.timed(self.pool.step, arguments)
-
-        def reset(self, *arguments):
-            return self.timed(self.pool.reset, arguments)
-
-    envpool.make_gymnasium = Timed
+def seconds_in_envpool(listing):
+    """The processor time of the threads that a worker listed. On one core, only one of them steps the simulator."""
+    threads = psutil.Process(int(listing.name)).threads()
+    return sum(x.user_time + x.system_time for x in threads if str(x.id) in listing.read_text().split())
 
 
 def simulator_share(folder):
     """Of a default run that compiles everything. It needs two cores or more, so that the run has workers."""
-    start, memory = WorkerPool._start, []
+    start, memory, inside = WorkerPool._start, [], []
 
-    def start_timed(pool):
+    def start_watched(pool):
         worker = start(pool)
-        worker.submit(time_envpool, folder).result()
+        worker.submit(note_envpool_threads, folder).result()
         return worker
 
-    def note_memory(_):
+    def note(report):
         processes = [os.getpid(), *(int(path.name) for path in Path(folder).iterdir())]
         memory.append([[megabytes(kind, process) for kind in ("VmRSS", "VmHWM")] for process in processes])
+        if report["step"] >= STEPS:
+            inside.extend(map(seconds_in_envpool, Path(folder).iterdir()))
 
-    WorkerPool._start = start_timed
-    run = surefoot.train("trpo", "envpool/Hopper-v5", steps=1_000_000, callback=note_memory, compile_cache=False)
-    seconds, inside = run.metrics[-1]["seconds"], np.mean([np.fromfile(path) for path in Path(folder).iterdir()])
-    print(f"envpool/Hopper-v5, 1M steps: {seconds:.0f} s, of which a worker is {inside / seconds:.0%} in the simulator")
+    WorkerPool._start = start_watched
+    run = surefoot.train("trpo", "envpool/Hopper-v5", steps=STEPS, callback=note, compile_cache=False)
+    seconds = run.metrics[-1]["seconds"]
+    share = statistics.mean(inside) / seconds
+    print(f"envpool/Hopper-v5, 1M steps: {seconds:.0f} s, of which a worker is {share:.0%} in the simulator")
     for index, ((early, _), (late, peak)) in enumerate(zip(memory[len(memory) // 10], memory[-1], strict=True)):
         name = "worker" if index else "learner"
         print(f"  {name}: {early:.0f} MB at 100k steps, {late:.0f} MB at 1M, peak {peak:.0f} MB")

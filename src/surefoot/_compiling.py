@@ -31,11 +31,11 @@ def bind(function: Callable[..., Any], fixed: Any) -> Callable[..., Any]:
     In a loop over environment steps this is several times cheaper than `eqx.filter_jit`.
     """
     form, arrays = Form.split(fixed)
-    return functools.partial(_compile(function, form), _on_device(arrays))
+    return functools.partial(_compile(function, form), on_device(arrays))
 
 
 @jax.jit
-def _on_device(arrays: list[Any]) -> list[Any]:
+def on_device(arrays: Tree) -> Tree:
     """A compiled call moves many small arrays several times sooner than `jax.device_put`."""
     return arrays
 

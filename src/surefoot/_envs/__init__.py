@@ -4,6 +4,8 @@ from surefoot._envs.base import EnvRequest, EnvSpec, HostEnvs, NotRestorable, Ou
 from surefoot._envs.checks import check_outcome, check_view
 from surefoot._envs.compiled import CompiledEnvs, JaxEnv
 from surefoot._envs.opening import can_make_more, is_compiled, is_maker, open_envs
+from surefoot._envs.pool import PoolEnvs
+from surefoot._envs.pool_step import TracedStep
 from surefoot._envs.registries import adopt_registrations, gymnasium_maker, own_registrations, registered_entry_point
 
 __all__ = [
@@ -14,6 +16,8 @@ __all__ = [
     "JaxEnv",
     "NotRestorable",
     "Outcome",
+    "PoolEnvs",
+    "TracedStep",
     "View",
     "adopt_registrations",
     "can_make_more",

@@ -1,7 +1,7 @@
-"""Environments that step all their copies in one call: Gymnasium's vector environments, and EnvPool."""
+"""Environments that step all their copies in one call, such as Gymnasium's vector environments."""
 
 import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ from surefoot._spaces import ActionLayout, ObservationLayout, read_mask
 from surefoot._spaces.layout import fit_shape
 
 
-class _BatchedEnvs(HostEnvs):
+class BatchedEnvs(HostEnvs):
     def __init__(self, request: EnvRequest, spec: EnvSpec, count: int, env: Any, owned: bool) -> None:
         super().__init__(request, spec, count, [env])
         self.env, self._owned = env, owned
@@ -80,7 +80,7 @@ class _BatchedEnvs(HostEnvs):
         return np.array([read_info(_row(entry, index), key) for index in range(count)], np.float32)
 
 
-class VectorEnvs(_BatchedEnvs):
+class VectorEnvs(BatchedEnvs):
     """A Gymnasium vector environment, in any autoreset mode."""
 
     def __init__(self, request: EnvRequest, env: Any, owned: bool) -> None:
@@ -121,7 +121,7 @@ class VectorEnvs(_BatchedEnvs):
         if self._mode is AutoresetMode.SAME_STEP:
             return self._with_final_values(outcome, info, np.flatnonzero(ended))
         fresh = self._view(*split_reset(self.env.reset(options={"reset_mask": ended.copy()})), self.count)
-        return outcome._replace(current=_with_rows(outcome.arrived, ended, take_rows(fresh, ended)))
+        return outcome._replace(current=with_rows(outcome.arrived, ended, take_rows(fresh, ended)))
 
     def _with_final_values(self, outcome: Outcome, info: Mapping[str, Any], ended: np.ndarray) -> Outcome:
         if "final_obs" not in info:
@@ -132,7 +132,7 @@ class VectorEnvs(_BatchedEnvs):
             final_obs = _row(final_obs, index) if isinstance(final_obs, Mapping | tuple) else final_obs[index]
             offered = offered_mask(final_obs, final_info) if self.request.masks else None
             mask = None if arrived.mask is None else read_mask(self.spec.actions, offered)
-            arrived = _with_rows(arrived, index, View(self.spec.observations.read(final_obs), mask))
+            arrived = with_rows(arrived, index, View(self.spec.observations.read(final_obs), mask))
             for key, column in outcome.info.items():
                 column[index] = read_info(final_info, key)
         return outcome._replace(arrived=arrived)
@@ -142,51 +142,6 @@ class VectorEnvs(_BatchedEnvs):
             return self.env.unwrapped.call("action_masks")
         method = getattr(self.env, "action_masks", None) or getattr(self.env.unwrapped, "action_masks", None)
         return None if method is None else method()
-
-
-class PoolEnvs(_BatchedEnvs):
-    """An EnvPool. What ends is reset at once, which avoids its dummy steps."""
-
-    # EnvPool's way to say that there is no time limit.
-    _NO_LIMIT = 2**31 - 1
-
-    def __init__(self, request: EnvRequest, pool: Any, owned: bool, remake: Callable[[int], Any] | None) -> None:
-        self._remake = remake
-        limit = pool.config["max_episode_steps"]
-        layouts = ObservationLayout(pool.observation_space), ActionLayout(pool.action_space)
-        spec = EnvSpec(*layouts, limit if limit < self._NO_LIMIT else None)
-        super().__init__(request, spec, pool.config["num_envs"], pool, owned)
-
-    def reseed(self, restart: int) -> None:
-        # A pool takes seeds only when it is made, so one that the user made keeps its streams.
-        if self._remake is not None:
-            self.env.close()
-            self.env = self._remake(restart)
-
-    def _reset(self) -> View:
-        self._current = self._view(*split_reset(self.env.reset()), self.count)
-        return self._current
-
-    def _step(self, actions: Any, active: np.ndarray | None) -> Outcome:
-        if active is not None:
-            return self._step_some(actions, np.flatnonzero(active).astype(np.int32))
-        outcome, _ = self._outcome(self.env.step(actions), self.count)
-        ended = (outcome.terminated | outcome.truncated).nonzero()[0].astype(np.int32)
-        if len(ended):
-            fresh = self._view(*split_reset(self.env.reset(ended)), len(ended))
-            outcome = outcome._replace(current=_with_rows(outcome.arrived, ended, fresh))
-        self._current = outcome.current
-        return outcome
-
-    def _step_some(self, actions: Any, rows: np.ndarray) -> Outcome:
-        zeros, flags = np.zeros(self.count, np.float32), np.zeros(self.count, bool)
-        info = dict.fromkeys(self.request.info_keys, zeros)
-        outcome = Outcome(zeros, flags, flags, flags, info, self._current, self._current)
-        if len(rows):
-            moved, _ = self._outcome(self.env.step(take_rows(actions, rows), rows), len(rows))
-            outcome = _with_rows(outcome, rows, moved)
-        self._current = outcome.current
-        return outcome
 
 
 def _row(batched: Any, index: int) -> Any:
@@ -199,7 +154,7 @@ def _row(batched: Any, index: int) -> Any:
     return batched[index] if np.ndim(batched) else batched
 
 
-def _with_rows(tree: Any, rows: Any, values: Any) -> Any:
+def with_rows(tree: Any, rows: Any, values: Any) -> Any:
     def replaced(whole: np.ndarray, new: np.ndarray) -> np.ndarray:
         whole = whole.copy()
         whole[rows] = new

@@ -7,10 +7,11 @@ from typing import Any
 from gymnasium.vector import VectorEnv
 
 from surefoot._envs.base import EnvRequest, HostEnvs
-from surefoot._envs.batched import PoolEnvs, VectorEnvs
+from surefoot._envs.batched import VectorEnvs
 from surefoot._envs.compiled import CompiledEnvs, is_jax_env
 from surefoot._envs.gymnax_adapter import GymnaxEnv, is_gymnax_env, make_gymnax
 from surefoot._envs.playground_adapter import make_playground
+from surefoot._envs.pool import PoolEnvs
 from surefoot._envs.reading import explain
 from surefoot._envs.registries import gymnasium_maker, make_pool
 from surefoot._envs.separate import SeparateEnvs
