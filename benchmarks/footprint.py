@@ -46,8 +46,8 @@ def note_envpool_threads(folder):
 
 def seconds_in_envpool(listing):
     """The processor time of the threads that a worker listed. On one core, only one of them steps the simulator."""
-    threads = psutil.Process(int(listing.name)).threads()
-    return sum(x.user_time + x.system_time for x in threads if str(x.id) in listing.read_text().split())
+    threads, listed = psutil.Process(int(listing.name)).threads(), listing.read_text().split()
+    return sum(x.user_time + x.system_time for x in threads if str(x.id) in listed)
 
 
 def simulator_share(folder):

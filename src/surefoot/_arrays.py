@@ -90,5 +90,10 @@ def concatenate(trees: Sequence[Tree], axis: int) -> Tree:
     return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis), *trees)
 
 
+def zero_rows(row: Tree, shape: tuple[int, ...]) -> Tree:
+    """Host zeros with the shapes and types of `row`, behind these leading axes."""
+    return jax.tree.map(lambda x: np.zeros((*shape, *x.shape), x.dtype), row)
+
+
 def take_rows(tree: Tree, rows: Any) -> Tree:
     return jax.tree.map(lambda x: x[rows], tree)

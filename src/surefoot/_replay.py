@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import psutil
 
-from surefoot._arrays import Scheduled, take_rows
+from surefoot._arrays import Scheduled, take_rows, zero_rows
 from surefoot._batch import Batch
 from surefoot._named_arrays import named_arrays
 from surefoot._part import Part, checked
@@ -52,7 +52,7 @@ class ReplayBuffer:
         self.slots = self.per_rollout + wanted if replay.capacity is None else replay.capacity // self.length
         self.per_update = min(wanted, self.slots - self.per_rollout)
         self._check_size(row)
-        self.sequences: Batch = jax.tree.map(lambda x: np.zeros((self.slots, self.length, *x.shape), x.dtype), row)
+        self.sequences: Batch = zero_rows(row, (self.slots, self.length))
         self.priorities = np.zeros(self.slots)
         self.added = 0
 

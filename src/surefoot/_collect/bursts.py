@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from surefoot._arrays import all_finite
+from surefoot._arrays import all_finite, zero_rows
 from surefoot._batch import Batch
 from surefoot._collect.actor import Actor
 from surefoot._collect.collector import Position, batch_row, blank_row
 from surefoot._collect.host import HostCollector
 from surefoot._compiling import Form, on_device
-from surefoot._envs import Outcome, PoolEnvs, TracedStep, check_outcome
+from surefoot._envs import Outcome, PoolEnvs, TracedStep
 
 
 class BurstCollector(HostCollector):
@@ -38,8 +38,8 @@ class BurstCollector(HostCollector):
         if key not in self._programs:
             self._programs[key] = jax.jit(partial(_burst, *key), donate_argnums=2), blank_row(actor, self.spec, ())
         burst, row = self._programs[key]
-        rows = jax.tree.map(lambda x: np.zeros((steps, self.count, *x.shape), x.dtype), row)
-        (arrays, rows), filled = on_device((arrays, rows)), 0
+        arrays, rows = on_device((arrays, zero_rows(row, (steps, self.count))))
+        filled = 0
         while filled < steps:
             rows, *rest = burst(arrays, self._keys, rows, np.array(filled, np.int32), self.position)
             try:
@@ -48,7 +48,7 @@ class BurstCollector(HostCollector):
                 rows.valid.block_until_ready()  # even Ctrl-C must not free a pool that is being stepped
             self.envs.steps_taken += now_filled - filled
             outcome = Outcome(reward, terminated, truncated, self._everyone, {}, position.view, position.view)
-            check_outcome(self.spec, outcome, self.envs.steps_taken, self.envs.request.first_index)
+            self._check_outcome(outcome)
             filled, self.position = int(now_filled), position._replace(view=self.envs.reset_ended(outcome))
             self._check_view(self.position.view, self._everyone)
         return jax.tree.map(np.asarray, rows)

@@ -8,7 +8,7 @@ from surefoot._batch import Batch
 from surefoot._collect.actor import Actor
 from surefoot._collect.collector import Collector, Position, Snapshot, batch_row, keys_by_environment
 from surefoot._compiling import bind
-from surefoot._envs import HostEnvs, NotRestorable, View, check_outcome, check_view
+from surefoot._envs import HostEnvs, NotRestorable, Outcome, View, check_outcome, check_view
 from surefoot._named_arrays import host_arrays, restore
 from surefoot._seeds import Stream
 
@@ -37,7 +37,7 @@ class HostCollector(Collector):
             # JAX takes an array much sooner than a NumPy scalar.
             decision = decide(view, time, memory, self._keys, np.asarray(tick))
             outcome = self.envs.step(jax.tree.map(np.asarray, decision.action), active)
-            check_outcome(self.spec, outcome, self.envs.steps_taken, self.envs.request.first_index)
+            self._check_outcome(outcome)
             if active is not None:
                 active = active & ~(outcome.terminated | outcome.truncated)
             self._check_view(outcome.current, self._everyone if active is None else active)
@@ -77,6 +77,9 @@ class HostCollector(Collector):
 
     def close(self) -> None:
         self.envs.close()
+
+    def _check_outcome(self, outcome: Outcome) -> None:
+        check_outcome(self.spec, outcome, self.envs.steps_taken, self.envs.request.first_index)
 
     def _check_view(self, view: View, rows: np.ndarray) -> None:
         check_view(self.spec, view, rows, self.envs.steps_taken, self.envs.request.first_index)
