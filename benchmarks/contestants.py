@@ -15,7 +15,7 @@ BATCH = ENVS * STEPS
 
 def surefoot(algorithm, env, updates):
     import surefoot
-    from surefoot._jax_settings import own_this_process
+    from surefoot._core.jax_settings import own_this_process
 
     own_this_process()  # as the command line does
     trpo = {"cg_steps": SOLVER_STEPS, "max_kl": 0.01, "damping": 0.1}

@@ -17,8 +17,8 @@ from pathlib import Path
 import psutil
 
 import surefoot
-from surefoot._collect import WorkerPool
-from surefoot._jax_settings import own_this_process
+from surefoot._core.jax_settings import own_this_process
+from surefoot._rollout.worker_pool import WorkerPool
 
 STEPS = 1_000_000
 

@@ -52,7 +52,7 @@ class Log:
 
 def with_surefoot(case, seed, log):
     import surefoot
-    from surefoot._jax_settings import own_this_process
+    from surefoot._core.jax_settings import own_this_process
 
     own_this_process()  # as the command line does
 

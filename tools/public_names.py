@@ -12,9 +12,11 @@ import re
 from pathlib import Path
 
 import surefoot
-from surefoot import _metric_keys, recipes, schedules
+from surefoot import recipes, schedules
 from surefoot._cli.main import build_parser
 from surefoot._settings.run import ALL_SETTINGS
+
+import metric_keys
 
 SNAPSHOT = Path(__file__).parents[1] / "tests" / "release" / "public_names.txt"
 # Users are handed these, and do not construct them.
@@ -77,7 +79,7 @@ def of_settings():
 
 
 def current():
-    metrics = {f"metrics {group.lower()}": set(getattr(_metric_keys, group)) for group in ("RUN", "CRITIC", "PHASE")}
+    metrics = {f"metrics {group.lower()}": set(getattr(metric_keys, group)) for group in ("RUN", "CRITIC", "PHASE")}
     entries = [*of_module(surefoot), *of_command_line(), *of_settings(), *metrics.items()]
     return {(name, promise) for name, promises in entries for promise in promises}
 

@@ -6,10 +6,12 @@ python tools/reference.py
 import inspect
 from pathlib import Path
 
-from surefoot import _metric_keys, recipes
+from surefoot import recipes
 from surefoot._settings.recipe import RECIPE_SETTINGS
 from surefoot._settings.run import ModelSettings, RunSettings
 from surefoot._settings.setting import settings_of, values_of
+
+import metric_keys
 
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"
 NOTICE = "<!-- Written by tools/reference.py. Change the code, then run `make reference`. -->"
@@ -81,14 +83,14 @@ def metrics_page():
     return [
         "# Metrics",
         "Each update gives one dict: a line of `metrics.jsonl`. A value that does not exist on a line is `null`.",
-        keys(_metric_keys.RUN),
+        keys(metric_keys.RUN),
         "## Of a critic",
         "These follow `value/` or `q/`, and are in filtered rewards.",
-        keys(_metric_keys.CRITIC),
+        keys(metric_keys.CRITIC),
         "## Of a phase",
         "These follow `policy/`, `value/` or `q/`, by the part that the phase trains. A second such phase is "
         "`policy2/`, and a key that an earlier term has taken ends in its term's index.",
-        keys(_metric_keys.PHASE),
+        keys(metric_keys.PHASE),
     ]
 
 

@@ -8,26 +8,27 @@ from surefoot.errors import SurefootError
 
 if TYPE_CHECKING:
     from surefoot import distributions, errors, estimators, optim, recipes, returns, schedules, terms
-    from surefoot._action_distribution import ActionDistribution
-    from surefoot._algorithm import Algorithm, Phase
-    from surefoot._batch import Batch
-    from surefoot._cross_entropy import CrossEntropy
-    from surefoot._envs import JaxEnv
-    from surefoot._evaluation import Evaluation, evaluate
-    from surefoot._exploration import Exploration
-    from surefoot._export import export
-    from surefoot._policy import Policy, policy_of
-    from surefoot._replay import Replay
-    from surefoot._reports import Comparison, Group, compare, plot
+    from surefoot._core.batch import Batch
+    from surefoot._models.action_distribution import ActionDistribution
+    from surefoot._models.exploration import Exploration
+    from surefoot._models.policy import Policy
+    from surefoot._rollout.envs import JaxEnv
+    from surefoot._rollout.evaluation import Evaluation, evaluate
     from surefoot._runs import load, save
     from surefoot._settings.config import read_config
-    from surefoot._signals import Signals
+    from surefoot._tools.export import export
+    from surefoot._tools.reports import Comparison, Group, compare, plot
+    from surefoot._tools.tuning import Tuning, tune
     from surefoot._training.resume import resume
     from surefoot._training.seeds import resume_seeds, train_seeds
     from surefoot._training.session import Report, Run
     from surefoot._training.train import train
-    from surefoot._tuning import Tuning, tune
-    from surefoot._update import State, initial_state, update
+    from surefoot._update import update
+    from surefoot._update.algorithm import Algorithm, Phase
+    from surefoot._update.cross_entropy import CrossEntropy
+    from surefoot._update.replay import Replay
+    from surefoot._update.state import State, initial_state, policy_of
+    from surefoot.terms import Signals
 
 __all__ = [
     "ActionDistribution",
@@ -76,26 +77,27 @@ __all__ = [
 
 # Names are imported on first use, because importing JAX would make `surefoot --help` slow.
 _HOMES = {
-    "_action_distribution": ["ActionDistribution"],
-    "_algorithm": ["Algorithm", "Phase"],
-    "_batch": ["Batch"],
-    "_cross_entropy": ["CrossEntropy"],
-    "_envs": ["JaxEnv"],
-    "_evaluation": ["Evaluation", "evaluate"],
-    "_exploration": ["Exploration"],
-    "_export": ["export"],
-    "_policy": ["Policy", "policy_of"],
-    "_replay": ["Replay"],
-    "_reports": ["Comparison", "Group", "compare", "plot"],
+    "_core.batch": ["Batch"],
+    "_models.action_distribution": ["ActionDistribution"],
+    "_models.exploration": ["Exploration"],
+    "_models.policy": ["Policy"],
+    "_rollout.envs": ["JaxEnv"],
+    "_rollout.evaluation": ["Evaluation", "evaluate"],
     "_runs": ["load", "save"],
     "_settings.config": ["read_config"],
-    "_signals": ["Signals"],
+    "_tools.export": ["export"],
+    "_tools.reports": ["Comparison", "Group", "compare", "plot"],
+    "_tools.tuning": ["Tuning", "tune"],
     "_training.resume": ["resume"],
     "_training.seeds": ["resume_seeds", "train_seeds"],
     "_training.session": ["Report", "Run"],
     "_training.train": ["train"],
-    "_tuning": ["Tuning", "tune"],
-    "_update": ["State", "initial_state", "update"],
+    "_update.algorithm": ["Algorithm", "Phase"],
+    "_update.cross_entropy": ["CrossEntropy"],
+    "_update.replay": ["Replay"],
+    "_update.state": ["State", "initial_state", "policy_of"],
+    "_update.update": ["update"],
+    "terms": ["Signals"],
 }
 
 if not TYPE_CHECKING:

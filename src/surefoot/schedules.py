@@ -9,8 +9,8 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import astuple, dataclass
 
-from surefoot._hints import nearest
 from surefoot.errors import SettingError
+from surefoot.errors._hints import nearest
 
 __all__ = [
     "Constant",

@@ -6,7 +6,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import surefoot
-from surefoot._spaces import ActionLayout, read_mask
+from surefoot._core.spaces import ActionLayout, read_mask
 from surefoot.errors import EnvError, SpaceError
 
 from support.build import collect, quick_train

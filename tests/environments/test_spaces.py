@@ -7,8 +7,8 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose
 
 import surefoot
+from surefoot._core.spaces import ActionLayout, Image, ObservationLayout, describe, rebuild
 from surefoot._models.layers import Convolution, Dense
-from surefoot._spaces import ActionLayout, Image, ObservationLayout, describe, rebuild
 from surefoot.errors import SpaceError
 
 from support.build import collect, linear, quick_train

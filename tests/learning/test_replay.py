@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import surefoot
 from surefoot import Replay
-from surefoot._replay import ReplayBuffer
+from surefoot._update.replay import ReplayBuffer
 from surefoot.errors import SettingError
 
 from support.build import make_batch

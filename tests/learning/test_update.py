@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 import surefoot
 from surefoot import recipes
-from surefoot._filters import Filters, Moments
+from surefoot._models.normalizers import Filters, Moments
 from surefoot.optim import Rejection
 
 from support.build import KEY, flat, jostled, linear, make_batch, make_state, objective_of, random_batch, same_bits

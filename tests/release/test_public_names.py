@@ -9,9 +9,10 @@ import pytest
 from gymnasium import spaces
 
 import surefoot
-from surefoot import Algorithm, Phase, _metric_keys, estimators, optim, recipes, terms
+from surefoot import Algorithm, Phase, estimators, optim, recipes, terms
 from surefoot._cli.main import build_parser
 
+import metric_keys
 import public_names
 from support.build import KEY, make_state, quick_train, random_batch
 from support.envs import JaxTarget, box
@@ -46,7 +47,7 @@ def keys_of_an_update(algorithm, action_space):
     return set(eqx.filter_eval_shape(surefoot.update, algorithm, state, random_batch(state), KEY)[1])
 
 
-def test_the_documented_metric_keys_are_those_that_runs_give():
+def test_the_documentedmetric_keys_are_those_that_runs_give():
     policy_terms = [terms.Surrogate(clip=0.2), terms.KLPenalty(), terms.DifferentiableLoss(lambda obs, action: action)]
     continuous = [
         Phase("policy", policy_terms, optim.Minibatch(optax.adam, 1e-3), holdout=0.25),
@@ -62,7 +63,7 @@ def test_the_documented_metric_keys_are_those_that_runs_give():
     given |= set(surefoot.train("cem", JaxTarget(), steps=1, population=4).metrics[0])
 
     given = {re.sub(r"(?<=info/).*|(?<=holdout_).*", "KEY", key) for key in given}
-    of_phases = {key.partition("/")[2] for key in given - _metric_keys.RUN.keys()}
-    assert _metric_keys.RUN.keys() <= given
-    assert of_phases == _metric_keys.PHASE.keys() | _metric_keys.CRITIC.keys()
-    assert {f"{part}/{key}" for part in ("value", "q") for key in _metric_keys.CRITIC} <= given
+    of_phases = {key.partition("/")[2] for key in given - metric_keys.RUN.keys()}
+    assert metric_keys.RUN.keys() <= given
+    assert of_phases == metric_keys.PHASE.keys() | metric_keys.CRITIC.keys()
+    assert {f"{part}/{key}" for part in ("value", "q") for key in metric_keys.CRITIC} <= given

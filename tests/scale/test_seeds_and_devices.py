@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import surefoot
-from surefoot._lockstep import lockstep_jit, run_in_lockstep
+from surefoot._core.lockstep import lockstep_jit, run_in_lockstep
 from surefoot.errors import EnvError, RunFolderError, SettingError, SimulatorError
 
 from support import processes
@@ -96,7 +96,7 @@ def test_bad_seeds_are_refused_and_leave_nothing(tmp_path, monkeypatch):
 
 ON_TWO_DEVICES = """
 import json, re, jax, numpy as np, surefoot
-from surefoot._devices import Devices
+from surefoot._core.devices import Devices
 from support.build import *
 from support.envs import JaxTarget
 
@@ -138,7 +138,9 @@ def test_more_devices_than_there_are_is_refused():
 
 def test_the_compile_cache_fills_can_be_switched_off_and_leaves_jax_as_it_was(tmp_path, monkeypatch):
     monkeypatch.setenv("SUREFOOT_CACHE", str(tmp_path))
-    monkeypatch.setattr("surefoot._jax_settings._LEAST_SECONDS", 0.0)  # or the machine's speed decides what is kept
+    monkeypatch.setattr(
+        "surefoot._core.jax_settings._LEAST_SECONDS", 0.0
+    )  # or the machine's speed decides what is kept
     before = dict(jax.config.values)
     surefoot.train("cem", JaxTarget(), steps=1, population=4, compile_cache=False)
     assert not list(tmp_path.iterdir())

@@ -10,9 +10,10 @@ import psutil
 import pytest
 
 import surefoot
-from surefoot._collect import Actor, WorkerPool
-from surefoot._envs import EnvRequest
+from surefoot._models.actor import Actor
 from surefoot._remote import open_cluster
+from surefoot._rollout.envs import EnvRequest
+from surefoot._rollout.worker_pool import WorkerPool
 from surefoot._training.plan import make_plan
 from surefoot._training.resources import _worker_count
 from surefoot.errors import EnvError, SettingError, SimulatorError
@@ -68,7 +69,7 @@ def test_a_run_survives_a_killed_worker_and_resumes_with_another_count(tmp_path)
 
 
 def test_a_worker_that_keeps_dying_is_given_up(monkeypatch):
-    monkeypatch.setattr("surefoot._collect.pool.MOST_REPLACEMENTS", 1)
+    monkeypatch.setattr("surefoot._rollout.worker_pool.MOST_REPLACEMENTS", 1)
     before = set(psutil.Process().children())
     with (
         pytest.raises(EnvError, match="lost 2 times; the last time it exited with status 7"),

@@ -6,12 +6,13 @@ import numpy as np
 from gymnasium import spaces
 
 import surefoot
-from surefoot._collect import Actor, open_collector
-from surefoot._compiling import at_progress
-from surefoot._envs import EnvRequest
-from surefoot._models import Forward, Inputs
-from surefoot._update.lesson import freeze
+from surefoot._core.compiling import at_progress
+from surefoot._models.actor import Actor
+from surefoot._models.forward import Forward, Inputs
+from surefoot._rollout.envs import EnvRequest
+from surefoot._rollout.opening import open_collector
 from surefoot._update.objective import PhaseObjective
+from surefoot._update.targets import freeze
 
 from support.envs import box
 

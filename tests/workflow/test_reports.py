@@ -9,7 +9,7 @@ import scipy.stats
 
 import surefoot
 from surefoot._cli.main import main
-from surefoot._reports.statistics import bootstrap_interval, interquartile_mean
+from surefoot._tools.reports.statistics import bootstrap_interval, interquartile_mean
 from surefoot.errors import RunFolderError, SettingError
 
 HOSTILE = '_<script>alert("$x^$")</script>'

@@ -8,10 +8,10 @@ from typing import NoReturn
 
 from surefoot._cli import compare, evaluate, export, plot, resume, train, tune
 from surefoot._cli.flags import flag
-from surefoot._hints import nearest
 from surefoot._settings.run import ALL_SETTINGS
 from surefoot._version import __version__
 from surefoot.errors import SettingError, SimulatorError, SurefootError
+from surefoot.errors._hints import nearest
 
 _COMMANDS = {
     "train": train,
@@ -76,7 +76,7 @@ def _dispatch(words: list[str], is_program: bool) -> None:
     # As under `python -m`, module:name may be a file in the current folder; installed packages come first.
     sys.path.append(str(Path.cwd()))
     if is_program:
-        from surefoot._jax_settings import own_this_process  # only now, to keep `--help` quick
+        from surefoot._core.jax_settings import own_this_process  # only now, to keep `--help` quick
 
         own_this_process()
     command.run(arguments, others)

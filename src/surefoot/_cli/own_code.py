@@ -49,4 +49,8 @@ def require_own_code(arguments: argparse.Namespace, recorded: Mapping[str, Any],
 
 def _importable(source: Any) -> str:
     """A lambda, something from a script, and an object of Surefoot's have no name to import them by."""
-    return "MODULE:NAME" if "<" in source or source.startswith(("__main__:", "surefoot.", "functools:")) else source
+    return (
+        "MODULE:NAME"
+        if "<" in source or source.startswith(("__main__:", "surefoot.", "surefoot:", "functools:"))
+        else source
+    )

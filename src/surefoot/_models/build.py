@@ -10,17 +10,17 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from surefoot._filters import Filters
-from surefoot._hints import nearest
+from surefoot._core.seeds import Stream, as_key, key_data
+from surefoot._core.spaces import ActionLayout, Continuous
 from surefoot._models.forward import SHARED_FEATURES, TIME_FEATURE
 from surefoot._models.heads import build_head
 from surefoot._models.layers import GRU, LSTM, Chain, Dense, hidden_layers, small_cnn
 from surefoot._models.model import Blueprint, Model
 from surefoot._models.network import Network
-from surefoot._seeds import Stream, as_key, key_data
+from surefoot._models.normalizers import Filters
 from surefoot._settings.run import ModelSettings
-from surefoot._spaces import ActionLayout, Continuous
 from surefoot.errors import IncompatibleError, SettingError
+from surefoot.errors._hints import nearest
 
 Shapes = dict[str, tuple[int, ...]]
 # A small last layer starts the policy near its prior, whatever the observation.

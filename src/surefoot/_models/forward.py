@@ -5,8 +5,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from surefoot._arrays import Rows, map_rows, merge_rows
-from surefoot._batch import Batch
+from surefoot._core.arrays import Rows, map_rows, merge_rows
+from surefoot._core.batch import Batch
 from surefoot._models.heads import apply_heads
 from surefoot._models.model import Model
 from surefoot.distributions import Categorical, Distribution

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from surefoot._spaces import ActionLayout, ActionPart, Bits, Choices, Continuous
+from surefoot._core.spaces import ActionLayout, ActionPart, Bits, Choices, Continuous
 from surefoot.distributions import (
     Bernoulli,
     Beta,

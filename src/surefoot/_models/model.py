@@ -6,8 +6,8 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from surefoot._filters import Filters
-from surefoot._spaces import ActionLayout, ObservationLayout, ObservationPart
+from surefoot._core.spaces import ActionLayout, ObservationLayout, ObservationPart
+from surefoot._models.normalizers import Filters
 
 # The parts that a phase can train, and the networks that each moves. Saved files use these names.
 NETWORKS_OF_PART = {

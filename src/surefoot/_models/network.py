@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from surefoot._arrays import Flags, map_rows, select
+from surefoot._core.arrays import Flags, map_rows, select
 
 
 class Network(eqx.Module):

@@ -11,12 +11,12 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-from surefoot._hints import import_extra
 from surefoot._remote.cluster import Cluster
 from surefoot._remote.cores import limited_to, usable_cores
 from surefoot._remote.janitor import descendants, ending_with_this_process
 from surefoot._remote.messages import Lost, Remote, answer, pack, settle
 from surefoot.errors import SettingError
+from surefoot.errors._hints import import_extra
 
 _OBJECT_STORE_BYTES = 200_000_000
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import filelock
 
-from surefoot._policy import Policy
+from surefoot._models.policy import Policy
 from surefoot._runs.checkpoint import CHECKPOINT_FILE, write_checkpoint
 from surefoot._runs.files import read_json, write_json, writing
 from surefoot._runs.metrics_file import METRICS_FILE, sync_metrics

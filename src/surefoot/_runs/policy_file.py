@@ -3,16 +3,17 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from surefoot._compiling import at_progress
-from surefoot._exploration import Exploration
-from surefoot._models import Blueprint, build_model
-from surefoot._named_arrays import host_arrays, restore
-from surefoot._policy import MaskUse, Policy, check_policy
+from surefoot._core.compiling import at_progress
+from surefoot._core.named_arrays import host_arrays, restore
+from surefoot._core.spaces import ActionLayout, ObservationLayout, rebuild
+from surefoot._models.build import build_model
+from surefoot._models.exploration import Exploration
+from surefoot._models.model import Blueprint
+from surefoot._models.policy import MaskUse, Policy, check_policy
 from surefoot._runs.files import DamagedFileError, make_folder_of, read_arrays, read_json, write_arrays
 from surefoot._runs.records import own_code_in, pass_again, to_record
 from surefoot._settings.run import ModelSettings
 from surefoot._settings.setting import read_group, values_of
-from surefoot._spaces import ActionLayout, ObservationLayout, rebuild
 from surefoot.errors import RunFolderError, SettingError
 
 RUN_FILE, POLICY_FILE, BEST_FILE = "run.json", "policy.safetensors", "best.safetensors"

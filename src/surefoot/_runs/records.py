@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,9 @@ def to_record(value: Any, exact: bool = False) -> Any:
     if isinstance(value, NamedWrapper):
         return {OWN_CODE: value.text}
     named = value if hasattr(value, "__qualname__") and hasattr(value, "__module__") else type(value)
-    return {OWN_CODE: f"{named.__module__}:{named.__qualname__}"}
+    # Surefoot's own classes go by their public modules, which stay when files move.
+    module = re.sub(r"^(surefoot(\.[a-z]+)?)\._.*", r"\1", str(named.__module__))
+    return {OWN_CODE: f"{module}:{named.__qualname__}"}
 
 
 def from_record(record: Any) -> Any:

@@ -3,8 +3,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from surefoot._hints import import_extra
 from surefoot._runs.files import writing
+from surefoot.errors._hints import import_extra
 
 TENSORBOARD_FOLDER = "tensorboard"
 

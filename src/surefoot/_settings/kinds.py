@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from surefoot import schedules
-from surefoot._hints import nearest
 from surefoot.errors import SettingError
+from surefoot.errors._hints import nearest
 
 
 class Kind:

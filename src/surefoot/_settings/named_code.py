@@ -6,10 +6,10 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from surefoot._hints import import_object
 from surefoot._settings.kinds import Choice, Function, Keywords
 from surefoot._settings.run import GENERAL_SETTINGS
 from surefoot.errors import SettingError
+from surefoot.errors._hints import import_object
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,17 +3,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from surefoot._batch import Batch
-from surefoot._collect import Actor, Collector
-from surefoot._collect.collector import blank_row
-from surefoot._compiling import at_progress
-from surefoot._devices import Devices
-from surefoot._models import Model
-from surefoot._replay import ReplayBuffer
-from surefoot._seeds import Stream, key_data
+from surefoot._core.batch import Batch
+from surefoot._core.compiling import at_progress
+from surefoot._core.devices import Devices
+from surefoot._core.seeds import Stream, key_data
+from surefoot._models.actor import Actor
+from surefoot._models.model import Model
+from surefoot._rollout.collector import Collector, blank_row
 from surefoot._training.learner import Learner
 from surefoot._training.plan import Plan
-from surefoot._update import check_combination, start_state, update, value_errors
+from surefoot._update.refusals import check_combination
+from surefoot._update.replay import ReplayBuffer
+from surefoot._update.state import start_state
+from surefoot._update.update import update, value_errors
 from surefoot.errors import SettingError
 
 

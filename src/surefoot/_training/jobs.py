@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any
 
-from surefoot._envs import adopt_registrations, can_make_more, is_compiled, own_registrations
-from surefoot._jax_settings import own_this_process
+from surefoot._core.jax_settings import own_this_process
 from surefoot._remote import MOST_REPLACEMENTS, Cluster, Lost, can_send, open_cluster
+from surefoot._rollout.envs import adopt_registrations, can_make_more, is_compiled, own_registrations
 from surefoot._training.plan import Plan
 from surefoot._training.stopping import signals_held, stop_if_asked
 from surefoot.errors import EnvError, SettingError, SurefootError

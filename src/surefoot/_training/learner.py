@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from surefoot._batch import Batch
-from surefoot._collect import Actor, Collector, EpisodeTally
-from surefoot._compiling import at_progress
-from surefoot._evaluation import check_spaces
-from surefoot._filters import observe
-from surefoot._models import Blueprint, Model, build_model
-from surefoot._named_arrays import host_arrays, restore
-from surefoot._policy import MaskUse, Policy
-from surefoot._seeds import Stream, key_data
+from surefoot._core.batch import Batch
+from surefoot._core.compiling import at_progress
+from surefoot._core.named_arrays import host_arrays, restore
+from surefoot._core.seeds import Stream, key_data
+from surefoot._models.actor import Actor
+from surefoot._models.build import build_model
+from surefoot._models.model import Blueprint, Model
+from surefoot._models.normalizers import observe
+from surefoot._models.policy import MaskUse, Policy
+from surefoot._rollout.collector import Collector
+from surefoot._rollout.episodes import EpisodeTally
+from surefoot._rollout.evaluation import check_spaces
 from surefoot._training.plan import Plan
 from surefoot.errors import IncompatibleError
 

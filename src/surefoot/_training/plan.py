@@ -10,15 +10,15 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from surefoot import recipes
-from surefoot._algorithm import Algorithm
-from surefoot._envs import EnvRequest, can_make_more
-from surefoot._hints import import_object, nearest
-from surefoot._policy import Policy
+from surefoot._models.policy import Policy
+from surefoot._rollout.envs import EnvRequest, can_make_more
 from surefoot._runs import load, to_record
 from surefoot._settings.recipe import RECIPE_SETTINGS
 from surefoot._settings.run import GENERAL_SETTINGS, MODEL_CODE, ModelSettings, RunSettings
 from surefoot._settings.setting import read_group, values_of
+from surefoot._update.algorithm import Algorithm
 from surefoot.errors import SettingError
+from surefoot.errors._hints import import_object, nearest
 from surefoot.recipes._recipe import read_arguments
 
 _GENERAL = list(GENERAL_SETTINGS)

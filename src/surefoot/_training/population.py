@@ -7,14 +7,16 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
-from surefoot._arrays import Metrics, concatenate, take_rows
-from surefoot._collect import Actor, Collector, play_episodes
-from surefoot._compiling import at_progress
-from surefoot._cross_entropy import CrossEntropy
-from surefoot._models import Model
-from surefoot._seeds import as_key
+from surefoot._core.arrays import Metrics, concatenate, take_rows
+from surefoot._core.compiling import at_progress
+from surefoot._core.seeds import as_key
+from surefoot._models.actor import Actor
+from surefoot._models.model import Model
+from surefoot._rollout.collector import Collector
+from surefoot._rollout.episodes import play_episodes
 from surefoot._training.learner import Learner
 from surefoot._training.plan import Plan
+from surefoot._update.cross_entropy import CrossEntropy
 
 
 class PopulationLearner(Learner):

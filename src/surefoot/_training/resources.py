@@ -3,11 +3,14 @@
 import contextlib
 import dataclasses
 
-from surefoot._collect import Collector, CompiledCollector, WorkerPool, open_collector
-from surefoot._devices import Devices, device_count
-from surefoot._envs import can_make_more, gymnasium_maker, is_compiled, registered_entry_point
-from surefoot._models import settled
+from surefoot._core.devices import Devices, device_count
+from surefoot._models.build import settled
 from surefoot._remote import can_send, open_cluster
+from surefoot._rollout.collector import Collector
+from surefoot._rollout.envs import can_make_more, gymnasium_maker, is_compiled, registered_entry_point
+from surefoot._rollout.opening import open_collector
+from surefoot._rollout.scan import CompiledCollector
+from surefoot._rollout.worker_pool import WorkerPool
 from surefoot._training.plan import Plan
 from surefoot.errors import SettingError
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 
-from surefoot._hints import nearest
 from surefoot._runs import RunFolder, cut_metrics, locked, read_checkpoint, read_run_record, recorded_arguments
 from surefoot._runs.records import own_code_in, own_code_needed, pass_again, to_record
 from surefoot._settings.run import CHANGEABLE_ON_RESUME, GENERAL_SETTINGS
@@ -16,6 +15,7 @@ from surefoot._training.session import Run, Session
 from surefoot._training.train import start
 from surefoot._training.training import Training
 from surefoot.errors import SettingError
+from surefoot.errors._hints import nearest
 
 
 def resume(folder: str | os.PathLike[str], *, steps: int | None = None, progress: bool = False, **again: Any) -> Run:

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from surefoot._algorithm import Algorithm
-from surefoot._envs import is_compiled
-from surefoot._jax_settings import compile_cache
-from surefoot._lockstep import run_in_lockstep
+from surefoot._core.jax_settings import compile_cache
+from surefoot._core.lockstep import run_in_lockstep
+from surefoot._rollout.envs import is_compiled
 from surefoot._runs import RunFolder, seed_folders
 from surefoot._settings.kinds import Integer, Many
 from surefoot._training.jobs import open_jobs
@@ -19,6 +18,7 @@ from surefoot._training.resume import go_on, plan_to_resume
 from surefoot._training.session import Run
 from surefoot._training.stopping import signals_held
 from surefoot._training.train import checked_folder
+from surefoot._update.algorithm import Algorithm
 from surefoot.errors import RunFolderError, SettingError, SurefootError
 
 

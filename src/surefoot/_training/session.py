@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from surefoot._policy import Policy
+from surefoot._models.policy import Policy
 from surefoot._runs import RunFolder, append_metrics, load, read_best_return, recorded_arguments, save_best
 from surefoot._runs.tensorboard import TensorBoardLog
 from surefoot._settings.run import MODEL_CODE

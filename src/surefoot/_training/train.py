@@ -3,12 +3,12 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from surefoot._algorithm import Algorithm
 from surefoot._runs import RunFolder, locked
 from surefoot._runs.tensorboard import require_tensorboard
 from surefoot._training.plan import Plan, make_plan
 from surefoot._training.session import Run, Session
 from surefoot._training.training import Training
+from surefoot._update.algorithm import Algorithm
 from surefoot.errors import SettingError
 
 

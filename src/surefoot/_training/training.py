@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from surefoot._collect import Snapshot, open_collector
-from surefoot._envs import registered_entry_point
-from surefoot._jax_settings import compile_cache
-from surefoot._policy import Policy
+from surefoot._core.jax_settings import compile_cache
+from surefoot._models.policy import Policy
+from surefoot._rollout.collector import Snapshot
+from surefoot._rollout.envs import registered_entry_point
+from surefoot._rollout.opening import open_collector
+from surefoot._training.evaluator import Judge, evaluation_request
 from surefoot._training.gradient import GradientLearner
-from surefoot._training.judge import Judge, evaluation_request
 from surefoot._training.learner import Learner
 from surefoot._training.plan import Plan
 from surefoot._training.population import PopulationLearner

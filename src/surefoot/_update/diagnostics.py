@@ -2,10 +2,9 @@
 
 import jax.numpy as jnp
 
-from surefoot._algorithm import Algorithm
-from surefoot._arrays import Flags, Metrics, Rows, Scalar, masked_mean
-from surefoot._signals import Signals
-from surefoot.terms import Surrogate
+from surefoot._core.arrays import Flags, Metrics, Rows, Scalar, masked_mean
+from surefoot._update.algorithm import Algorithm
+from surefoot.terms import Signals, Surrogate
 
 PREFIXES = {"policy": "policy", "critic": "value", "q": "q"}
 

@@ -5,11 +5,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PyTree
 
-from surefoot._algorithm import Phase
-from surefoot._arrays import Metrics, Scalar, masked_mean, windows
-from surefoot._models import Model
-from surefoot._signals import Lesson, Signals
+from surefoot._core.arrays import Metrics, Scalar, masked_mean, windows
+from surefoot._models.model import Model
+from surefoot._update.algorithm import Phase
 from surefoot.errors import SettingError
+from surefoot.terms import Signals
+from surefoot.terms._signals import Lesson
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,14 +4,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from surefoot._algorithm import Phase
-from surefoot._arrays import Flags, Metrics, all_finite, select
-from surefoot._models import Model
-from surefoot._signals import Lesson
+from surefoot._core.arrays import Flags, Metrics, all_finite, select
+from surefoot._models.model import Model
+from surefoot._update.algorithm import Phase
 from surefoot._update.objective import PhaseObjective
 from surefoot._update.state import PhaseState
 from surefoot.optim import Rejection
 from surefoot.optim._rule import shuffle
+from surefoot.terms._signals import Lesson
 
 
 class PhaseResult(NamedTuple):

@@ -6,15 +6,15 @@ import equinox as eqx
 import jax
 from jaxtyping import Array
 
-from surefoot._algorithm import Algorithm, Phase
-from surefoot._batch import Batch
-from surefoot._exploration import Exploration
-from surefoot._models import Model
-from surefoot._spaces import Continuous
-from surefoot._update.compiled import resolve
-from surefoot._update.lesson import freeze
+from surefoot._core.batch import Batch
+from surefoot._core.spaces import Continuous
+from surefoot._models.exploration import Exploration
+from surefoot._models.model import Model
+from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.objective import PhaseObjective, name_of
 from surefoot._update.state import State
+from surefoot._update.targets import freeze
+from surefoot._update.update import resolve
 from surefoot.errors import IncompatibleError
 from surefoot.optim import NaturalStep
 

@@ -5,14 +5,17 @@ import jax
 import jax.numpy as jnp
 from gymnasium import Space
 
-from surefoot._algorithm import Algorithm, Phase
-from surefoot._compiling import at_progress
-from surefoot._hints import nearest
-from surefoot._models import Blueprint, Model, build_model, settled
+from surefoot._core.compiling import at_progress
+from surefoot._core.spaces import ActionLayout, ObservationLayout
+from surefoot._models.build import build_model, settled
+from surefoot._models.exploration import Exploration
+from surefoot._models.model import Blueprint, Model
+from surefoot._models.policy import MaskUse, Policy
 from surefoot._settings.run import ModelSettings
 from surefoot._settings.setting import read_group, settings_of
-from surefoot._spaces import ActionLayout, ObservationLayout
+from surefoot._update.algorithm import Algorithm, Phase
 from surefoot.errors import SettingError
+from surefoot.errors._hints import nearest
 
 
 class PhaseState(NamedTuple):
@@ -65,3 +68,10 @@ def _start_phases(phases: tuple[Phase, ...], model: Model) -> tuple[PhaseState, 
     )
     # Python numbers become arrays of a definite type, or the second update would compile again.
     return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.asarray(leaf).dtype), states)
+
+
+def policy_of(state: State) -> Policy:
+    """The policy of a state from `initial_state` or `update`, to act with, evaluate, save or export."""
+    if not isinstance(state, State) or state.settings is None:
+        raise SettingError(f"policy_of needs a State from initial_state or update, not {type(state).__name__}.")
+    return Policy(state.model, state.settings, Exploration(), MaskUse(obeyed=True, met=False))

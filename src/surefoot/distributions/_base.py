@@ -4,7 +4,7 @@ from typing import Any, Self
 import equinox as eqx
 from jaxtyping import Array
 
-from surefoot._arrays import Number
+from surefoot._core.arrays import Number
 
 
 class Distribution(eqx.Module):

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from surefoot._arrays import Number
+from surefoot._core.arrays import Number
 from surefoot.distributions._base import Distribution
 from surefoot.distributions._continuous import Gaussian
 from surefoot.errors import IncompatibleError

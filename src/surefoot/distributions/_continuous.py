@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.scipy.special import digamma, erf, gammaln
 from jaxtyping import Array, ArrayLike, Float
 
-from surefoot._arrays import Number
+from surefoot._core.arrays import Number
 from surefoot.distributions._base import Distribution
 
 _LOG_SQRT_TAU = math.log(math.tau) / 2

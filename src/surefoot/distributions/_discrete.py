@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from surefoot._arrays import Number
+from surefoot._core.arrays import Number
 from surefoot.distributions._base import Distribution
 
 # The logit of an impossible option. It is finite, so that 0·log 0 is 0 in values and in gradients.

@@ -2,8 +2,8 @@ import equinox as eqx
 import jax.numpy as jnp
 
 from surefoot import returns
-from surefoot._arrays import Metrics, Rows, Scheduled, masked_mean
-from surefoot._part import Part, checked
+from surefoot._core.arrays import Metrics, Rows, Scheduled, masked_mean
+from surefoot._core.part import Part, checked
 from surefoot._settings.recipe import RATIO_CLIP, SHARE
 from surefoot.errors import SettingError
 from surefoot.estimators._evidence import Estimator, Evidence, Targets

@@ -5,10 +5,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from surefoot._arrays import Metrics, Number, Rows, Scheduled, split_rows
-from surefoot._batch import Batch
-from surefoot._models import Forward, Inputs, Model
-from surefoot._part import Part, checked
+from surefoot._core.arrays import Metrics, Number, Rows, Scheduled, split_rows
+from surefoot._core.batch import Batch
+from surefoot._core.part import Part, checked
+from surefoot._models.forward import Forward, Inputs
+from surefoot._models.model import Model
 from surefoot._settings.kinds import Flag, Integer, Optional, Real
 from surefoot.distributions import Distribution
 from surefoot.errors import IncompatibleError

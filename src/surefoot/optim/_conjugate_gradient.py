@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
-from surefoot._arrays import Number, Scalar, select
+from surefoot._core.arrays import Number, Scalar, select
 
 
 class Solution(NamedTuple):

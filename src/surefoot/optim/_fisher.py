@@ -6,7 +6,7 @@ import equinox as eqx
 import jax
 from jaxtyping import PyTree
 
-from surefoot._arrays import Scalar
+from surefoot._core.arrays import Scalar
 
 
 def kl_hessian_product(divergence: Callable[[PyTree, PyTree], Scalar], params: PyTree) -> Callable[[PyTree], PyTree]:

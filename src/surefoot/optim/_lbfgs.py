@@ -6,8 +6,8 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
-from surefoot._arrays import Metrics, Scalar
-from surefoot._part import Part, checked
+from surefoot._core.arrays import Metrics, Scalar
+from surefoot._core.part import Part, checked
 from surefoot._settings.kinds import Integer
 from surefoot.optim._rule import Objective
 

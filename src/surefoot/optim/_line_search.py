@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PyTree
 
-from surefoot._arrays import Number, Scalar, all_finite, select
-from surefoot._part import Part, checked
+from surefoot._core.arrays import Number, Scalar, all_finite, select
+from surefoot._core.part import Part, checked
 from surefoot._settings.kinds import Integer, Many, Real
 from surefoot._settings.recipe import ACCEPTANCE_TEST
 from surefoot.errors import SettingError

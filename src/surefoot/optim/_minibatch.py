@@ -8,8 +8,8 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
-from surefoot._arrays import Metrics, Scalar, Scheduled
-from surefoot._part import Part, checked
+from surefoot._core.arrays import Metrics, Scalar, Scheduled
+from surefoot._core.part import Part, checked
 from surefoot._settings.kinds import Integer, Optional
 from surefoot._settings.recipe import NOT_NEGATIVE, POSITIVE
 from surefoot.errors import SettingError

@@ -3,8 +3,8 @@ import math
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from surefoot._arrays import Metrics, Scalar, Scheduled
-from surefoot._part import Part, checked
+from surefoot._core.arrays import Metrics, Scalar, Scheduled
+from surefoot._core.part import Part, checked
 from surefoot._settings.kinds import Integer, Real
 from surefoot._settings.recipe import FISHER_PRODUCTS, NOT_NEGATIVE, POSITIVE
 from surefoot.optim._fisher import gauss_newton_product, kl_hessian_product

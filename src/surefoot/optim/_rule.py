@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, PyTree
 
-from surefoot._arrays import Metrics, Scalar
+from surefoot._core.arrays import Metrics, Scalar
 
 
 class Objective(Protocol):

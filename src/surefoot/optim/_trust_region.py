@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PyTree
 
-from surefoot._arrays import Number, Scalar, all_finite, zero_where
+from surefoot._core.arrays import Number, Scalar, all_finite, zero_where
 from surefoot.optim._conjugate_gradient import conjugate_gradient
 from surefoot.optim._fisher import kl_hessian_product
 from surefoot.optim._line_search import LineSearch, Rejection, first_failure, line_search

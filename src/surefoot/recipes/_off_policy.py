@@ -1,10 +1,10 @@
 from dataclasses import replace
 from functools import partial
 
-from surefoot._algorithm import Algorithm, Phase
-from surefoot._arrays import Scheduled
-from surefoot._exploration import Exploration
-from surefoot._replay import Replay
+from surefoot._core.arrays import Scheduled
+from surefoot._models.exploration import Exploration
+from surefoot._update.algorithm import Algorithm, Phase
+from surefoot._update.replay import Replay
 from surefoot.estimators import QCritic, Retrace, VTrace
 from surefoot.optim import LineSearch, Minibatch, NaturalStep
 from surefoot.recipes._parts import (

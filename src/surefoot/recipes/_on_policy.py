@@ -3,9 +3,9 @@ from functools import partial
 
 import optax
 
-from surefoot._algorithm import Algorithm, Phase
-from surefoot._arrays import Scheduled
-from surefoot._cross_entropy import CrossEntropy
+from surefoot._core.arrays import Scheduled
+from surefoot._update.algorithm import Algorithm, Phase
+from surefoot._update.cross_entropy import CrossEntropy
 from surefoot.estimators import GAE
 from surefoot.optim import LBFGS, LineSearch, Minibatch, NaturalStep
 from surefoot.recipes._parts import (

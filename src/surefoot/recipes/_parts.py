@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import optax
 
-from surefoot._algorithm import Phase
-from surefoot._arrays import Scheduled
-from surefoot._exploration import Exploration
-from surefoot._replay import Replay
+from surefoot._core.arrays import Scheduled
+from surefoot._models.exploration import Exploration
+from surefoot._update.algorithm import Phase
+from surefoot._update.replay import Replay
 from surefoot.optim import LBFGS, LineSearch, Minibatch, NaturalStep, StepRule
 from surefoot.recipes._recipe import recipe
 from surefoot.terms import L2, AnalyticValue, ClippedValue, Entropy, Huber, KLPenalty, SampledValue, SquaredError, Term

@@ -7,11 +7,11 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 from surefoot import schedules
-from surefoot._hints import nearest
 from surefoot._settings.kinds import Flag, Integer, Kind, Real
 from surefoot._settings.recipe import RECIPE_SETTINGS
 from surefoot._settings.setting import Setting
 from surefoot.errors import SettingError
+from surefoot.errors._hints import nearest
 
 Result = TypeVar("Result")
 _NO_DEFAULT = inspect.Parameter.empty

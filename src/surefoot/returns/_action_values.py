@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from surefoot._arrays import Number
+from surefoot._core.arrays import Number
 from surefoot.returns._steps import Series, Steps, truncated_ratio
 
 

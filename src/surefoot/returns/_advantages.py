@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from surefoot._arrays import masked_mean
+from surefoot._core.arrays import masked_mean
 from surefoot.returns._steps import Series
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import ArrayLike
 
-from surefoot._arrays import Number
+from surefoot._core.arrays import Number
 from surefoot.returns._steps import Series, Steps, truncated_ratio
 
 

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from surefoot._arrays import Number
+from surefoot._core.arrays import Number
 
 Series: TypeAlias = Float[Array, "time ..."]
 

@@ -1,9 +1,9 @@
 """Terms of an objective. A phase minimises the sum of its terms, under any step rule."""
 
-from surefoot._signals import Fit, Signals
 from surefoot.terms._base import Term
 from surefoot.terms._constrained import AnalyticValue, ClippedValue, SampledValue
 from surefoot.terms._policy import AllActions, DifferentiableLoss, Entropy, KLPenalty, Surrogate
+from surefoot.terms._signals import Fit, Signals
 from surefoot.terms._value import L2, Huber, SquaredError
 
 __all__ = [

@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-from surefoot._arrays import Metrics, Scalar
+from surefoot._core.arrays import Metrics, Scalar
 from surefoot._settings.kinds import Choice, Optional, Real
 
 Term: TypeAlias = Callable[..., tuple[Scalar, Metrics]]

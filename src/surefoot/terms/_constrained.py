@@ -8,13 +8,13 @@ import jax.numpy as jnp
 from jax.scipy.stats import norm
 from jaxtyping import Array
 
-from surefoot._arrays import Metrics, Number, Rows, Scalar, Scheduled
-from surefoot._part import Part, checked
+from surefoot._core.arrays import Metrics, Number, Rows, Scalar, Scheduled
+from surefoot._core.part import Part, checked
 from surefoot._settings.kinds import Integer, Optional
 from surefoot._settings.recipe import POSITIVE
-from surefoot._signals import Fit, Signals
 from surefoot.terms._base import CRITIC, WEIGHT
 from surefoot.terms._policy import clipped_gain
+from surefoot.terms._signals import Fit, Signals
 
 # In deviations from a Gaussian's mean; nothing lies beyond.
 _FAR = 12.0

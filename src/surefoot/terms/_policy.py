@@ -4,14 +4,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from surefoot._arrays import Metrics, Number, Rows, Scalar, Scheduled, map_rows
-from surefoot._part import Part, checked
+from surefoot._core.arrays import Metrics, Number, Rows, Scalar, Scheduled, map_rows
+from surefoot._core.part import Part, checked
 from surefoot._settings.kinds import Flag, Function, Optional, Real
 from surefoot._settings.recipe import NOT_NEGATIVE, POSITIVE, RATIO_CLIP
-from surefoot._signals import Signals
 from surefoot.distributions import Categorical
 from surefoot.errors import IncompatibleError
 from surefoot.terms._base import WEIGHT
+from surefoot.terms._signals import Signals
 
 
 def clipped_gain(ratio: Rows, advantage: Rows, clip: Number) -> Rows:

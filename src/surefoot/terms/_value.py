@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from surefoot._arrays import Metrics, Scalar, Scheduled
-from surefoot._part import Part, checked
+from surefoot._core.arrays import Metrics, Scalar, Scheduled
+from surefoot._core.part import Part, checked
 from surefoot._settings.recipe import POSITIVE, SHARE
-from surefoot._signals import Signals
 from surefoot.terms._base import CRITIC, WEIGHT
+from surefoot.terms._signals import Signals
 
 
 class SquaredError(Part):

@@ -1,0 +1,66 @@
+import dataclasses
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int
+
+from surefoot._core.arrays import Flags, Rows, select, windows, zero_where
+
+
+class View(NamedTuple):
+    """What the policy is shown. `mask` is `None` exactly when no part of the action is discrete."""
+
+    obs: Any
+    mask: Any
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """Raw experience. Every array is [time, env, ...], and each column is consecutive in time."""
+
+    obs: Any
+    """Unfiltered, arranged as the observation space is. Discrete values count from 0."""
+    action: Any
+    """The policy's own sample, before it was scaled and clipped for the environment."""
+    log_prob: Rows
+    """log μ: under the policy that acted, exploration included."""
+    reward: Rows
+    terminated: Flags
+    truncated: Flags
+    next_obs: Any
+    """What the step led to. Where an episode ended it is the final observation, not the reset."""
+    time: Int[Array, "time env"]
+    """Steps since the episode began. Memory resets where it is 0."""
+    valid: Flags
+    """False for padding, and for the dummy rows of a next-step vector environment."""
+    mask: Bool[Array, "time env option"] | None = None
+    next_mask: Bool[Array, "time env option"] | None = None
+    memory: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """Each recurrent network's state on entering the step."""
+    info: dict[str, Rows] = dataclasses.field(default_factory=dict)
+    """The entries named by `info_keys`; NaN where the environment left one out."""
+    weight: Rows | None = None
+    """Replay weights."""
+    behaviour: Any = None
+    """The distribution that acted, where a term asks for it."""
+    replayed: Flags | None = None
+    """True in rows that are older than the newest rollout."""
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+    def windowed(self, length: int) -> Self:
+        """Cut into columns of `length` steps, with invalid rows as padding."""
+        return windows(self, length).replace(valid=windows(self.valid, length, pad_with_zeros=True))
+
+    def cleaned(self) -> Self:
+        """With harmless values in invalid rows: masking a NaN afterwards would not keep it out of gradients."""
+        zeroed = zero_where(~self.valid, self)
+        masks = (self.mask, self.next_mask)
+        mask, next_mask = select(self.valid, masks, jax.tree.map(jnp.ones_like, masks))
+        first_valid = jnp.unravel_index(self.valid.argmax(), self.valid.shape)
+        behaviour = select(self.valid, self.behaviour, jax.tree.map(lambda x: x[first_valid], self.behaviour))
+        info = {key: jnp.nan_to_num(value) for key, value in zeroed.info.items()}
+        return zeroed.replace(mask=mask, next_mask=next_mask, behaviour=behaviour, info=info)

@@ -1,0 +1,56 @@
+"""Spreading environments over a machine's devices. JAX's partitioner adds the reductions between them."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from surefoot._core.arrays import Tree
+from surefoot._core.batch import Batch
+from surefoot.errors import SettingError
+
+
+def device_count(wanted: int | None, num_envs: int) -> int:
+    """By default, the most devices that share the environments evenly."""
+    available = jax.local_device_count()
+    if wanted is None:
+        return max(count for count in range(1, available + 1) if num_envs % count == 0)
+    if wanted > available:
+        raise SettingError(f"devices is {wanted}, but JAX sees only {available}.")
+    if num_envs % wanted:
+        raise SettingError(f"devices ({wanted}) must divide num_envs ({num_envs}).")
+    return wanted
+
+
+class Devices:
+    """With one device, nothing is moved."""
+
+    def __init__(self, count: int = 1) -> None:
+        self.count = count
+
+    def copied(self, tree: Tree) -> Tree:
+        return self._placed(tree, PartitionSpec())
+
+    def split(self, tree: Tree) -> Tree:
+        """Along the first axis."""
+        return self._placed(tree, PartitionSpec("env"))
+
+    def split_batch(self, batch: Batch) -> Batch:
+        """By columns. Invalid ones are added where they would not share out evenly."""
+        if missing := -batch.valid.shape[1] % self.count:
+            batch = jax.tree.map(lambda x: np.concatenate([x, np.zeros_like(x[:, :missing])], 1), batch)
+        return self._placed(batch, PartitionSpec(None, "env"))
+
+    def gathered(self, tree: Tree) -> Tree:
+        """Back on one device."""
+        if self.count == 1:
+            return tree
+        return jax.tree.map(lambda x: jax.device_put(np.asarray(x)) if eqx.is_array(x) else x, tree)
+
+    def _placed(self, tree: Any, spec: PartitionSpec) -> Any:
+        if self.count == 1:
+            return tree
+        sharding = NamedSharding(Mesh(np.array(jax.local_devices()[: self.count]), ("env",)), spec)
+        return jax.tree.map(lambda x: jax.device_put(x, sharding) if eqx.is_array(x) else x, tree)

@@ -1,0 +1,192 @@
+"""From a policy's choice to a member of the action space.
+
+A policy works in unit coordinates: indices from 0, and −1 to 1 between the bounds of a Box.
+"""
+
+import math
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import Space, spaces
+from jaxtyping import Array
+
+from surefoot._core.spaces.layout import Layout, Part, Path, Shape, fit_shape
+from surefoot.errors import SpaceError
+
+# People write the largest float, or close to it, when they mean "no bound".
+_FARTHEST_BOUND = 1e15
+_MOST_CHOICES = 1_000_000
+
+
+class ActionPart(Part):
+    """One leaf of an action space. Every method accepts leading batch axes."""
+
+    unit_shape: Shape
+    feature_size: int
+    mask_sizes: tuple[int, ...] = ()  # the number of options in each choice that a mask restricts
+
+    def __init__(self, path: Path, space: Any) -> None:
+        super().__init__("action", path, space)
+        self.unit_shape = (math.prod(space.shape),)
+
+    def to_env(self, unit: Any, xp: ModuleType = np) -> Any:
+        """A member of the space, in a new array."""
+        raise NotImplementedError
+
+    def from_env(self, action: Any) -> Array:
+        raise NotImplementedError
+
+    def features(self, unit: Array) -> Array:
+        """What a Q critic is told about the action."""
+        return unit.astype(float)
+
+    def _shaped(self, unit: Any) -> Any:
+        return unit.reshape(unit.shape[: unit.ndim - len(self.unit_shape)] + self.space.shape)
+
+    def _flat(self, action: Any) -> np.ndarray:
+        action = np.asarray(action)
+        lead = action.shape[: max(action.ndim - len(self.space.shape), 0)]
+        return fit_shape(action, lead + self.unit_shape, None, self.label)
+
+    def _dtype(self, xp: ModuleType) -> Any:
+        return self.space.dtype if xp is np else jax.dtypes.canonicalize_dtype(self.space.dtype)
+
+
+class Continuous(ActionPart):
+    """A Box. A single bound lies at −1 or 1; with none, units are the environment's own."""
+
+    def __init__(self, path: Path, space: spaces.Box) -> None:
+        super().__init__(path, space)
+        self.feature_size = self.unit_shape[0]
+        self.whole = np.dtype(space.dtype).kind != "f"
+        low, high = (np.ravel(bound).astype(np.float64) for bound in (space.low, space.high))
+        self.bounded_below = np.ravel(space.bounded_below) & (low > -_FARTHEST_BOUND)
+        self.bounded_above = np.ravel(space.bounded_above) & (high < _FARTHEST_BOUND)
+        both = self.bounded_below & self.bounded_above
+        start, end = np.where(self.bounded_below, low, 0), np.where(self.bounded_above, high, 0)
+        # Half a step more at each end gives every whole number an equal share.
+        self.scale = np.where(both, (end - start + self.whole) / 2, 1)
+        self.centre = np.select([both, self.bounded_below, self.bounded_above], [(start + end) / 2, start + 1, end - 1])
+        farthest = _FARTHEST_BOUND if self.whole else float(np.finfo(space.dtype or float).max)  # type: ignore[type-var]
+        self._limits = np.clip(low, -farthest, farthest), np.clip(high, -farthest, farthest)
+
+    @property
+    def signature(self) -> Any:
+        mapping = np.float32([self.centre, self.scale, self.bounded_below, self.bounded_above])  # type: ignore[arg-type]
+        return type(self), self.space.shape, self.whole, mapping.tolist()
+
+    def unclipped(self, unit: Any) -> Any:
+        return self._shaped(self.centre + self.scale * unit)
+
+    def to_env(self, unit: Any, xp: ModuleType = np) -> Any:
+        action = self.centre + self.scale * unit
+        action = xp.minimum(xp.maximum(action, self._limits[0]), self._limits[1])
+        action = self._shaped((xp.rint(action) if self.whole else action).astype(self._dtype(xp)))
+        # The limits of a 64-bit integer Box need not be exact as floats.
+        return np.asarray(np.clip(action, self.space.low, self.space.high)) if self.whole and xp is np else action
+
+    def from_env(self, action: Any) -> Array:
+        return jnp.asarray((self._flat(action) - self.centre) / np.where(self.scale > 0, self.scale, 1))
+
+    def features(self, unit: Array) -> Array:
+        return jnp.clip(unit, np.where(self.bounded_below, -1, -np.inf), np.where(self.bounded_above, 1, np.inf))
+
+
+class Choices(ActionPart):
+    """A Discrete space (one index) or a MultiDiscrete space (a vector of them)."""
+
+    def __init__(self, path: Path, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
+        super().__init__(path, space)
+        self.single = isinstance(space, spaces.Discrete)
+        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        self.mask_sizes = tuple(np.ravel(sizes).tolist())
+        self.feature_size = sum(self.mask_sizes)
+        if self.single:
+            self.unit_shape = ()
+        if self.feature_size > _MOST_CHOICES:
+            raise SpaceError(f"{space} has over {_MOST_CHOICES:,} choices. Split it into a MultiDiscrete space.")
+
+    @property
+    def signature(self) -> Any:
+        return type(self), self.space.shape, self.mask_sizes, np.ravel(self.space.start).tolist()
+
+    def to_env(self, unit: Any, xp: ModuleType = np) -> Any:
+        return (self._shaped(unit).astype(int) + self.space.start).astype(self._dtype(xp))
+
+    def from_env(self, action: Any) -> Array:
+        return jnp.asarray(self._flat(np.asarray(action, np.int64) - self.space.start), np.int32)
+
+    def features(self, unit: Array) -> Array:
+        indices = unit[..., None] if self.single else unit
+        return jnp.concatenate([jax.nn.one_hot(indices[..., i], n) for i, n in enumerate(self.mask_sizes)], -1)
+
+
+class Bits(ActionPart):
+    """A MultiBinary space. Its mask has two entries per bit: may be 0, may be 1."""
+
+    def __init__(self, path: Path, space: spaces.MultiBinary) -> None:
+        super().__init__(path, space)
+        self.feature_size = self.unit_shape[0]
+        self.mask_sizes = (2,) * self.feature_size
+
+    @property
+    def signature(self) -> Any:
+        return type(self), self.space.shape
+
+    def to_env(self, unit: Any, xp: ModuleType = np) -> Any:
+        return self._shaped(unit).astype(self._dtype(xp))
+
+    def from_env(self, action: Any) -> Array:
+        return jnp.asarray(self._flat(action), np.int32)
+
+
+class ActionLayout(Layout[ActionPart]):
+    """With several parts, a unit action is a tuple with one entry per part."""
+
+    def __init__(self, space: Space[Any]) -> None:
+        super().__init__(space)
+        self.mask_sizes = [size for part in self.parts for size in part.mask_sizes]
+
+    def _part(self, path: Path, space: Space[Any]) -> ActionPart:
+        if isinstance(space, spaces.Box):
+            return Continuous(path, space)
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            return Choices(path, space)
+        if isinstance(space, spaces.MultiBinary):
+            return Bits(path, space)
+        raise SpaceError(
+            f"{type(space).__name__} is not supported as an action space. "
+            "Use a Tuple of a Discrete choice and the alternatives."
+        )
+
+    @property
+    def choice_count(self) -> int | None:
+        """The number of actions, if they can be listed as one Discrete space."""
+        [first, *others] = self.parts
+        return first.feature_size if isinstance(first, Choices) and first.single and not others else None
+
+    def pair(self, unit: Any) -> list[tuple[ActionPart, Any]]:
+        return list(zip(self.parts, unit if len(self.parts) > 1 else [unit], strict=True))
+
+    def to_env(self, unit: Any, xp: ModuleType = np) -> Any:
+        return self.nest(part.to_env(value, xp) for part, value in self.pair(unit))
+
+    def to_members(self, unit: Any) -> list[Any]:
+        """One member of the space for each row of a batch of unit actions."""
+        columns = [
+            # A Box member is an array even with shape (); a Discrete member is a scalar.
+            [rows[i, ...] for i in range(len(rows))] if isinstance(part, Continuous) else list(rows)
+            for part, value in self.pair(unit)
+            for rows in [part.to_env(value)]
+        ]
+        return [self.nest(row) for row in zip(*columns, strict=True)]
+
+    def from_env(self, action: Any) -> Any:
+        values = tuple(part.from_env(part.pick(action)) for part in self.parts)
+        return values if len(values) > 1 else values[0]
+
+    def features(self, unit: Any) -> Array:
+        return jnp.concatenate([part.features(value) for part, value in self.pair(unit)], -1)

@@ -1,0 +1,68 @@
+"""Action masks. A stored mask is one flat vector of booleans over all the discrete parts, in order."""
+
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from surefoot._core.spaces.actions import ActionLayout, ActionPart, Bits
+from surefoot._core.spaces.layout import fit_shape
+from surefoot.errors import SpaceError
+
+MASK_KEY = "action_mask"
+
+
+def mask_in(container: Any) -> Any:
+    """The mask in an observation or an `info`, if it has one."""
+    return container.get(MASK_KEY) if isinstance(container, Mapping) else None
+
+
+def read_mask(actions: ActionLayout, mask: Any, xp: ModuleType = np) -> Any:
+    """The stored form of one mask, which is flat or arranged as the action space is. `None` allows all."""
+    parts = [part for part in actions.parts if part.mask_sizes]
+    if not parts:
+        raise SpaceError(f"an action mask needs discrete actions, but the space is {actions.space}")
+    if isinstance(mask, Mapping) and not isinstance(actions.space, spaces.Dict):
+        raise SpaceError(f"the action mask is a dict, but the action space is {actions.space}")
+    if isinstance(mask, Mapping) or (isinstance(actions.space, spaces.Tuple) and _is_nested(mask)):
+        if isinstance(mask, Mapping) and (unknown := set(mask) - {part.path[0] for part in actions.parts}):
+            raise SpaceError(f"the action mask has keys that the action space lacks: {sorted(unknown)}")
+        return xp.concatenate([_read_flat([part], _entry(mask, part), xp) for part in parts])
+    return _read_flat(parts, mask, xp)
+
+
+def leaves_no_choice(actions: ActionLayout, mask: Any) -> Any:
+    """For each stored mask, whether some choice has no legal option."""
+    starts = np.cumsum([0, *actions.mask_sizes[:-1]])
+    return ~np.logical_or.reduceat(mask, starts, axis=-1).all(-1)
+
+
+def _is_nested(mask: Any) -> bool:
+    return isinstance(mask, tuple | list) and any(entry is None or np.iterable(entry) for entry in mask)
+
+
+def _entry(mask: Any, part: ActionPart) -> Any:
+    try:
+        return part.pick(mask)
+    except SpaceError:
+        return None
+
+
+def _read_flat(parts: list[ActionPart], mask: Any, xp: ModuleType) -> Any:
+    sizes = [size for part in parts for size in part.mask_sizes]
+    if mask is None:
+        return xp.ones(sum(sizes), bool)
+    flat = _flatten(mask, xp)
+    if len(flat) == len(sizes) and all(isinstance(part, Bits) for part in parts):
+        flat = xp.stack([xp.ones_like(flat), flat], -1).ravel()  # one entry per bit: it may be 1
+    if len(flat) != sum(sizes):
+        raise SpaceError(f"the action mask has {len(flat)} entries, not {sum(sizes)}")
+    return flat
+
+
+def _flatten(mask: Any, xp: ModuleType) -> Any:
+    if _is_nested(mask):
+        return xp.concatenate([_flatten(entry, xp) for entry in mask])
+    return fit_shape(mask, (int(np.size(mask)),), np.float32, "the action mask", xp) > 0

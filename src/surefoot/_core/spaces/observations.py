@@ -1,0 +1,201 @@
+"""From what an environment returns, to stored arrays, to the features that a network takes."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import Space, spaces
+from jaxtyping import Array
+
+from surefoot._core.spaces.layout import Layout, Part, Path, Shape, fit_shape
+from surefoot.errors import SpaceError
+
+# A discrete space with more members is coded digit by digit in this base, to keep its features few.
+_LARGEST_ONE_HOT = 1024
+_SMALLEST_IMAGE_SIDE = 7
+_MOST_CHANNELS = 32
+
+
+class ObservationPart(Part):
+    """One leaf of an observation space. Every method accepts leading batch axes, `lead`."""
+
+    shape: Shape  # as stored
+    feature_shape: Shape
+    dtype: Any = np.float32
+
+    def __init__(self, path: Path, space: Any) -> None:
+        super().__init__("observation", path, space)
+
+    @property
+    def signature(self) -> Any:
+        return type(self), self.shape, self.feature_shape, self.dtype
+
+    def read(self, value: Any, lead: Shape, xp: ModuleType) -> Any:
+        """A copy of the environment's value, as it is stored."""
+        return fit_shape(value, lead + self.shape, self.dtype, self.label, xp)
+
+    def features(self, stored: Array) -> Array:
+        return stored.reshape(self._lead(stored) + self.feature_shape).astype(np.float32)
+
+    def _lead(self, stored: Array) -> Shape:
+        return stored.shape[: stored.ndim - len(self.shape)]
+
+
+class Switches(ObservationPart):
+    """A MultiBinary space."""
+
+    def __init__(self, path: Path, space: spaces.MultiBinary) -> None:
+        super().__init__(path, space)
+        self.shape, self.feature_shape = space.shape, (math.prod(space.shape),)
+
+
+class Measured(ObservationPart):
+    """A Box. The last axis of its features is standardised, starting from `centre` and `spread`."""
+
+    centre, spread = 0.0, 1.0
+
+    def __init__(self, path: Path, space: Any, shape: Shape) -> None:
+        super().__init__(path, space)
+        self.shape, self.feature_shape = shape, (math.prod(shape),)
+
+
+class Image(Measured):
+    """A Box laid out as a picture or a stack of pictures. Its features are [height, width, channel]."""
+
+    def __init__(self, path: Path, space: spaces.Box, rows_axis: int) -> None:
+        super().__init__(path, space, space.shape)
+        self.rows_axis = rows_axis
+        height, width = space.shape[rows_axis : rows_axis + 2]
+        self.feature_shape = (height, width, math.prod(space.shape) // (height * width))
+        if space.dtype in (np.uint8, np.bool_):
+            self.dtype = np.uint8
+            self.spread = max(float(space.high.max()), 1.0)
+
+    def read(self, value: Any, lead: Shape, xp: ModuleType) -> Any:
+        pixels = fit_shape(value, lead + self.shape, None, self.label, xp)
+        if xp is np and self.dtype == np.uint8 and pixels.dtype != np.uint8:
+            fits = pixels.dtype.kind in "biuf" and ((pixels >= 0) & (pixels <= 255)).all()
+            if not fits:
+                raise SpaceError(f"{self.label} is declared as uint8 but holds NaN or values outside 0 to 255")
+        return pixels.astype(self.dtype, copy=False)
+
+    def features(self, stored: Array) -> Array:
+        lead = self._lead(stored)
+        rows = len(lead) + self.rows_axis
+        pixels = jnp.moveaxis(stored, (rows, rows + 1), (len(lead), len(lead) + 1))
+        return pixels.reshape(lead + self.feature_shape).astype(np.float32)
+
+
+class Alternatives(Measured):
+    """A OneOf space, stored as a flag per alternative and then every alternative, flattened or zero."""
+
+    def __init__(self, path: Path, space: spaces.OneOf) -> None:
+        self._starts = np.cumsum([len(space.spaces), *map(spaces.flatdim, space.spaces)])
+        super().__init__(path, space, (int(self._starts[-1]),))
+
+    def read(self, value: Any, lead: Shape, xp: ModuleType) -> Any:
+        if lead:
+            return np.stack([self.read(member, lead[1:], xp) for member in value])
+        stored = np.zeros(self.shape, self.dtype)
+        try:
+            index, member = value
+            stored[self._starts[index] : self._starts[index + 1]] = spaces.flatten(self.space[index], member)
+        except (TypeError, ValueError, IndexError):
+            raise SpaceError(f"{self.label} is not a member of {self.space}") from None
+        stored[index] = 1
+        return stored
+
+
+class Symbols(ObservationPart):
+    """A Discrete or MultiDiscrete space, stored counting from 0, with one-hot features."""
+
+    dtype = np.int32
+
+    def __init__(self, path: Path, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
+        super().__init__(path, space)
+        self.sizes = np.asarray(space.n if isinstance(space, spaces.Discrete) else space.nvec, np.int64)
+        self.start = np.asarray(space.start, np.int64)
+        self.digits = 1
+        while _LARGEST_ONE_HOT**self.digits < self.sizes.max():
+            self.digits += 1
+        self.shape = self.sizes.shape + ((self.digits,) if self.digits > 1 else ())
+        self._widths = np.minimum(self.sizes, _LARGEST_ONE_HOT).repeat(self.digits)
+        self.feature_shape = (int(self._widths.sum()),)
+
+    @property
+    def signature(self) -> Any:
+        return type(self), self.sizes.tolist(), self.start.tolist()
+
+    def read(self, value: Any, lead: Shape, xp: ModuleType) -> Any:
+        given = fit_shape(value, lead + self.sizes.shape, None, self.label, xp)
+        if xp is np:
+            whole = given.dtype.kind in "biu" or (given.dtype.kind == "f" and (given == np.rint(given)).all())
+            if not (whole and ((given >= self.start) & (given <= self.start + (self.sizes - 1))).all()):
+                raise SpaceError(f"{self.label} is {given.tolist()}, which is not in {self.space}")
+        index = given.astype(int) - self.start
+        if self.digits > 1:
+            # JAX's own // and % use a remainder, which cannot be exported.
+            divide, places = np.floor_divide if xp is np else jax.lax.div, [index]
+            for _ in range(self.digits - 1):
+                rest = divide(places[-1], _LARGEST_ONE_HOT)
+                places[-1:] = places[-1] - rest * _LARGEST_ONE_HOT, rest
+            index = xp.stack(places, -1)
+        return xp.asarray(index, self.dtype)
+
+    def features(self, stored: Array) -> Array:
+        places = stored.reshape(*self._lead(stored), len(self._widths))
+        # Neighbouring places of one width are coded together.
+        starts = np.flatnonzero(np.diff(self._widths, prepend=0)).tolist()
+        codes = [
+            (places[..., start:end, None] == np.arange(self._widths[start])).reshape(*places.shape[:-1], -1)
+            for start, end in itertools.pairwise([*starts, len(self._widths)])
+        ]
+        return jnp.concatenate(codes, -1).astype(np.float32)
+
+
+class ObservationLayout(Layout[ObservationPart]):
+    def _part(self, path: Path, space: Space[Any]) -> ObservationPart:
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            return Symbols(path, space)
+        if isinstance(space, spaces.MultiBinary):
+            return Switches(path, space)
+        if isinstance(space, spaces.OneOf):
+            return Alternatives(path, space)
+        assert isinstance(space, spaces.Box)
+        rows_axis = _image_rows_axis(space)
+        return Measured(path, space, space.shape) if rows_axis is None else Image(path, space, rows_axis)
+
+    def read(
+        self, value: Any, lead: Shape = (), xp: ModuleType = np, only: Sequence[ObservationPart] | None = None
+    ) -> Any:
+        """The stored form of an observation. Parts left out of `only` become `None`."""
+        if not self.parts[0].path and only is None:  # the common case, which runs once per step and environment
+            return self.parts[0].read(value, lead, xp)
+        return self.nest(
+            part.read(part.pick(value), lead, xp) if only is None or part in only else None for part in self.parts
+        )
+
+    def blank(self, lead: Shape) -> Any:
+        """The shapes and types of stored observations."""
+        return self.nest(jax.ShapeDtypeStruct(lead + part.shape, part.dtype) for part in self.parts)
+
+
+def _image_rows_axis(space: spaces.Box) -> int | None:
+    """Where the rows and columns start, or `None` if the Box is no picture."""
+    shape = space.shape
+    if len(shape) == 2 and space.dtype == np.uint8:
+        axis = 0
+    elif len(shape) == 3:
+        axis = 1 if shape[0] < shape[2] else 0
+    elif len(shape) == 4:  # a stack of frames
+        axis = 2 if shape[1] < shape[3] else 1
+    else:
+        return None
+    height, width = shape[axis : axis + 2]
+    is_picture = min(height, width) >= _SMALLEST_IMAGE_SIDE
+    return axis if is_picture and 0 < math.prod(shape) <= _MOST_CHANNELS * height * width else None

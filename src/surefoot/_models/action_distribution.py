@@ -1,0 +1,47 @@
+from typing import Any
+
+import jax
+import numpy as np
+
+from surefoot._core.seeds import as_key
+from surefoot._core.spaces import ActionLayout, Continuous
+from surefoot.distributions import Distribution
+
+
+class ActionDistribution:
+    """A policy's distribution at one observation, over the environment's own actions.
+
+    For a Box the density is in the environment's units, before clipping to the bounds and rounding.
+    """
+
+    def __init__(self, unit: Distribution, actions: ActionLayout) -> None:
+        self.unit = unit
+        """The underlying distribution: indices from 0, and −1 to 1 between the bounds of a Box."""
+        self._actions = actions
+        scales = [part.scale for part in actions.parts if isinstance(part, Continuous)]
+        self._log_volume = float(sum(np.log(scale[scale > 0]).sum() for scale in scales))
+
+    def sample(self, rng: np.random.Generator | int | jax.Array | None = None) -> Any:
+        """`rng` is a NumPy generator, a seed or a JAX key."""
+        if not isinstance(rng, jax.Array):
+            rng = as_key(np.random.default_rng(rng).integers(2**32, size=2, dtype=np.uint32))
+        return self._member(self.unit.sample(rng))
+
+    def mode(self) -> Any:
+        return self._member(self.unit.mode())
+
+    def log_prob(self, action: Any) -> Any:
+        """A float; or an array, for a batch of actions."""
+        log_prob = np.asarray(self.unit.log_prob(self.unit.from_action(self._actions.from_env(action))))
+        return (log_prob.astype(float) - self._log_volume)[()]
+
+    def entropy(self) -> float:
+        return float(self.unit.entropy()) + self._log_volume
+
+    def kl(self, other: "ActionDistribution") -> float:
+        """KL(self ‖ other)."""
+        return float(self.unit.kl(other.unit))
+
+    def _member(self, sample: Any) -> Any:
+        unit = jax.tree.map(lambda x: np.asarray(x)[None], self.unit.to_action(sample))
+        return self._actions.to_members(unit)[0]

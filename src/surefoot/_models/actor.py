@@ -1,0 +1,72 @@
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from surefoot._core.batch import View
+from surefoot._core.seeds import key_at
+from surefoot._models.exploration import Exploration
+from surefoot._models.forward import Forward, Inputs
+from surefoot._models.model import Model
+
+
+class Decision(NamedTuple):
+    sample: Any
+    action: Any
+    """The sample as a unit action."""
+    log_prob: Array
+    memory: dict[str, Any]
+    """After this step."""
+    distribution: Any
+
+
+class Actor(eqx.Module):
+    """A model, and the way that it is to act."""
+
+    model: Model
+    exploration: Exploration = Exploration()
+    candidates: dict[str, Any] | None = None
+    """Parameters with a leading axis, where each environment has its own."""
+    deterministic: bool = eqx.field(static=True, default=False)
+    keeps_distribution: bool = eqx.field(static=True, default=False)
+    for_learning: bool = eqx.field(static=True, default=True)
+    """Whether the critics' memories must be kept up too."""
+
+    def initial_memory(self, count: int) -> dict[str, Any]:
+        return self.model.initial_memory(count, None if self.for_learning else [self.model.acting_part])
+
+    def decide(self, view: View, time: Array, memory: dict[str, Any], keys: Array, tick: Array) -> Decision:
+        """One step for every environment. Its noise comes from its own row of `keys`, and the tick."""
+        if self.candidates is None:
+            distribution, memory = self._distribution(self.model, view, time, memory)
+        else:
+
+            def alone(parameters: dict[str, Any], *row: Any) -> Any:
+                model = self.model.with_parameters(parameters)
+                return _first(self._distribution(model, *jax.tree.map(lambda x: x[None], row)))
+
+            distribution, memory = jax.vmap(alone)(self.candidates, view, time, memory)
+        if self.deterministic:
+            sample = distribution.mode()
+        else:
+            distribution = self.exploration(distribution)
+            draw = jax.vmap(lambda row, key: row.sample(key_at(key, tick)))
+            sample = draw(distribution, keys)
+        log_prob = distribution.log_prob(sample) if distribution.has_density else jnp.zeros(time.shape)
+        kept = distribution if self.keeps_distribution else None
+        return Decision(sample, distribution.to_action(sample), log_prob, memory, kept)
+
+    def carry_on(self, view: View, memory: dict[str, Any], keys: Array) -> Decision:
+        """`decide` from exactly this memory, for a caller who keeps no time."""
+        return self.decide(view, jnp.ones(len(keys), jnp.int32), memory, keys, jnp.uint32(0))
+
+    @staticmethod
+    def _distribution(model: Model, view: View, time: Array, memory: dict[str, Any]) -> Any:
+        forward = Forward(model, Inputs.of_one_step(*view, time, memory))
+        return _first((forward.distribution, forward.memory_after))
+
+
+def _first(tree: Any) -> Any:
+    return jax.tree.map(lambda x: x[0], tree)

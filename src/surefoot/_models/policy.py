@@ -1,0 +1,207 @@
+"""A trained policy, as a user holds it."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from gymnasium import Space
+from jaxtyping import Array
+
+from surefoot._core.arrays import stack
+from surefoot._core.batch import View
+from surefoot._core.compiling import bind
+from surefoot._core.spaces import ObservationPart, leaves_no_choice, mask_in, read_mask
+from surefoot._models.action_distribution import ActionDistribution
+from surefoot._models.actor import Actor
+from surefoot._models.exploration import Exploration
+from surefoot._models.forward import Forward, Inputs
+from surefoot._models.model import Model
+from surefoot._settings.run import ModelSettings
+from surefoot.errors import IncompatibleError, SettingError, SpaceError
+
+_VALUE_SAMPLES = 64
+
+
+class MaskUse(NamedTuple):
+    obeyed: bool
+    met: bool
+    """Whether a mask ever ruled an action out in training."""
+
+
+class Policy:
+    """Raw observations in, members of the action space out. Get one from `train` or `load`.
+
+    `memory` is `None` at an episode's start, and always for a policy without memory; otherwise pass on
+    what the last `act` returned. `mask` (1 is legal) defaults to the observation's own `action_mask`, and
+    without either every action is legal.
+    """
+
+    def __init__(self, model: Model, settings: ModelSettings, exploration: Exploration, masks: MaskUse) -> None:
+        self._model, self._settings, self._exploration, self._masks = model, settings, exploration, masks
+
+    @property
+    def observation_space(self) -> Space[Any]:
+        return self._model.blueprint.observations.space
+
+    @property
+    def action_space(self) -> Space[Any]:
+        return self._model.blueprint.actions.space
+
+    def act(
+        self,
+        obs: Any,
+        memory: Any = None,
+        deterministic: bool = True,
+        rng: np.random.Generator | int | None = None,
+        mask: Any = None,
+    ) -> tuple[Any, Any]:
+        """The action, and the memory for the next step."""
+        unit, [memory] = self._act([obs], [memory], [mask], deterministic, rng)
+        return self._model.blueprint.actions.to_members(unit)[0], memory
+
+    def act_batch(
+        self,
+        observations: Any,
+        memories: Sequence[Any] | None = None,
+        deterministic: bool = True,
+        rng: np.random.Generator | int | None = None,
+        masks: Any = None,
+    ) -> tuple[Any, list[Any] | None]:
+        """`act` for a list of observations, or for a batch as a vector environment gives it.
+
+        The actions are batched as a vector environment takes them. The memories are a list, in which to
+        put `None` where an episode has ended; a policy without memory gives `None` for the whole list.
+        """
+        if not isinstance(observations, list):
+            count = len(self._acting_parts[0].pick(observations))
+            observations = [_row(observations, index) for index in range(count)]
+        count = len(observations)
+        memories = [None] * count if memories is None else memories
+        masks = [None] * count if masks is None else masks
+        if isinstance(masks, Mapping):
+            masks = [_row(masks, index) for index in range(count)]
+        if not count or len(memories) != count or len(masks) != count:
+            raise SpaceError(f"act_batch got {count} observations, {len(memories)} memories and {len(masks)} masks.")
+        unit, memories = self._act(observations, memories, masks, deterministic, rng)
+        return self._model.blueprint.actions.to_env(unit), None if memories[0] is None else memories
+
+    def value(self, obs: Any, memory: Any = None, mask: Any = None, time: int = 0) -> float:
+        """The critic's estimate of the discounted return, in the environment's own reward units.
+
+        `time`, the steps since the episode began, is read only by a critic trained with `critic_time`.
+        """
+        model = self._model
+        if not (model.has("critic") or model.has("q")):
+            raise IncompatibleError("This policy was trained without a critic, so it has no value.")
+        view, memory = self._read([obs], [memory], [mask], model.blueprint.parts)
+        return float(self._compiled["value"](view, np.array([time], np.int32), memory))
+
+    def distribution(self, obs: Any, memory: Any = None, mask: Any = None) -> ActionDistribution:
+        """The distribution that `act` samples from."""
+        view, memory = self._read([obs], [memory], [mask], [self._model.acting_part])
+        decision = self._compiled["sample"](view, memory, np.zeros((1, 2), np.uint32))
+        return ActionDistribution(jax.tree.map(lambda x: x[0], decision.distribution), self._model.blueprint.actions)
+
+    def __repr__(self) -> str:
+        return f"Policy({self.observation_space} → {self.action_space})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For sending to another process, without its compiled functions."""
+        return Policy, (self._model, self._settings, self._exploration, self._masks)
+
+    def _actor(self, deterministic: bool) -> Actor:
+        return Actor(self._model, self._exploration, deterministic=deterministic, for_learning=False)
+
+    @cached_property
+    def _compiled(self) -> dict[str, Any]:
+        sampler = Actor(self._model, self._exploration, keeps_distribution=True)
+        return {
+            "mode": bind(Actor.carry_on, self._actor(deterministic=True)),
+            "sample": bind(Actor.carry_on, sampler),
+            "value": bind(_value, self._model),
+        }
+
+    @cached_property
+    def _acting_parts(self) -> list[ObservationPart]:
+        return self._model.observed_by(self._model.acting_part)
+
+    @cached_property
+    def _initial_memory(self) -> dict[str, Any]:
+        return jax.tree.map(lambda x: np.asarray(x)[0], self._model.initial_memory(1))
+
+    def _act(
+        self, observations: Any, memories: Any, masks: Any, deterministic: bool, rng: Any
+    ) -> tuple[Any, list[Any]]:
+        # A critic's memory moves on with the policy's, for as long as it is given what it observes.
+        parts = [self._model.acting_part] + [
+            part
+            for part in self._initial_memory
+            if all(_has(obs, seen) for obs in observations for seen in self._model.observed_by(part))
+            and all(memory is None or (isinstance(memory, Mapping) and part in memory) for memory in memories)
+        ]
+        view, memory = self._read(observations, memories, masks, parts)
+        shape = (len(observations), 2)
+        keys = (
+            np.zeros(shape, np.uint32)
+            if deterministic
+            else np.random.default_rng(rng).integers(2**32, size=shape, dtype=np.uint32)
+        )
+        decision = self._compiled["mode" if deterministic else "sample"](view, memory, keys)
+        unit, after = jax.tree.map(np.array, (decision.action, decision.memory))
+        return unit, [jax.tree.map(lambda x, i=i: x[i], after) or None for i in range(len(observations))]
+
+    def _read(self, observations: Any, memories: Any, masks: Any, parts: Sequence[str]) -> tuple[View, dict[str, Any]]:
+        seen = [observed for part in parts for observed in self._model.observed_by(part)]
+        try:
+            view = stack([self._view(obs, mask, seen) for obs, mask in zip(observations, masks, strict=True)])
+        except SpaceError as error:
+            raise SpaceError(f"Cannot use this input: {error}.") from None
+        initial = {part: memory for part, memory in self._initial_memory.items() if part in parts}
+        return view, stack([initial if memory is None else _checked_memory(memory, initial) for memory in memories])
+
+    def _view(self, obs: Any, mask: Any, seen: list[ObservationPart]) -> View:
+        observations, actions = self._model.blueprint.observations, self._model.blueprint.actions
+        stored = observations.read(obs, only=seen)
+        for part in seen:
+            if not np.isfinite(part.pick(stored)).all():
+                raise SpaceError(f"{part.label} holds NaN or infinity")
+        if mask is None and not actions.mask_sizes:
+            return View(stored, None)
+        mask = read_mask(actions, mask_in(obs) if mask is None and self._masks.obeyed else mask)
+        if leaves_no_choice(actions, mask):
+            raise SpaceError("the action mask allows no action")
+        return View(stored, mask)
+
+
+def check_policy(policy: Any, caller: str) -> None:
+    if not isinstance(policy, Policy):
+        raise SettingError(f"{caller} needs a Policy, such as run.policy, not {type(policy).__name__}.")
+
+
+def _value(model: Model, view: View, time: Array, memory: dict[str, Any]) -> Array:
+    forward = Forward(model, Inputs.of_one_step(*view, time, memory)._replace(may_reset=False))
+    key = jax.random.key(0)
+    value = forward.value if model.has("critic") else forward.expected_q(forward.distribution, key, _VALUE_SAMPLES)
+    return value[0, 0] * model.filters.reward_scale
+
+
+def _checked_memory(memory: Any, initial: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(memory, Mapping) and memory and (lost := initial.keys() - memory.keys()):
+        raise SpaceError(f"The memory of {lost.pop()!r} is lost: act was called without the keys in critic_only.")
+    given = {part: memory[part] for part in initial} if isinstance(memory, Mapping) and memory else memory
+    if jax.tree.map(np.shape, given) != jax.tree.map(np.shape, initial):
+        raise SpaceError("memory must be None, or what this policy's act returned.")
+    return given
+
+
+def _has(obs: Any, part: ObservationPart) -> bool:
+    try:
+        return part.pick(obs) is not None
+    except SpaceError:
+        return False
+
+
+def _row(batched: Any, index: int) -> Any:
+    return jax.tree.map(lambda x: x[index], batched, is_leaf=lambda x: isinstance(x, list))

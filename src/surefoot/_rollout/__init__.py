@@ -1,0 +1,1 @@
+"""Playing a policy in environments: collectors, evaluation and video. Nothing here learns."""

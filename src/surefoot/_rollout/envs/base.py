@@ -1,0 +1,86 @@
+import abc
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from surefoot._core.batch import View
+from surefoot._core.seeds import Stream, integer
+from surefoot._core.spaces import ActionLayout, ObservationLayout
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvRequest:
+    """Which environments to open. Each has a global index, which alone decides its random stream."""
+
+    source: Any
+    count: int
+    seed: int
+    first_index: int = 0
+    count_is_fixed: bool = False
+    """Whether the user asked for `count`; otherwise an instance may bring its own."""
+    kwargs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    wrappers: tuple[Callable[[Any], Any], ...] = ()
+    info_keys: tuple[str, ...] = ()
+    masks: bool = True
+
+    def seeds(self, count: int, restart: int = 0) -> list[int]:
+        indices = range(self.first_index, self.first_index + count)
+        return [integer(self.seed, Stream.ENVIRONMENT, index, restart) for index in indices]
+
+
+class NotRestorable(Exception):
+    """Why environments cannot be put back where they stood."""
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvSpec:
+    observations: ObservationLayout
+    actions: ActionLayout
+    time_limit: int | None
+
+
+class Outcome(NamedTuple):
+    """One step of every environment."""
+
+    reward: Any
+    terminated: Any
+    truncated: Any
+    valid: Any
+    info: dict[str, Any]
+    arrived: View
+    """Where the step led, before any reset."""
+    current: View
+    """What to act on next."""
+
+
+class HostEnvs(abc.ABC):
+    """Environments that run outside JAX. Every array that they give is new, with a row per environment."""
+
+    def __init__(self, request: EnvRequest, spec: EnvSpec, count: int, objects: list[Any]) -> None:
+        self.request, self.spec, self.count, self.objects = request, spec, count, objects
+        self.steps_taken = np.zeros(count, np.int64)
+
+    @abc.abstractmethod
+    def reset(self) -> View:
+        """Start new episodes. The first call seeds the environments."""
+
+    @abc.abstractmethod
+    def step(self, actions: Any, active: np.ndarray | None) -> Outcome:
+        """Apply unit actions and reset what ends. With `active`, only those rows count, and need no reset."""
+
+    @abc.abstractmethod
+    def reseed(self, restart: int) -> None:
+        """Make the next `reset` start random streams that depend only on the request and this number."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+    def episodes(self) -> list[dict[str, Any]]:
+        """What `replay` needs to know of each episode in progress."""
+        return [{} for _ in range(self.count)]
+
+    def replay(self, episodes: list[dict[str, Any]]) -> View:
+        """Bring fresh environments to where `episodes` left off."""
+        raise NotRestorable("neither EnvPool nor a vector environment can be put back in an earlier state")

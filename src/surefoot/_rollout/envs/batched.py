@@ -1,0 +1,164 @@
+"""Environments that step all their copies in one call, such as Gymnasium's vector environments."""
+
+import abc
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+
+from surefoot._core.arrays import take_rows
+from surefoot._core.batch import View
+from surefoot._core.spaces import ActionLayout, ObservationLayout, read_mask
+from surefoot._core.spaces.layout import fit_shape
+from surefoot._rollout.envs.base import EnvRequest, EnvSpec, HostEnvs, Outcome
+from surefoot._rollout.envs.reading import explain, offered_mask, read_info, split_reset, split_step
+from surefoot._rollout.envs.separate import time_limit_of
+
+
+class BatchedEnvs(HostEnvs):
+    def __init__(self, request: EnvRequest, spec: EnvSpec, count: int, env: Any, owned: bool) -> None:
+        super().__init__(request, spec, count, [env])
+        self.env, self._owned = env, owned
+
+    def reset(self) -> View:
+        try:
+            return self._reset()
+        except Exception as error:
+            raise explain(error, "the vector environment's reset") from error
+
+    def step(self, actions: Any, active: np.ndarray | None) -> Outcome:
+        try:
+            outcome = self._step(self.spec.actions.to_env(actions), active)
+        except Exception as error:
+            raise explain(error, f"the vector environment at step {self.steps_taken.max() + 1}") from error
+        self.steps_taken += outcome.valid
+        return outcome
+
+    def close(self) -> None:
+        if self._owned:
+            self.env.close()
+
+    @abc.abstractmethod
+    def _reset(self) -> View: ...
+
+    @abc.abstractmethod
+    def _step(self, actions: Any, active: np.ndarray | None) -> Outcome: ...
+
+    def _masks_by_method(self) -> Any:
+        return None
+
+    def _view(self, obs: Any, info: Mapping[str, Any], count: int) -> View:
+        actions, mask = self.spec.actions, None
+        if actions.mask_sizes:
+            mask = np.ones((count, sum(actions.mask_sizes)), bool)
+            if self.request.masks and (offered := self._offered_masks(obs, info, count)) is not None:
+                mask[:] = [read_mask(actions, row) for row in offered]
+        return View(self.spec.observations.read(obs, (count,)), mask)
+
+    def _offered_masks(self, obs: Any, info: Mapping[str, Any], count: int) -> Any:
+        if offered_mask(obs, info) is None:
+            return self._masks_by_method()
+        return [offered_mask(_row(obs, index), _row(info, index)) for index in range(count)]
+
+    def _outcome(self, answer: Any, count: int) -> tuple[Outcome, Mapping[str, Any]]:
+        obs, reward, terminated, truncated, info = split_step(answer)
+        view = self._view(obs, info, count)
+        outcome = Outcome(
+            fit_shape(reward, (count,), np.float32, "the reward"),
+            fit_shape(terminated, (count,), bool, "terminated"),
+            fit_shape(truncated, (count,), bool, "truncated"),
+            np.ones(count, bool),
+            {key: self._info_column(info, key, count) for key in self.request.info_keys},
+            view,
+            view,
+        )
+        return outcome, info
+
+    def _info_column(self, info: Mapping[str, Any], key: str, count: int) -> np.ndarray:
+        entry = {name: info[name] for name in (key, f"_{key}") if name in info}
+        return np.array([read_info(_row(entry, index), key) for index in range(count)], np.float32)
+
+
+class VectorEnvs(BatchedEnvs):
+    """A Gymnasium vector environment, in any autoreset mode."""
+
+    def __init__(self, request: EnvRequest, env: Any, owned: bool) -> None:
+        inner = env.unwrapped
+        self._of_copies = isinstance(inner, SyncVectorEnv | AsyncVectorEnv)
+        limit = getattr(inner.call("spec")[0], "max_episode_steps", None) if self._of_copies else None
+        layouts = ObservationLayout(env.single_observation_space), ActionLayout(env.single_action_space)
+        super().__init__(request, EnvSpec(*layouts, limit or time_limit_of(env)), env.num_envs, env, owned)
+        # In Gymnasium 1.3 the metadata is shared by all vector environments of a class, so it comes second.
+        mode = getattr(inner, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        self._copies_have_masks = self._of_copies and all(inner.call("has_wrapper_attr", "action_masks"))
+        self._awaiting_reset = np.zeros(self.count, bool)
+        self.reseed(0)
+
+    def reseed(self, restart: int) -> None:
+        seeds = self.request.seeds(self.count, restart)
+        self._seed: Any = seeds if self._of_copies else seeds[0]
+
+    def _reset(self) -> View:
+        seed, self._seed = self._seed, None
+        self._awaiting_reset[:] = False
+        return self._view(*split_reset(self.env.reset(seed=seed)), self.count)
+
+    def _step(self, actions: Any, active: np.ndarray | None) -> Outcome:
+        outcome, info = self._outcome(self.env.step(actions), self.count)
+        real = ~self._awaiting_reset
+        ended = (outcome.terminated | outcome.truncated) & real
+        outcome = outcome._replace(valid=real if active is None else real & active)
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._awaiting_reset = ended
+            if outcome.current.mask is None:
+                return outcome
+            # The coming dummy step needs some action, even in a state that allows none.
+            return outcome._replace(current=outcome.current._replace(mask=outcome.current.mask | ended[:, None]))
+        if not ended.any():
+            return outcome
+        if self._mode is AutoresetMode.SAME_STEP:
+            return self._with_final_values(outcome, info, np.flatnonzero(ended))
+        fresh = self._view(*split_reset(self.env.reset(options={"reset_mask": ended.copy()})), self.count)
+        return outcome._replace(current=with_rows(outcome.arrived, ended, take_rows(fresh, ended)))
+
+    def _with_final_values(self, outcome: Outcome, info: Mapping[str, Any], ended: np.ndarray) -> Outcome:
+        if "final_obs" not in info:
+            raise ValueError("a same-step vector environment must give info['final_obs']")
+        arrived = outcome.arrived
+        for index in ended:
+            final_obs, final_info = info["final_obs"], _row(info.get("final_info", {}), index)
+            final_obs = _row(final_obs, index) if isinstance(final_obs, Mapping | tuple) else final_obs[index]
+            offered = offered_mask(final_obs, final_info) if self.request.masks else None
+            mask = None if arrived.mask is None else read_mask(self.spec.actions, offered)
+            arrived = with_rows(arrived, index, View(self.spec.observations.read(final_obs), mask))
+            for key, column in outcome.info.items():
+                column[index] = read_info(final_info, key)
+        return outcome._replace(arrived=arrived)
+
+    def _masks_by_method(self) -> Any:
+        if self._copies_have_masks:
+            return self.env.unwrapped.call("action_masks")
+        method = getattr(self.env, "action_masks", None) or getattr(self.env.unwrapped, "action_masks", None)
+        return None if method is None else method()
+
+
+def _row(batched: Any, index: int) -> Any:
+    """One environment's share of a batched observation or info, where `_key` says who gave `key`."""
+    if isinstance(batched, Mapping):
+        given = (key for key in batched if f"_{key}" not in batched or batched[f"_{key}"][index])
+        return {key: _row(batched[key], index) for key in given}
+    if isinstance(batched, tuple):
+        return tuple(_row(part, index) for part in batched)
+    return batched[index] if np.ndim(batched) else batched
+
+
+def with_rows(tree: Any, rows: Any, values: Any) -> Any:
+    def replaced(whole: np.ndarray, new: np.ndarray) -> np.ndarray:
+        whole = whole.copy()
+        whole[rows] = new
+        return whole
+
+    return jax.tree.map(replaced, tree, values)

@@ -1,0 +1,68 @@
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from gymnasium import Space, spaces
+from jaxtyping import Array
+
+from surefoot.errors import EnvError, SpaceError
+from surefoot.errors._hints import import_extra, nearest
+
+
+class GymnaxEnv:
+    """A gymnax environment with its parameters, as a `JaxEnv`."""
+
+    def __init__(self, env: Any, params: Any = None) -> None:
+        self.env, self.params = env, env.default_params if params is None else params
+        self.observation_space = _convert(env.observation_space(self.params))
+        self.action_space = _convert(env.action_space(self.params))
+        self.max_episode_steps = getattr(self.params, "max_steps_in_episode", None)
+
+    def reset(self, key: Array) -> tuple[Any, Any]:
+        return self.env.reset(key, self.params)
+
+    def step(self, key: Array, state: Any, action: Any) -> tuple[Any, Any, Any, Any, Any, Mapping[str, Any]]:
+        if type(self.env).__module__.startswith("gymnax.environments"):
+            # `step` would compute a reset that Surefoot then computes again.
+            obs, state, reward, terminated, info = self.env.step_env(key, state, action, self.params)
+            return obs, state, reward, terminated, self.env.is_truncated(state, self.params), info
+        obs, state, reward, terminated, truncated, info = self.env.step(key, state, action, self.params)
+        return info["final_observation"], state, reward, terminated, truncated, info
+
+
+def is_gymnax_env(candidate: Any) -> bool:
+    return hasattr(candidate, "default_params") and callable(getattr(candidate, "observation_space", None))
+
+
+def make_gymnax(name: str, kwargs: Mapping[str, Any]) -> GymnaxEnv:
+    """Keywords that name a field of the environment's parameters set it; the rest go to its constructor."""
+    gymnax = import_extra("gymnax", "gymnax", f"gymnax/{name}")
+    if name not in gymnax.registered_envs:
+        known = [f"gymnax/{known}" for known in gymnax.registered_envs]
+        raise EnvError(f"Unknown environment 'gymnax/{name}'.{nearest(f'gymnax/{name}', known)}")
+    env, params = gymnax.make(name)
+    fields = [field.name for field in dataclasses.fields(params)]
+    if others := {key: value for key, value in kwargs.items() if key not in fields}:
+        try:
+            env, params = gymnax.make(name, **others)
+        except TypeError as error:
+            raise EnvError(f"env_kwargs: {error}.{nearest(next(iter(others)), fields)}") from None
+    return GymnaxEnv(env, params.replace(**{key: value for key, value in kwargs.items() if key in fields}))
+
+
+def _convert(space: Any) -> Space[Any]:
+    match type(space).__name__:
+        case "Discrete":
+            return spaces.Discrete(int(space.n))
+        case "Box":
+            shape = tuple(np.atleast_1d(np.array(space.shape, int)).tolist())
+            dtype = np.dtype(jax.dtypes.canonicalize_dtype(space.dtype))
+            low, high = (np.broadcast_to(np.asarray(bound, np.float32), shape) for bound in (space.low, space.high))
+            return spaces.Box(low.copy(), high.copy(), shape, dtype.type)
+        case "Dict":
+            return spaces.Dict({key: _convert(part) for key, part in space.spaces.items()})
+        case "Tuple":
+            return spaces.Tuple(map(_convert, space.spaces))
+    raise SpaceError(f"The gymnax space {space!r} is not supported.")

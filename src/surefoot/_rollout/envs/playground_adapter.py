@@ -1,0 +1,44 @@
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Array
+
+from surefoot.errors import EnvError
+from surefoot.errors._hints import import_extra, nearest
+
+
+class PlaygroundEnv:
+    """A MuJoCo Playground environment as a `JaxEnv`. Its metrics serve as the info."""
+
+    def __init__(self, env: Any, episode_length: int) -> None:
+        self.env, self.max_episode_steps = env, episode_length
+        shapes = jax.eval_shape(env.reset, jax.random.PRNGKey(0)).obs
+        boxes = jax.tree.map(lambda obs: spaces.Box(-np.inf, np.inf, obs.shape), shapes)
+        self.observation_space: Any = spaces.Dict(dict(boxes)) if isinstance(boxes, Mapping) else boxes
+        self.action_space: Any = spaces.Box(-1, 1, (env.action_size,))
+
+    def reset(self, key: Array) -> tuple[Any, Any]:
+        state = self.env.reset(key)
+        return state.obs, state
+
+    def step(self, key: Array, state: Any, action: Any) -> tuple[Any, Any, Any, Any, Any, Mapping[str, Any]]:
+        state = self.env.step(state, action)
+        return state.obs, state, state.reward, state.done, False, state.metrics
+
+
+def make_playground(name: str, kwargs: Mapping[str, Any]) -> PlaygroundEnv:
+    """Keywords override the environment's configuration."""
+    registry = import_extra("mujoco_playground", "playground", f"playground/{name}").registry
+    if name not in registry.ALL_ENVS:
+        known = [f"playground/{known}" for known in registry.ALL_ENVS]
+        raise EnvError(f"Unknown environment 'playground/{name}'.{nearest(f'playground/{name}', known)}")
+    config = registry.get_default_config(name)
+    try:
+        # The Warp backend keeps some state for a whole batch, which rules out resetting one environment.
+        env = registry.load(name, config, {"impl": "jax", **kwargs})
+    except (KeyError, TypeError, AttributeError) as error:
+        raise EnvError(f"Cannot make playground/{name} with env_kwargs {dict(kwargs)}: {error}") from None
+    return PlaygroundEnv(env, kwargs.get("episode_length", config.episode_length))

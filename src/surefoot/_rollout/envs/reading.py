@@ -1,0 +1,81 @@
+"""Make sense of what `reset` and `step` return, however loosely it follows Gymnasium's interface."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from surefoot._core.spaces import mask_in
+from surefoot._rollout.envs.checks import non_finite
+from surefoot.errors import EnvError, SimulatorError, SpaceError, SurefootError
+
+OLD_GYM = (
+    "The environment follows the old Gym interface. Gymnasium's step returns five values (observation, "
+    "reward, terminated, truncated, info), and its reset takes seed and options and returns (observation, info)."
+)
+# What Gymnasium's own wrappers raise when they meet an old environment.
+_OLD_GYM_SYMPTOMS = ("(expected 5, got 4)", "reset() got an unexpected keyword argument")
+
+
+class _BadValue(ValueError):
+    pass
+
+
+class _NonFiniteValue(ValueError):
+    pass
+
+
+def split_reset(result: Any) -> tuple[Any, Mapping[str, Any]]:
+    """The observation and the info, which may be `None` or left out."""
+    if isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | None):
+        return result[0], result[1] or {}
+    return result, {}
+
+
+def split_step(result: Any) -> tuple[Any, Any, Any, Any, Mapping[str, Any]]:
+    if not isinstance(result, tuple | list) or len(result) != 5:
+        if isinstance(result, tuple | list) and len(result) == 4:
+            raise EnvError(OLD_GYM)
+        raise _BadValue("step must return five values: observation, reward, terminated, truncated, info")
+    obs, reward, terminated, truncated, info = result
+    return obs, reward, terminated, truncated, info if isinstance(info, Mapping) else {}
+
+
+def read_number(value: Any, field: str) -> float:
+    try:
+        return float(value) if isinstance(value, float | int) else float(np.asarray(value).item())
+    except (TypeError, ValueError):
+        raise _BadValue(f"the {field} must be one number, not {value!r}") from None
+
+
+def read_flag(value: Any, field: str) -> bool:
+    return value is True or (value is not False and value is not None and read_number(value, field) != 0)
+
+
+def read_info(info: Mapping[str, Any], key: str) -> float:
+    """NaN stands for an entry that is left out."""
+    if info.get(key) is None:
+        return math.nan
+    value = read_number(info[key], f"info[{key!r}]")
+    if not math.isfinite(value):
+        raise _NonFiniteValue(f"info[{key!r}]")
+    return value
+
+
+def offered_mask(obs: Any, info: Any) -> Any:
+    mask = mask_in(obs)
+    return mask_in(info) if mask is None else mask
+
+
+def explain(error: Exception, where: str) -> Exception:
+    """What to raise for an exception met while calling an environment or reading its answer."""
+    if isinstance(error, _NonFiniteValue):
+        return non_finite(str(error), where)
+    if isinstance(error, _BadValue | SpaceError):
+        return EnvError(f"Cannot use the answer of {where}: {error}.")
+    if isinstance(error, SurefootError):
+        return error
+    if any(symptom in str(error) for symptom in _OLD_GYM_SYMPTOMS):
+        return EnvError(OLD_GYM)
+    return SimulatorError(f"{type(error).__name__} was raised by {where}: {error}")

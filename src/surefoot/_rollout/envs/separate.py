@@ -1,0 +1,178 @@
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import gymnasium
+import jax
+import numpy as np
+
+from surefoot._core.arrays import stack, take_rows
+from surefoot._core.batch import View
+from surefoot._core.spaces import ActionLayout, ObservationLayout, read_mask
+from surefoot._rollout.envs.base import EnvRequest, EnvSpec, HostEnvs, NotRestorable, Outcome
+from surefoot._rollout.envs.checks import place
+from surefoot._rollout.envs.journal import LONGEST_REPLAY, Journal, random_state_of, set_random_state
+from surefoot._rollout.envs.reading import (
+    explain,
+    offered_mask,
+    read_flag,
+    read_info,
+    read_number,
+    split_reset,
+    split_step,
+)
+from surefoot.errors import EnvError
+
+
+class _Step(NamedTuple):
+    reward: float
+    terminated: bool
+    truncated: bool
+    info: list[float]
+    arrived: View
+
+
+class SeparateEnvs(HostEnvs):
+    """Gymnasium environments stepped one after another, each reset as soon as it ends."""
+
+    def __init__(self, request: EnvRequest, envs: list[Any], owned: bool) -> None:
+        first = envs[0]
+        layouts = ObservationLayout(first.observation_space), ActionLayout(first.action_space)
+        super().__init__(request, EnvSpec(*layouts, time_limit_of(first)), len(envs), envs)
+        self.envs, self._owned = envs, owned
+        self._journals: dict[int, Journal] = {}
+        self.reseed(0)
+        self._mask_methods = [_mask_method(env) for env in envs]
+        self._no_mask = read_mask(self.spec.actions, None) if self.spec.actions.mask_sizes else None
+        self._reset_keywords = _reset_keywords(first)
+        self._views: list[View] = []
+
+    def reset(self) -> View:
+        self._views = [self._guarded(self._reset_one, index) for index in range(self.count)]
+        return stack(self._views)
+
+    def step(self, actions: Any, active: np.ndarray | None) -> Outcome:
+        valid = np.ones(self.count, bool) if active is None else active.copy()
+        self.steps_taken += valid
+        idle_info = [np.nan] * len(self.request.info_keys)
+        steps = [
+            self._guarded(self._step_one, index, action) if moves else _Step(0.0, False, False, idle_info, view)
+            for index, (action, moves, view) in enumerate(
+                zip(self.spec.actions.to_members(actions), valid.tolist(), self._views, strict=True)
+            )
+        ]
+        reward, terminated, truncated, info, views = zip(*steps, strict=True)
+        for index in valid.nonzero()[0].tolist():
+            self._journals[index].add(actions, reward[index])
+        self._views = list(views)
+        arrived = current = stack(views)
+        ended = [index for index, step in enumerate(steps) if step.terminated or step.truncated]
+        if ended and active is None:
+            for index in ended:
+                self._views[index] = self._guarded(self._reset_one, index)
+            current = stack(self._views)
+        infos = dict(zip(self.request.info_keys, np.array(info, np.float32).T, strict=True))
+        flags = np.array(terminated), np.array(truncated)
+        return Outcome(np.array(reward, np.float32), *flags, valid, infos, arrived, current)
+
+    def reseed(self, restart: int) -> None:
+        self._seeds: list[int | None] = list(self.request.seeds(self.count, restart))
+
+    def episodes(self) -> list[dict[str, Any]]:
+        return [
+            self._journals[index].record(index) | {"final_random_state": random_state_of(env)}
+            for index, env in enumerate(self.envs)
+        ]
+
+    def replay(self, episodes: list[dict[str, Any]]) -> View:
+        if any(episode["length"] is None for episode in episodes):
+            raise NotRestorable(f"an episode in progress was longer than {LONGEST_REPLAY:,} steps")
+        try:
+            self._views = [self._guarded(self._replay_one, index, episode) for index, episode in enumerate(episodes)]
+        except EnvError as error:
+            raise NotRestorable(f"playing an episode again did not repeat it ({error})") from None
+        return stack(self._views)
+
+    def close(self) -> None:
+        for env in self.envs if self._owned else ():
+            getattr(env, "close", lambda: None)()
+
+    def _guarded(self, call: Callable[..., Any], index: int, *arguments: Any) -> Any:
+        try:
+            return call(index, *arguments)
+        except Exception as error:
+            raise explain(error, place(self.request.first_index + index, self.steps_taken[index])) from error
+
+    def _reset_one(self, index: int) -> View:
+        env, seed, self._seeds[index] = self.envs[index], self._seeds[index], None
+        if seed is not None and isinstance(env, gymnasium.Env):
+            # For an environment that uses np_random but forgets to pass its seed on.
+            env.unwrapped.np_random = np.random.default_rng(seed)
+        self._journals[index] = Journal(seed, random_state_of(env))
+        answer = env.reset(**{name: seed if name == "seed" else None for name in self._reset_keywords})
+        return self._view(index, *split_reset(answer))
+
+    def _replay_one(self, index: int, episode: dict[str, Any]) -> View:
+        if episode["seed"] is None:
+            self._reset_one(index)  # a first, seeded reset may set up more than the generator
+            set_random_state(self.envs[index], episode["random_state"])
+        self._seeds[index] = episode["seed"]
+        self._views = [self._reset_one(index)] * self.count
+        journal, ended = self._journals[index], False
+        for time in range(episode["length"]):
+            if ended:
+                raise EnvError("it ended early")
+            parts = tuple(np.broadcast_to(x[time], (self.count, *x.shape[1:])) for x in episode["actions"])
+            actions = parts if len(parts) > 1 else parts[0]
+            step = self._step_one(index, self.spec.actions.to_members(take_rows(actions, np.s_[:1]))[0])
+            journal.add(actions, step.reward)
+            self._views[index], ended = step.arrived, step.terminated or step.truncated
+        same_state = jax.tree.map(np.array_equal, random_state_of(self.envs[index]), episode["final_random_state"])
+        if journal.reward != episode["reward"] or not all(jax.tree.leaves(same_state)):
+            raise EnvError("its rewards or its random draws differed")
+        return self._views[index]
+
+    def _step_one(self, index: int, action: Any) -> _Step:
+        obs, reward, terminated, truncated, info = split_step(self.envs[index].step(action))
+        terminated = read_flag(terminated, "terminated flag")
+        return _Step(
+            read_number(reward, "reward"),
+            terminated,
+            read_flag(truncated, "truncated flag"),
+            [read_info(info, key) for key in self.request.info_keys],
+            # Nothing is chosen in a terminal state, and its observation may be left out.
+            self._views[index] if terminated and obs is None else self._view(index, obs, info, not terminated),
+        )
+
+    def _view(self, index: int, obs: Any, info: Mapping[str, Any], with_mask: bool = True) -> View:
+        mask = self._no_mask
+        if mask is not None and with_mask and self.request.masks:
+            offered, method = offered_mask(obs, info), self._mask_methods[index]
+            if offered is None and method is not None:
+                offered = method()
+            if offered is not None:
+                mask = read_mask(self.spec.actions, offered)
+        return View(self.spec.observations.read(obs), mask)
+
+
+def time_limit_of(env: Any) -> int | None:
+    limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+    while limit is None and isinstance(env, gymnasium.Wrapper):
+        limit, env = vars(env).get("_max_episode_steps"), env.env
+    return limit
+
+
+def _mask_method(env: Any) -> Callable[[], Any] | None:
+    """`action_masks` on the environment or any of its wrappers; some write it as a property."""
+    while env is not None:
+        if hasattr(type(env), "action_masks") or "action_masks" in getattr(env, "__dict__", ()):
+            return lambda: masks() if callable(masks := env.action_masks) else masks
+        env = env.env if isinstance(env, gymnasium.Wrapper) else None
+    return None
+
+
+def _reset_keywords(env: Any) -> set[str]:
+    """Which of `seed` and `options` the environment's `reset` takes."""
+    parameters = inspect.signature(env.reset).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return {name for name in ("seed", "options") if takes_any or name in parameters}

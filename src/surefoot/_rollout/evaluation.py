@@ -1,0 +1,109 @@
+import dataclasses
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from surefoot._core.seeds import Stream, integer
+from surefoot._core.spaces import ObservationPart
+from surefoot._models.policy import Policy, check_policy
+from surefoot._rollout.collector import Collector
+from surefoot._rollout.envs import EnvRequest, EnvSpec
+from surefoot._rollout.episodes import EpisodeTally, play_episodes
+from surefoot._rollout.opening import open_collector
+from surefoot._rollout.video import recording
+from surefoot._settings.kinds import Flag, Integer
+from surefoot._settings.run import RunSettings
+from surefoot._settings.setting import read_group
+from surefoot.errors import SpaceError
+
+MOST_ENVS = 20
+# Above Atari's 27,000 steps, the longest common episode.
+_CAP_WITHOUT_TIME_LIMIT = 30_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """The raw return and the length of each episode."""
+
+    returns: np.ndarray
+    lengths: np.ndarray
+
+    @property
+    def mean(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def std(self) -> float:
+        return float(self.returns.std())
+
+
+def evaluate(
+    policy: Policy,
+    env: Any,
+    *,
+    episodes: int = 10,
+    seed: int = 0,
+    deterministic: bool = True,
+    num_envs: int | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Callable[[Any], Any]] = (),
+    max_episode_steps: int | None = None,
+    video: str | os.PathLike[str] | None = None,
+) -> Evaluation:
+    """Play whole episodes on any environment that `train` takes. The policy and its filters do not change.
+
+    Episodes are cut at `max_episode_steps`: by default the environment's time limit, or else 30,000.
+    `video` names an MP4 or GIF file to record the first episode in.
+    """
+    check_policy(policy, "evaluate")
+    episodes = Integer(1).read("episodes", episodes)
+    count = min(episodes, MOST_ENVS) if num_envs is None else num_envs
+    given = {"seed": seed, "num_envs": count, "env_kwargs": env_kwargs or {}, "wrappers": wrappers}
+    run = read_group(RunSettings, given)
+    cap = None if max_episode_steps is None else Integer(1).read("max_episode_steps", max_episode_steps)
+    request = EnvRequest(
+        env,
+        run.num_envs,
+        integer(run.seed, Stream.EVALUATION),
+        count_is_fixed=num_envs is not None,
+        kwargs=run.env_kwargs,
+        wrappers=run.wrappers,
+        masks=policy._masks.obeyed,
+    )
+    with recording(request, video) as request, open_collector(request) as collector:
+        check_spaces(policy, collector.spec, policy._acting_parts)
+        return play(policy, collector, episodes, Flag().read("deterministic", deterministic), cap)
+
+
+def play(policy: Policy, collector: Collector, episodes: int, deterministic: bool, cap: int | None) -> Evaluation:
+    actor, chosen_cap = policy._actor(deterministic), cap or collector.spec.time_limit
+    returns, lengths = [], []
+    for played in range(0, episodes, collector.count):
+        count, tally = min(collector.count, episodes - played), EpisodeTally(collector.count, ())
+        for batch in play_episodes(collector, actor, count, chosen_cap or _CAP_WITHOUT_TIME_LIMIT):
+            tally.add(batch)
+        returns.append(tally.returns[:count])
+        lengths.append(tally.lengths[:count])
+    result = Evaluation(np.concatenate(returns), np.concatenate(lengths))
+    if chosen_cap is None and result.lengths.max() == _CAP_WITHOUT_TIME_LIMIT:
+        message = f"An episode was cut after {_CAP_WITHOUT_TIME_LIMIT:,} steps. Set max_episode_steps to change that."
+        warnings.warn(message, stacklevel=3)
+    return result
+
+
+def check_spaces(policy: Policy, spec: EnvSpec, needed: Sequence[ObservationPart]) -> None:
+    """The environment must offer the `needed` observations, and take the policy's actions."""
+    offered = {part.path: part.signature for part in spec.observations.parts}
+    if any(offered.get(part.path) != part.signature for part in needed):
+        raise SpaceError(
+            f"The policy observes {policy.observation_space}, but the environment gives {spec.observations.space}."
+        )
+    own, theirs = (
+        [(part.path, part.signature) for part in layout.parts]
+        for layout in (policy._model.blueprint.actions, spec.actions)
+    )
+    if own != theirs:
+        raise SpaceError(f"The policy acts in {policy.action_space}, but the environment takes {spec.actions.space}.")

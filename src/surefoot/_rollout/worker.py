@@ -1,0 +1,45 @@
+"""What runs in a worker process: a collector for its share of the environments."""
+
+import contextlib
+from typing import Any, NamedTuple
+
+from surefoot._core.compiling import Form
+from surefoot._core.jax_settings import compile_cache, own_this_process
+from surefoot._rollout.collector import Collector
+from surefoot._rollout.envs import EnvRequest, EnvSpec, adopt_registrations
+from surefoot._rollout.opening import open_collector
+
+
+class SentActor(NamedTuple):
+    """An actor's arrays. Its form is sent only once: a fresh copy of a lambda in it would compile again."""
+
+    form_number: int
+    whole: Any
+    arrays: list[Any]
+
+
+class _Share(NamedTuple):
+    collector: Collector
+    forms: dict[int, Form]
+
+
+_share: _Share
+_until_exit = contextlib.ExitStack()
+
+
+def open_share(request: EnvRequest, registrations: dict[str, bytes], uses_cache: bool) -> tuple[EnvSpec, int]:
+    global _share
+    own_this_process()
+    _until_exit.enter_context(compile_cache(uses_cache))
+    adopt_registrations(registrations, request.source)
+    _share = _Share(open_collector(request), {})
+    return _share.collector.spec, _share.collector.count
+
+
+def call(method: str, actor: SentActor | None, *arguments: Any) -> Any:
+    """A method of the collector, whose first argument is the actor if there is one."""
+    if actor is not None:
+        if actor.whole is not None:
+            _share.forms[actor.form_number] = Form.split(actor.whole)[0]
+        arguments = _share.forms[actor.form_number].filled(actor.arrays), *arguments
+    return getattr(_share.collector, method)(*arguments)

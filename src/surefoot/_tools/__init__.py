@@ -1,0 +1,1 @@
+"""What is done around training: tuning, reports and export."""

@@ -1,0 +1,87 @@
+"""An exported model is played beside the policy before it is trusted."""
+
+import copy
+from typing import Any
+
+import jax
+import numpy as np
+
+from surefoot._core.spaces import MASK_KEY, Continuous, Measured, leaves_no_choice
+from surefoot._models.policy import Policy
+from surefoot._tools.export.signature import Signature
+from surefoot.errors import IncompatibleError
+
+_BATCH_SIZES, _STEPS = (1, 31), 3
+# Of the half-width of an action's range. Float32 sums in another order differ by far less.
+_TOLERANCE = 1e-4
+
+
+def check_against_policy(runtime: Any, model: bytes, signature: Signature, policy: Policy) -> None:
+    rng, options = np.random.default_rng(0), runtime.SessionOptions()
+    options.log_severity_level = 4
+    agreements = []
+    try:
+        session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        for count in _BATCH_SIZES:
+            memories = None
+            for _ in range(_STEPS):
+                agrees, memories = _compare_step(session, signature, policy, count, memories, rng)
+                agreements += agrees.tolist()
+    except Exception as error:
+        raise IncompatibleError(f"The converted policy does not run, so nothing was written: {error}") from error
+    # Rounding may tip one near tie between discrete choices.
+    allowed = 1 if signature.actions.mask_sizes else 0
+    if (wrong := agreements.count(False)) > allowed:
+        raise IncompatibleError(
+            f"The converted policy differs from act on {wrong} of {len(agreements)} inputs, so nothing was written."
+        )
+
+
+def _compare_step(
+    session: Any, signature: Signature, policy: Policy, count: int, memories: Any, rng: np.random.Generator
+) -> tuple[np.ndarray, Any]:
+    columns = {part: _typical(part, policy, count, rng) for part in signature.parts}
+    masks = _legal_masks(signature, count, rng) if signature.takes_mask else None
+    if signature.masks_from_obs:
+        columns |= {part: _mask_column(part, count, rng) for part in columns if part.path[0] == MASK_KEY}
+    feed = dict(zip(signature.inputs, columns.values(), strict=False)) | ({} if masks is None else {"mask": masks})
+    if "memory" in signature.inputs:
+        first = np.zeros((count, *signature.inputs["memory"]))
+        feed["memory"] = first if memories is None else np.array(list(map(signature.packed, memories)))
+    outputs = session.run(None, {name: np.asarray(values, np.float32) for name, values in feed.items()})
+
+    nest, parts = signature.observations.nest, signature.observations.parts
+    rows = [nest(columns[part][row] if part in columns else None for part in parts) for row in range(count)]
+    actions, memories = policy.act_batch(rows, memories, masks=masks)
+    expected = [part.pick(actions) for part in signature.actions.parts]
+    scales: list[Any] = [part.scale if isinstance(part, Continuous) else 0 for part in signature.actions.parts]
+    if "memory" in signature.inputs:
+        expected.append(np.array(list(map(signature.packed, memories or []))))
+        scales.append(1)
+    agrees = np.ones(count, bool)
+    for given, wanted, scale in zip(outputs, expected, scales, strict=True):
+        given, wanted = (np.asarray(x, float).reshape(count, -1) for x in (given, wanted))
+        agrees &= (np.abs(given - wanted) <= _TOLERANCE * scale + 1e-6 * np.abs(wanted)).all(1)
+    return agrees, memories
+
+
+def _typical(part: Any, policy: Policy, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Near what training saw, where the networks are not saturated."""
+    if isinstance(part, Measured) and len(part.feature_shape) == 1:
+        _, mean, std = jax.device_get(policy._model.filters.observations[part.name])
+        return rng.normal(mean, 1.5 * std, (count, len(mean))).reshape(count, *part.space.shape).astype(np.float32)
+    space = copy.deepcopy(part.space)
+    space.seed(int(rng.integers(2**31)))
+    return np.array([space.sample() for _ in range(count)])
+
+
+def _legal_masks(signature: Signature, count: int, rng: np.random.Generator) -> np.ndarray:
+    masks = rng.random((count, sum(signature.actions.mask_sizes))) < 0.7
+    return masks | leaves_no_choice(signature.actions, masks)[:, None]
+
+
+def _mask_column(part: Any, count: int, rng: np.random.Generator) -> np.ndarray:
+    """All ones but for one entry, which leaves every choice an option."""
+    column = np.ones((count, int(np.prod(part.space.shape))), np.float32)
+    column[np.arange(count), rng.integers(column.shape[1], size=count)] = column.shape[1] == 1
+    return column.reshape(count, *part.space.shape)

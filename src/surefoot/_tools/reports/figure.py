@@ -1,0 +1,106 @@
+"""Learning curves, and the health of the trust region."""
+
+import io
+import math
+import textwrap
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from surefoot._tools.reports.logs import Log
+from surefoot._tools.reports.statistics import bootstrap_interval, interquartile_mean
+from surefoot.errors._hints import import_extra
+
+_POINTS = 60
+_AXIS_NAMES = {"step": "Steps", "seconds": "Wall time (s)"}
+_DASHES = ("-", "-.", (0, (1, 1)))
+
+
+class _Panel(NamedTuple):
+    title: str
+    key: str
+    against: str = "step"
+
+
+_PANELS = [
+    _Panel("Training return", "episode/return"),
+    _Panel("Training return by wall time", "episode/return", "seconds"),
+    _Panel("Evaluated return", "eval/return"),
+    _Panel("KL per update (dashed: its limit)", "policy/kl"),
+    _Panel("Step fraction", "policy/step_fraction"),
+    _Panel("Entropy", "policy/entropy"),
+    _Panel("Explained variance", "value/explained_variance"),
+]
+
+
+def draw(groups: dict[str, list[Log]], file_format: str) -> bytes:
+    """Each line is a group's interquartile mean, in its 95% bootstrap interval. Empty panels are left out."""
+    figures = import_extra("matplotlib.figure", "plot", "A figure")
+    logs = [log for group in groups.values() for log in group]
+    panels = [panel for panel in _PANELS if any(np.isfinite(log.column(panel.key)).any() for log in logs)]
+    labels = [textwrap.fill(label, 130) for label in groups]
+    rows, legend_lines = math.ceil(len(panels) / 2), sum(label.count("\n") + 1 for label in labels)
+    figure = figures.Figure((11, 3 * rows + 0.22 * legend_lines + 0.2), layout="constrained")
+    lines = {}
+    for place, panel in enumerate(panels, 1):
+        axes = figure.add_subplot(rows, 2, place)
+        for index, group in enumerate(groups.values()):
+            style = {"color": f"C{index % 10}", "linestyle": _DASHES[index // 10 % len(_DASHES)]}
+            lines[index] = _draw_group(axes, group, panel, style)
+        _dress(axes, panel)
+    legend = figure.legend(list(lines.values()), [""] * len(labels), loc="outside upper left", frameon=False)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=label, parse_math=False)
+    content = io.BytesIO()
+    figure.savefig(content, format=file_format, dpi=120)
+    return content.getvalue()
+
+
+def _draw_group(axes: Any, logs: list[Log], panel: _Panel, style: dict[str, Any]) -> Any:
+    x, curves = _curves(logs, panel.key, panel.against)
+    [line] = axes.plot(x, interquartile_mean(curves), marker="o" if len(x) == 1 else None, **style)
+    if len(curves) > 1:
+        axes.fill_between(x, *bootstrap_interval(curves), color=style["color"], alpha=0.2, linewidth=0)
+    if panel.key == "policy/kl":
+        x, limits = _curves(logs, "policy/max_kl", panel.against)
+        axes.plot(x, interquartile_mean(limits), color=style["color"], linestyle="--", linewidth=1)
+    return line
+
+
+def _curves(logs: list[Log], key: str, against: str) -> tuple[np.ndarray, np.ndarray]:
+    """Each run's values, averaged over short stretches, at common points."""
+    series = []
+    for log in logs:
+        x, y = log.column(against), log.column(key)
+        weight = log.column("episode/count") if key == "episode/return" else np.ones(len(y))
+        if (known := np.isfinite(y)).any():
+            series.append(_smoothed(x[known], y[known], weight[known]))
+    if not series:
+        return np.zeros(0), np.zeros((1, 0))
+    # Runs of equal steps may hardly overlap in time, so there each holds its first and its last value.
+    last = (max if against == "seconds" else min)(x[-1] for x, _ in series)
+    points = np.unique(np.linspace(min(x[0] for x, _ in series), last, _POINTS))
+    return points, np.array([np.interp(points, x, y) for x, y in series])
+
+
+def _smoothed(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    starts = np.unique(np.linspace(0, len(x), _POINTS, endpoint=False).astype(int))
+    total, x, y = (np.add.reduceat(values, starts) for values in (weight, weight * x, weight * y))
+    return x / total, y / total
+
+
+def _dress(axes: Any, panel: _Panel) -> None:
+    axes.set_title(panel.title, loc="left", fontsize=11)
+    axes.set_xlabel(_AXIS_NAMES[panel.against])
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_formatter(
+        lambda x, _: f"{x / 1e6:g}M" if x >= 1e6 else f"{x / 1e3:g}k" if x >= 1e3 else f"{x:g}"
+    )
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    if panel.key == "policy/kl":
+        axes.set_ylim(bottom=0)
+    elif panel.key == "policy/step_fraction":
+        axes.set_ylim(0, 1.05)
+    elif panel.key == "value/explained_variance":  # an untrained critic's can be hugely negative
+        axes.set_ylim(min(max(axes.get_ylim()[0], -1), 0), 1.05)

@@ -1,0 +1,5 @@
+"""Searching for settings, with Optuna."""
+
+from surefoot._tools.tuning.search import Tuning, tune
+
+__all__ = ["Tuning", "tune"]

@@ -1,0 +1,188 @@
+import concurrent.futures
+import dataclasses
+import os
+import statistics
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from surefoot._rollout.evaluation import evaluate
+from surefoot._runs import own_code_in, to_record
+from surefoot._runs.files import write_atomically
+from surefoot._settings.documents import by_setting_name, read_document
+from surefoot._settings.kinds import Integer, Many
+from surefoot._settings.named_code import NamedWrapper, with_imports
+from surefoot._settings.run import CHANGEABLE_ON_RESUME
+from surefoot._tools.tuning.space import Choices, Range, read_space
+from surefoot._tools.tuning.study import open_study
+from surefoot._training.jobs import Jobs, open_jobs
+from surefoot._training.plan import Plan, make_plan
+from surefoot._training.stopping import stop_if_asked
+from surefoot._training.train import start
+from surefoot._update.algorithm import Algorithm
+from surefoot.errors import NonFiniteError, SettingError
+
+CONFIG_FILE = "best.yaml"
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuning:
+    """The result of `tune`."""
+
+    settings: dict[str, Any]
+    """Of the best trial, with the fixed ones, as keywords for `train`."""
+    score: float
+    config: Path | None
+    """The same settings, as a file for `--config`."""
+    study: Any = dataclasses.field(repr=False)
+    """The `optuna.Study`, with every trial."""
+
+
+def tune(
+    algorithm: str | Callable[..., Algorithm],
+    env: Any,
+    space: Mapping[str, Any] | str | os.PathLike[str],
+    *,
+    trials: int = 20,
+    seeds: Iterable[int] = (0, 1, 2),
+    episodes: int = 10,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> Tuning:
+    """Search `space`, a dict or a file, for the settings whose final policy evaluates best over `seeds`.
+
+    A trial is pruned when its mean over the seeds so far is below the median of the finished trials.
+    With `out`, calling it again goes on to `trials` in all. `settings` are fixed, and override the space.
+    """
+    if not isinstance(space, Mapping):
+        space = by_setting_name(read_document(space), space)
+    if "seed" in settings or "seed" in space:
+        raise SettingError("Each trial is scored over seeds, so give seeds instead of seed.")
+    searched, fixed = read_space({name: entry for name, entry in space.items() if name not in settings})
+    search = _Search(
+        algorithm,
+        env,
+        searched,
+        with_imports(fixed) | settings,
+        Many(Integer(0), may_be_empty=False).read("seeds", seeds),
+        Integer(1).read("episodes", episodes),
+        None if out is None else Path(out).expanduser(),
+        progress,
+    )
+    return search.run(Integer(1).read("trials", trials))
+
+
+@dataclasses.dataclass
+class _Search:
+    algorithm: Any
+    env: Any
+    searched: dict[str, Range | Choices]
+    fixed: dict[str, Any]
+    seeds: tuple[int, ...]
+    episodes: int
+    folder: Path | None
+    progress: bool
+
+    def run(self, trials: int) -> Tuning:
+        # Every choice and both ends of every range are checked before anything is trained.
+        first = {name: dimension.extremes()[0] for name, dimension in self.searched.items()}
+        plans = [self._plan(first | {name: x}, 0) for name, each in self.searched.items() for x in each.extremes()]
+        with open_study(self.folder, self._description(), self.seeds[0]) as study, open_jobs(plans[0], trials) as jobs:
+            left = trials - sum(trial.state.name in ("COMPLETE", "PRUNED") for trial in study.trials)
+            running: dict[Future[float], tuple[Any, list[float]]] = {}
+            while running or left > 0:
+                while left > 0 and len(running) < jobs.at_once:
+                    left -= 1
+                    self._start_seed(jobs, running, study.ask(), [])
+                done, _ = concurrent.futures.wait(running, return_when=concurrent.futures.FIRST_COMPLETED)
+                stop_if_asked()
+                for future in done:
+                    trial, scores = running.pop(future)
+                    if not self._concludes(study, trial, scores, future):
+                        self._start_seed(jobs, running, trial, scores)
+            if not _has_best(study):
+                raise SettingError("No trial finished: each one made the environment give NaN or infinity.")
+            return Tuning(self._settings(study.best_params), study.best_value, self._write_best(study), study)
+
+    def _start_seed(self, jobs: Jobs, running: dict[Future[float], Any], trial: Any, scores: list[float]) -> None:
+        values = {name: each.value(each.suggest(trial, name)) for name, each in self.searched.items()}
+        running[jobs.submit(_score, self._plan(values, self.seeds[len(scores)]), self.episodes)] = trial, scores
+
+    def _concludes(self, study: Any, trial: Any, scores: list[float], future: Future[float]) -> bool:
+        """Take in one seed's score, and say whether the trial is over."""
+        from optuna.trial import TrialState
+
+        try:
+            scores.append(future.result())
+        except NonFiniteError as error:
+            study.tell(trial, state=TrialState.PRUNED)
+            self._say(trial, f"dropped. {error}")
+            return True
+        mean = statistics.fmean(scores)
+        trial.report(mean, len(scores))
+        if len(scores) == len(self.seeds):
+            study.tell(trial, mean)
+            self._write_best(study)
+            self._say(trial, f"{mean:.5g} (best so far {study.best_value:.5g})")
+        elif trial.should_prune():
+            study.tell(trial, state=TrialState.PRUNED)
+            self._say(trial, f"pruned at {mean:.5g} after {len(scores)} of {len(self.seeds)} seeds")
+        else:
+            return False
+        return True
+
+    def _say(self, trial: Any, outcome: str) -> None:
+        if self.progress:
+            values = (f"{name}={x:.3g}" if isinstance(x, float) else f"{name}={x}" for name, x in trial.params.items())
+            print(f"Trial {trial.number} ({' '.join(values)}): {outcome}", file=sys.stderr, flush=True)
+
+    def _plan(self, values: Mapping[str, Any], seed: int) -> Plan:
+        plan = make_plan(self.algorithm, self.env, self.fixed | with_imports(values) | {"seed": seed})
+        if plan.run.tensorboard:
+            raise SettingError("Trials keep no run folders, so tensorboard has nowhere to write.")
+        return plan
+
+    def _settings(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        return self.fixed | with_imports({name: self.searched[name].value(x) for name, x in params.items()})
+
+    def _description(self) -> dict[str, Any]:
+        fixed = {name: value for name, value in self.fixed.items() if name not in CHANGEABLE_ON_RESUME}
+        space = {name: list(each) for name, each in self.searched.items()}
+        named = {"algorithm": self.algorithm, "env": self.env, "seeds": self.seeds, "episodes": self.episodes}
+        return to_record(named | {"space": space, "set of fixed settings": fixed})
+
+    def _write_best(self, study: Any) -> Path | None:
+        if self.folder is None:
+            return None
+        settings = self._settings(study.best_params)
+        lasting = {name: _as_data(value) for name, value in settings.items() if name not in CHANGEABLE_ON_RESUME}
+        from_code = [name for name, value in lasting.items() if own_code_in(value)]
+        text = f"# Trial {study.best_trial.number}: mean return {study.best_value:.5g} over {len(self.seeds)} seeds.\n"
+        text += f"# Give these again yourself, since they are code: {', '.join(from_code)}.\n" if from_code else ""
+        text += yaml.safe_dump({name: value for name, value in lasting.items() if name not in from_code})
+        write_atomically(self.folder / CONFIG_FILE, text.encode())
+        return self.folder / CONFIG_FILE
+
+
+def _as_data(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _as_data(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_data, value))
+    return value.text if isinstance(value, NamedWrapper) else value if type(value) is float else to_record(value)
+
+
+def _has_best(study: Any) -> bool:
+    return any(trial.state.name == "COMPLETE" for trial in study.trials)
+
+
+def _score(plan: Plan, episodes: int) -> float:
+    run = plan.run
+    policy = start(plan.but(ray=None), None, progress=False).policy
+    env, kwargs = plan.evaluation_env()
+    return evaluate(policy, env, episodes=episodes, seed=run.seed, env_kwargs=kwargs, wrappers=run.wrappers).mean

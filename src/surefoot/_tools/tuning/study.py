@@ -1,0 +1,59 @@
+"""An Optuna study that is kept in a folder, and can be taken up again."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from surefoot._runs import locked
+from surefoot._runs.files import writing
+from surefoot.errors import SettingError
+from surefoot.errors._hints import import_extra
+
+_STUDY_FILE = "study.jsonl"
+_RANDOM_TRIALS, _TRIALS_BEFORE_PRUNING = 8, 3
+
+
+@contextlib.contextmanager
+def open_study(folder: Path | None, search: Mapping[str, Any], seed: int) -> Iterator[Any]:
+    """`search` describes what is being tuned. A folder that holds another search is refused."""
+    optuna = import_extra("optuna", "tune", "Tuning")
+    with contextlib.ExitStack() as stack:
+        stack.callback(optuna.logging.set_verbosity, optuna.logging.get_verbosity())
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        storage = None
+        if folder is not None:
+            stack.enter_context(locked(folder))
+            storage = _storage(optuna, folder / _STUDY_FILE)
+        pruner = optuna.pruners.MedianPruner(n_startup_trials=_TRIALS_BEFORE_PRUNING)
+        study = optuna.create_study(
+            storage=storage, pruner=pruner, study_name="surefoot", direction="maximize", load_if_exists=True
+        )
+        for name, value in study.user_attrs.get("search", {}).items():
+            if search.get(name) != value:
+                raise SettingError(f"{folder} holds another search: its {name} is {value}. Choose another folder.")
+        study.set_user_attr("search", dict(search))
+        for trial in study.get_trials(states=[optuna.trial.TrialState.RUNNING]):
+            study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
+            study.enqueue_trial(trial.params)
+        # Moving the seed on keeps a resumed search from drawing its first trials again.
+        study.sampler = optuna.samplers.TPESampler(
+            n_startup_trials=_RANDOM_TRIALS, seed=(seed + 1000 * len(study.trials)) % 2**32, constant_liar=True
+        )
+        yield study
+
+
+class _AlreadyLocked:
+    """The folder's lock stands in for Optuna's, which a killed process would leave behind."""
+
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        pass
+
+
+def _storage(optuna: Any, path: Path) -> Any:
+    with writing(path), path.open("ab") as file:
+        file.truncate(path.read_bytes().rfind(b"\n") + 1)  # a kill may have cut the last line
+    return optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(path), _AlreadyLocked()))

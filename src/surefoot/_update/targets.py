@@ -1,0 +1,46 @@
+"""The first half of an update: everything that is then held fixed."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from surefoot._core.arrays import Metrics, zero_where
+from surefoot._core.batch import Batch
+from surefoot._update.algorithm import Algorithm
+from surefoot._update.state import State
+from surefoot.estimators import Evidence
+from surefoot.returns import standardize
+from surefoot.terms._signals import Frozen, Lesson
+
+
+def freeze(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> tuple[Lesson, Metrics]:
+    """Run the old model and the estimator. Gives the lesson, and the estimator's diagnostics."""
+    batch = batch.cleaned()
+    if not batch.memory:  # a caller's own batch may leave it out
+        initial = state.model.initial_memory(batch.valid.shape[1])
+        batch = batch.replace(memory=jax.tree.map(lambda x: jnp.broadcast_to(x, (len(batch.valid), *x.shape)), initial))
+    evidence = Evidence(state.model, state.target, algorithm.q_critic, batch, algorithm.gamma, key)
+    assert algorithm.estimator is not None
+    targets = algorithm.estimator(evidence)
+    metrics = {f"estimator/{name}": value for name, value in (targets.metrics or {}).items()}
+    targets = zero_where(~batch.valid, targets._replace(metrics=None))
+    if algorithm.standardize_advantages:
+        targets = targets._replace(advantage=standardize(targets.advantage, batch.valid))
+
+    old = evidence._now
+    estimates = {}
+    if state.model.has("critic"):
+        estimates["critic"] = old.value
+    if state.model.has("q"):
+        estimates["q"] = old.q(old.distribution.to_action(batch.action))
+
+    # A window must start from the old model's own memory, or its ratios would not start at 1.
+    batch = batch.replace(memory=jax.tree.map(_shift_in, batch.memory, old.memory_after))
+    rows = Frozen(batch, targets, old.distribution, evidence.log_ratio, estimates)
+    return Lesson(rows, algorithm.gamma).with_variances(), metrics
+
+
+def _shift_in(before: Any, after: Any) -> Array:
+    return jnp.concatenate([before[:1], after[:-1]])
