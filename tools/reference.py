@@ -85,7 +85,7 @@ def metrics_page():
         "Each update gives one dict: a line of `metrics.jsonl`. A value that does not exist on a line is `null`.",
         keys(metric_keys.RUN),
         "## Of a critic",
-        "These follow `value/` or `q/`, and are in filtered rewards.",
+        "These follow `value/` or `q/`, and are in normalised rewards.",
         keys(metric_keys.CRITIC),
         "## Of a phase",
         "These follow `policy/`, `value/` or `q/`, by the part that the phase trains. A second such phase is "

@@ -1,6 +1,6 @@
 """Floats that change over a run.
 
-A schedule is data. Its clock is the share of the run's step budget done at the start of an update;
+A schedule is data. Its clock is the fraction of the run's step budget done at the start of an update;
 past the budget it stays at its final value. Put one wherever a part of an algorithm takes a float.
 """
 

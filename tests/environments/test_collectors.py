@@ -41,7 +41,7 @@ def test_dummy_steps_are_in_no_statistic(mode):
     run = quick_train("trpo", env, updates=3)
     assert {(line["episode/return"], line["episode/length"]) for line in run.metrics} == {(3, 3)}
     assert run.metrics[-1]["step"] == sum(copy.total_steps for copy in env.envs) >= 48
-    moments = run.policy._model.filters.observations["observation"]
+    moments = run.policy._model.normalizers.observations["observation"]
     assert moments.count == run.metrics[-2]["step"] and moments.mean <= 1
     assert not env.closed
     assert surefoot.evaluate(run.policy, env, episodes=3).lengths.tolist() == [3, 3, 3]

@@ -72,7 +72,7 @@ def test_a_space_on_its_own_trains_and_acts(space):
 @pytest.mark.parametrize("space", ACTIONS[:11], ids=str)
 def test_any_raw_sample_becomes_a_finite_member(space):
     layout = ActionLayout(space)
-    raw = np.float32([-1e30, -3, -1, 0, 0.999, 1, 1e30])[:, None].repeat(layout.parts[0].feature_size, 1)
+    raw = np.float32([-1e30, -3, -1, 0, 0.999, 1, 1e30])[:, None].repeat(layout.leaves[0].feature_size, 1)
     assert all(space.contains(member) and np.isfinite(member).all() for member in layout.to_members(raw))
 
 
@@ -111,7 +111,7 @@ def test_an_environment_that_edits_its_action_does_not_edit_the_sample():
 def test_large_discrete_observations_stay_distinct():
     layout = ObservationLayout(spaces.Discrete(10**12, start=-5))
     values = [-5, -4, 1019, 10**12 - 6, 2**32 - 5]
-    assert len({layout.parts[0].features(layout.read(value)).tobytes() for value in values}) == len(values)
+    assert len({layout.leaves[0].features(layout.read(value)).tobytes() for value in values}) == len(values)
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ def test_spaces_of_variable_size_are_refused(space):
     [((3, 20, 30), (20, 30, 3)), ((20, 30, 3), (20, 30, 3)), ((20, 30), (20, 30, 1)), ((4, 20, 30, 3), (20, 30, 12))],
 )
 def test_images_are_recognised_in_any_order_of_axes(shape, features):
-    [part] = ObservationLayout(box(0, 255, shape, np.uint8)).parts
+    [part] = ObservationLayout(box(0, 255, shape, np.uint8)).leaves
     assert isinstance(part, Image) and part.feature_shape == features
     pixels = np.zeros(shape, np.uint8)
     np.moveaxis(pixels, (shape.index(20), shape.index(30)), (0, 1))[4, 7] = 9

@@ -81,7 +81,7 @@ def test_every_rule_lowers_a_sum_of_all_the_terms(name):
     for prefix in ("policy", "value"):
         assert metrics[f"{prefix}/accepted"] and metrics[f"{prefix}/loss"] < metrics[f"{prefix}/loss_before"]
     assert np.isfinite(flat(metrics)).all()
-    assert same_bits(after.model.filters, state.model.filters)
+    assert same_bits(after.model.normalizers, state.model.normalizers)
     assert same_bits((after, metrics), surefoot.update(algorithm, state, batch, KEY))
     assert surefoot.update(algorithm, after, batch, KEY)[1]["policy/updates"] == 1
 
@@ -128,7 +128,7 @@ def test_an_epoch_of_minibatches_sees_every_real_row_once(real, size):
     rows = np.arange(65, dtype=np.float32)[:, None]
     objective, _ = objective_of(algorithm, state, random_batch(state, 65, 1).replace(reward=rows, valid=rows < real))
     count, minibatch = optim.Minibatch(optax.sgd, 0.1, 1, size)._plan(objective, jax.random.key(0))
-    batches = [minibatch(index).lesson.rows.batch for index in range(count)]
+    batches = [minibatch(index).data.rows.batch for index in range(count)]
     seen = [np.asarray(batch.reward)[np.asarray(batch.valid)] for batch in batches]
     assert sorted(np.concatenate(seen)) == list(range(real))
     assert max(map(len, seen)) <= size and np.ptp(list(map(len, seen))) <= 1

@@ -33,7 +33,7 @@ def test_memory_resets_at_episode_starts_and_carries_across_rollouts(env):
     env = env(truncates=True)
     env.action_space = box()
     batches, state = collect(env, steps=4, count=1, rollouts=2, **networks)
-    learning = [objective_of(recipes.trpo(gamma=1, gae_lambda=0), state, batch)[0].lesson.rows for batch in batches]
+    learning = [objective_of(recipes.trpo(gamma=1, gae_lambda=0), state, batch)[0].data.rows for batch in batches]
     counts = [0, 1, 2, 0, 1, 2, 0, 1]
     assert np.concatenate([batch.action for batch in batches]).ravel().round().tolist() == counts
     assert np.concatenate([rows.distribution.mean for rows in learning]).ravel().tolist() == counts
@@ -46,7 +46,7 @@ def test_windows_start_from_the_right_memory():
     state = jostled(make_state(algorithm, memory="lstm", memory_size=4))
     objective, params = objective_of(algorithm, state, random_batch(state, steps=7))
     windows = objective.windowed(3)
-    assert windows.real.shape == (12,) and windows.lesson.rows.batch.valid.sum() == 28
+    assert windows.real.shape == (12,) and windows.data.rows.batch.valid.sum() == 28
     np.testing.assert_allclose(windows.signals(params).ratio, 1, atol=1e-5)
 
 

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 import surefoot
 from surefoot import recipes
-from surefoot._models.normalizers import Filters, Moments
+from surefoot._models.normalizers import Moments, Normalizers
 from surefoot.optim import Rejection
 
 from support.build import KEY, flat, jostled, linear, make_batch, make_state, objective_of, random_batch, same_bits
@@ -20,14 +20,14 @@ def value_targets(batch, moments=None):
     algorithm = recipes.trpo(gamma=0.9)
     state = make_state(algorithm, observation_space=box(), critic_network=linear(1.0), normalize_observations=False)
     if moments is not None:
-        filters = Filters({"observation": moments}, Moments.initial(1), True, True)
-        state = state._replace(model=state.model.with_filters(filters))
+        normalizers = Normalizers({"observation": moments}, Moments.initial(1), True, True)
+        state = state._replace(model=state.model.with_normalizers(normalizers))
     return _targets(algorithm, state, batch)[:, 0].tolist()
 
 
 @eqx.filter_jit
 def _targets(algorithm, state, batch):
-    return objective_of(algorithm, state, batch)[0].lesson.rows.targets.value
+    return objective_of(algorithm, state, batch)[0].data.rows.targets.value
 
 
 @pytest.mark.parametrize(("terminated", "truncated", "target"), [(0, 1, 10), (1, 0, 1), (1, 1, 1)])

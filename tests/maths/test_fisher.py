@@ -111,7 +111,7 @@ def test_a_fraction_is_the_fisher_matrix_of_that_many_real_rows():
     algorithm, state, batch = problem(spaces.Discrete(3))
     valid = np.arange(14).reshape(7, 2) < 8
     objective, _ = objective_of(algorithm, state, batch.replace(valid=valid))
-    rows = optim.NaturalStep(fisher_fraction=0.5)._fisher_sample(objective, jax.random.key(0)).lesson.rows.batch
+    rows = optim.NaturalStep(fisher_fraction=0.5)._fisher_sample(objective, jax.random.key(0)).data.rows.batch
     chosen = {tuple(row) for row in np.asarray(rows.obs)[np.asarray(rows.valid)]}
     assert len(chosen) == 4 and chosen < {tuple(row) for row in batch.obs[valid]}
 

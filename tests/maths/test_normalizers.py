@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from surefoot._core.spaces import ObservationLayout
-from surefoot._models.normalizers import Filters, Moments, observe, running_returns
+from surefoot._models.normalizers import Moments, Normalizers, observe, running_returns
 
 from support.build import collect, make_batch
 from support.envs import Counter, box
@@ -28,20 +28,20 @@ def test_the_moments_are_those_of_all_the_valid_data(offset, scale):
 
 def filters_with(layout, mean, std):
     moments = {"observation": Moments(np.float32(1), np.float32([mean]), np.float32([std]))}
-    return Filters(moments, Moments.initial(1), True, True), layout.parts[0]
+    return Normalizers(moments, Moments.initial(1), True, True), layout.leaves[0]
 
 
 def test_unsigned_observations_do_not_wrap_around():
     layout = ObservationLayout(box(0, 255, dtype=np.uint8))
-    filters, part = filters_with(layout, 100, 200)
-    assert filters.features(part, layout.read(np.uint8([0]))) == -0.5
+    normalizers, part = filters_with(layout, 100, 200)
+    assert normalizers.features(part, layout.read(np.uint8([0]))) == -0.5
 
 
 def test_features_are_clipped_and_a_constant_one_is_zero():
     layout = ObservationLayout(box())
     batch = make_batch(7, obs=[0.1] * 7)
-    filters, _ = observe(Filters.initial(layout, True, True), layout, batch, 0.9, np.zeros(1, np.float32))
-    assert filters.features(layout.parts[0], np.float32([[0.1], [5]])).tolist() == [[0], [10]]
+    normalizers, _ = observe(Normalizers.initial(layout, True, True), layout, batch, 0.9, np.zeros(1, np.float32))
+    assert normalizers.features(layout.leaves[0], np.float32([[0.1], [5]])).tolist() == [[0], [10]]
 
 
 def test_the_running_return_restarts_at_truncation_and_carries_across_rollouts():
@@ -56,7 +56,7 @@ def test_the_running_return_restarts_at_truncation_and_carries_across_rollouts()
 def reward_filter(rewards):
     layout = ObservationLayout(box())
     batch = make_batch(len(rewards), reward=rewards)
-    return observe(Filters.initial(layout, True, True), layout, batch, 0.9, np.zeros(1, np.float32))[0]
+    return observe(Normalizers.initial(layout, True, True), layout, batch, 0.9, np.zeros(1, np.float32))[0]
 
 
 def test_rewards_are_divided_by_the_deviation_of_the_return_and_clipped():

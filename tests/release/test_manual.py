@@ -12,7 +12,7 @@ import pytest
 
 import surefoot
 from surefoot._cli.main import main
-from surefoot.recipes._parts import NATURAL_DEFAULTS
+from surefoot.recipes._shared import NATURAL_DEFAULTS
 
 import reference
 from support.build import SMALL

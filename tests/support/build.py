@@ -12,7 +12,7 @@ from surefoot._models.forward import Forward, Inputs
 from surefoot._rollout.envs import EnvRequest
 from surefoot._rollout.opening import open_collector
 from surefoot._update.objective import PhaseObjective
-from surefoot._update.targets import freeze
+from surefoot._update.targets import compute_targets
 
 from support.envs import box
 
@@ -51,7 +51,7 @@ def widened(tree):
 def jostled(state, scale=0.3, seed=0):
     """With noise on every parameter, so that no layer starts near zero."""
     rng = np.random.default_rng(seed)
-    params = state.model.parameters(state.model.blueprint.parts)
+    params = state.model.parameters(state.model.spec.parts)
     params = jax.tree.map(lambda x: np.asarray(x) + rng.normal(0, scale, x.shape).astype(x.dtype), params)
     return state._replace(model=state.model.with_parameters(params))
 
@@ -108,9 +108,9 @@ def objective_of(algorithm, state, batch, index=0):
     """What the step rule of a phase is given, and the parameters that it starts from."""
     algorithm = at_progress(algorithm, 0)
     phase, key = algorithm.phases[index], jax.random.key(0)
-    lesson, _ = freeze(algorithm, state, jax.tree.map(jax.numpy.asarray, batch), key)
+    data, _ = compute_targets(algorithm, state, jax.tree.map(jax.numpy.asarray, batch), key)
     params = state.model.parameters(phase.parts)
-    return PhaseObjective(state.model, phase, lesson, state.phases[index].terms, key).prepared(params), params
+    return PhaseObjective(state.model, phase, data, state.phases[index].terms, key).prepared(params), params
 
 
 def collect(env, steps, count=2, rollouts=1, seed=0, info_keys=(), env_kwargs=None, **settings):

@@ -97,7 +97,7 @@ NEEDS_EGL = pytest.mark.skipif(not ctypes.util.find_library("EGL"), reason="MuJo
 
 
 @pytest.mark.parametrize(
-    ("env", "name"), [("CartPole-v1", "film.gif"), pytest.param("Hopper-v5", "film.mp4", marks=NEEDS_EGL)]
+    ("env", "name"), [("CartPole-v1", "recorder.gif"), pytest.param("Hopper-v5", "recorder.mp4", marks=NEEDS_EGL)]
 )
 def test_a_video_shows_the_first_episode_and_changes_no_return(env, name, tmp_path):
     made = gym.make(env)
@@ -112,14 +112,14 @@ def test_a_video_shows_the_first_episode_and_changes_no_return(env, name, tmp_pa
 def test_filming_leaves_the_user_s_own_environment_as_it_was(tmp_path):
     env = gym.make("CartPole-v1")
     policy = untrained(env.observation_space, env.action_space)
-    surefoot.evaluate(policy, env, episodes=1, max_episode_steps=2, video=tmp_path / "film.gif")
-    assert (tmp_path / "film.gif").exists() and env.render_mode is None
+    surefoot.evaluate(policy, env, episodes=1, max_episode_steps=2, video=tmp_path / "recorder.gif")
+    assert (tmp_path / "recorder.gif").exists() and env.render_mode is None
 
 
 def test_what_cannot_be_filmed_is_named(tmp_path):
     policy = untrained(box(), spaces.Discrete(2))
     with pytest.raises(EnvError, match="render gives no picture"):
-        surefoot.evaluate(policy, Counter, video=tmp_path / "film.gif")
+        surefoot.evaluate(policy, Counter, video=tmp_path / "recorder.gif")
     with pytest.raises(SettingError, match="Only a Gymnasium environment"):
-        surefoot.evaluate(policy, "gymnax/CartPole-v1", video=tmp_path / "film.gif")
+        surefoot.evaluate(policy, "gymnax/CartPole-v1", video=tmp_path / "recorder.gif")
     assert not list(tmp_path.iterdir())

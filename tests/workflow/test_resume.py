@@ -190,7 +190,7 @@ def test_what_may_be_hardware_is_not_replayed_unasked_and_own_code_is_passed_aga
 
 
 def test_an_episode_too_long_to_replay_starts_anew(tmp_path, monkeypatch):
-    monkeypatch.setattr("surefoot._rollout.envs.journal.LONGEST_REPLAY", 3)
+    monkeypatch.setattr("surefoot._rollout.envs.journal.LONGEST_RERUN", 3)
     quick_train("trpo", "CartPole-v1", 1, out=tmp_path)
     with pytest.warns(UserWarning, match="longer than"):
         surefoot.resume(tmp_path, steps=32)

@@ -60,7 +60,7 @@ def test_a_new_process_acts_the_same(run):
 
 def test_the_saved_filters_are_those_of_the_last_update_and_evaluation_leaves_them(run):
     policy = surefoot.load(run.folder)
-    assert policy._model.filters.observations["observation"].count == 32
+    assert policy._model.normalizers.observations["observation"].count == 32
     surefoot.evaluate(policy, far_from_zero, episodes=2)
     assert same_bits(policy._model, run.policy._model)
 

@@ -1,4 +1,4 @@
-"""A folder never causes an import: what came from the user's code must be named again on the command line."""
+"""Loading a run imports no code: what came from the user's code must be named again on the command line."""
 
 import argparse
 import shlex
@@ -44,7 +44,7 @@ def require_own_code(arguments: argparse.Namespace, recorded: Mapping[str, Any],
             missing += [flag(name), *(["JSON"] if name == "env_kwargs" else map(_importable, sources))]
     if missing:
         command = shlex.join(["surefoot", *arguments.words, *missing])
-        raise SettingError(f"This run used code of your own, and a folder never causes an import. Run:\n  {command}")
+        raise SettingError(f"This run used code of your own, and loading a run imports no code. Run:\n  {command}")
 
 
 def _importable(source: Any) -> str:

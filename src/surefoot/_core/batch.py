@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Int
 from surefoot._core.arrays import Flags, Rows, select, windows, zero_where
 
 
-class View(NamedTuple):
+class Observation(NamedTuple):
     """What the policy is shown. `mask` is `None` exactly when no part of the action is discrete."""
 
     obs: Any
@@ -21,7 +21,7 @@ class Batch:
     """Raw experience. Every array is [time, env, ...], and each column is consecutive in time."""
 
     obs: Any
-    """Unfiltered, arranged as the observation space is. Discrete values count from 0."""
+    """Not normalised, arranged as the observation space is. Discrete values count from 0."""
     action: Any
     """The policy's own sample, before it was scaled and clipped for the environment."""
     log_prob: Rows

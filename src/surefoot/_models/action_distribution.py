@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from surefoot._core.seeds import as_key
-from surefoot._core.spaces import ActionLayout, Continuous
+from surefoot._core.spaces import ActionLayout, BoxAction
 from surefoot.distributions import Distribution
 
 
@@ -18,7 +18,7 @@ class ActionDistribution:
         self.unit = unit
         """The underlying distribution: indices from 0, and −1 to 1 between the bounds of a Box."""
         self._actions = actions
-        scales = [part.scale for part in actions.parts if isinstance(part, Continuous)]
+        scales = [leaf.scale for leaf in actions.leaves if isinstance(leaf, BoxAction)]
         self._log_volume = float(sum(np.log(scale[scale > 0]).sum() for scale in scales))
 
     def sample(self, rng: np.random.Generator | int | jax.Array | None = None) -> Any:

@@ -5,14 +5,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from surefoot._core.batch import View
+from surefoot._core.batch import Observation
 from surefoot._core.seeds import key_at
 from surefoot._models.exploration import Exploration
 from surefoot._models.forward import Forward, Inputs
 from surefoot._models.model import Model
 
 
-class Decision(NamedTuple):
+class PolicyOutput(NamedTuple):
     sample: Any
     action: Any
     """The sample as a unit action."""
@@ -37,17 +37,19 @@ class Actor(eqx.Module):
     def initial_memory(self, count: int) -> dict[str, Any]:
         return self.model.initial_memory(count, None if self.for_learning else [self.model.acting_part])
 
-    def decide(self, view: View, time: Array, memory: dict[str, Any], keys: Array, tick: Array) -> Decision:
+    def decide(
+        self, observation: Observation, time: Array, memory: dict[str, Any], keys: Array, tick: Array
+    ) -> PolicyOutput:
         """One step for every environment. Its noise comes from its own row of `keys`, and the tick."""
         if self.candidates is None:
-            distribution, memory = self._distribution(self.model, view, time, memory)
+            distribution, memory = self._distribution(self.model, observation, time, memory)
         else:
 
             def alone(parameters: dict[str, Any], *row: Any) -> Any:
                 model = self.model.with_parameters(parameters)
                 return _first(self._distribution(model, *jax.tree.map(lambda x: x[None], row)))
 
-            distribution, memory = jax.vmap(alone)(self.candidates, view, time, memory)
+            distribution, memory = jax.vmap(alone)(self.candidates, observation, time, memory)
         if self.deterministic:
             sample = distribution.mode()
         else:
@@ -56,15 +58,15 @@ class Actor(eqx.Module):
             sample = draw(distribution, keys)
         log_prob = distribution.log_prob(sample) if distribution.has_density else jnp.zeros(time.shape)
         kept = distribution if self.keeps_distribution else None
-        return Decision(sample, distribution.to_action(sample), log_prob, memory, kept)
+        return PolicyOutput(sample, distribution.to_action(sample), log_prob, memory, kept)
 
-    def carry_on(self, view: View, memory: dict[str, Any], keys: Array) -> Decision:
+    def carry_on(self, observation: Observation, memory: dict[str, Any], keys: Array) -> PolicyOutput:
         """`decide` from exactly this memory, for a caller who keeps no time."""
-        return self.decide(view, jnp.ones(len(keys), jnp.int32), memory, keys, jnp.uint32(0))
+        return self.decide(observation, jnp.ones(len(keys), jnp.int32), memory, keys, jnp.uint32(0))
 
     @staticmethod
-    def _distribution(model: Model, view: View, time: Array, memory: dict[str, Any]) -> Any:
-        forward = Forward(model, Inputs.of_one_step(*view, time, memory))
+    def _distribution(model: Model, observation: Observation, time: Array, memory: dict[str, Any]) -> Any:
+        forward = Forward(model, Inputs.of_one_step(*observation, time, memory))
         return _first((forward.distribution, forward.memory_after))
 
 

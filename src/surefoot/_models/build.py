@@ -11,13 +11,13 @@ import jax
 import numpy as np
 
 from surefoot._core.seeds import Stream, as_key, key_data
-from surefoot._core.spaces import ActionLayout, Continuous
+from surefoot._core.spaces import ActionLayout, BoxAction
 from surefoot._models.forward import SHARED_FEATURES, TIME_FEATURE
 from surefoot._models.heads import build_head
 from surefoot._models.layers import GRU, LSTM, Chain, Dense, hidden_layers, small_cnn
-from surefoot._models.model import Blueprint, Model
+from surefoot._models.model import Model, ModelSpec
 from surefoot._models.network import Network
-from surefoot._models.normalizers import Filters
+from surefoot._models.normalizers import Normalizers
 from surefoot._settings.run import ModelSettings
 from surefoot.errors import IncompatibleError, SettingError
 from surefoot.errors._hints import nearest
@@ -33,14 +33,14 @@ def settled(settings: ModelSettings, actions: ActionLayout) -> ModelSettings:
     """With what depends on the action space filled in, as `build_model` needs it and a run records it."""
     if settings.initial_std is not None:
         return settings
-    # A step moves the mean in proportion to the deviation, and all dimensions share one KL limit.
-    dimensions = sum(part.feature_size for part in actions.parts if isinstance(part, Continuous))
+    # A step moves the mean in proportion to the standard deviation, and all dimensions share one KL limit.
+    dimensions = sum(leaf.feature_size for leaf in actions.leaves if isinstance(leaf, BoxAction))
     return dataclasses.replace(settings, initial_std=min(max(dimensions / 16, 0.5), 1.0))
 
 
-def build_model(blueprint: Blueprint, settings: ModelSettings, seed: int) -> Model:
-    _check_fit(blueprint, settings)
-    seen, privileged = _feature_shapes(blueprint, settings)
+def build_model(spec: ModelSpec, settings: ModelSettings, seed: int) -> Model:
+    _check_fit(spec, settings)
+    seen, privileged = _feature_shapes(spec, settings)
     networks: dict[str, Any] = {}
 
     def style(name: str, hidden: tuple[int, ...], own: Callable[..., Any] | None = None) -> _Style:
@@ -52,20 +52,20 @@ def build_model(blueprint: Blueprint, settings: ModelSettings, seed: int) -> Mod
     if settings.shared_hidden:
         networks["shared"], width = _shared_network(style("shared", settings.shared_hidden), seen)
         seen = {SHARED_FEATURES: (width,)}
-    if "policy" in blueprint.parts:
+    if "policy" in spec.parts:
         assert settings.initial_std is not None
-        heads = tuple(build_head(part, settings.distribution, settings.initial_std) for part in blueprint.actions.parts)
+        heads = tuple(build_head(leaf, settings.distribution, settings.initial_std) for leaf in spec.actions.leaves)
         policy_style = style("policy", settings.hidden, settings.policy_network)
         networks["policy"] = _network(policy_style, seen, sum(head.size for head in heads), settings)
         networks["heads"] = heads
-    if "critic" in blueprint.parts:
+    if "critic" in spec.parts:
         critic_style = style("critic", settings.critic_hidden, settings.critic_network)
         networks["critic"] = _network(critic_style, seen | privileged, 1, settings)
-    if "q" in blueprint.parts:
+    if "q" in spec.parts:
         q_style = style("q", settings.critic_hidden, settings.critic_network)
-        networks |= _q_networks(q_style, seen | privileged, blueprint, settings)
-    filters = Filters.initial(blueprint.observations, settings.normalize_observations, settings.normalize_rewards)
-    model = Model(networks, filters, blueprint, settings.temperature, settings.epsilon)
+        networks |= _q_networks(q_style, seen | privileged, spec, settings)
+    normalizers = Normalizers.initial(spec.observations, settings.normalize_observations, settings.normalize_rewards)
+    model = Model(networks, normalizers, spec, settings.temperature, settings.epsilon)
     return jax.tree.map(lambda leaf: jax.device_put(leaf) if eqx.is_array(leaf) else leaf, model)
 
 
@@ -115,10 +115,10 @@ def _shared_network(style: _Style, shapes: Shapes) -> tuple[Network, int]:
     return Network(tuple(shapes), encoders, Chain(tuple(layers)), None, Chain()), width
 
 
-def _q_networks(style: _Style, shapes: Shapes, blueprint: Blueprint, settings: ModelSettings) -> dict[str, Any]:
-    count = blueprint.actions.choice_count
+def _q_networks(style: _Style, shapes: Shapes, spec: ModelSpec, settings: ModelSettings) -> dict[str, Any]:
+    count = spec.actions.choice_count
     if count is not None:
-        return {"q": _network(style, shapes, count + blueprint.dueling, settings)}
+        return {"q": _network(style, shapes, count + spec.dueling, settings)}
     # The state is embedded once, so that many actions can be valued in it.
     if settings.memory is None:
         encoders, width = style.encoders(shapes)
@@ -126,7 +126,7 @@ def _q_networks(style: _Style, shapes: Shapes, blueprint: Blueprint, settings: M
     else:
         width = settings.memory_size
         embedding = _network(dataclasses.replace(style, hidden=style.hidden[:1], own=None), shapes, width, settings)
-    head = style.mlp(width + sum(part.feature_size for part in blueprint.actions.parts), 1)
+    head = style.mlp(width + sum(leaf.feature_size for leaf in spec.actions.leaves), 1)
     if hasattr(head, "initial_memory"):
         raise IncompatibleError("A Q critic with its own memory needs a Discrete action space. Set memory instead.")
     return {"q": embedding, "q_head": head}
@@ -159,34 +159,34 @@ def _own_network(constructor: Callable[..., Any], inputs: int, outputs: int, rng
     return network
 
 
-def _feature_shapes(blueprint: Blueprint, settings: ModelSettings) -> tuple[Shapes, Shapes]:
+def _feature_shapes(spec: ModelSpec, settings: ModelSettings) -> tuple[Shapes, Shapes]:
     """The features that the policy sees, and those that only critics see."""
-    parts = blueprint.observations.parts
-    keys = ["/".join(map(str, part.path[:depth])) for part in parts for depth in range(1, len(part.path) + 1)]
+    leaves = spec.observations.leaves
+    keys = ["/".join(map(str, leaf.path[:depth])) for leaf in leaves for depth in range(1, len(leaf.path) + 1)]
     for key in settings.critic_only:
         if key not in keys:
             raise SettingError(f"critic_only: the observation has no key {key!r}.{nearest(key, keys)}")
     seen: Shapes = {}
     privileged: Shapes = {TIME_FEATURE: (1,)} if settings.critic_time else {}
-    for part in parts:
-        hidden = any(f"{part.name}/".startswith(f"{key}/") for key in settings.critic_only)
-        (privileged if hidden else seen)[part.name] = part.feature_shape
+    for leaf in leaves:
+        hidden = any(f"{leaf.name}/".startswith(f"{key}/") for key in settings.critic_only)
+        (privileged if hidden else seen)[leaf.name] = leaf.feature_shape
     if not seen:
         raise IncompatibleError("critic_only names every observation key, which leaves the policy nothing to see.")
-    if privileged and "policy" not in blueprint.parts:
+    if privileged and "policy" not in spec.parts:
         raise IncompatibleError("critic_only and critic_time need a separate policy; here the Q critic itself acts.")
     return seen, privileged
 
 
-def _check_fit(blueprint: Blueprint, settings: ModelSettings) -> None:
-    actions = blueprint.actions
-    if actions.choice_count is None and (blueprint.dueling or "policy" not in blueprint.parts):
-        what = "A dueling Q critic" if "policy" in blueprint.parts else "A policy that is greedy in Q"
+def _check_fit(spec: ModelSpec, settings: ModelSettings) -> None:
+    actions = spec.actions
+    if actions.choice_count is None and (spec.dueling or "policy" not in spec.parts):
+        what = "A dueling Q critic" if "policy" in spec.parts else "A policy that is greedy in Q"
         raise IncompatibleError(f"{what} needs a Discrete action space, not {actions.space}.")
-    if settings.critic_time and blueprint.time_limit is None:
+    if settings.critic_time and spec.time_limit is None:
         raise IncompatibleError("critic_time needs an environment with a time limit (max_episode_steps).")
     if settings.epsilon and not actions.mask_sizes:
         raise IncompatibleError(f"epsilon needs discrete actions, but the space is {actions.space}.")
     continuous_only = isinstance(settings.distribution, str) and settings.distribution not in _FOR_ANY_ACTIONS
-    if continuous_only and not any(isinstance(part, Continuous) for part in actions.parts):
+    if continuous_only and not any(isinstance(leaf, BoxAction) for leaf in actions.leaves):
         raise IncompatibleError(f"distribution={settings.distribution!r} needs Box actions, not {actions.space}.")

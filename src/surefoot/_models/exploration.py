@@ -1,20 +1,20 @@
 """The behaviour policy μ: the policy being trained, with other exploration."""
 
 from surefoot._core.arrays import Scheduled
-from surefoot._core.part import Part, checked
+from surefoot._core.component import Component, checked
 from surefoot._settings.kinds import Optional
-from surefoot._settings.recipe import POSITIVE, SHARE
+from surefoot._settings.recipe import FRACTION, POSITIVE
 from surefoot.distributions import Distribution
 
 
-class Exploration(Part):
+class Exploration(Component):
     """How the policy that acts differs from the one that is trained. What is `None` is left as it is."""
 
     temperature: Scheduled = checked(Optional(POSITIVE), None)
-    epsilon: Scheduled = checked(Optional(SHARE), None)
-    """The share of uniform choices among the legal discrete actions."""
+    epsilon: Scheduled = checked(Optional(FRACTION), None)
+    """The fraction of uniform choices among the legal discrete actions."""
     scale: Scheduled = checked(Optional(POSITIVE), None)
-    """A fixed Gaussian deviation, where the bounds are ±1."""
+    """A fixed Gaussian standard deviation, where the bounds are ±1."""
 
     def __call__(self, policy: Distribution) -> Distribution:
         if self.scale is not None:

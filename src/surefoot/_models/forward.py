@@ -54,7 +54,7 @@ class Forward:
         model = self.model
         if model.has("policy") or not model.has("q"):
             outputs = self._unroll("policy")[0]
-            heads = partial(apply_heads, model.networks["heads"], model.blueprint.actions)
+            heads = partial(apply_heads, model.networks["heads"], model.spec.actions)
             distribution = map_rows(heads, outputs, self.inputs.mask)
         else:
             distribution = Categorical.greedy(self.all_q, self.inputs.mask)
@@ -69,16 +69,16 @@ class Forward:
     @property
     def all_q(self) -> Float[Array, "time env action"]:
         outputs = self._unroll("q")[0]
-        if self.model.blueprint.actions.choice_count is None:
+        if self.model.spec.actions.choice_count is None:
             raise IncompatibleError("Values for all actions need a Discrete action space.")
-        if not self.model.blueprint.dueling:
+        if not self.model.spec.dueling:
             return outputs
         value, advantage = outputs[..., :1], outputs[..., 1:]
         return value + advantage - advantage.mean(-1, keepdims=True, where=self.inputs.mask)
 
     def q(self, action: Any) -> Rows:
         """Q(s, a), for actions in unit coordinates."""
-        actions = self.model.blueprint.actions
+        actions = self.model.spec.actions
         if actions.choice_count is not None:
             return jnp.take_along_axis(self.all_q, action[..., None], -1)[..., 0]
         joined = jnp.concatenate([self._unroll("q")[0], actions.features(action)], -1)
@@ -112,10 +112,10 @@ class Forward:
         return self._unrolled[name]
 
     def _features(self, name: str) -> Array:
-        blueprint = self.model.blueprint
+        spec = self.model.spec
         if name == SHARED_FEATURES:
             return self._unroll("shared")[0]
-        if name == TIME_FEATURE and blueprint.time_limit:
-            return self.inputs.time[..., None] / blueprint.time_limit
-        [part] = (part for part in blueprint.observations.parts if part.name == name)
-        return self.model.filters.features(part, part.pick(self.inputs.obs))
+        if name == TIME_FEATURE and spec.time_limit:
+            return self.inputs.time[..., None] / spec.time_limit
+        [leaf] = (leaf for leaf in spec.observations.leaves if leaf.name == name)
+        return self.model.normalizers.features(leaf, leaf.pick(self.inputs.obs))

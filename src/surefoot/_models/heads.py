@@ -1,4 +1,4 @@
-"""Heads turn one row of a network's outputs into the distribution of one part of the action."""
+"""Heads turn one row of a network's outputs into the distribution of one leaf of the action."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from surefoot._core.spaces import ActionLayout, ActionPart, Bits, Choices, Continuous
+from surefoot._core.spaces import ActionLayout, ActionLeaf, BoxAction, DiscreteAction, MultiBinaryAction
 from surefoot.distributions import (
     Bernoulli,
     Beta,
@@ -53,7 +53,7 @@ class BitHead(eqx.Module):
 
 
 class GaussianHead(eqx.Module):
-    """The deviation is free (`log_std` is a parameter), given by the network, or fixed."""
+    """The standard deviation is free (`log_std` is a parameter), given by the network, or fixed."""
 
     log_std: Any
     size: int = eqx.field(static=True)
@@ -96,23 +96,23 @@ class DeterministicHead(eqx.Module):
         return Deterministic(self.stochastic(outputs, mask).mode())
 
 
-def build_head(part: ActionPart, distribution: str | Callable[[Any], Any], initial_std: float) -> Any:
+def build_head(leaf: ActionLeaf, distribution: str | Callable[[Any], Any], initial_std: float) -> Any:
     if callable(distribution):
-        own = distribution(part.space)
+        own = distribution(leaf.space)
         if own is not None and not (callable(own) and isinstance(getattr(own, "size", None), int)):
             raise SettingError("distribution must return None, or a head with a `size` and a call(outputs, mask).")
-        return build_head(part, "gaussian", initial_std) if own is None else own
+        return build_head(leaf, "gaussian", initial_std) if own is None else own
     if distribution == "deterministic":
-        return DeterministicHead(build_head(part, "fixed-gaussian", initial_std))
-    if isinstance(part, Choices):
-        return ChoiceHead(part.mask_sizes, part.single)
-    if isinstance(part, Bits):
-        return BitHead(part.feature_size)
-    assert isinstance(part, Continuous)
+        return DeterministicHead(build_head(leaf, "fixed-gaussian", initial_std))
+    if isinstance(leaf, DiscreteAction):
+        return ChoiceHead(leaf.mask_sizes, leaf.single)
+    if isinstance(leaf, MultiBinaryAction):
+        return BitHead(leaf.feature_size)
+    assert isinstance(leaf, BoxAction)
     if distribution == "auto":
-        distribution = "squashed" if (part.bounded_below & part.bounded_above).all() else "gaussian"
-    _check_bounds(part, distribution)
-    size = part.feature_size
+        distribution = "squashed" if (leaf.bounded_below & leaf.bounded_above).all() else "gaussian"
+    _check_bounds(leaf, distribution)
+    size = leaf.feature_size
     if distribution in ("beta", "gamma"):
         return (BetaHead if distribution == "beta" else GammaHead)(2 * size)
     from_state, free = distribution.startswith("state-"), distribution in ("gaussian", "squashed")
@@ -125,19 +125,19 @@ def build_head(part: ActionPart, distribution: str | Callable[[Any], Any], initi
     )
 
 
-def _check_bounds(part: Continuous, distribution: str) -> None:
+def _check_bounds(leaf: BoxAction, distribution: str) -> None:
     needs_both = distribution == "beta" or distribution.endswith("squashed")
-    if (needs_both or distribution == "gamma") and not part.bounded_below.all():
-        raise IncompatibleError(f"distribution={distribution!r} needs a finite lower bound, unlike {part.space}.")
-    if needs_both and not part.bounded_above.all():
-        raise IncompatibleError(f"distribution={distribution!r} needs a finite upper bound, unlike {part.space}.")
+    if (needs_both or distribution == "gamma") and not leaf.bounded_below.all():
+        raise IncompatibleError(f"distribution={distribution!r} needs a finite lower bound, unlike {leaf.space}.")
+    if needs_both and not leaf.bounded_above.all():
+        raise IncompatibleError(f"distribution={distribution!r} needs a finite upper bound, unlike {leaf.space}.")
 
 
 def apply_heads(heads: tuple[Any, ...], actions: ActionLayout, outputs: Array, mask: Array | None) -> Distribution:
     """The distribution of the whole action, for one row."""
     pieces = _split(outputs, [head.size for head in heads])
     mask = jnp.ones(sum(actions.mask_sizes), bool) if mask is None else mask
-    masks = _split(mask, [sum(part.mask_sizes) for part in actions.parts])
+    masks = _split(mask, [sum(leaf.mask_sizes) for leaf in actions.leaves])
     with jax.default_matmul_precision("highest"):
         parts = [head(x, m if m.size else None) for head, x, m in zip(heads, pieces, masks, strict=True)]
     return Product(parts) if len(parts) > 1 else parts[0]

@@ -5,9 +5,10 @@ from typing import Any, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jaxtyping import PyTree
 
-from surefoot._core.spaces import ActionLayout, ObservationLayout, ObservationPart
-from surefoot._models.normalizers import Filters
+from surefoot._core.spaces import ActionLayout, ObservationLayout, ObservationLeaf
+from surefoot._models.normalizers import Normalizers
 
 # The parts that a phase can train, and the networks that each moves. Saved files use these names.
 NETWORKS_OF_PART = {
@@ -18,7 +19,7 @@ NETWORKS_OF_PART = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Blueprint:
+class ModelSpec:
     """What, beside the settings, decides the shape of a model."""
 
     observations: ObservationLayout
@@ -31,13 +32,13 @@ class Blueprint:
 
 class Model(eqx.Module):
     networks: dict[str, Any]
-    filters: Filters
-    blueprint: Blueprint = eqx.field(static=True)
+    normalizers: Normalizers
+    spec: ModelSpec = eqx.field(static=True)
     temperature: float = eqx.field(static=True)
     epsilon: float = eqx.field(static=True)
 
     def has(self, part: str) -> bool:
-        return part in self.blueprint.parts
+        return part in self.spec.parts
 
     @property
     def acting_part(self) -> str:
@@ -52,15 +53,22 @@ class Model(eqx.Module):
         moved = {name: eqx.combine(values, self.networks[name]) for name, values in parameters.items()}
         return dataclasses.replace(self, networks={**self.networks, **moved})
 
-    def with_filters(self, filters: Filters) -> Self:
-        return dataclasses.replace(self, filters=filters)
+    def with_normalizers(self, normalizers: Normalizers) -> Self:
+        return dataclasses.replace(self, normalizers=normalizers)
 
-    def observed_by(self, part: str) -> list[ObservationPart]:
+    def saved(self) -> dict[str, PyTree]:
+        """Its arrays, under the names that files give them."""
+        return {"networks": self.networks, "filters": self.normalizers}
+
+    def restored(self, saved: dict[str, PyTree]) -> Self:
+        return dataclasses.replace(self, networks=saved["networks"], normalizers=saved["filters"])
+
+    def observed_by(self, part: str) -> list[ObservationLeaf]:
         names = {name for net in (part, "shared") if net in self.networks for name in self.networks[net].inputs}
-        return [observed for observed in self.blueprint.observations.parts if observed.name in names]
+        return [observed for observed in self.spec.observations.leaves if observed.name in names]
 
     def initial_memory(self, count: int, parts: Iterable[str] | None = None) -> dict[str, Any]:
         """The memory of `count` environments, for those of `parts` that are recurrent."""
-        cells = {part: self.networks[part].cell for part in parts or self.blueprint.parts}
+        cells = {part: self.networks[part].cell for part in parts or self.spec.parts}
         memory = {part: cell.initial_memory() for part, cell in cells.items() if cell is not None}
         return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *jnp.shape(x))), memory)

@@ -11,11 +11,11 @@ from jaxtyping import Array, Bool, Float
 from surefoot._core.arrays import Number, Rows, Scalar, select
 from surefoot._core.batch import Batch
 from surefoot._core.compiling import quick_jit
-from surefoot._core.spaces import Measured, ObservationLayout, ObservationPart
+from surefoot._core.spaces import BoxObservation, ObservationLayout, ObservationLeaf
 
 _CLIP = 10.0
 _SMALLEST_STD = 1e-8
-# Below this share of the mean, a deviation is float32 rounding and should not be magnified.
+# Below this fraction of the mean, a standard deviation is float32 rounding and should not be magnified.
 _ROUNDING = 1e-6
 # Returns that hardly vary would otherwise push every reward past the clip, and all would look alike.
 _LARGEST_MEAN_RETURN = 5.0
@@ -47,7 +47,7 @@ class Moments(NamedTuple):
         return select(valid.any(), Moments(count, origin + shift * unit, unit * jnp.sqrt(variance)), self)
 
 
-class Filters(eqx.Module):
+class Normalizers(eqx.Module):
     """The moments in force. They stay fixed from the start of a rollout to the end of its update."""
 
     observations: dict[str, Moments]
@@ -56,19 +56,19 @@ class Filters(eqx.Module):
     scales_rewards: bool = eqx.field(static=True)
 
     @classmethod
-    def initial(cls, layout: ObservationLayout, scales_observations: bool, scales_rewards: bool) -> "Filters":
+    def initial(cls, layout: ObservationLayout, scales_observations: bool, scales_rewards: bool) -> "Normalizers":
         moments = {
-            part.name: Moments.initial(part.feature_shape[-1], part.centre, part.spread)
-            for part in layout.parts
-            if isinstance(part, Measured)
+            leaf.name: Moments.initial(leaf.feature_shape[-1], leaf.centre, leaf.spread)
+            for leaf in layout.leaves
+            if isinstance(leaf, BoxObservation)
         }
         return cls(moments, Moments.initial(1), scales_observations, scales_rewards)
 
-    def features(self, part: ObservationPart, stored: Array) -> Array:
-        features = part.features(stored)
-        if part.name not in self.observations:
+    def features(self, leaf: ObservationLeaf, stored: Array) -> Array:
+        features = leaf.features(stored)
+        if leaf.name not in self.observations:
             return features
-        _, mean, std = self.observations[part.name]
+        _, mean, std = self.observations[leaf.name]
         standard = (features - mean) / jnp.maximum(jnp.maximum(std, _ROUNDING * jnp.abs(mean)), _SMALLEST_STD)
         return jnp.clip(standard, -_CLIP, _CLIP) if self.scales_observations else standard
 
@@ -95,17 +95,17 @@ def running_returns(batch: Batch, gamma: Number, carried: Float[Array, " env"]) 
 
 @quick_jit
 def observe(
-    filters: Filters, layout: ObservationLayout, rollout: Batch, gamma: Number, carried: Float[Array, " env"]
-) -> tuple[Filters, Array]:
-    """The filters after seeing a rollout, and the running returns to carry into the next."""
-    observations = dict(filters.observations)
-    for part in layout.parts:
-        if filters.scales_observations and part.name in observations:
-            features = part.features(part.pick(rollout.obs))
+    normalizers: Normalizers, layout: ObservationLayout, rollout: Batch, gamma: Number, carried: Float[Array, " env"]
+) -> tuple[Normalizers, Array]:
+    """The normalizers after seeing a rollout, and the running returns to carry into the next."""
+    observations = dict(normalizers.observations)
+    for leaf in layout.leaves:
+        if normalizers.scales_observations and leaf.name in observations:
+            features = leaf.features(leaf.pick(rollout.obs))
             valid = rollout.valid.reshape(rollout.valid.shape + (1,) * (features.ndim - 3))
-            observations[part.name] = observations[part.name].including(features, valid)
+            observations[leaf.name] = observations[leaf.name].including(features, valid)
     carried, discounted = running_returns(rollout, gamma, carried)
-    returns = filters.returns
-    if filters.scales_rewards:
+    returns = normalizers.returns
+    if normalizers.scales_rewards:
         returns = returns.including(discounted[..., None], rollout.valid)
-    return Filters(observations, returns, filters.scales_observations, filters.scales_rewards), carried
+    return Normalizers(observations, returns, normalizers.scales_observations, normalizers.scales_rewards), carried

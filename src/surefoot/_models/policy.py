@@ -10,9 +10,9 @@ from gymnasium import Space
 from jaxtyping import Array
 
 from surefoot._core.arrays import stack
-from surefoot._core.batch import View
+from surefoot._core.batch import Observation
 from surefoot._core.compiling import bind
-from surefoot._core.spaces import ObservationPart, leaves_no_choice, mask_in, read_mask
+from surefoot._core.spaces import ObservationLeaf, leaves_no_choice, mask_in, read_mask
 from surefoot._models.action_distribution import ActionDistribution
 from surefoot._models.actor import Actor
 from surefoot._models.exploration import Exploration
@@ -43,11 +43,11 @@ class Policy:
 
     @property
     def observation_space(self) -> Space[Any]:
-        return self._model.blueprint.observations.space
+        return self._model.spec.observations.space
 
     @property
     def action_space(self) -> Space[Any]:
-        return self._model.blueprint.actions.space
+        return self._model.spec.actions.space
 
     def act(
         self,
@@ -59,7 +59,7 @@ class Policy:
     ) -> tuple[Any, Any]:
         """The action, and the memory for the next step."""
         unit, [memory] = self._act([obs], [memory], [mask], deterministic, rng)
-        return self._model.blueprint.actions.to_members(unit)[0], memory
+        return self._model.spec.actions.to_members(unit)[0], memory
 
     def act_batch(
         self,
@@ -75,7 +75,7 @@ class Policy:
         put `None` where an episode has ended; a policy without memory gives `None` for the whole list.
         """
         if not isinstance(observations, list):
-            count = len(self._acting_parts[0].pick(observations))
+            count = len(self._observed_leaves[0].pick(observations))
             observations = [_row(observations, index) for index in range(count)]
         count = len(observations)
         memories = [None] * count if memories is None else memories
@@ -85,7 +85,7 @@ class Policy:
         if not count or len(memories) != count or len(masks) != count:
             raise SpaceError(f"act_batch got {count} observations, {len(memories)} memories and {len(masks)} masks.")
         unit, memories = self._act(observations, memories, masks, deterministic, rng)
-        return self._model.blueprint.actions.to_env(unit), None if memories[0] is None else memories
+        return self._model.spec.actions.to_env(unit), None if memories[0] is None else memories
 
     def value(self, obs: Any, memory: Any = None, mask: Any = None, time: int = 0) -> float:
         """The critic's estimate of the discounted return, in the environment's own reward units.
@@ -95,14 +95,14 @@ class Policy:
         model = self._model
         if not (model.has("critic") or model.has("q")):
             raise IncompatibleError("This policy was trained without a critic, so it has no value.")
-        view, memory = self._read([obs], [memory], [mask], model.blueprint.parts)
-        return float(self._compiled["value"](view, np.array([time], np.int32), memory))
+        observation, memory = self._read([obs], [memory], [mask], model.spec.parts)
+        return float(self._compiled["value"](observation, np.array([time], np.int32), memory))
 
     def distribution(self, obs: Any, memory: Any = None, mask: Any = None) -> ActionDistribution:
         """The distribution that `act` samples from."""
-        view, memory = self._read([obs], [memory], [mask], [self._model.acting_part])
-        decision = self._compiled["sample"](view, memory, np.zeros((1, 2), np.uint32))
-        return ActionDistribution(jax.tree.map(lambda x: x[0], decision.distribution), self._model.blueprint.actions)
+        observation, memory = self._read([obs], [memory], [mask], [self._model.acting_part])
+        output = self._compiled["sample"](observation, memory, np.zeros((1, 2), np.uint32))
+        return ActionDistribution(jax.tree.map(lambda x: x[0], output.distribution), self._model.spec.actions)
 
     def __repr__(self) -> str:
         return f"Policy({self.observation_space} → {self.action_space})"
@@ -124,7 +124,7 @@ class Policy:
         }
 
     @cached_property
-    def _acting_parts(self) -> list[ObservationPart]:
+    def _observed_leaves(self) -> list[ObservationLeaf]:
         return self._model.observed_by(self._model.acting_part)
 
     @cached_property
@@ -141,38 +141,44 @@ class Policy:
             if all(_has(obs, seen) for obs in observations for seen in self._model.observed_by(part))
             and all(memory is None or (isinstance(memory, Mapping) and part in memory) for memory in memories)
         ]
-        view, memory = self._read(observations, memories, masks, parts)
+        observation, memory = self._read(observations, memories, masks, parts)
         shape = (len(observations), 2)
         keys = (
             np.zeros(shape, np.uint32)
             if deterministic
             else np.random.default_rng(rng).integers(2**32, size=shape, dtype=np.uint32)
         )
-        decision = self._compiled["mode" if deterministic else "sample"](view, memory, keys)
-        unit, after = jax.tree.map(np.array, (decision.action, decision.memory))
+        output = self._compiled["mode" if deterministic else "sample"](observation, memory, keys)
+        unit, after = jax.tree.map(np.array, (output.action, output.memory))
         return unit, [jax.tree.map(lambda x, i=i: x[i], after) or None for i in range(len(observations))]
 
-    def _read(self, observations: Any, memories: Any, masks: Any, parts: Sequence[str]) -> tuple[View, dict[str, Any]]:
+    def _read(
+        self, observations: Any, memories: Any, masks: Any, parts: Sequence[str]
+    ) -> tuple[Observation, dict[str, Any]]:
         seen = [observed for part in parts for observed in self._model.observed_by(part)]
         try:
-            view = stack([self._view(obs, mask, seen) for obs, mask in zip(observations, masks, strict=True)])
+            observation = stack(
+                [self._observation(obs, mask, seen) for obs, mask in zip(observations, masks, strict=True)]
+            )
         except SpaceError as error:
             raise SpaceError(f"Cannot use this input: {error}.") from None
         initial = {part: memory for part, memory in self._initial_memory.items() if part in parts}
-        return view, stack([initial if memory is None else _checked_memory(memory, initial) for memory in memories])
+        return observation, stack(
+            [initial if memory is None else _checked_memory(memory, initial) for memory in memories]
+        )
 
-    def _view(self, obs: Any, mask: Any, seen: list[ObservationPart]) -> View:
-        observations, actions = self._model.blueprint.observations, self._model.blueprint.actions
+    def _observation(self, obs: Any, mask: Any, seen: list[ObservationLeaf]) -> Observation:
+        observations, actions = self._model.spec.observations, self._model.spec.actions
         stored = observations.read(obs, only=seen)
-        for part in seen:
-            if not np.isfinite(part.pick(stored)).all():
-                raise SpaceError(f"{part.label} holds NaN or infinity")
+        for leaf in seen:
+            if not np.isfinite(leaf.pick(stored)).all():
+                raise SpaceError(f"{leaf.label} holds NaN or infinity")
         if mask is None and not actions.mask_sizes:
-            return View(stored, None)
+            return Observation(stored, None)
         mask = read_mask(actions, mask_in(obs) if mask is None and self._masks.obeyed else mask)
         if leaves_no_choice(actions, mask):
             raise SpaceError("the action mask allows no action")
-        return View(stored, mask)
+        return Observation(stored, mask)
 
 
 def check_policy(policy: Any, caller: str) -> None:
@@ -180,11 +186,11 @@ def check_policy(policy: Any, caller: str) -> None:
         raise SettingError(f"{caller} needs a Policy, such as run.policy, not {type(policy).__name__}.")
 
 
-def _value(model: Model, view: View, time: Array, memory: dict[str, Any]) -> Array:
-    forward = Forward(model, Inputs.of_one_step(*view, time, memory)._replace(may_reset=False))
+def _value(model: Model, observation: Observation, time: Array, memory: dict[str, Any]) -> Array:
+    forward = Forward(model, Inputs.of_one_step(*observation, time, memory)._replace(may_reset=False))
     key = jax.random.key(0)
     value = forward.value if model.has("critic") else forward.expected_q(forward.distribution, key, _VALUE_SAMPLES)
-    return value[0, 0] * model.filters.reward_scale
+    return value[0, 0] * model.normalizers.reward_scale
 
 
 def _checked_memory(memory: Any, initial: dict[str, Any]) -> dict[str, Any]:
@@ -196,9 +202,9 @@ def _checked_memory(memory: Any, initial: dict[str, Any]) -> dict[str, Any]:
     return given
 
 
-def _has(obs: Any, part: ObservationPart) -> bool:
+def _has(obs: Any, leaf: ObservationLeaf) -> bool:
     try:
-        return part.pick(obs) is not None
+        return leaf.pick(obs) is not None
     except SpaceError:
         return False
 

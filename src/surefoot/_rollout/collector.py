@@ -8,10 +8,10 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from surefoot._core.batch import Batch, View
+from surefoot._core.batch import Batch, Observation
 from surefoot._core.seeds import Stream, key_data
-from surefoot._models.actor import Actor, Decision
-from surefoot._rollout.envs import EnvRequest, EnvSpec, Outcome
+from surefoot._models.actor import Actor, PolicyOutput
+from surefoot._rollout.envs import EnvRequest, EnvSpec, StepResult
 
 
 class Collector(abc.ABC):
@@ -40,7 +40,7 @@ class Collector(abc.ABC):
     def snapshot(self) -> "Snapshot": ...
 
     @abc.abstractmethod
-    def restore(self, actor: Actor, snapshot: "Snapshot", may_replay: bool) -> str | None:
+    def restore(self, actor: Actor, snapshot: "Snapshot", may_rerun: bool) -> str | None:
         """Go on from a snapshot. Where that cannot be exact, `restart` and give the reason."""
 
     @abc.abstractmethod
@@ -61,37 +61,37 @@ class Snapshot(NamedTuple):
     episodes: list[dict[str, Any]]
 
 
-class Position(NamedTuple):
+class RolloutState(NamedTuple):
     """Where the environments stand between two steps."""
 
-    view: View
+    observation: Observation
     time: Any
     memory: dict[str, Any]
     tick: Any
     """Steps taken side by side, which keys the noise. It wraps around as a uint32."""
 
-    def after(self, decision: Decision, outcome: Outcome, xp: ModuleType) -> "Position":
-        goes_on = outcome.valid & ~(outcome.terminated | outcome.truncated)
-        return Position(outcome.current, (self.time + 1) * goes_on, decision.memory, xp.add(self.tick, 1))
+    def after(self, output: PolicyOutput, result: StepResult, xp: ModuleType) -> "RolloutState":
+        goes_on = result.valid & ~(result.terminated | result.truncated)
+        return RolloutState(result.current, (self.time + 1) * goes_on, output.memory, xp.add(self.tick, 1))
 
 
-def batch_row(position: Position, decision: Decision, outcome: Outcome) -> dict[str, Any]:
+def batch_row(state: RolloutState, output: PolicyOutput, result: StepResult) -> dict[str, Any]:
     """The fields of a `Batch` for one step. A dict is cheaper to make, and a host loop makes one per step."""
     return {
-        "obs": position.view.obs,
-        "action": decision.sample,
-        "log_prob": decision.log_prob,
-        "reward": outcome.reward,
-        "terminated": outcome.terminated,
-        "truncated": outcome.truncated,
-        "next_obs": outcome.arrived.obs,
-        "time": position.time,
-        "valid": outcome.valid,
-        "mask": position.view.mask,
-        "next_mask": outcome.arrived.mask,
-        "memory": position.memory,
-        "info": outcome.info,
-        "behaviour": decision.distribution,
+        "obs": state.observation.obs,
+        "action": output.sample,
+        "log_prob": output.log_prob,
+        "reward": result.reward,
+        "terminated": result.terminated,
+        "truncated": result.truncated,
+        "next_obs": result.arrived.obs,
+        "time": state.time,
+        "valid": result.valid,
+        "mask": state.observation.mask,
+        "next_mask": result.arrived.mask,
+        "memory": state.memory,
+        "info": result.info,
+        "behaviour": output.distribution,
     }
 
 
@@ -102,9 +102,9 @@ def keys_by_environment(request: EnvRequest, stream: Stream, count: int) -> np.n
 def blank_row(actor: Actor, spec: EnvSpec, info_keys: tuple[str, ...]) -> Batch:
     """The shapes and types of one step of one environment, found without taking one."""
     options, number, flag = sum(spec.actions.mask_sizes), np.zeros(1, np.float32), np.zeros(1, bool)
-    view = View(spec.observations.blank((1,)), np.ones((1, options), bool) if options else None)
-    position = Position(view, np.zeros(1, np.int32), actor.initial_memory(1), np.uint32(0))
-    decision = eqx.filter_eval_shape(Actor.decide, actor, *position[:3], np.zeros((1, 2), np.uint32), position.tick)
-    outcome = Outcome(number, flag, flag, flag, dict.fromkeys(info_keys, number), view, view)
-    row = Batch(**batch_row(position, decision, outcome))
+    observation = Observation(spec.observations.blank((1,)), np.ones((1, options), bool) if options else None)
+    state = RolloutState(observation, np.zeros(1, np.int32), actor.initial_memory(1), np.uint32(0))
+    output = eqx.filter_eval_shape(Actor.decide, actor, *state[:3], np.zeros((1, 2), np.uint32), state.tick)
+    result = StepResult(number, flag, flag, flag, dict.fromkeys(info_keys, number), observation, observation)
+    row = Batch(**batch_row(state, output, result))
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), row)

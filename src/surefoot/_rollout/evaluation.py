@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from surefoot._core.seeds import Stream, integer
-from surefoot._core.spaces import ObservationPart
+from surefoot._core.spaces import ObservationLeaf
 from surefoot._models.policy import Policy, check_policy
 from surefoot._rollout.collector import Collector
 from surefoot._rollout.envs import EnvRequest, EnvSpec
@@ -53,7 +53,7 @@ def evaluate(
     max_episode_steps: int | None = None,
     video: str | os.PathLike[str] | None = None,
 ) -> Evaluation:
-    """Play whole episodes on any environment that `train` takes. The policy and its filters do not change.
+    """Play whole episodes on any environment that `train` takes. The policy and its normalizers do not change.
 
     Episodes are cut at `max_episode_steps`: by default the environment's time limit, or else 30,000.
     `video` names an MP4 or GIF file to record the first episode in.
@@ -74,7 +74,7 @@ def evaluate(
         masks=policy._masks.obeyed,
     )
     with recording(request, video) as request, open_collector(request) as collector:
-        check_spaces(policy, collector.spec, policy._acting_parts)
+        check_spaces(policy, collector.spec, policy._observed_leaves)
         return play(policy, collector, episodes, Flag().read("deterministic", deterministic), cap)
 
 
@@ -94,16 +94,15 @@ def play(policy: Policy, collector: Collector, episodes: int, deterministic: boo
     return result
 
 
-def check_spaces(policy: Policy, spec: EnvSpec, needed: Sequence[ObservationPart]) -> None:
+def check_spaces(policy: Policy, spec: EnvSpec, needed: Sequence[ObservationLeaf]) -> None:
     """The environment must offer the `needed` observations, and take the policy's actions."""
-    offered = {part.path: part.signature for part in spec.observations.parts}
-    if any(offered.get(part.path) != part.signature for part in needed):
+    offered = {leaf.path: leaf.signature for leaf in spec.observations.leaves}
+    if any(offered.get(leaf.path) != leaf.signature for leaf in needed):
         raise SpaceError(
             f"The policy observes {policy.observation_space}, but the environment gives {spec.observations.space}."
         )
     own, theirs = (
-        [(part.path, part.signature) for part in layout.parts]
-        for layout in (policy._model.blueprint.actions, spec.actions)
+        [(leaf.path, leaf.signature) for leaf in layout.leaves] for layout in (policy._model.spec.actions, spec.actions)
     )
     if own != theirs:
         raise SpaceError(f"The policy acts in {policy.action_space}, but the environment takes {spec.actions.space}.")

@@ -4,13 +4,13 @@ import jax
 import numpy as np
 
 from surefoot._core.arrays import stack
-from surefoot._core.batch import Batch, View
+from surefoot._core.batch import Batch, Observation
 from surefoot._core.compiling import bind
 from surefoot._core.named_arrays import host_arrays, restore
 from surefoot._core.seeds import Stream
 from surefoot._models.actor import Actor
-from surefoot._rollout.collector import Collector, Position, Snapshot, batch_row, keys_by_environment
-from surefoot._rollout.envs import HostEnvs, NotRestorable, Outcome, check_outcome, check_view
+from surefoot._rollout.collector import Collector, RolloutState, Snapshot, batch_row, keys_by_environment
+from surefoot._rollout.envs import HostEnvs, NotRestorable, StepResult, check_observation, check_step_result
 
 
 class HostCollector(Collector):
@@ -21,65 +21,69 @@ class HostCollector(Collector):
         self._keys = jax.device_put(keys_by_environment(envs.request, Stream.ACTIONS, envs.count))
         self.simulators = frozenset(id(getattr(env, "unwrapped", env)) for env in envs.objects)
         self._everyone = np.ones(envs.count, bool)
-        self.position = Position(View(None, None), None, {}, np.uint32(0))
+        self.state = RolloutState(Observation(None, None), None, {}, np.uint32(0))
 
     def reset(self, actor: Actor) -> None:
-        view = self.envs.reset()
-        self._check_view(view, self._everyone)
+        observation = self.envs.reset()
+        self._check_observation(observation, self._everyone)
         time = np.zeros(self.count, np.int32)
-        self.position = Position(view, time, actor.initial_memory(self.count), self.position.tick)
+        self.state = RolloutState(observation, time, actor.initial_memory(self.count), self.state.tick)
 
     def collect(self, actor: Actor, steps: int, active: np.ndarray | None = None) -> Batch:
         decide = bind(Actor.decide, actor)
         rows: list[dict[str, Any]] = []
         while len(rows) < steps and (not rows or active is None or active.any()):
-            view, time, memory, tick = position = self.position
+            observation, time, memory, tick = state = self.state
             # JAX takes an array much sooner than a NumPy scalar.
-            decision = decide(view, time, memory, self._keys, np.asarray(tick))
-            outcome = self.envs.step(jax.tree.map(np.asarray, decision.action), active)
-            self._check_outcome(outcome)
+            output = decide(observation, time, memory, self._keys, np.asarray(tick))
+            result = self.envs.step(jax.tree.map(np.asarray, output.action), active)
+            self._check_step_result(result)
             if active is not None:
-                active = active & ~(outcome.terminated | outcome.truncated)
-            self._check_view(outcome.current, self._everyone if active is None else active)
-            self.position = position.after(decision, outcome, np)
-            rows.append(batch_row(position, decision, outcome))
+                active = active & ~(result.terminated | result.truncated)
+            self._check_observation(result.current, self._everyone if active is None else active)
+            self.state = state.after(output, result, np)
+            rows.append(batch_row(state, output, result))
         # Steps that nobody played still count, so that noise does not depend on how environments are grouped.
-        self.position = self.position._replace(tick=np.add(self.position.tick, np.uint32(steps - len(rows))))
+        self.state = self.state._replace(tick=np.add(self.state.tick, np.uint32(steps - len(rows))))
         rows += [rows[-1] | {"valid": ~self._everyone}] * (steps - len(rows))
         return Batch(**stack(rows))
 
     def restart(self, actor: Actor, tick: int) -> None:
         self.envs.reseed(tick + 1)
-        self.position = self.position._replace(tick=np.uint32(tick))
+        self.state = self.state._replace(tick=np.uint32(tick))
         self.reset(actor)
 
     def snapshot(self) -> Snapshot:
-        view, time, memory, tick = self.position
-        arrays = host_arrays({"view": view, "time": time, "memory": memory, "steps": self.envs.steps_taken.copy()})
+        observation, time, memory, tick = self.state
+        arrays = host_arrays(
+            {"view": observation, "time": time, "memory": memory, "steps": self.envs.steps_taken.copy()}
+        )
         return Snapshot(int(tick), arrays, self.envs.episodes())
 
-    def restore(self, actor: Actor, snapshot: Snapshot, may_replay: bool) -> str | None:
+    def restore(self, actor: Actor, snapshot: Snapshot, may_rerun: bool) -> str | None:
         arrays = dict(snapshot.arrays)
         self.envs.steps_taken[:] = arrays.pop("steps")
         try:
-            if not may_replay and all(snapshot.episodes):
+            if not may_rerun and all(snapshot.episodes):
                 raise NotRestorable("restore_episodes is off, as it is by default for anything but a registered id")
-            view = self.envs.replay(snapshot.episodes)
-            if not all(np.array_equal(x, arrays.get(name, ())) for name, x in host_arrays({"view": view}).items()):
+            observation = self.envs.rerun(snapshot.episodes)
+            if not all(
+                np.array_equal(x, arrays.get(name, ())) for name, x in host_arrays({"view": observation}).items()
+            ):
                 raise NotRestorable("playing an episode again led to another observation")
         except NotRestorable as reason:
             self.restart(actor, snapshot.tick)
             return str(reason)
-        template = {"view": view, "time": np.zeros(self.count), "memory": actor.initial_memory(self.count)}
+        template = {"view": observation, "time": np.zeros(self.count), "memory": actor.initial_memory(self.count)}
         saved: Any = restore(template, arrays, "The saved position")
-        self.position = Position(view, np.asarray(saved["time"]), saved["memory"], np.uint32(snapshot.tick))
+        self.state = RolloutState(observation, np.asarray(saved["time"]), saved["memory"], np.uint32(snapshot.tick))
         return None
 
     def close(self) -> None:
         self.envs.close()
 
-    def _check_outcome(self, outcome: Outcome) -> None:
-        check_outcome(self.spec, outcome, self.envs.steps_taken, self.envs.request.first_index)
+    def _check_step_result(self, result: StepResult) -> None:
+        check_step_result(self.spec, result, self.envs.steps_taken, self.envs.request.first_index)
 
-    def _check_view(self, view: View, rows: np.ndarray) -> None:
-        check_view(self.spec, view, rows, self.envs.steps_taken, self.envs.request.first_index)
+    def _check_observation(self, observation: Observation, rows: np.ndarray) -> None:
+        check_observation(self.spec, observation, rows, self.envs.steps_taken, self.envs.request.first_index)

@@ -31,18 +31,20 @@ def recording(request: EnvRequest, video: str | os.PathLike[str] | None) -> Iter
     source = request.source
     if is_compiled(source) or str(source).startswith("envpool/"):
         raise SettingError("Only a Gymnasium environment can be recorded. Evaluate on its Gymnasium id (--env).")
-    film = _Film(Path(video).expanduser())
+    recorder = VideoRecorder(Path(video).expanduser())
     _render_without_a_screen()
     maker = gymnasium_maker(source) if isinstance(source, str) else source
     kwargs = {"render_mode": "rgb_array"} if is_maker(maker) and _takes_render_mode(maker) else {}
     try:
-        yield dataclasses.replace(request, kwargs={**request.kwargs, **kwargs}, wrappers=(*request.wrappers, film.wrap))
-        film.finish()
+        yield dataclasses.replace(
+            request, kwargs={**request.kwargs, **kwargs}, wrappers=(*request.wrappers, recorder.wrap)
+        )
+        recorder.finish()
     finally:
-        film.clean_up()
+        recorder.clean_up()
 
 
-class _Film:
+class VideoRecorder:
     def __init__(self, path: Path) -> None:
         if path.suffix.lower() not in (".mp4", ".gif"):
             raise SettingError(f"The video {path} must end in .mp4 or .gif.")
@@ -94,9 +96,9 @@ class _Film:
 
 
 class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: gymnasium.Env[Any, Any], film: _Film) -> None:
+    def __init__(self, env: gymnasium.Env[Any, Any], recorder: VideoRecorder) -> None:
         super().__init__(env)
-        self._film, self._episodes, self._steps = film, 0, 0
+        self._recorder, self._episodes, self._steps = recorder, 0, 0
 
     def reset(self, **arguments: Any) -> Any:
         answer = self.env.reset(**arguments)
@@ -111,12 +113,12 @@ class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
         return answer
 
     def _shoot(self) -> None:
-        if self._episodes == 1 and self._steps % self._film.steps_per_frame == 0:
+        if self._episodes == 1 and self._steps % self._recorder.steps_per_frame == 0:
             try:
                 frame = self.env.render()
             except NotImplementedError:
                 frame = None
-            self._film.add(frame)
+            self._recorder.add(frame)
 
 
 def _takes_render_mode(maker: Any) -> bool:

@@ -80,10 +80,10 @@ class WorkerPool(Collector):
         episodes = [episode for share in shares for episode in share.episodes]
         return Snapshot(self._tick, concatenate([share.arrays for share in shares], axis=0), episodes)
 
-    def restore(self, actor: Actor, snapshot: Snapshot, may_replay: bool) -> str | None:
+    def restore(self, actor: Actor, snapshot: Snapshot, may_rerun: bool) -> str | None:
         def restore_share(each: _Worker) -> Future[Any]:
             share = Snapshot(snapshot.tick, take_rows(snapshot.arrays, each.rows), snapshot.episodes[each.rows])
-            return each.submit("restore", actor, share, may_replay)
+            return each.submit("restore", actor, share, may_rerun)
 
         self._tick = snapshot.tick
         reasons = self._ask_all(restore_share)

@@ -8,7 +8,7 @@ from surefoot._core.named_arrays import host_arrays, restore
 from surefoot._core.spaces import ActionLayout, ObservationLayout, rebuild
 from surefoot._models.build import build_model
 from surefoot._models.exploration import Exploration
-from surefoot._models.model import Blueprint
+from surefoot._models.model import ModelSpec
 from surefoot._models.policy import MaskUse, Policy, check_policy
 from surefoot._runs.files import DamagedFileError, make_folder_of, read_arrays, read_json, write_arrays
 from surefoot._runs.records import own_code_in, pass_again, to_record
@@ -20,19 +20,19 @@ RUN_FILE, POLICY_FILE, BEST_FILE = "run.json", "policy.safetensors", "best.safet
 
 
 def save_policy(policy: Policy, path: Path, **notes: Any) -> None:
-    blueprint = policy._model.blueprint
+    spec = policy._model.spec
     record = {
-        "observation_space": blueprint.observations.description,
-        "action_space": blueprint.actions.description,
-        "parts": blueprint.parts,
-        "dueling": blueprint.dueling,
-        "time_limit": blueprint.time_limit,
+        "observation_space": spec.observations.description,
+        "action_space": spec.actions.description,
+        "parts": spec.parts,
+        "dueling": spec.dueling,
+        "time_limit": spec.time_limit,
         "masks": policy._masks.obeyed,
         "masks_met": policy._masks.met,
         "settings": to_record(values_of(policy._settings)),
         "exploration": to_record(values_of(policy._exploration)),
     }
-    write_arrays(path, host_arrays(policy._model), record | notes)
+    write_arrays(path, host_arrays(policy._model.saved()), record | notes)
 
 
 def save(policy: Policy, path: str | os.PathLike[str]) -> Path:
@@ -74,14 +74,15 @@ def load(
     arrays, record = read_arrays(path)
     own = {"policy_network": policy_network, "critic_network": critic_network, "distribution": distribution}
     settings = read_group(ModelSettings, with_own_code(record["settings"], own))
-    blueprint = Blueprint(
+    spec = ModelSpec(
         ObservationLayout(rebuild(record["observation_space"])),
         ActionLayout(rebuild(record["action_space"])),
         tuple(record["parts"]),
         record["dueling"],
         record["time_limit"],
     )
-    model = restore(build_model(blueprint, settings, seed=0), arrays, f"The model saved in {path}")
+    model = build_model(spec, settings, seed=0)
+    model = model.restored(restore(model.saved(), arrays, f"The model saved in {path}"))
     exploration = at_progress(Exploration(**record["exploration"]), 0)
     return Policy(model, settings, exploration, MaskUse(record["masks"], record["masks_met"]))
 

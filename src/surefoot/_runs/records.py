@@ -68,7 +68,7 @@ def own_code_needed(name: str, recorded: Any) -> list[str]:
 def pass_again(name: str, sources: list[str]) -> SettingError:
     return SettingError(
         f"This run was trained with your own {name} ({', '.join(sources)}). "
-        f"A folder never causes an import, so pass {name}= again."
+        f"Loading a run imports no code, so pass {name}= again."
     )
 
 

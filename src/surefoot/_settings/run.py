@@ -82,18 +82,18 @@ class ModelSettings:
     initial_std: float | None = setting(
         0.6,
         Optional(Real(above=0)),
-        "A Gaussian's first deviation, where the bounds are ±1. None: 1/16 per action dimension, from 0.5 to 1.",
+        "A Gaussian's first standard deviation, where the bounds are ±1. None: 1/16 per dimension, from 0.5 to 1.",
     )
     temperature: float = setting(1.0, Real(above=0), "Flattens (above 1) or sharpens the policy itself.")
-    epsilon: float = setting(0.0, Real(least=0, most=1), "The policy's own share of uniform discrete choices.")
+    epsilon: float = setting(0.0, Real(least=0, most=1), "The policy's own fraction of uniform discrete choices.")
     policy_network: Callable[..., Any] | None = setting(
         None, Optional(Function()), "Your own Equinox network: a function of (inputs, outputs, key)."
     )
     critic_network: Callable[..., Any] | None = setting(None, Optional(Function()), "The same, for the critic.")
     critic_only: tuple[str, ...] = setting((), Many(Text()), "Observation keys that the policy does not see.")
-    critic_time: bool = setting(False, Flag(), "Tell the critic the share of the time limit that has passed.")
+    critic_time: bool = setting(False, Flag(), "Tell the critic the fraction of the time limit that has passed.")
     normalize_observations: bool = setting(True, Flag(), "Standardise observations by running moments.")
-    normalize_rewards: bool = setting(True, Flag(), "Scale rewards by the deviation of the discounted return.")
+    normalize_rewards: bool = setting(True, Flag(), "Scale rewards by the standard deviation of the discounted return.")
 
 
 GENERAL_SETTINGS = settings_of(RunSettings) | settings_of(ModelSettings)

@@ -32,13 +32,13 @@ def evaluation_request(plan: Plan) -> EnvRequest:
     )
 
 
-class Judge:
+class Evaluator:
     """Scores a policy on the same starting states each time, so that scores can be compared."""
 
     def __init__(self, plan: Plan, collector: Collector, trained_on: Collector, policy: Policy) -> None:
         if collector.simulators & trained_on.simulators:  # as from `lambda: env`
             raise SettingError(_NOT_SEPARATE)
-        check_spaces(policy, collector.spec, policy._acting_parts)
+        check_spaces(policy, collector.spec, policy._observed_leaves)
         self._run, self._collector = plan.run, collector
 
     def metrics(self, policy: Policy, step_before: int, step: int) -> dict[str, Any]:

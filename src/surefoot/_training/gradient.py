@@ -42,7 +42,7 @@ class GradientLearner(Learner):
         if index == 0:
             self.collector.reset(actor)
         rollout = self.collector.collect(actor, self.plan.run.rollout_steps)
-        self.note(rollout, progress)
+        self.record_rollout(rollout, progress)
         return rollout
 
     def learn(self, model: Model, experience: Any, index: int, progress: float) -> dict[str, Any]:

@@ -25,7 +25,7 @@ class Jobs:
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         if self._cluster is not None:
-            return self._threads.submit(self._see_through, self._cluster, function, arguments)
+            return self._threads.submit(self._run_with_retries, self._cluster, function, arguments)
         stop_if_asked()
         future: Future[Any] = Future()
         try:
@@ -44,7 +44,7 @@ class Jobs:
         self._stopped = True
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def _see_through(self, cluster: Cluster, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    def _run_with_retries(self, cluster: Cluster, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         cores = max(cluster.cores // self.at_once, 1)
         losses = 0
         while True:

@@ -12,7 +12,7 @@ from surefoot._core.named_arrays import host_arrays, restore
 from surefoot._core.seeds import Stream, key_data
 from surefoot._models.actor import Actor
 from surefoot._models.build import build_model
-from surefoot._models.model import Blueprint, Model
+from surefoot._models.model import Model, ModelSpec
 from surefoot._models.normalizers import observe
 from surefoot._models.policy import MaskUse, Policy
 from surefoot._rollout.collector import Collector
@@ -29,8 +29,8 @@ class Learner(abc.ABC):
     def __init__(self, plan: Plan, collector: Collector) -> None:
         self.plan, self.algorithm, self.collector = plan, plan.algorithm, collector
         self.model = _starting_model(plan, collector)
-        """As the last update left it, with the filters that it used."""
-        self.running_filters = self.model.filters
+        """As the last update left it, with the normalisers that it used."""
+        self.running_normalizers = self.model.normalizers
         """With every step seen so far. They come into force with the next rollout."""
         self.running_returns: Any = np.zeros(collector.count, np.float32)
         self.tally = EpisodeTally(collector.count, plan.run.info_keys)
@@ -41,18 +41,18 @@ class Learner(abc.ABC):
 
     @abc.abstractmethod
     def gather(self, model: Model, index: int, progress: float) -> Any:
-        """The experience for update number `index`, each rollout of which is passed to `note`."""
+        """The experience for update number `index`, each rollout of which is passed to `record_rollout`."""
 
     @abc.abstractmethod
     def learn(self, model: Model, experience: Any, index: int, progress: float) -> dict[str, Any]:
         """Set `self.model` to what `model` becomes."""
 
-    def note(self, rollout: Batch, progress: float) -> None:
+    def record_rollout(self, rollout: Batch, progress: float) -> None:
         self.tally.add(rollout)
         self.met_masks |= rollout.mask is not None and not rollout.mask.all()
         gamma: Any = np.asarray(at_progress(self.algorithm.gamma, progress))
-        self.running_filters, self.running_returns = observe(
-            self.running_filters, self.collector.spec.observations, rollout, gamma, self.running_returns
+        self.running_normalizers, self.running_returns = observe(
+            self.running_normalizers, self.collector.spec.observations, rollout, gamma, self.running_returns
         )
 
     def policy(self, progress: float) -> Policy:
@@ -63,11 +63,14 @@ class Learner(abc.ABC):
         return {"arrays": host_arrays(self._saved()), "episodes": self.tally.running, "met_masks": self.met_masks}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
-        vars(self).update(restore(self._saved(), snapshot["arrays"], "The checkpoint"))
+        saved = restore(self._saved(), snapshot["arrays"], "The checkpoint")
+        self.model, self.state = self.model.restored(saved["model"]), saved["state"]
+        self.running_normalizers, self.running_returns = saved["running_filters"], saved["running_returns"]
         self.tally.running[:], self.met_masks = snapshot["episodes"], snapshot["met_masks"]
 
     def _saved(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("model", "state", "running_filters", "running_returns")}
+        running = {"running_filters": self.running_normalizers, "running_returns": self.running_returns}
+        return {"model": self.model.saved(), "state": self.state, **running}
 
     def key(self, index: int) -> Any:
         return key_data(self.plan.run.seed, Stream.UPDATES, index)
@@ -77,12 +80,12 @@ def _starting_model(plan: Plan, collector: Collector) -> Model:
     spec, algorithm = collector.spec, plan.algorithm
     time_limit = spec.time_limit if plan.model.critic_time else None
     dueling = algorithm.q_critic.dueling and "q" in algorithm.parts
-    blueprint = Blueprint(spec.observations, spec.actions, algorithm.parts, dueling, time_limit)
-    model = build_model(blueprint, plan.model, plan.run.seed)
+    model_spec = ModelSpec(spec.observations, spec.actions, algorithm.parts, dueling, time_limit)
+    model = build_model(model_spec, plan.model, plan.run.seed)
     if plan.init is None:
         return model
     old = plan.init._model
-    check_spaces(plan.init, spec, old.blueprint.observations.parts)
+    check_spaces(plan.init, spec, old.spec.observations.leaves)
     if old.acting_part != model.acting_part:
         raise IncompatibleError("init cannot carry a policy network over to a policy that is greedy in Q, or back.")
 
@@ -95,5 +98,5 @@ def _starting_model(plan: Plan, collector: Collector) -> Model:
         {name: model.networks[name] for name in names}, {name: old.networks[name] for name in names}
     )
     return dataclasses.replace(
-        model, networks=model.networks | networks, filters=carried_over(model.filters, old.filters)
+        model, networks=model.networks | networks, normalizers=carried_over(model.normalizers, old.normalizers)
     )

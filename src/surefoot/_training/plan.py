@@ -60,9 +60,9 @@ class Plan:
         steps = self.run.rollout_steps
         if "rollout_steps" not in self.given:
             steps = max(steps, math.ceil(self.suggested_rollout / count))
-        return self.but(num_envs=count, rollout_steps=steps)
+        return self.replace(num_envs=count, rollout_steps=steps)
 
-    def but(self, **run_settings: Any) -> "Plan":
+    def replace(self, **run_settings: Any) -> "Plan":
         return dataclasses.replace(self, run=dataclasses.replace(self.run, **run_settings))
 
     def request_record(self) -> dict[str, Any]:

@@ -28,7 +28,7 @@ class PopulationLearner(Learner):
         self.search = self.algorithm.population
         mean = ravel_pytree(self.model.parameters(["policy"]))[0]
         self.state = np.full(mean.shape, self.search.initial_std, mean.dtype)
-        """The deviation of each parameter. The mean is the model."""
+        """The standard deviation of each parameter. The mean is the model."""
 
     def actor(self, model: Model, progress: float) -> Actor:
         return Actor(model, deterministic=True)
@@ -42,7 +42,7 @@ class PopulationLearner(Learner):
             wave = take_rows(candidates, np.minimum(first + np.arange(width), size - 1))
             count, actor = min(width, size - first), Actor(model, candidates=wave, deterministic=True)
             for chunk, rollout in enumerate(play_episodes(self.collector, actor, count, cap)):
-                self.note(rollout, progress)
+                self.record_rollout(rollout, progress)
                 if chunk == 0:
                     starts.append(take_rows(rollout.obs, np.s_[0, :count]))
             returns.append(self.tally.returns[:count])
@@ -65,7 +65,7 @@ def _refit(
     search: CrossEntropy, model: Model, vectors: Array, returns: Array, starts: Any
 ) -> tuple[Model, Any, Metrics]:
     unravel = ravel_pytree(model.parameters(["policy"]))[1]
-    features = [part.features(part.pick(starts)).reshape(len(returns), -1) for part in model.observed_by("policy")]
+    features = [leaf.features(leaf.pick(starts)).reshape(len(returns), -1) for leaf in model.observed_by("policy")]
     scores = search.scores(returns, jnp.concatenate(features, 1))
     mean, std = search.refit(vectors, scores)
     metrics = {

@@ -9,7 +9,7 @@ from surefoot._remote import can_send, open_cluster
 from surefoot._rollout.collector import Collector
 from surefoot._rollout.envs import can_make_more, gymnasium_maker, is_compiled, registered_entry_point
 from surefoot._rollout.opening import open_collector
-from surefoot._rollout.scan import CompiledCollector
+from surefoot._rollout.scan import ScanCollector
 from surefoot._rollout.worker_pool import WorkerPool
 from surefoot._training.plan import Plan
 from surefoot.errors import SettingError
@@ -32,10 +32,10 @@ def open_resources(plan: Plan, stack: contextlib.ExitStack) -> tuple[Plan, Colle
     collector = open_collector(request) if in_process else WorkerPool(request, workers, cluster, run.compile_cache)
     stack.enter_context(collector)
     devices = device_count(run.devices, collector.count)
-    if isinstance(collector, CompiledCollector):
+    if isinstance(collector, ScanCollector):
         collector.devices = Devices(devices)
     plan = dataclasses.replace(plan, model=settled(plan.model, collector.spec.actions))
-    return plan.for_envs(collector.count).but(workers=workers, devices=devices), collector
+    return plan.for_envs(collector.count).replace(workers=workers, devices=devices), collector
 
 
 def _worker_count(plan: Plan, cores: int) -> int:

@@ -21,10 +21,10 @@ from surefoot.errors._hints import nearest
 def resume(folder: str | os.PathLike[str], *, steps: int | None = None, progress: bool = False, **again: Any) -> Run:
     """Go on from a run's last checkpoint, to its budget or to a new total of `steps`.
 
-    A folder never causes an import, so pass again whatever came from your own code: `env`, `algorithm`,
+    Loading a run imports no code, so pass again whatever came from your own code: `env`, `algorithm`,
     `wrappers`, networks. Settings that do not alter learning, such as `workers`, may be changed.
     """
-    return go_on(plan_to_resume(folder, steps, again), RunFolder(folder), progress)
+    return continue_run(plan_to_resume(folder, steps, again), RunFolder(folder), progress)
 
 
 def arguments_to_resume(folder: str | os.PathLike[str]) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def plan_to_resume(folder: str | os.PathLike[str], steps: int | None, again: Map
     return make_plan(settings.pop("algorithm"), settings.pop("env"), settings)
 
 
-def go_on(plan: Plan, folder: RunFolder | None, progress: bool) -> Run:
+def continue_run(plan: Plan, folder: RunFolder | None, progress: bool) -> Run:
     """From the folder's checkpoint, or from the start if the run has not begun."""
     if folder is None or not folder.holds_run:
         return start(plan, folder, progress)

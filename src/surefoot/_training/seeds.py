@@ -14,7 +14,7 @@ from surefoot._settings.kinds import Integer, Many
 from surefoot._training.jobs import open_jobs
 from surefoot._training.plan import Plan, make_plan
 from surefoot._training.progress import watching
-from surefoot._training.resume import go_on, plan_to_resume
+from surefoot._training.resume import continue_run, plan_to_resume
 from surefoot._training.session import Run
 from surefoot._training.stopping import signals_held
 from surefoot._training.train import checked_folder
@@ -89,12 +89,16 @@ def _can_vectorise(plans: Sequence[Plan]) -> bool:
     first = plans[0]
     # A population is a batch already, and its episodes do not end together.
     suits = is_compiled(first.env) and first.algorithm.population is None and first.run.ray is None
-    return suits and len(plans) > 1 and all(plan.but(seed=0).record() == first.but(seed=0).record() for plan in plans)
+    return (
+        suits
+        and len(plans) > 1
+        and all(plan.replace(seed=0).record() == first.replace(seed=0).record() for plan in plans)
+    )
 
 
 def _vectorised(plans: Sequence[Plan], folders: Sequence[RunFolder | None]) -> list[Any]:
     works = [
-        lambda plan=plan, folder=folder: go_on(plan.but(devices=1), folder, progress=False)
+        lambda plan=plan, folder=folder: continue_run(plan.replace(devices=1), folder, progress=False)
         for plan, folder in zip(plans, folders, strict=True)
     ]
     with compile_cache(plans[0].run.compile_cache), signals_held():
@@ -111,4 +115,4 @@ def _side_by_side(plans: Sequence[Plan], folders: Sequence[RunFolder | None]) ->
 def _run_seed(plan: Plan, folder: RunFolder | None) -> Run:
     if folder is not None and not folder.path.is_dir():
         raise RunFolderError(f"A Ray node cannot see {folder.path}. Put out on storage that all nodes share.")
-    return go_on(plan.but(ray=None), folder, progress=False)
+    return continue_run(plan.replace(ray=None), folder, progress=False)

@@ -13,7 +13,7 @@ from surefoot._models.policy import Policy
 from surefoot._rollout.collector import Snapshot
 from surefoot._rollout.envs import registered_entry_point
 from surefoot._rollout.opening import open_collector
-from surefoot._training.evaluator import Judge, evaluation_request
+from surefoot._training.evaluator import Evaluator, evaluation_request
 from surefoot._training.gradient import GradientLearner
 from surefoot._training.learner import Learner
 from surefoot._training.plan import Plan
@@ -27,7 +27,7 @@ class Training:
     def __init__(self, plan: Plan, stack: contextlib.ExitStack) -> None:
         self._started = time.perf_counter()
         stack.enter_context(compile_cache(plan.run.compile_cache))
-        judged_on = None if plan.run.eval_every is None else evaluation_request(plan)
+        evaluated_on = None if plan.run.eval_every is None else evaluation_request(plan)
         self.plan, self.collector = open_resources(plan, stack)
         kind = GradientLearner if plan.algorithm.population is None else PopulationLearner
         self.learner: Learner = kind(self.plan, self.collector)
@@ -36,9 +36,11 @@ class Training:
         self.updates = 0
         self.first_budget = plan.run.steps
         """The length of the schedules, even after the run is extended."""
-        self._judge = None
-        if judged_on is not None:
-            self._judge = Judge(plan, stack.enter_context(open_collector(judged_on)), self.collector, self.policy)
+        self._evaluator = None
+        if evaluated_on is not None:
+            self._evaluator = Evaluator(
+                plan, stack.enter_context(open_collector(evaluated_on)), self.collector, self.policy
+            )
 
     @property
     def progress(self) -> float:
@@ -55,7 +57,7 @@ class Training:
     def advance(self) -> dict[str, Any]:
         """Gather experience and learn from it, once. Gives the metrics of that update."""
         learner, began = self.learner, time.perf_counter()
-        model = learner.model.with_filters(learner.running_filters)
+        model = learner.model.with_normalizers(learner.running_normalizers)
         experience = learner.gather(model, self.updates, self.progress)
         gathered = time.perf_counter()
         learnt = learner.learn(model, experience, self.updates, self.progress)
@@ -64,9 +66,9 @@ class Training:
         steps, episodes = learner.tally.take_metrics()
         self.step += steps
         self.updates += 1
-        judged = self._judge.metrics(self.policy, self.step - steps, self.step) if self._judge else {}
+        evaluated = self._evaluator.metrics(self.policy, self.step - steps, self.step) if self._evaluator else {}
         totals = {"step": self.step, "seconds": time.perf_counter() - self._started}
-        metrics = {**totals, **timing, **episodes, "policy/kl": None, "policy/max_kl": None, **learnt, **judged}
+        metrics = {**totals, **timing, **episodes, "policy/kl": None, "policy/max_kl": None, **learnt, **evaluated}
         return {name: _plain(value) for name, value in metrics.items()}
 
     def snapshot(self) -> dict[str, Any]:
@@ -86,11 +88,11 @@ class Training:
         self.learner.restore(snapshot["learner"])
         if snapshot["collector"] is None or self.finished:
             return
-        may_replay = self.plan.run.restore_episodes
-        if may_replay is None:
-            may_replay = registered_entry_point(self.plan.env) is not None
+        may_rerun = self.plan.run.restore_episodes
+        if may_rerun is None:
+            may_rerun = registered_entry_point(self.plan.env) is not None
         actor = self.learner.actor(self.learner.model, self.progress)
-        if reason := self.collector.restore(actor, Snapshot(**snapshot["collector"]), may_replay):
+        if reason := self.collector.restore(actor, Snapshot(**snapshot["collector"]), may_rerun):
             warnings.warn(
                 f"The run goes on with new episodes, so not exactly as it would have: {reason}.", stacklevel=1
             )

@@ -6,11 +6,11 @@ from typing import Any
 import equinox as eqx
 
 from surefoot._core.arrays import Scheduled
-from surefoot._core.part import Part, checked
+from surefoot._core.component import Component, checked
 from surefoot._models.exploration import Exploration
 from surefoot._models.model import NETWORKS_OF_PART
 from surefoot._settings.kinds import Choice, Flag, Kind, Many, Real
-from surefoot._settings.recipe import SHARE
+from surefoot._settings.recipe import FRACTION
 from surefoot._update.cross_entropy import CrossEntropy
 from surefoot._update.replay import Replay
 from surefoot.errors import IncompatibleError, SettingError
@@ -19,14 +19,14 @@ from surefoot.optim import StepRule
 from surefoot.terms import Term
 
 
-class Phase(Part):
+class Phase(Component):
     """Move `parts` (`policy`, `critic`, `q`, or several) to lower the sum of `terms`, by `rule`."""
 
     parts: Any = checked(Many(Choice(*NETWORKS_OF_PART)), static=True)
     terms: Sequence[Term] = checked(Kind())
     rule: StepRule = checked(Kind())
     holdout: float = checked(Real(least=0, below=1), 0.0, static=True)
-    """The share of the rows that is only measured."""
+    """The fraction of the rows that is only measured."""
     uses_replay: bool = checked(Flag(), True, static=True)
     """Otherwise it learns from the newest rollout alone."""
 
@@ -42,12 +42,12 @@ class Phase(Part):
             raise SettingError(f"{self.rule!r} is not a step rule. A rule is an instance with methods init and step.")
 
 
-class Algorithm(Part):
+class Algorithm(Component):
     """Everything that decides how a policy learns. Any float in it may be a schedule."""
 
     phases: Sequence[Phase] = ()
     """Run in order in every update."""
-    gamma: Scheduled = checked(SHARE, 0.99)
+    gamma: Scheduled = checked(FRACTION, 0.99)
     estimator: Estimator | None = None
     """By default GAE, or Monte Carlo returns if there is no critic."""
     standardize_advantages: bool = checked(Flag(), True, static=True)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from surefoot._core.arrays import Number, Scheduled
-from surefoot._core.part import Part, checked
+from surefoot._core.component import Component, checked
 from surefoot._settings.kinds import Flag, Integer, Real
 from surefoot._settings.recipe import NOT_NEGATIVE
 
@@ -13,14 +13,14 @@ Vector = Float[Array, " parameter"]
 _NEIGHBOURS = 20
 
 
-class CrossEntropy(Part):
+class CrossEntropy(Component):
     """The cross-entropy method: score parameter vectors by an episode each, and refit a Gaussian to the best."""
 
     size: int = checked(Integer(2), 200, static=True)
     elite_fraction: float = checked(Real(above=0, most=1), 0.2, static=True)
     initial_std: Number = checked(Real(above=0), 1.0)
     extra_std: Scheduled = checked(NOT_NEGATIVE, "piecewise:0=1,0.5=0")
-    """The deviation of independent extra noise, which keeps the search from closing too early."""
+    """The standard deviation of independent extra noise, which keeps the search from closing too early."""
     episode_steps: int = checked(Integer(1), 1000, static=True)
     """The cap on an episode, where the environment has no time limit."""
     start_baseline: bool = checked(Flag(), True, static=True)
@@ -39,7 +39,7 @@ class CrossEntropy(Part):
         return lead / jnp.where(spread > 0, spread, 1)
 
     def refit(self, vectors: Float[Array, "size parameter"], scores: Float[Array, " size"]) -> tuple[Vector, Vector]:
-        """The mean and deviation of the elite."""
+        """The mean and standard deviation of the elite."""
         elite = vectors[self.elite(scores)]
         return elite.mean(0), elite.std(0)
 

@@ -10,34 +10,34 @@ from surefoot._models.model import Model
 from surefoot._update.algorithm import Phase
 from surefoot.errors import SettingError
 from surefoot.terms import Signals
-from surefoot.terms._signals import Lesson
+from surefoot.terms._signals import UpdateData
 
 
 @dataclasses.dataclass(frozen=True)
 class PhaseObjective:
-    """A phase's terms on a lesson, as the `Objective` that step rules see. Its pieces are the columns."""
+    """A phase's terms on an update's data, as the `Objective` that step rules see. Its pieces are the columns."""
 
     model: Model
     phase: Phase
-    lesson: Lesson
+    data: UpdateData
     term_states: tuple[Any, ...]
     key: Array
 
     def signals(self, params: PyTree) -> Signals:
-        return Signals(self.model.with_parameters(params), self.lesson, self.phase.parts, self.key)
+        return Signals(self.model.with_parameters(params), self.data, self.phase.parts, self.key)
 
     def prepared(self, params: PyTree) -> Self:
         """With the frozen rows of the terms that prepare some."""
         signals = self.signals(params)
         rows = tuple(term.prepare(signals) if hasattr(term, "prepare") else None for term in self.phase.terms)
-        return self.on(self.lesson.with_rows(prepared=jax.lax.stop_gradient(rows)))
+        return self.on(self.data.with_rows(prepared=jax.lax.stop_gradient(rows)))
 
-    def on(self, lesson: Lesson) -> Self:
-        return dataclasses.replace(self, lesson=lesson)
+    def on(self, data: UpdateData) -> Self:
+        return dataclasses.replace(self, data=data)
 
     def term(self, index: int, signals: Signals) -> tuple[Scalar, Metrics]:
         term = self.phase.terms[index]
-        extras = {"initial_state": self.term_states[index], "prepare": self.lesson.rows.prepared[index]}
+        extras = {"initial_state": self.term_states[index], "prepare": self.data.rows.prepared[index]}
         result = term(signals, *(value for hook, value in extras.items() if hasattr(term, hook)))
         is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
         if not is_pair or any(jnp.ndim(value) for value in (result[0], *result[1].values())):
@@ -62,34 +62,34 @@ class PhaseObjective:
 
     def divergence(self, old_outputs: dict[str, Any], new_outputs: dict[str, Any]) -> Scalar:
         """The policy's KL. A critic counts as a Gaussian of variance σ², which gives ⟨u·(v − v₀)²⟩ / 2σ²."""
-        batch, total = self.lesson.rows.batch, jnp.zeros(())
+        batch, total = self.data.rows.batch, jnp.zeros(())
         for part, old in old_outputs.items():
             if part == "policy":
                 distance = old.kl(new_outputs[part])
             else:
-                distance = (new_outputs[part] - old) ** 2 / (2 * self.lesson.variances[part])
+                distance = (new_outputs[part] - old) ** 2 / (2 * self.data.variances[part])
                 distance = distance if batch.weight is None else batch.weight * distance
             total += masked_mean(distance, batch.valid)
         return total
 
     def windowed(self, length: int | None = None) -> Self:
-        batch = self.lesson.rows.batch
+        batch = self.data.rows.batch
         length = min(length or len(batch.valid), len(batch.valid)) if batch.memory else 1
-        rows = windows(self.lesson.rows, length)._replace(batch=batch.windowed(length))
-        return self.on(dataclasses.replace(self.lesson, rows=rows))
+        rows = windows(self.data.rows, length)._replace(batch=batch.windowed(length))
+        return self.on(dataclasses.replace(self.data, rows=rows))
 
     @property
     def real(self) -> Bool[Array, " piece"]:
-        return self.lesson.rows.batch.valid.any(0)
+        return self.data.rows.batch.valid.any(0)
 
     @property
     def piece_rows(self) -> int:
-        return len(self.lesson.rows.batch.valid)
+        return len(self.data.rows.batch.valid)
 
     def take(self, pieces: Int[Array, " chosen"], keep: Bool[Array, " chosen"]) -> Self:
-        rows = jax.tree.map(lambda x: jnp.take(x, pieces, axis=1, mode="clip"), self.lesson.rows)
-        lesson = dataclasses.replace(self.lesson, rows=rows).counting_only(rows.batch.valid & keep)
-        return dataclasses.replace(self, lesson=lesson, key=jax.random.fold_in(self.key, pieces[0]))
+        rows = jax.tree.map(lambda x: jnp.take(x, pieces, axis=1, mode="clip"), self.data.rows)
+        data = dataclasses.replace(self.data, rows=rows).counting_only(rows.batch.valid & keep)
+        return dataclasses.replace(self, data=data, key=jax.random.fold_in(self.key, pieces[0]))
 
 
 def name_of(part: Any) -> str:

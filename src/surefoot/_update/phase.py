@@ -11,7 +11,7 @@ from surefoot._update.objective import PhaseObjective
 from surefoot._update.state import PhaseState
 from surefoot.optim import Rejection
 from surefoot.optim._rule import shuffle
-from surefoot.terms._signals import Lesson
+from surefoot.terms._signals import UpdateData
 
 
 class PhaseResult(NamedTuple):
@@ -21,15 +21,15 @@ class PhaseResult(NamedTuple):
     learnt_from: Flags
 
 
-def run_phase(phase: Phase, model: Model, state: PhaseState, lesson: Lesson, key: Array) -> PhaseResult:
+def run_phase(phase: Phase, model: Model, state: PhaseState, data: UpdateData, key: Array) -> PhaseResult:
     term_key, rule_key, split_key = jax.random.split(key, 3)
-    start, batch = model.parameters(phase.parts), lesson.rows.batch
+    start, batch = model.parameters(phase.parts), data.rows.batch
     if batch.replayed is not None and not phase.uses_replay:
-        lesson = lesson.counting_only(batch.valid & ~batch.replayed).with_variances()
-    whole = PhaseObjective(model, phase, lesson, state.terms, term_key).prepared(start)
-    valid = lesson.rows.batch.valid
+        data = data.counting_only(batch.valid & ~batch.replayed).with_variances()
+    whole = PhaseObjective(model, phase, data, state.terms, term_key).prepared(start)
+    valid = data.rows.batch.valid
     held_out = _hold_out(valid, phase.holdout, split_key)
-    objective = whole.on(whole.lesson.counting_only(valid & ~held_out))
+    objective = whole.on(whole.data.counting_only(valid & ~held_out))
 
     params, rule_state, from_rule = phase.rule.step(objective, start, state.rule, rule_key)
     # Whatever the rule, a step that is not finite changes nothing, the optimiser's moments included.
@@ -51,15 +51,15 @@ def run_phase(phase: Phase, model: Model, state: PhaseState, lesson: Lesson, key
         finite, from_rule.get("rejection", Rejection.NONE.value), Rejection.NOT_FINITE.value
     )
     if phase.holdout:
-        test = whole.on(whole.lesson.counting_only(held_out))
+        test = whole.on(whole.data.counting_only(held_out))
         test_loss, test_terms = test.evaluate(test.signals(params))
         measured = {"loss_before": test.loss(start), "loss": test_loss, **test_terms}
         metrics |= {f"holdout_{name}": value for name, value in measured.items()}
     return PhaseResult(model.with_parameters(params), PhaseState(rule_state, adapted), metrics, valid & ~held_out)
 
 
-def _hold_out(valid: Flags, share: float, key: Array) -> Flags:
-    if not share:
+def _hold_out(valid: Flags, fraction: float, key: Array) -> Flags:
+    if not fraction:
         return jnp.zeros_like(valid)
-    chosen = jnp.arange(valid.size) < jnp.floor(share * valid.sum())
+    chosen = jnp.arange(valid.size) < jnp.floor(fraction * valid.sum())
     return jnp.zeros(valid.size, bool).at[shuffle(valid.ravel(), key)].set(chosen).reshape(valid.shape)

@@ -7,13 +7,13 @@ import jax
 from jaxtyping import Array
 
 from surefoot._core.batch import Batch
-from surefoot._core.spaces import Continuous
+from surefoot._core.spaces import BoxAction
 from surefoot._models.exploration import Exploration
 from surefoot._models.model import Model
 from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.objective import PhaseObjective, name_of
 from surefoot._update.state import State
-from surefoot._update.targets import freeze
+from surefoot._update.targets import compute_targets
 from surefoot._update.update import resolve
 from surefoot.errors import IncompatibleError
 from surefoot.optim import NaturalStep
@@ -42,18 +42,18 @@ def _check_trust_region(algorithm: Algorithm, model: Model) -> None:
 
 
 def _check_exploration(exploration: Exploration, model: Model) -> None:
-    actions = model.blueprint.actions
+    actions = model.spec.actions
     if exploration.epsilon is not None and not actions.mask_sizes:
         raise IncompatibleError(f"Exploring with an epsilon needs discrete actions, not {actions.space}.")
-    if exploration.scale is not None and not any(isinstance(part, Continuous) for part in actions.parts):
+    if exploration.scale is not None and not any(isinstance(leaf, BoxAction) for leaf in actions.leaves):
         raise IncompatibleError(f"Exploring with a fixed scale needs Box actions, not {actions.space}.")
 
 
 def _trace_terms(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> None:
-    lesson, _ = freeze(algorithm, state, batch, key)
+    data, _ = compute_targets(algorithm, state, batch, key)
     for phase, phase_state in zip(algorithm.phases, state.phases, strict=True):
         params = state.model.parameters(phase.parts)
-        objective = PhaseObjective(state.model, phase, lesson, phase_state.terms, key).prepared(params)
+        objective = PhaseObjective(state.model, phase, data, phase_state.terms, key).prepared(params)
         for index, term in enumerate(phase.terms):
             signals = objective.signals(params)
             try:

@@ -11,14 +11,14 @@ import psutil
 
 from surefoot._core.arrays import Scheduled, take_rows, zero_rows
 from surefoot._core.batch import Batch
+from surefoot._core.component import Component, checked
 from surefoot._core.named_arrays import named_arrays
-from surefoot._core.part import Part, checked
 from surefoot._settings.kinds import Choice, Integer, Optional, Real
-from surefoot._settings.recipe import SHARE
+from surefoot._settings.recipe import FRACTION
 from surefoot.errors import SettingError
 
 
-class Replay(Part):
+class Replay(Component):
     """Each update learns from the newest rollout and from `ratio` times as many older steps."""
 
     capacity: int | None = checked(Optional(Integer(1)), None, static=True)
@@ -30,7 +30,7 @@ class Replay(Part):
     """Steps that must be held before any are replayed."""
     alpha: float = checked(Real(least=0), 0.0, static=True)
     """The sequence of rank i is drawn with probability ∝ i^−alpha, so 0 is uniform."""
-    beta: Scheduled = checked(SHARE, 1.0)
+    beta: Scheduled = checked(FRACTION, 1.0)
     priority: str = checked(Choice("max", "mean"), "max", static=True)
     """How a sequence's absolute value errors make its priority."""
 

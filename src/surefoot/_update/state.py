@@ -9,7 +9,7 @@ from surefoot._core.compiling import at_progress
 from surefoot._core.spaces import ActionLayout, ObservationLayout
 from surefoot._models.build import build_model, settled
 from surefoot._models.exploration import Exploration
-from surefoot._models.model import Blueprint, Model
+from surefoot._models.model import Model, ModelSpec
 from surefoot._models.policy import MaskUse, Policy
 from surefoot._settings.run import ModelSettings
 from surefoot._settings.setting import read_group, settings_of
@@ -46,9 +46,9 @@ def initial_state(
     for name in settings.keys() - settings_of(ModelSettings).keys():
         raise SettingError(f"Unknown model setting {name!r}.{nearest(name, settings_of(ModelSettings))}")
     layouts = ObservationLayout(observation_space), ActionLayout(action_space)
-    blueprint = Blueprint(*layouts, algorithm.parts, algorithm.q_critic.dueling)
-    model_settings = settled(read_group(ModelSettings, {**algorithm.defaults, **settings}), blueprint.actions)
-    return start_state(algorithm, build_model(blueprint, model_settings, seed))._replace(settings=model_settings)
+    spec = ModelSpec(*layouts, algorithm.parts, algorithm.q_critic.dueling)
+    model_settings = settled(read_group(ModelSettings, {**algorithm.defaults, **settings}), spec.actions)
+    return start_state(algorithm, build_model(spec, model_settings, seed))._replace(settings=model_settings)
 
 
 def start_state(algorithm: Algorithm, model: Model) -> State:

@@ -12,11 +12,11 @@ from surefoot._update.algorithm import Algorithm
 from surefoot._update.state import State
 from surefoot.estimators import Evidence
 from surefoot.returns import standardize
-from surefoot.terms._signals import Frozen, Lesson
+from surefoot.terms._signals import UpdateData, UpdateRows
 
 
-def freeze(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> tuple[Lesson, Metrics]:
-    """Run the old model and the estimator. Gives the lesson, and the estimator's diagnostics."""
+def compute_targets(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> tuple[UpdateData, Metrics]:
+    """Run the old model and the estimator. Gives the update's data, and the estimator's diagnostics."""
     batch = batch.cleaned()
     if not batch.memory:  # a caller's own batch may leave it out
         initial = state.model.initial_memory(batch.valid.shape[1])
@@ -38,8 +38,8 @@ def freeze(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> tupl
 
     # A window must start from the old model's own memory, or its ratios would not start at 1.
     batch = batch.replace(memory=jax.tree.map(_shift_in, batch.memory, old.memory_after))
-    rows = Frozen(batch, targets, old.distribution, evidence.log_ratio, estimates)
-    return Lesson(rows, algorithm.gamma).with_variances(), metrics
+    rows = UpdateRows(batch, targets, old.distribution, evidence.log_ratio, estimates)
+    return UpdateData(rows, algorithm.gamma).with_variances(), metrics
 
 
 def _shift_in(before: Any, after: Any) -> Array:

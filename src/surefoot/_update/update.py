@@ -16,7 +16,7 @@ from surefoot._update.algorithm import Algorithm
 from surefoot._update.diagnostics import PREFIXES, critic_diagnostics, importance_diagnostics, policy_diagnostics
 from surefoot._update.phase import run_phase
 from surefoot._update.state import State
-from surefoot._update.targets import freeze
+from surefoot._update.targets import compute_targets
 from surefoot.errors import IncompatibleError
 from surefoot.estimators import QCritic
 from surefoot.terms import Signals
@@ -26,7 +26,7 @@ def update(algorithm: Algorithm, state: State, batch: Batch, key: Any, progress:
     """Learn from one batch: estimate, then run the phases in order.
 
     It is pure and compiled once; new values of float settings do not compile it again. Schedules are
-    read at `progress`, from 0 to 1. The filters are used as they stand, and are not changed.
+    read at `progress`, from 0 to 1. The normalizers are used as they stand, and are not changed.
     """
     after, metrics = _update(resolve(algorithm, progress), state._replace(settings=None), batch, key)
     return after._replace(settings=state.settings), metrics
@@ -47,17 +47,17 @@ def resolve(algorithm: Algorithm, progress: float) -> Algorithm:
 @lockstep_jit
 def _update(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
     key, estimator_key, *phase_keys = jax.random.split(as_key(key), 2 + len(algorithm.phases))
-    lesson, metrics = freeze(algorithm, state, batch, estimator_key)
+    data, metrics = compute_targets(algorithm, state, batch, estimator_key)
 
     model, phase_states, learnt_from = state.model, [], jnp.zeros_like(batch.valid)
     for index, (phase, phase_state) in enumerate(zip(algorithm.phases, state.phases, strict=True)):
-        model, phase_state, phase_metrics, rows = run_phase(phase, model, phase_state, lesson, phase_keys[index])
+        model, phase_state, phase_metrics, rows = run_phase(phase, model, phase_state, data, phase_keys[index])
         phase_states.append(phase_state)
         learnt_from |= rows & ("policy" in phase.parts)
         prefix = _prefix(algorithm, index)
         metrics |= {f"{prefix}/{name}": value for name, value in phase_metrics.items()}
 
-    final = Signals(model, lesson, algorithm.parts, key)
+    final = Signals(model, data, algorithm.parts, key)
     if model.has("policy"):
         measured = policy_diagnostics(final, learnt_from)
         if "policy/max_kl" in metrics and "policy/kl" in metrics and "policy/kl" in measured:
@@ -65,7 +65,7 @@ def _update(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> tup
             same = jnp.isclose(measured["policy/kl"], metrics["policy/kl"], rtol=1e-4, atol=1e-7)
             measured["policy/kl"] = jnp.where(same, metrics["policy/kl"], measured["policy/kl"])
         metrics |= measured
-    for part in lesson.rows.estimates:
+    for part in data.rows.estimates:
         metrics |= critic_diagnostics(final, part)
     if algorithm.replay is not None or jax.tree.leaves(algorithm.exploration):
         metrics |= importance_diagnostics(final, algorithm)
@@ -75,7 +75,7 @@ def _update(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> tup
 
 @eqx.filter_jit
 def _value_errors(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> Rows:
-    rows = freeze(algorithm, state, batch, as_key(key))[0].rows
+    rows = compute_targets(algorithm, state, batch, as_key(key))[0].rows
     if "q" in rows.estimates:
         return jnp.abs(rows.targets.q - rows.estimates["q"])
     return jnp.abs(rows.targets.value - rows.estimates["critic"])

@@ -50,5 +50,5 @@ class Distribution(eqx.Module):
         return self
 
     def with_scale(self, scale: Number) -> "Distribution":
-        """With the deviation of each Gaussian or deterministic continuous part set to `scale`."""
+        """With the standard deviation of each Gaussian or deterministic continuous part set to `scale`."""
         return self

@@ -3,23 +3,23 @@ import jax.numpy as jnp
 
 from surefoot import returns
 from surefoot._core.arrays import Metrics, Rows, Scheduled, masked_mean
-from surefoot._core.part import Part, checked
-from surefoot._settings.recipe import RATIO_CLIP, SHARE
+from surefoot._core.component import Component, checked
+from surefoot._settings.recipe import FRACTION, RATIO_CLIP
 from surefoot.errors import SettingError
 from surefoot.estimators._evidence import Estimator, Evidence, Targets
 
 
-class GAE(Part):
+class GAE(Component):
     """Generalised advantage estimation. It makes no off-policy correction."""
 
-    lam: Scheduled = checked(SHARE, 0.95)
+    lam: Scheduled = checked(FRACTION, 0.95)
 
     def __call__(self, e: Evidence) -> Targets:
         advantage = returns.gae(e.steps, e.value, e.next_value, self.lam)
         return Targets(advantage, e.value + advantage, e.value + advantage)
 
 
-class _Weighted(Part):
+class _Weighted(Component):
     """An estimator that weighs by ρ = min(π₀/μ, clip). The clip may be infinite; `corrected=False` sets ρ = 1."""
 
     corrected: bool = eqx.field(default=True, static=True, kw_only=True)
@@ -31,7 +31,7 @@ class _Weighted(Part):
 class VTrace(_Weighted):
     """V-trace. `clip` truncates the weight of each error, and `trace_clip`, no larger, that of the trace."""
 
-    lam: Scheduled = checked(SHARE, 1.0)
+    lam: Scheduled = checked(FRACTION, 1.0)
     clip: Scheduled = checked(RATIO_CLIP, 1.0)
     trace_clip: Scheduled = checked(RATIO_CLIP, 1.0)
 
@@ -50,7 +50,7 @@ class VTrace(_Weighted):
 class Retrace(_Weighted):
     """Retrace on the Q critic. With only a V critic, V stands in for Q."""
 
-    lam: Scheduled = checked(SHARE, 1.0)
+    lam: Scheduled = checked(FRACTION, 1.0)
     clip: Scheduled = checked(RATIO_CLIP, 1.0)
 
     def __call__(self, e: Evidence) -> Targets:
@@ -97,7 +97,7 @@ class OneStep(_Weighted):
         return Targets(returns.advantages(q, e.value), value, q)
 
 
-class Critics(Part):
+class Critics(Component):
     """The critics' own predictions, as estimates for `Difference`. With `v_from_q`, V is Σ πQ."""
 
     v_from_q: bool = eqx.field(default=False, static=True)
@@ -108,7 +108,7 @@ class Critics(Part):
         return Targets(returns.advantages(q, value), value, q)
 
 
-class Difference(Part):
+class Difference(Component):
     """The advantage as one estimator's Q minus another's V. The critics are fitted to `targets`.
 
     With `all_actions`, the Q critic's value of every action minus that V is given too.

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from surefoot._core.arrays import Metrics, Number, Rows, Scheduled, split_rows
 from surefoot._core.batch import Batch
-from surefoot._core.part import Part, checked
+from surefoot._core.component import Component, checked
 from surefoot._models.forward import Forward, Inputs
 from surefoot._models.model import Model
 from surefoot._settings.kinds import Flag, Integer, Optional, Real
@@ -16,7 +16,7 @@ from surefoot.errors import IncompatibleError
 from surefoot.returns import Steps
 
 
-class QCritic(Part):
+class QCritic(Component):
     """How a Q critic is built and read. An algorithm has one when a phase trains `q`."""
 
     dueling: bool = checked(Flag(), False, static=True)
@@ -31,7 +31,7 @@ class QCritic(Part):
 
 
 class Targets(NamedTuple):
-    """What an estimator gives, for every row. Rewards in them are filtered."""
+    """What an estimator gives, for every row. Rewards in them are normalised."""
 
     advantage: Rows
     value: Rows
@@ -50,7 +50,7 @@ class Evidence:
     ) -> None:
         self.batch = batch
         self.steps = Steps(
-            model.filters.rewards(batch.reward), batch.terminated, batch.truncated, gamma=gamma, valid=batch.valid
+            model.normalizers.rewards(batch.reward), batch.terminated, batch.truncated, gamma=gamma, valid=batch.valid
         )
         self.has_v_critic, self.has_q_critic = model.has("critic"), model.has("q")
         self._q_critic, self._key = q_critic, key

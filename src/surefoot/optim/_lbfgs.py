@@ -7,7 +7,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from surefoot._core.arrays import Metrics, Scalar
-from surefoot._core.part import Part, checked
+from surefoot._core.component import Component, checked
 from surefoot._settings.kinds import Integer
 from surefoot.optim._rule import Objective
 
@@ -19,7 +19,7 @@ class _Iterate(NamedTuple):
     improving: Array
 
 
-class LBFGS(Part):
+class LBFGS(Component):
     """At most `iterations` of Optax's L-BFGS on the whole batch, from a fresh history in each update.
 
     It stops early when an iteration fails to lower the loss, so the loss never rises.

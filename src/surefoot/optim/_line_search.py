@@ -8,7 +8,7 @@ import optax
 from jaxtyping import Array, PyTree
 
 from surefoot._core.arrays import Number, Scalar, all_finite, select
-from surefoot._core.part import Part, checked
+from surefoot._core.component import Component, checked
 from surefoot._settings.kinds import Integer, Many, Real
 from surefoot._settings.recipe import ACCEPTANCE_TEST
 from surefoot.errors import SettingError
@@ -30,7 +30,7 @@ class Rejection(enum.IntEnum):
     CURVATURE_NOT_POSITIVE = 7
 
 
-class LineSearch(Part):
+class LineSearch(Component):
     """How to backtrack: try `shrink`ʲ of the step for j below `trials`, until all of `tests` pass.
 
     - `measured-kl`: the loss falls and the measured divergence is within the limit.
@@ -52,7 +52,7 @@ class SearchResult(NamedTuple):
     params: Any
     accepted: Array
     fraction: Scalar
-    """The share of the step that was taken."""
+    """The fraction of the step that was taken."""
     loss: Scalar
     kl: Scalar
     trials: Array

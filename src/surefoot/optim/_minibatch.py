@@ -9,7 +9,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from surefoot._core.arrays import Metrics, Scalar, Scheduled
-from surefoot._core.part import Part, checked
+from surefoot._core.component import Component, checked
 from surefoot._settings.kinds import Integer, Optional
 from surefoot._settings.recipe import NOT_NEGATIVE, POSITIVE
 from surefoot.errors import SettingError
@@ -19,7 +19,7 @@ from surefoot.optim._rule import Objective, shuffle
 _ELEMENTWISE = (optax.adam, optax.adamw, optax.rmsprop, optax.sgd)
 
 
-class Minibatch(Part):
+class Minibatch(Component):
     """`epochs` shuffled passes of any Optax optimiser, whose state persists between updates.
 
     `optimizer` is a function of the learning rate, like `optax.adam`, or a finished transformation

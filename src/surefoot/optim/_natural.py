@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from surefoot._core.arrays import Metrics, Scalar, Scheduled
-from surefoot._core.part import Part, checked
+from surefoot._core.component import Component, checked
 from surefoot._settings.kinds import Integer, Real
 from surefoot._settings.recipe import FISHER_PRODUCTS, NOT_NEGATIVE, POSITIVE
 from surefoot.optim._fisher import gauss_newton_product, kl_hessian_product
@@ -13,7 +13,7 @@ from surefoot.optim._rule import Objective, shuffle
 from surefoot.optim._trust_region import DEFAULT_SEARCH, trust_region_step
 
 
-class NaturalStep(Part):
+class NaturalStep(Component):
     """One natural-gradient step of divergence `max_kl`: TRPO with a search, NPG with `search=None`.
 
     The Fisher product (`gauss-newton` or `kl-hessian`) uses a random `fisher_fraction` of the data.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from surefoot._update.algorithm import Algorithm
 from surefoot.recipes._off_policy import ppo_replay, retrace_q, trpo_replay
 from surefoot.recipes._on_policy import a2c, cem, npg, ppo, ppo_lbfgs, ppo_penalty, trpo
-from surefoot.recipes._parts import critic_phase
+from surefoot.recipes._shared import critic_phase
 
 __all__ = [
     "a2c",

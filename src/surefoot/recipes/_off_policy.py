@@ -7,7 +7,8 @@ from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.replay import Replay
 from surefoot.estimators import QCritic, Retrace, VTrace
 from surefoot.optim import LineSearch, Minibatch, NaturalStep
-from surefoot.recipes._parts import (
+from surefoot.recipes._recipe import recipe
+from surefoot.recipes._shared import (
     NATURAL_DEFAULTS,
     NATURAL_GAMMA,
     NATURAL_LAMBDA,
@@ -19,7 +20,6 @@ from surefoot.recipes._parts import (
     natural_step,
     sequence_replay,
 )
-from surefoot.recipes._recipe import recipe
 from surefoot.terms import Huber, Surrogate, Term
 
 

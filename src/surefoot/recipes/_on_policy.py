@@ -8,7 +8,8 @@ from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.cross_entropy import CrossEntropy
 from surefoot.estimators import GAE
 from surefoot.optim import LBFGS, LineSearch, Minibatch, NaturalStep
-from surefoot.recipes._parts import (
+from surefoot.recipes._recipe import recipe
+from surefoot.recipes._shared import (
     NATURAL_DEFAULTS,
     NATURAL_GAMMA,
     NATURAL_LAMBDA,
@@ -19,7 +20,6 @@ from surefoot.recipes._parts import (
     line_search,
     natural_step,
 )
-from surefoot.recipes._recipe import recipe
 from surefoot.terms import KLPenalty, Surrogate
 
 

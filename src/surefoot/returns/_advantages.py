@@ -25,7 +25,7 @@ def leave_one_out(returns: ArrayLike, time: ArrayLike, valid: ArrayLike = True) 
 
 
 def standardize(values: ArrayLike, valid: ArrayLike = True) -> Series:
-    """Mean 0 and deviation 1 over the valid rows; only centred when the deviation is 0."""
+    """Mean 0 and standard deviation 1 over the valid rows; only centred when the standard deviation is 0."""
     values, valid = jnp.broadcast_arrays(jnp.asarray(values) * 1.0, jnp.asarray(valid, bool))
     # Subtracting one of the values makes equal values exactly 0, where their mean might be off by a bit.
     shifted = jnp.where(valid, values - values.ravel()[valid.argmax()], 0)

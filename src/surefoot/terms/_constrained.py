@@ -9,18 +9,18 @@ from jax.scipy.stats import norm
 from jaxtyping import Array
 
 from surefoot._core.arrays import Metrics, Number, Rows, Scalar, Scheduled
-from surefoot._core.part import Part, checked
+from surefoot._core.component import Component, checked
 from surefoot._settings.kinds import Integer, Optional
 from surefoot._settings.recipe import POSITIVE
 from surefoot.terms._base import CRITIC, WEIGHT
 from surefoot.terms._policy import clipped_gain
 from surefoot.terms._signals import Fit, Signals
 
-# In deviations from a Gaussian's mean; nothing lies beyond.
+# In standard deviations from a Gaussian's mean; nothing lies beyond.
 _FAR = 12.0
 
 
-class ClippedValue(Part):
+class ClippedValue(Component):
     """The direct form: ⟨u·max((v − y)², (clip(v, v₀ ± εσ) − y)²)⟩."""
 
     weight: Scheduled = checked(WEIGHT, 1.0)
@@ -35,7 +35,7 @@ class ClippedValue(Part):
         return self.weight * loss, {"fit_loss": loss, "band_fraction": s.mean(jnp.abs(v - old) > band)}
 
 
-class SampledValue(Part):
+class SampledValue(Component):
     """The critic as a Gaussian policy x ~ N(v, σ²) with reward −(x − y)², under the clipped surrogate.
 
     The `samples` draws from N(v₀, σ²) come in antithetic pairs. `clip=None` does not clip.
@@ -54,7 +54,7 @@ class SampledValue(Part):
         return self.weight * loss, {"fit_loss": loss, "mean_ratio": s.mean(ratio.mean(0))}
 
 
-class AnalyticValue(Part):
+class AnalyticValue(Component):
     """The expectation that `SampledValue` estimates, in closed form."""
 
     weight: Scheduled = checked(WEIGHT, 1.0)

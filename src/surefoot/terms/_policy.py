@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 
 from surefoot._core.arrays import Metrics, Number, Rows, Scalar, Scheduled, map_rows
-from surefoot._core.part import Part, checked
+from surefoot._core.component import Component, checked
 from surefoot._settings.kinds import Flag, Function, Optional, Real
 from surefoot._settings.recipe import NOT_NEGATIVE, POSITIVE, RATIO_CLIP
 from surefoot.distributions import Categorical
@@ -18,7 +18,7 @@ def clipped_gain(ratio: Rows, advantage: Rows, clip: Number) -> Rows:
     return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
 
 
-class Surrogate(Part):
+class Surrogate(Component):
     """The policy gradient: −⟨u·ρ·kA⟩, or with `clip`, −⟨u·ρ·min(kA, clip(k, 1 ± ε)·A)⟩.
 
     ρ = min(π₀/μ, `importance_clip`); with `importance_clip=None`, ρ = 1.
@@ -38,7 +38,7 @@ class Surrogate(Part):
         return -self.weight * mean_gain, metrics
 
 
-class AllActions(Part):
+class AllActions(Component):
     """The policy gradient summed over all actions: −⟨u·Σ π(b|s)·A(s, b)⟩."""
 
     weight: Scheduled = checked(WEIGHT, 1.0)
@@ -50,7 +50,7 @@ class AllActions(Part):
         return -self.weight * gain, {"expected_advantage": gain}
 
 
-class Entropy(Part):
+class Entropy(Component):
     """A bonus for the mean entropy. `discrete_weight`, if given, replaces `weight` where no action is continuous."""
 
     weight: Scheduled = checked(WEIGHT, 0.01)
@@ -63,7 +63,7 @@ class Entropy(Part):
         return -weight * entropy, {"entropy": entropy, "entropy_weight": jnp.asarray(weight)}
 
 
-class KLPenalty(Part):
+class KLPenalty(Component):
     """βK + `cutoff`·max(0, K − 2·`target`)², with K the mean KL(π₀ ‖ π), or its `reverse`.
 
     β starts at `beta`. If `adaptive`, after each update it grows by half when K is above 1.3 of the target,
@@ -97,7 +97,7 @@ class KLPenalty(Part):
         return s.mean(s.reverse_kl if self.reverse else s.kl)
 
 
-class DifferentiableLoss(Part):
+class DifferentiableLoss(Component):
     """⟨ℓ(obs, action)⟩ for a JAX function of one raw observation and one action in the environment's units.
 
     The action is a reparameterised sample, or with `deterministic` the mode.

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from surefoot._core.arrays import Flags, Number, Rows, Scalar, masked_mean
 from surefoot._core.batch import Batch
-from surefoot._core.spaces import Continuous
+from surefoot._core.spaces import BoxAction
 from surefoot._models.forward import Forward, Inputs
 from surefoot._models.model import Model
 from surefoot.distributions import Distribution
@@ -20,7 +20,7 @@ from surefoot.returns import truncated_ratio
 _SMALLEST_VARIANCE = 1e-8
 
 
-class Frozen(NamedTuple):
+class UpdateRows(NamedTuple):
     """Everything per row that is fixed for the length of an update."""
 
     batch: Batch
@@ -34,13 +34,13 @@ class Frozen(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Lesson:
-    rows: Frozen
+class UpdateData:
+    rows: UpdateRows
     gamma: Number
     variances: dict[str, Scalar] = dataclasses.field(default_factory=dict)
     """Each critic's mean squared error before the update. Taking a minibatch leaves it as it is."""
 
-    def with_variances(self) -> "Lesson":
+    def with_variances(self) -> "UpdateData":
         """Measured on the rows that count now."""
         batch, targets = self.rows.batch, {"critic": self.rows.targets.value, "q": self.rows.targets.q}
         weight = _replay_weight(batch)
@@ -51,10 +51,10 @@ class Lesson:
         }
         return dataclasses.replace(self, variances=variances)
 
-    def with_rows(self, **changes: Any) -> "Lesson":
+    def with_rows(self, **changes: Any) -> "UpdateData":
         return dataclasses.replace(self, rows=self.rows._replace(**changes))
 
-    def counting_only(self, valid: Flags) -> "Lesson":
+    def counting_only(self, valid: Flags) -> "UpdateData":
         return self.with_rows(batch=self.rows.batch.replace(valid=valid))
 
 
@@ -75,12 +75,12 @@ class Signals:
     trained; frozen ones carry no gradient. Reduce rows with `mean`.
     """
 
-    def __init__(self, model: Model, lesson: Lesson, parts: tuple[str, ...], key: Array) -> None:
-        self._lesson, self._parts = lesson, parts
-        self._live = Forward(model, Inputs.of(lesson.rows.batch))
-        self.batch: Batch = lesson.rows.batch
-        self.targets: Targets = lesson.rows.targets
-        self.gamma: Number = lesson.gamma
+    def __init__(self, model: Model, data: UpdateData, parts: tuple[str, ...], key: Array) -> None:
+        self._data, self._parts = data, parts
+        self._live = Forward(model, Inputs.of(data.rows.batch))
+        self.batch: Batch = data.rows.batch
+        self.targets: Targets = data.rows.targets
+        self.gamma: Number = data.gamma
         self.key: Array = key
         """For a term that samples. It is the same in every trial of a line search."""
 
@@ -110,12 +110,12 @@ class Signals:
 
     def importance(self, clip: Number = jnp.inf) -> Rows:
         """ρ = min(π₀/μ, clip) at the action taken."""
-        return truncated_ratio(self._lesson.rows.log_ratio, clip)
+        return truncated_ratio(self._data.rows.log_ratio, clip)
 
     @property
     def old_distribution(self) -> Distribution:
         """π₀, the policy at the start of the update."""
-        return self._lesson.rows.distribution
+        return self._data.rows.distribution
 
     @cached_property
     def old_log_prob(self) -> Rows:
@@ -165,12 +165,12 @@ class Signals:
 
     def differentiable_action(self, deterministic: bool = False) -> Any:
         """A fresh sample of π, or its mode, in the environment's units, unclipped so that gradients flow."""
-        actions, policy = self._live.model.blueprint.actions, self.distribution
+        actions, policy = self._live.model.spec.actions, self.distribution
         unit = policy.to_action(policy.mode() if deterministic else policy.sample(self.key))
-        if not any(isinstance(part, Continuous) for part in actions.parts):
+        if not any(isinstance(leaf, BoxAction) for leaf in actions.leaves):
             raise IncompatibleError(f"No gradient flows through an action of {actions.space}; it needs a Box.")
         return actions.nest(
-            part.unclipped(x) if isinstance(part, Continuous) else part.to_env(x, jnp) for part, x in actions.pair(unit)
+            leaf.unclipped(x) if isinstance(leaf, BoxAction) else leaf.to_env(x, jnp) for leaf, x in actions.pair(unit)
         )
 
     @property
@@ -191,7 +191,7 @@ class Signals:
         """The fit of `critic` or `q`; by default, of the one that this phase trains."""
         of = of or ("q" if "q" in self._parts and "critic" not in self._parts else "critic")
         estimate, target = (self.q, self.targets.q) if of == "q" else (self.value, self.targets.value)
-        return Fit(estimate, self._lesson.rows.estimates[of], target, self._lesson.variances[of])
+        return Fit(estimate, self._data.rows.estimates[of], target, self._data.variances[of])
 
 
 class _Info(dict[str, Rows]):

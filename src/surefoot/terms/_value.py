@@ -5,17 +5,17 @@ import jax.numpy as jnp
 import optax
 
 from surefoot._core.arrays import Metrics, Scalar, Scheduled
-from surefoot._core.part import Part, checked
-from surefoot._settings.recipe import POSITIVE, SHARE
+from surefoot._core.component import Component, checked
+from surefoot._settings.recipe import FRACTION, POSITIVE
 from surefoot.terms._base import CRITIC, WEIGHT
 from surefoot.terms._signals import Signals
 
 
-class SquaredError(Part):
+class SquaredError(Component):
     """⟨u·(v − y)²⟩. With `mix` = φ below 1, the target is φy + (1 − φ)v₀."""
 
     weight: Scheduled = checked(WEIGHT, 1.0)
-    mix: Scheduled = checked(SHARE, 1.0)
+    mix: Scheduled = checked(FRACTION, 1.0)
     of: str | None = checked(CRITIC, None, static=True)
 
     def __call__(self, s: Signals) -> tuple[Scalar, Metrics]:
@@ -24,7 +24,7 @@ class SquaredError(Part):
         return self.weight * loss, {"fit_loss": loss}
 
 
-class Huber(Part):
+class Huber(Component):
     """⟨u·huber(v − y)⟩: half the square within `delta`, linear beyond."""
 
     weight: Scheduled = checked(WEIGHT, 1.0)
@@ -37,7 +37,7 @@ class Huber(Part):
         return self.weight * loss, {"fit_loss": loss}
 
 
-class L2(Part):
+class L2(Component):
     """The sum of the squared weights that the phase moves. Biases and other vectors are left free."""
 
     weight: Scheduled = checked(WEIGHT, 1e-3)

@@ -1,21 +1,21 @@
 """Gymnasium spaces, and the arrays that stand for their members."""
 
-from surefoot._core.spaces.actions import ActionLayout, ActionPart, Bits, Choices, Continuous
+from surefoot._core.spaces.actions import ActionLayout, ActionLeaf, BoxAction, DiscreteAction, MultiBinaryAction
 from surefoot._core.spaces.description import describe, rebuild
 from surefoot._core.spaces.masks import MASK_KEY, leaves_no_choice, mask_in, read_mask
-from surefoot._core.spaces.observations import Image, Measured, ObservationLayout, ObservationPart
+from surefoot._core.spaces.observations import BoxObservation, Image, ObservationLayout, ObservationLeaf
 
 __all__ = [
     "MASK_KEY",
     "ActionLayout",
-    "ActionPart",
-    "Bits",
-    "Choices",
-    "Continuous",
+    "ActionLeaf",
+    "BoxAction",
+    "BoxObservation",
+    "DiscreteAction",
     "Image",
-    "Measured",
+    "MultiBinaryAction",
     "ObservationLayout",
-    "ObservationPart",
+    "ObservationLeaf",
     "describe",
     "leaves_no_choice",
     "mask_in",

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from jaxtyping import Array
 
-from surefoot._core.spaces.layout import Layout, Part, Path, Shape, fit_shape
+from surefoot._core.spaces.layout import Layout, Leaf, Path, Shape, fit_shape
 from surefoot.errors import SpaceError
 
 # People write the largest float, or close to it, when they mean "no bound".
@@ -21,7 +21,7 @@ _FARTHEST_BOUND = 1e15
 _MOST_CHOICES = 1_000_000
 
 
-class ActionPart(Part):
+class ActionLeaf(Leaf):
     """One leaf of an action space. Every method accepts leading batch axes."""
 
     unit_shape: Shape
@@ -55,7 +55,7 @@ class ActionPart(Part):
         return self.space.dtype if xp is np else jax.dtypes.canonicalize_dtype(self.space.dtype)
 
 
-class Continuous(ActionPart):
+class BoxAction(ActionLeaf):
     """A Box. A single bound lies at −1 or 1; with none, units are the environment's own."""
 
     def __init__(self, path: Path, space: spaces.Box) -> None:
@@ -95,7 +95,7 @@ class Continuous(ActionPart):
         return jnp.clip(unit, np.where(self.bounded_below, -1, -np.inf), np.where(self.bounded_above, 1, np.inf))
 
 
-class Choices(ActionPart):
+class DiscreteAction(ActionLeaf):
     """A Discrete space (one index) or a MultiDiscrete space (a vector of them)."""
 
     def __init__(self, path: Path, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
@@ -124,7 +124,7 @@ class Choices(ActionPart):
         return jnp.concatenate([jax.nn.one_hot(indices[..., i], n) for i, n in enumerate(self.mask_sizes)], -1)
 
 
-class Bits(ActionPart):
+class MultiBinaryAction(ActionLeaf):
     """A MultiBinary space. Its mask has two entries per bit: may be 0, may be 1."""
 
     def __init__(self, path: Path, space: spaces.MultiBinary) -> None:
@@ -143,20 +143,20 @@ class Bits(ActionPart):
         return jnp.asarray(self._flat(action), np.int32)
 
 
-class ActionLayout(Layout[ActionPart]):
-    """With several parts, a unit action is a tuple with one entry per part."""
+class ActionLayout(Layout[ActionLeaf]):
+    """With several leaves, a unit action is a tuple with one entry per leaf."""
 
     def __init__(self, space: Space[Any]) -> None:
         super().__init__(space)
-        self.mask_sizes = [size for part in self.parts for size in part.mask_sizes]
+        self.mask_sizes = [size for leaf in self.leaves for size in leaf.mask_sizes]
 
-    def _part(self, path: Path, space: Space[Any]) -> ActionPart:
+    def _leaf(self, path: Path, space: Space[Any]) -> ActionLeaf:
         if isinstance(space, spaces.Box):
-            return Continuous(path, space)
+            return BoxAction(path, space)
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            return Choices(path, space)
+            return DiscreteAction(path, space)
         if isinstance(space, spaces.MultiBinary):
-            return Bits(path, space)
+            return MultiBinaryAction(path, space)
         raise SpaceError(
             f"{type(space).__name__} is not supported as an action space. "
             "Use a Tuple of a Discrete choice and the alternatives."
@@ -165,28 +165,28 @@ class ActionLayout(Layout[ActionPart]):
     @property
     def choice_count(self) -> int | None:
         """The number of actions, if they can be listed as one Discrete space."""
-        [first, *others] = self.parts
-        return first.feature_size if isinstance(first, Choices) and first.single and not others else None
+        [first, *others] = self.leaves
+        return first.feature_size if isinstance(first, DiscreteAction) and first.single and not others else None
 
-    def pair(self, unit: Any) -> list[tuple[ActionPart, Any]]:
-        return list(zip(self.parts, unit if len(self.parts) > 1 else [unit], strict=True))
+    def pair(self, unit: Any) -> list[tuple[ActionLeaf, Any]]:
+        return list(zip(self.leaves, unit if len(self.leaves) > 1 else [unit], strict=True))
 
     def to_env(self, unit: Any, xp: ModuleType = np) -> Any:
-        return self.nest(part.to_env(value, xp) for part, value in self.pair(unit))
+        return self.nest(leaf.to_env(value, xp) for leaf, value in self.pair(unit))
 
     def to_members(self, unit: Any) -> list[Any]:
         """One member of the space for each row of a batch of unit actions."""
         columns = [
             # A Box member is an array even with shape (); a Discrete member is a scalar.
-            [rows[i, ...] for i in range(len(rows))] if isinstance(part, Continuous) else list(rows)
-            for part, value in self.pair(unit)
-            for rows in [part.to_env(value)]
+            [rows[i, ...] for i in range(len(rows))] if isinstance(leaf, BoxAction) else list(rows)
+            for leaf, value in self.pair(unit)
+            for rows in [leaf.to_env(value)]
         ]
         return [self.nest(row) for row in zip(*columns, strict=True)]
 
     def from_env(self, action: Any) -> Any:
-        values = tuple(part.from_env(part.pick(action)) for part in self.parts)
+        values = tuple(leaf.from_env(leaf.pick(action)) for leaf in self.leaves)
         return values if len(values) > 1 else values[0]
 
     def features(self, unit: Any) -> Array:
-        return jnp.concatenate([part.features(value) for part, value in self.pair(unit)], -1)
+        return jnp.concatenate([leaf.features(value) for leaf, value in self.pair(unit)], -1)

@@ -28,11 +28,11 @@ def describe(space: Space[Any]) -> dict[str, Any]:
         case spaces.Dict():
             if not all(isinstance(key, str | int) for key in space.spaces):
                 raise SpaceError(f"The keys of a Dict space must be strings or integers: {list(space.spaces)}.")
-            return {"kind": "Dict", "spaces": [[key, describe(part)] for key, part in space.spaces.items()]}
+            return {"kind": "Dict", "spaces": [[key, describe(leaf)] for key, leaf in space.spaces.items()]}
         case spaces.Tuple():
-            return {"kind": "Tuple", "spaces": [describe(part) for part in space.spaces]}
+            return {"kind": "Tuple", "spaces": [describe(leaf) for leaf in space.spaces]}
         case spaces.OneOf():
-            return {"kind": "OneOf", "spaces": [describe(part) for part in space.spaces]}
+            return {"kind": "OneOf", "spaces": [describe(leaf) for leaf in space.spaces]}
         case spaces.Text() | spaces.Graph() | spaces.Sequence():
             raise SpaceError(
                 f"{type(space).__name__} spaces are not supported, because their size varies. "
@@ -61,7 +61,7 @@ def rebuild(description: dict[str, Any]) -> Space[Any]:
         case "MultiBinary":
             return spaces.MultiBinary(fields["n"])
         case "Dict":
-            return spaces.Dict([(key, rebuild(part)) for key, part in fields["spaces"]])
+            return spaces.Dict([(key, rebuild(leaf)) for key, leaf in fields["spaces"]])
         case "Tuple":
             return spaces.Tuple(map(rebuild, fields["spaces"]))
         case "OneOf":

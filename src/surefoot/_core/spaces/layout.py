@@ -1,4 +1,4 @@
-"""What observations and actions share: a nested space seen as a flat list of parts."""
+"""What observations and actions share: a nested space seen as a flat list of leaves."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ Shape: TypeAlias = tuple[int, ...]
 Path: TypeAlias = tuple[str | int, ...]
 
 
-class Part:
+class Leaf:
     """One leaf of a nested space."""
 
     def __init__(self, role: str, path: Path, space: Any) -> None:
@@ -26,11 +26,11 @@ class Part:
 
     @property
     def signature(self) -> Any:
-        """Equal for parts that one network can serve."""
+        """Equal for leaves that one network can serve."""
         raise NotImplementedError
 
     def pick(self, value: Any) -> Any:
-        """This part of a member of the whole space."""
+        """This leaf of a member of the whole space."""
         try:
             for key in self.path:
                 value = value[key]
@@ -39,27 +39,27 @@ class Part:
         return value
 
 
-PartT = TypeVar("PartT", bound=Part)
+LeafT = TypeVar("LeafT", bound=Leaf)
 
 
-class Layout(Generic[PartT]):
-    """A space with its parts. Layouts of equal spaces are equal, so compiled code is reused."""
+class Layout(Generic[LeafT]):
+    """A space with its leaves. Layouts of equal spaces are equal, so compiled code is reused."""
 
     def __init__(self, space: Space[Any]) -> None:
         self.description = describe(space)
         self._text = json.dumps(self.description)
         self.space = rebuild(self.description)
-        self.parts: list[PartT] = [self._part(path, leaf) for path, leaf in _leaves(self.space, ())]
-        if not self.parts:
+        self.leaves: list[LeafT] = [self._leaf(path, leaf) for path, leaf in _walk(self.space, ())]
+        if not self.leaves:
             raise SpaceError(f"The space {space} is empty.")
-        if len({part.name for part in self.parts}) < len(self.parts):
+        if len({leaf.name for leaf in self.leaves}) < len(self.leaves):
             raise SpaceError(f"Two keys of {space} have the same name once nested keys are joined by '/'.")
 
-    def _part(self, path: Path, space: Space[Any]) -> PartT:
+    def _leaf(self, path: Path, space: Space[Any]) -> LeafT:
         raise NotImplementedError
 
     def nest(self, values: Iterable[Any]) -> Any:
-        """Arrange one value per part as the space is arranged."""
+        """Arrange one value per leaf as the space is arranged."""
         return _nest(self.space, iter(values))
 
     def __hash__(self) -> int:
@@ -83,11 +83,11 @@ def fit_shape(value: Any, shape: Shape, dtype: Any, label: str, xp: ModuleType =
     return array.reshape(shape)
 
 
-def _leaves(space: Space[Any], path: Path) -> Iterator[tuple[Path, Space[Any]]]:
+def _walk(space: Space[Any], path: Path) -> Iterator[tuple[Path, Space[Any]]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         children = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         for key, child in children:
-            yield from _leaves(child, (*path, key))
+            yield from _walk(child, (*path, key))
     else:
         yield path, space
 

@@ -1,4 +1,4 @@
-"""Action masks. A stored mask is one flat vector of booleans over all the discrete parts, in order."""
+"""Action masks. A stored mask is one flat vector of booleans over all the discrete leaves, in order."""
 
 from collections.abc import Mapping
 from types import ModuleType
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from surefoot._core.spaces.actions import ActionLayout, ActionPart, Bits
+from surefoot._core.spaces.actions import ActionLayout, ActionLeaf, MultiBinaryAction
 from surefoot._core.spaces.layout import fit_shape
 from surefoot.errors import SpaceError
 
@@ -21,16 +21,16 @@ def mask_in(container: Any) -> Any:
 
 def read_mask(actions: ActionLayout, mask: Any, xp: ModuleType = np) -> Any:
     """The stored form of one mask, which is flat or arranged as the action space is. `None` allows all."""
-    parts = [part for part in actions.parts if part.mask_sizes]
-    if not parts:
+    leaves = [leaf for leaf in actions.leaves if leaf.mask_sizes]
+    if not leaves:
         raise SpaceError(f"an action mask needs discrete actions, but the space is {actions.space}")
     if isinstance(mask, Mapping) and not isinstance(actions.space, spaces.Dict):
         raise SpaceError(f"the action mask is a dict, but the action space is {actions.space}")
     if isinstance(mask, Mapping) or (isinstance(actions.space, spaces.Tuple) and _is_nested(mask)):
-        if isinstance(mask, Mapping) and (unknown := set(mask) - {part.path[0] for part in actions.parts}):
+        if isinstance(mask, Mapping) and (unknown := set(mask) - {leaf.path[0] for leaf in actions.leaves}):
             raise SpaceError(f"the action mask has keys that the action space lacks: {sorted(unknown)}")
-        return xp.concatenate([_read_flat([part], _entry(mask, part), xp) for part in parts])
-    return _read_flat(parts, mask, xp)
+        return xp.concatenate([_read_flat([leaf], _entry(mask, leaf), xp) for leaf in leaves])
+    return _read_flat(leaves, mask, xp)
 
 
 def leaves_no_choice(actions: ActionLayout, mask: Any) -> Any:
@@ -43,19 +43,19 @@ def _is_nested(mask: Any) -> bool:
     return isinstance(mask, tuple | list) and any(entry is None or np.iterable(entry) for entry in mask)
 
 
-def _entry(mask: Any, part: ActionPart) -> Any:
+def _entry(mask: Any, leaf: ActionLeaf) -> Any:
     try:
-        return part.pick(mask)
+        return leaf.pick(mask)
     except SpaceError:
         return None
 
 
-def _read_flat(parts: list[ActionPart], mask: Any, xp: ModuleType) -> Any:
-    sizes = [size for part in parts for size in part.mask_sizes]
+def _read_flat(leaves: list[ActionLeaf], mask: Any, xp: ModuleType) -> Any:
+    sizes = [size for leaf in leaves for size in leaf.mask_sizes]
     if mask is None:
         return xp.ones(sum(sizes), bool)
     flat = _flatten(mask, xp)
-    if len(flat) == len(sizes) and all(isinstance(part, Bits) for part in parts):
+    if len(flat) == len(sizes) and all(isinstance(leaf, MultiBinaryAction) for leaf in leaves):
         flat = xp.stack([xp.ones_like(flat), flat], -1).ravel()  # one entry per bit: it may be 1
     if len(flat) != sum(sizes):
         raise SpaceError(f"the action mask has {len(flat)} entries, not {sum(sizes)}")

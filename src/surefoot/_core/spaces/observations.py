@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from jaxtyping import Array
 
-from surefoot._core.spaces.layout import Layout, Part, Path, Shape, fit_shape
+from surefoot._core.spaces.layout import Layout, Leaf, Path, Shape, fit_shape
 from surefoot.errors import SpaceError
 
 # A discrete space with more members is coded digit by digit in this base, to keep its features few.
@@ -21,7 +21,7 @@ _SMALLEST_IMAGE_SIDE = 7
 _MOST_CHANNELS = 32
 
 
-class ObservationPart(Part):
+class ObservationLeaf(Leaf):
     """One leaf of an observation space. Every method accepts leading batch axes, `lead`."""
 
     shape: Shape  # as stored
@@ -46,7 +46,7 @@ class ObservationPart(Part):
         return stored.shape[: stored.ndim - len(self.shape)]
 
 
-class Switches(ObservationPart):
+class MultiBinaryObservation(ObservationLeaf):
     """A MultiBinary space."""
 
     def __init__(self, path: Path, space: spaces.MultiBinary) -> None:
@@ -54,7 +54,7 @@ class Switches(ObservationPart):
         self.shape, self.feature_shape = space.shape, (math.prod(space.shape),)
 
 
-class Measured(ObservationPart):
+class BoxObservation(ObservationLeaf):
     """A Box. The last axis of its features is standardised, starting from `centre` and `spread`."""
 
     centre, spread = 0.0, 1.0
@@ -64,7 +64,7 @@ class Measured(ObservationPart):
         self.shape, self.feature_shape = shape, (math.prod(shape),)
 
 
-class Image(Measured):
+class Image(BoxObservation):
     """A Box laid out as a picture or a stack of pictures. Its features are [height, width, channel]."""
 
     def __init__(self, path: Path, space: spaces.Box, rows_axis: int) -> None:
@@ -91,7 +91,7 @@ class Image(Measured):
         return pixels.reshape(lead + self.feature_shape).astype(np.float32)
 
 
-class Alternatives(Measured):
+class OneOfObservation(BoxObservation):
     """A OneOf space, stored as a flag per alternative and then every alternative, flattened or zero."""
 
     def __init__(self, path: Path, space: spaces.OneOf) -> None:
@@ -111,7 +111,7 @@ class Alternatives(Measured):
         return stored
 
 
-class Symbols(ObservationPart):
+class DiscreteObservation(ObservationLeaf):
     """A Discrete or MultiDiscrete space, stored counting from 0, with one-hot features."""
 
     dtype = np.int32
@@ -158,31 +158,31 @@ class Symbols(ObservationPart):
         return jnp.concatenate(codes, -1).astype(np.float32)
 
 
-class ObservationLayout(Layout[ObservationPart]):
-    def _part(self, path: Path, space: Space[Any]) -> ObservationPart:
+class ObservationLayout(Layout[ObservationLeaf]):
+    def _leaf(self, path: Path, space: Space[Any]) -> ObservationLeaf:
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            return Symbols(path, space)
+            return DiscreteObservation(path, space)
         if isinstance(space, spaces.MultiBinary):
-            return Switches(path, space)
+            return MultiBinaryObservation(path, space)
         if isinstance(space, spaces.OneOf):
-            return Alternatives(path, space)
+            return OneOfObservation(path, space)
         assert isinstance(space, spaces.Box)
         rows_axis = _image_rows_axis(space)
-        return Measured(path, space, space.shape) if rows_axis is None else Image(path, space, rows_axis)
+        return BoxObservation(path, space, space.shape) if rows_axis is None else Image(path, space, rows_axis)
 
     def read(
-        self, value: Any, lead: Shape = (), xp: ModuleType = np, only: Sequence[ObservationPart] | None = None
+        self, value: Any, lead: Shape = (), xp: ModuleType = np, only: Sequence[ObservationLeaf] | None = None
     ) -> Any:
         """The stored form of an observation. Parts left out of `only` become `None`."""
-        if not self.parts[0].path and only is None:  # the common case, which runs once per step and environment
-            return self.parts[0].read(value, lead, xp)
+        if not self.leaves[0].path and only is None:  # the common case, which runs once per step and environment
+            return self.leaves[0].read(value, lead, xp)
         return self.nest(
-            part.read(part.pick(value), lead, xp) if only is None or part in only else None for part in self.parts
+            leaf.read(leaf.pick(value), lead, xp) if only is None or leaf in only else None for leaf in self.leaves
         )
 
     def blank(self, lead: Shape) -> Any:
         """The shapes and types of stored observations."""
-        return self.nest(jax.ShapeDtypeStruct(lead + part.shape, part.dtype) for part in self.parts)
+        return self.nest(jax.ShapeDtypeStruct(lead + leaf.shape, leaf.dtype) for leaf in self.leaves)
 
 
 def _image_rows_axis(space: spaces.Box) -> int | None:

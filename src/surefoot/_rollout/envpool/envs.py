@@ -6,10 +6,10 @@ import jax
 import numpy as np
 
 from surefoot._core.arrays import take_rows
-from surefoot._core.batch import View
+from surefoot._core.batch import Observation
 from surefoot._core.spaces import ActionLayout, ObservationLayout
 from surefoot._rollout.envpool.step import TracedStep, traced_step
-from surefoot._rollout.envs.base import EnvRequest, EnvSpec, Outcome
+from surefoot._rollout.envs.base import EnvRequest, EnvSpec, StepResult
 from surefoot._rollout.envs.batched import BatchedEnvs, with_rows
 from surefoot._rollout.envs.reading import offered_mask, split_reset
 
@@ -34,25 +34,25 @@ class PoolEnvs(BatchedEnvs):
             self.env = self._remake(restart)
             vars(self).pop("traced_step", None)
 
-    def _reset(self) -> View:
+    def _reset(self) -> Observation:
         obs, info = split_reset(self.env.reset())
         self._offers_masks = self.request.masks and offered_mask(obs, info) is not None
-        self._current = self._view(obs, info, self.count)
+        self._current = self._observation(obs, info, self.count)
         return self._current
 
-    def _step(self, actions: Any, active: np.ndarray | None) -> Outcome:
+    def _step(self, actions: Any, active: np.ndarray | None) -> StepResult:
         if active is not None:
             return self._step_some(actions, np.flatnonzero(active).astype(np.int32))
-        outcome, _ = self._outcome(self.env.step(actions), self.count)
-        return outcome._replace(current=self.reset_ended(outcome))
+        result, _ = self._step_result(self.env.step(actions), self.count)
+        return result._replace(current=self.reset_ended(result))
 
-    def reset_ended(self, outcome: Outcome) -> View:
+    def reset_ended(self, result: StepResult) -> Observation:
         """What to act on after a step of every environment."""
-        self._current = outcome.arrived
-        ended = (outcome.terminated | outcome.truncated).nonzero()[0].astype(np.int32)
+        self._current = result.arrived
+        ended = (result.terminated | result.truncated).nonzero()[0].astype(np.int32)
         if len(ended):
-            fresh = self._view(*split_reset(self.env.reset(ended)), len(ended))
-            self._current = with_rows(outcome.arrived, ended, fresh)
+            fresh = self._observation(*split_reset(self.env.reset(ended)), len(ended))
+            self._current = with_rows(result.arrived, ended, fresh)
         return self._current
 
     @functools.cached_property
@@ -63,12 +63,12 @@ class PoolEnvs(BatchedEnvs):
             return None
         return traced_step(self.env, self.spec)
 
-    def _step_some(self, actions: Any, rows: np.ndarray) -> Outcome:
+    def _step_some(self, actions: Any, rows: np.ndarray) -> StepResult:
         zeros, flags = np.zeros(self.count, np.float32), np.zeros(self.count, bool)
         info = dict.fromkeys(self.request.info_keys, zeros)
-        outcome = Outcome(zeros, flags, flags, flags, info, self._current, self._current)
+        result = StepResult(zeros, flags, flags, flags, info, self._current, self._current)
         if len(rows):
-            moved, _ = self._outcome(self.env.step(take_rows(actions, rows), rows), len(rows))
-            outcome = with_rows(outcome, rows, moved)
-        self._current = outcome.current
-        return outcome
+            moved, _ = self._step_result(self.env.step(take_rows(actions, rows), rows), len(rows))
+            result = with_rows(result, rows, moved)
+        self._current = result.current
+        return result

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
-from surefoot._core.batch import View
-from surefoot._rollout.envs.base import EnvSpec, Outcome
+from surefoot._core.batch import Observation
+from surefoot._rollout.envs.base import EnvSpec, StepResult
 
-TracedStep = Callable[[Any], Outcome]
+TracedStep = Callable[[Any], StepResult]
 
 
 def traced_step(pool: Any, spec: EnvSpec) -> TracedStep | None:
@@ -19,7 +19,7 @@ def traced_step(pool: Any, spec: EnvSpec) -> TracedStep | None:
 
     Code compiled from it holds the pool's address, so keep this function for as long as that code.
     """
-    if len(spec.actions.parts) > 1 or "action" not in pool.spec.action_array_spec:
+    if len(spec.actions.leaves) > 1 or "action" not in pool.spec.action_array_spec:
         return None
     # EnvPool reads and writes its own types, often float64, whatever the size of the buffers that it is given.
     try:
@@ -30,13 +30,13 @@ def traced_step(pool: Any, spec: EnvSpec) -> TracedStep | None:
     count, options = len(pool), sum(spec.actions.mask_sizes)
     action_type = pool.spec.action_array_spec["action"].dtype
 
-    def advance(actions: Any) -> Outcome:
+    def advance(actions: Any) -> StepResult:
         with jax.enable_x64():
             in_its_units = spec.actions.to_env(actions, jnp).astype(action_type)
             obs, reward, terminated, truncated, _ = step(handle, in_its_units)[1]
             obs, reward = spec.observations.read(obs, (count,), jnp), reward.astype(jnp.float32)
-        view = View(obs, jnp.ones((count, options), bool) if options else None)
-        return Outcome(reward, terminated, truncated, jnp.ones(count, bool), {}, view, view)
+        observation = Observation(obs, jnp.ones((count, options), bool) if options else None)
+        return StepResult(reward, terminated, truncated, jnp.ones(count, bool), {}, observation, observation)
 
     return lambda actions: _call_opaquely(advance, actions)
 

@@ -1,8 +1,8 @@
-"""Every kind of environment, behind two interfaces: `HostEnvs` and `CompiledEnvs`."""
+"""Every kind of environment, behind two interfaces: `HostEnvs` and `JaxEnvs`."""
 
-from surefoot._rollout.envs.base import EnvRequest, EnvSpec, HostEnvs, NotRestorable, Outcome
-from surefoot._rollout.envs.checks import check_outcome, check_view
-from surefoot._rollout.envs.jax_env import CompiledEnvs, JaxEnv
+from surefoot._rollout.envs.base import EnvRequest, EnvSpec, HostEnvs, NotRestorable, StepResult
+from surefoot._rollout.envs.checks import check_observation, check_step_result
+from surefoot._rollout.envs.jax_env import JaxEnv, JaxEnvs
 from surefoot._rollout.envs.opening import can_make_more, is_compiled, is_maker, open_envs
 from surefoot._rollout.envs.registries import (
     adopt_registrations,
@@ -12,17 +12,17 @@ from surefoot._rollout.envs.registries import (
 )
 
 __all__ = [
-    "CompiledEnvs",
     "EnvRequest",
     "EnvSpec",
     "HostEnvs",
     "JaxEnv",
+    "JaxEnvs",
     "NotRestorable",
-    "Outcome",
+    "StepResult",
     "adopt_registrations",
     "can_make_more",
-    "check_outcome",
-    "check_view",
+    "check_observation",
+    "check_step_result",
     "gymnasium_maker",
     "is_compiled",
     "is_maker",

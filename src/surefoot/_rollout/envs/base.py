@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from surefoot._core.batch import View
+from surefoot._core.batch import Observation
 from surefoot._core.seeds import Stream, integer
 from surefoot._core.spaces import ActionLayout, ObservationLayout
 
@@ -41,7 +41,7 @@ class EnvSpec:
     time_limit: int | None
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     """One step of every environment."""
 
     reward: Any
@@ -49,9 +49,9 @@ class Outcome(NamedTuple):
     truncated: Any
     valid: Any
     info: dict[str, Any]
-    arrived: View
+    arrived: Observation
     """Where the step led, before any reset."""
-    current: View
+    current: Observation
     """What to act on next."""
 
 
@@ -63,11 +63,11 @@ class HostEnvs(abc.ABC):
         self.steps_taken = np.zeros(count, np.int64)
 
     @abc.abstractmethod
-    def reset(self) -> View:
+    def reset(self) -> Observation:
         """Start new episodes. The first call seeds the environments."""
 
     @abc.abstractmethod
-    def step(self, actions: Any, active: np.ndarray | None) -> Outcome:
+    def step(self, actions: Any, active: np.ndarray | None) -> StepResult:
         """Apply unit actions and reset what ends. With `active`, only those rows count, and need no reset."""
 
     @abc.abstractmethod
@@ -78,9 +78,9 @@ class HostEnvs(abc.ABC):
     def close(self) -> None: ...
 
     def episodes(self) -> list[dict[str, Any]]:
-        """What `replay` needs to know of each episode in progress."""
+        """What `rerun` needs to know of each episode in progress."""
         return [{} for _ in range(self.count)]
 
-    def replay(self, episodes: list[dict[str, Any]]) -> View:
+    def rerun(self, episodes: list[dict[str, Any]]) -> Observation:
         """Bring fresh environments to where `episodes` left off."""
         raise NotRestorable("neither EnvPool nor a vector environment can be put back in an earlier state")

@@ -9,10 +9,10 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from surefoot._core.arrays import take_rows
-from surefoot._core.batch import View
+from surefoot._core.batch import Observation
 from surefoot._core.spaces import ActionLayout, ObservationLayout, read_mask
 from surefoot._core.spaces.layout import fit_shape
-from surefoot._rollout.envs.base import EnvRequest, EnvSpec, HostEnvs, Outcome
+from surefoot._rollout.envs.base import EnvRequest, EnvSpec, HostEnvs, StepResult
 from surefoot._rollout.envs.reading import explain, offered_mask, read_info, split_reset, split_step
 from surefoot._rollout.envs.separate import time_limit_of
 
@@ -22,59 +22,59 @@ class BatchedEnvs(HostEnvs):
         super().__init__(request, spec, count, [env])
         self.env, self._owned = env, owned
 
-    def reset(self) -> View:
+    def reset(self) -> Observation:
         try:
             return self._reset()
         except Exception as error:
             raise explain(error, "the vector environment's reset") from error
 
-    def step(self, actions: Any, active: np.ndarray | None) -> Outcome:
+    def step(self, actions: Any, active: np.ndarray | None) -> StepResult:
         try:
-            outcome = self._step(self.spec.actions.to_env(actions), active)
+            result = self._step(self.spec.actions.to_env(actions), active)
         except Exception as error:
             raise explain(error, f"the vector environment at step {self.steps_taken.max() + 1}") from error
-        self.steps_taken += outcome.valid
-        return outcome
+        self.steps_taken += result.valid
+        return result
 
     def close(self) -> None:
         if self._owned:
             self.env.close()
 
     @abc.abstractmethod
-    def _reset(self) -> View: ...
+    def _reset(self) -> Observation: ...
 
     @abc.abstractmethod
-    def _step(self, actions: Any, active: np.ndarray | None) -> Outcome: ...
+    def _step(self, actions: Any, active: np.ndarray | None) -> StepResult: ...
 
     def _masks_by_method(self) -> Any:
         return None
 
-    def _view(self, obs: Any, info: Mapping[str, Any], count: int) -> View:
+    def _observation(self, obs: Any, info: Mapping[str, Any], count: int) -> Observation:
         actions, mask = self.spec.actions, None
         if actions.mask_sizes:
             mask = np.ones((count, sum(actions.mask_sizes)), bool)
             if self.request.masks and (offered := self._offered_masks(obs, info, count)) is not None:
                 mask[:] = [read_mask(actions, row) for row in offered]
-        return View(self.spec.observations.read(obs, (count,)), mask)
+        return Observation(self.spec.observations.read(obs, (count,)), mask)
 
     def _offered_masks(self, obs: Any, info: Mapping[str, Any], count: int) -> Any:
         if offered_mask(obs, info) is None:
             return self._masks_by_method()
         return [offered_mask(_row(obs, index), _row(info, index)) for index in range(count)]
 
-    def _outcome(self, answer: Any, count: int) -> tuple[Outcome, Mapping[str, Any]]:
+    def _step_result(self, answer: Any, count: int) -> tuple[StepResult, Mapping[str, Any]]:
         obs, reward, terminated, truncated, info = split_step(answer)
-        view = self._view(obs, info, count)
-        outcome = Outcome(
+        observation = self._observation(obs, info, count)
+        result = StepResult(
             fit_shape(reward, (count,), np.float32, "the reward"),
             fit_shape(terminated, (count,), bool, "terminated"),
             fit_shape(truncated, (count,), bool, "truncated"),
             np.ones(count, bool),
             {key: self._info_column(info, key, count) for key in self.request.info_keys},
-            view,
-            view,
+            observation,
+            observation,
         )
-        return outcome, info
+        return result, info
 
     def _info_column(self, info: Mapping[str, Any], key: str, count: int) -> np.ndarray:
         entry = {name: info[name] for name in (key, f"_{key}") if name in info}
@@ -101,42 +101,42 @@ class VectorEnvs(BatchedEnvs):
         seeds = self.request.seeds(self.count, restart)
         self._seed: Any = seeds if self._of_copies else seeds[0]
 
-    def _reset(self) -> View:
+    def _reset(self) -> Observation:
         seed, self._seed = self._seed, None
         self._awaiting_reset[:] = False
-        return self._view(*split_reset(self.env.reset(seed=seed)), self.count)
+        return self._observation(*split_reset(self.env.reset(seed=seed)), self.count)
 
-    def _step(self, actions: Any, active: np.ndarray | None) -> Outcome:
-        outcome, info = self._outcome(self.env.step(actions), self.count)
+    def _step(self, actions: Any, active: np.ndarray | None) -> StepResult:
+        result, info = self._step_result(self.env.step(actions), self.count)
         real = ~self._awaiting_reset
-        ended = (outcome.terminated | outcome.truncated) & real
-        outcome = outcome._replace(valid=real if active is None else real & active)
+        ended = (result.terminated | result.truncated) & real
+        result = result._replace(valid=real if active is None else real & active)
         if self._mode is AutoresetMode.NEXT_STEP:
             self._awaiting_reset = ended
-            if outcome.current.mask is None:
-                return outcome
+            if result.current.mask is None:
+                return result
             # The coming dummy step needs some action, even in a state that allows none.
-            return outcome._replace(current=outcome.current._replace(mask=outcome.current.mask | ended[:, None]))
+            return result._replace(current=result.current._replace(mask=result.current.mask | ended[:, None]))
         if not ended.any():
-            return outcome
+            return result
         if self._mode is AutoresetMode.SAME_STEP:
-            return self._with_final_values(outcome, info, np.flatnonzero(ended))
-        fresh = self._view(*split_reset(self.env.reset(options={"reset_mask": ended.copy()})), self.count)
-        return outcome._replace(current=with_rows(outcome.arrived, ended, take_rows(fresh, ended)))
+            return self._with_final_values(result, info, np.flatnonzero(ended))
+        fresh = self._observation(*split_reset(self.env.reset(options={"reset_mask": ended.copy()})), self.count)
+        return result._replace(current=with_rows(result.arrived, ended, take_rows(fresh, ended)))
 
-    def _with_final_values(self, outcome: Outcome, info: Mapping[str, Any], ended: np.ndarray) -> Outcome:
+    def _with_final_values(self, result: StepResult, info: Mapping[str, Any], ended: np.ndarray) -> StepResult:
         if "final_obs" not in info:
             raise ValueError("a same-step vector environment must give info['final_obs']")
-        arrived = outcome.arrived
+        arrived = result.arrived
         for index in ended:
             final_obs, final_info = info["final_obs"], _row(info.get("final_info", {}), index)
             final_obs = _row(final_obs, index) if isinstance(final_obs, Mapping | tuple) else final_obs[index]
             offered = offered_mask(final_obs, final_info) if self.request.masks else None
             mask = None if arrived.mask is None else read_mask(self.spec.actions, offered)
-            arrived = with_rows(arrived, index, View(self.spec.observations.read(final_obs), mask))
-            for key, column in outcome.info.items():
+            arrived = with_rows(arrived, index, Observation(self.spec.observations.read(final_obs), mask))
+            for key, column in result.info.items():
                 column[index] = read_info(final_info, key)
-        return outcome._replace(arrived=arrived)
+        return result._replace(arrived=arrived)
 
     def _masks_by_method(self) -> Any:
         if self._copies_have_masks:

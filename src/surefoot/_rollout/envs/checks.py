@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from surefoot._core.batch import View
+from surefoot._core.batch import Observation
 from surefoot._core.spaces import leaves_no_choice
-from surefoot._rollout.envs.base import EnvSpec, Outcome
+from surefoot._rollout.envs.base import EnvSpec, StepResult
 from surefoot.errors import EnvError, NonFiniteError
 
 
@@ -13,25 +13,27 @@ def place(index: int | np.integer, step: int | np.integer) -> str:
     return f"environment {index} at step {step}" if step else f"environment {index} at its first reset"
 
 
-def check_view(spec: EnvSpec, view: View, rows: np.ndarray, steps: np.ndarray, first_index: int) -> None:
+def check_observation(
+    spec: EnvSpec, observation: Observation, rows: np.ndarray, steps: np.ndarray, first_index: int
+) -> None:
     """Check `rows` of what the policy is about to act on."""
-    _check_finite(_observation_fields(spec, view), rows, steps, first_index)
-    if view.mask is not None and not view.mask.all():
-        for row in np.flatnonzero(leaves_no_choice(spec.actions, view.mask) & rows):
+    _check_finite(_observation_fields(spec, observation), rows, steps, first_index)
+    if observation.mask is not None and not observation.mask.all():
+        for row in np.flatnonzero(leaves_no_choice(spec.actions, observation.mask) & rows):
             raise EnvError(f"The action mask from {place(first_index + row, steps[row])} allows no action.")
 
 
-def check_outcome(spec: EnvSpec, outcome: Outcome, steps: np.ndarray, first_index: int) -> None:
-    fields = {"reward": outcome.reward, **_observation_fields(spec, outcome.arrived)}
-    _check_finite(fields, outcome.valid, steps, first_index)
+def check_step_result(spec: EnvSpec, result: StepResult, steps: np.ndarray, first_index: int) -> None:
+    fields = {"reward": result.reward, **_observation_fields(spec, result.arrived)}
+    _check_finite(fields, result.valid, steps, first_index)
 
 
 def non_finite(field: str, where: str) -> NonFiniteError:
     return NonFiniteError(f"The {field} from {where} is NaN or infinite (or too large for float32).")
 
 
-def _observation_fields(spec: EnvSpec, view: View) -> dict[str, np.ndarray]:
-    return {part.label: part.pick(view.obs) for part in spec.observations.parts if part.dtype == np.float32}
+def _observation_fields(spec: EnvSpec, observation: Observation) -> dict[str, np.ndarray]:
+    return {leaf.label: leaf.pick(observation.obs) for leaf in spec.observations.leaves if leaf.dtype == np.float32}
 
 
 def _check_finite(fields: dict[str, np.ndarray], rows: np.ndarray, steps: np.ndarray, first_index: int) -> None:

@@ -11,11 +11,11 @@ from gymnasium import Space
 from jaxtyping import Array
 
 from surefoot._core.arrays import select
-from surefoot._core.batch import View
+from surefoot._core.batch import Observation
 from surefoot._core.seeds import is_key
 from surefoot._core.spaces import ActionLayout, ObservationLayout, read_mask
 from surefoot._core.spaces.layout import fit_shape
-from surefoot._rollout.envs.base import EnvRequest, EnvSpec, Outcome
+from surefoot._rollout.envs.base import EnvRequest, EnvSpec, StepResult
 from surefoot._rollout.envs.reading import explain, offered_mask
 from surefoot.errors import EnvError
 from surefoot.errors._hints import nearest
@@ -48,7 +48,7 @@ def is_jax_env(candidate: Any) -> bool:
     return needed == (4 if isinstance(candidate, type) else 3)  # a class's method takes self too
 
 
-class CompiledEnvs:
+class JaxEnvs:
     """`count` copies of a `JaxEnv`, as pure functions. They take a key for each copy."""
 
     def __init__(self, request: EnvRequest, env: JaxEnv) -> None:
@@ -57,29 +57,29 @@ class CompiledEnvs:
         layouts = ObservationLayout(env.observation_space), ActionLayout(env.action_space)
         self.spec = EnvSpec(*layouts, None if limit is None else int(limit))
 
-    def reset(self, keys: Array) -> tuple[Any, View]:
+    def reset(self, keys: Array) -> tuple[Any, Observation]:
         return jax.vmap(self._reset_one)(keys)
 
-    def step(self, keys: Array, reset_keys: Array, state: Any, action: Any, time: Array) -> tuple[Any, Outcome]:
+    def step(self, keys: Array, reset_keys: Array, state: Any, action: Any, time: Array) -> tuple[Any, StepResult]:
         try:
-            state, outcome = jax.vmap(self._advance)(keys, state, action, time)
+            state, result = jax.vmap(self._advance)(keys, state, action, time)
         except Exception as error:
             raise explain(error, "the JAX environment's step") from error
-        ended, arrived = outcome.terminated | outcome.truncated, (state, outcome.arrived)
+        ended, arrived = result.terminated | result.truncated, (state, result.arrived)
         # A reset may cost as much as a step, so it is skipped while no episode ends.
         with_resets = lambda arrived: select(ended, self.reset(reset_keys), arrived)  # noqa: E731
         arrived = with_types_of(jax.eval_shape(with_resets, arrived), arrived)
         state, current = jax.lax.cond(ended.any(), with_resets, lambda arrived: arrived, arrived)
-        return state, outcome._replace(current=current)
+        return state, result._replace(current=current)
 
-    def _reset_one(self, key: Array) -> tuple[Any, View]:
+    def _reset_one(self, key: Array) -> tuple[Any, Observation]:
         try:
             obs, state, *info = self.env.reset(key)
-            return jax.tree.map(_strongly_typed, state), self._view(obs, info[0] if info else {}, state)
+            return jax.tree.map(_strongly_typed, state), self._observation(obs, info[0] if info else {}, state)
         except Exception as error:
             raise explain(error, "the JAX environment's reset") from error
 
-    def _advance(self, key: Array, state: Any, action: Any, time: Array) -> tuple[Any, Outcome]:
+    def _advance(self, key: Array, state: Any, action: Any, time: Array) -> tuple[Any, StepResult]:
         answer = self.env.step(key, state, self.spec.actions.to_env(action, jnp))
         if len(answer) != 6:
             raise EnvError("A JAX environment's step returns (obs, state, reward, terminated, truncated, info).")
@@ -89,25 +89,25 @@ class CompiledEnvs:
             if name not in info:
                 raise EnvError(f"info_keys: the environment's info has no {name!r}.{nearest(name, info)}")
         out_of_time = self.spec.time_limit is not None and time + 1 >= self.spec.time_limit
-        view = self._view(obs, info, after)
-        return after, Outcome(
+        observation = self._observation(obs, info, after)
+        return after, StepResult(
             fit_shape(reward, (), np.float32, "the reward", jnp),
             fit_shape(terminated, (), bool, "terminated", jnp),
             fit_shape(truncated, (), bool, "truncated", jnp) | out_of_time,
             jnp.array(True),
             {name: fit_shape(info[name], (), np.float32, f"info[{name!r}]", jnp) for name in self.request.info_keys},
-            view,
-            view,
+            observation,
+            observation,
         )
 
-    def _view(self, obs: Any, info: Any, state: Any) -> View:
+    def _observation(self, obs: Any, info: Any, state: Any) -> Observation:
         mask = None
         if self.spec.actions.mask_sizes:
             offered = offered_mask(obs, info)
             if offered is None and hasattr(self.env, "action_masks"):
                 offered = self.env.action_masks(state)
             mask = read_mask(self.spec.actions, offered if self.request.masks else None, jnp)
-        return View(self.spec.observations.read(obs, xp=jnp), mask)
+        return Observation(self.spec.observations.read(obs, xp=jnp), mask)
 
 
 def with_types_of(like: Any, tree: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 from surefoot._core.arrays import stack, take_rows
 
-LONGEST_REPLAY = 100_000
+LONGEST_RERUN = 100_000
 
 
 @dataclasses.dataclass
@@ -23,7 +23,7 @@ class Journal:
 
     def add(self, actions: Any, reward: float) -> None:
         self.reward += reward
-        if self.actions is not None and len(self.actions) < LONGEST_REPLAY:
+        if self.actions is not None and len(self.actions) < LONGEST_RERUN:
             self.actions.append(actions)
         else:
             self.actions = None

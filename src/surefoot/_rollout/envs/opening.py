@@ -1,4 +1,4 @@
-"""From whatever the user calls an environment to `HostEnvs` or `CompiledEnvs`."""
+"""From whatever the user calls an environment to `HostEnvs` or `JaxEnvs`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +10,7 @@ from surefoot._rollout.envpool.envs import PoolEnvs
 from surefoot._rollout.envs.base import EnvRequest, HostEnvs
 from surefoot._rollout.envs.batched import VectorEnvs
 from surefoot._rollout.envs.gymnax_adapter import GymnaxEnv, is_gymnax_env, make_gymnax
-from surefoot._rollout.envs.jax_env import CompiledEnvs, is_jax_env
+from surefoot._rollout.envs.jax_env import JaxEnvs, is_jax_env
 from surefoot._rollout.envs.playground_adapter import make_playground
 from surefoot._rollout.envs.reading import explain
 from surefoot._rollout.envs.registries import gymnasium_maker, make_pool
@@ -18,7 +18,7 @@ from surefoot._rollout.envs.separate import SeparateEnvs
 from surefoot.errors import EnvError, SettingError
 
 
-def open_envs(request: EnvRequest) -> HostEnvs | CompiledEnvs:
+def open_envs(request: EnvRequest) -> HostEnvs | JaxEnvs:
     source = request.source
     if isinstance(source, str):
         family, _, name = source.partition("/")
@@ -65,7 +65,7 @@ def _make(maker: Callable[..., Any], request: EnvRequest) -> Any:
 
 def _adopt(
     request: EnvRequest, env: Any, made: bool, make_another: Callable[[], Any] | None = None
-) -> HostEnvs | CompiledEnvs:
+) -> HostEnvs | JaxEnvs:
     if isinstance(env, tuple) and len(env) == 2 and is_gymnax_env(env[0]):
         env = GymnaxEnv(*env)
     elif is_gymnax_env(env):
@@ -86,7 +86,7 @@ def _adopt(
         for needed in ("observation_space", "action_space"):
             _require_attribute(env, needed)
         if is_jax_env(env):
-            return CompiledEnvs(request, env)
+            return JaxEnvs(request, env)
         copies = _copies(env, request.count, make_another)
         shared = len(copies) < request.count
         envs = SeparateEnvs(request, [_wrap(copy, request) for copy in copies], made and not shared)

@@ -7,11 +7,11 @@ import jax
 import numpy as np
 
 from surefoot._core.arrays import stack, take_rows
-from surefoot._core.batch import View
+from surefoot._core.batch import Observation
 from surefoot._core.spaces import ActionLayout, ObservationLayout, read_mask
-from surefoot._rollout.envs.base import EnvRequest, EnvSpec, HostEnvs, NotRestorable, Outcome
+from surefoot._rollout.envs.base import EnvRequest, EnvSpec, HostEnvs, NotRestorable, StepResult
 from surefoot._rollout.envs.checks import place
-from surefoot._rollout.envs.journal import LONGEST_REPLAY, Journal, random_state_of, set_random_state
+from surefoot._rollout.envs.journal import LONGEST_RERUN, Journal, random_state_of, set_random_state
 from surefoot._rollout.envs.reading import (
     explain,
     offered_mask,
@@ -29,7 +29,7 @@ class _Step(NamedTuple):
     terminated: bool
     truncated: bool
     info: list[float]
-    arrived: View
+    arrived: Observation
 
 
 class SeparateEnvs(HostEnvs):
@@ -45,35 +45,35 @@ class SeparateEnvs(HostEnvs):
         self._mask_methods = [_mask_method(env) for env in envs]
         self._no_mask = read_mask(self.spec.actions, None) if self.spec.actions.mask_sizes else None
         self._reset_keywords = _reset_keywords(first)
-        self._views: list[View] = []
+        self._observations: list[Observation] = []
 
-    def reset(self) -> View:
-        self._views = [self._guarded(self._reset_one, index) for index in range(self.count)]
-        return stack(self._views)
+    def reset(self) -> Observation:
+        self._observations = [self._guarded(self._reset_one, index) for index in range(self.count)]
+        return stack(self._observations)
 
-    def step(self, actions: Any, active: np.ndarray | None) -> Outcome:
+    def step(self, actions: Any, active: np.ndarray | None) -> StepResult:
         valid = np.ones(self.count, bool) if active is None else active.copy()
         self.steps_taken += valid
         idle_info = [np.nan] * len(self.request.info_keys)
         steps = [
-            self._guarded(self._step_one, index, action) if moves else _Step(0.0, False, False, idle_info, view)
-            for index, (action, moves, view) in enumerate(
-                zip(self.spec.actions.to_members(actions), valid.tolist(), self._views, strict=True)
+            self._guarded(self._step_one, index, action) if moves else _Step(0.0, False, False, idle_info, observation)
+            for index, (action, moves, observation) in enumerate(
+                zip(self.spec.actions.to_members(actions), valid.tolist(), self._observations, strict=True)
             )
         ]
-        reward, terminated, truncated, info, views = zip(*steps, strict=True)
+        reward, terminated, truncated, info, observations = zip(*steps, strict=True)
         for index in valid.nonzero()[0].tolist():
             self._journals[index].add(actions, reward[index])
-        self._views = list(views)
-        arrived = current = stack(views)
+        self._observations = list(observations)
+        arrived = current = stack(observations)
         ended = [index for index, step in enumerate(steps) if step.terminated or step.truncated]
         if ended and active is None:
             for index in ended:
-                self._views[index] = self._guarded(self._reset_one, index)
-            current = stack(self._views)
+                self._observations[index] = self._guarded(self._reset_one, index)
+            current = stack(self._observations)
         infos = dict(zip(self.request.info_keys, np.array(info, np.float32).T, strict=True))
         flags = np.array(terminated), np.array(truncated)
-        return Outcome(np.array(reward, np.float32), *flags, valid, infos, arrived, current)
+        return StepResult(np.array(reward, np.float32), *flags, valid, infos, arrived, current)
 
     def reseed(self, restart: int) -> None:
         self._seeds: list[int | None] = list(self.request.seeds(self.count, restart))
@@ -84,14 +84,16 @@ class SeparateEnvs(HostEnvs):
             for index, env in enumerate(self.envs)
         ]
 
-    def replay(self, episodes: list[dict[str, Any]]) -> View:
+    def rerun(self, episodes: list[dict[str, Any]]) -> Observation:
         if any(episode["length"] is None for episode in episodes):
-            raise NotRestorable(f"an episode in progress was longer than {LONGEST_REPLAY:,} steps")
+            raise NotRestorable(f"an episode in progress was longer than {LONGEST_RERUN:,} steps")
         try:
-            self._views = [self._guarded(self._replay_one, index, episode) for index, episode in enumerate(episodes)]
+            self._observations = [
+                self._guarded(self._rerun_one, index, episode) for index, episode in enumerate(episodes)
+            ]
         except EnvError as error:
             raise NotRestorable(f"playing an episode again did not repeat it ({error})") from None
-        return stack(self._views)
+        return stack(self._observations)
 
     def close(self) -> None:
         for env in self.envs if self._owned else ():
@@ -103,21 +105,21 @@ class SeparateEnvs(HostEnvs):
         except Exception as error:
             raise explain(error, place(self.request.first_index + index, self.steps_taken[index])) from error
 
-    def _reset_one(self, index: int) -> View:
+    def _reset_one(self, index: int) -> Observation:
         env, seed, self._seeds[index] = self.envs[index], self._seeds[index], None
         if seed is not None and isinstance(env, gymnasium.Env):
             # For an environment that uses np_random but forgets to pass its seed on.
             env.unwrapped.np_random = np.random.default_rng(seed)
         self._journals[index] = Journal(seed, random_state_of(env))
         answer = env.reset(**{name: seed if name == "seed" else None for name in self._reset_keywords})
-        return self._view(index, *split_reset(answer))
+        return self._observation(index, *split_reset(answer))
 
-    def _replay_one(self, index: int, episode: dict[str, Any]) -> View:
+    def _rerun_one(self, index: int, episode: dict[str, Any]) -> Observation:
         if episode["seed"] is None:
             self._reset_one(index)  # a first, seeded reset may set up more than the generator
             set_random_state(self.envs[index], episode["random_state"])
         self._seeds[index] = episode["seed"]
-        self._views = [self._reset_one(index)] * self.count
+        self._observations = [self._reset_one(index)] * self.count
         journal, ended = self._journals[index], False
         for time in range(episode["length"]):
             if ended:
@@ -126,11 +128,11 @@ class SeparateEnvs(HostEnvs):
             actions = parts if len(parts) > 1 else parts[0]
             step = self._step_one(index, self.spec.actions.to_members(take_rows(actions, np.s_[:1]))[0])
             journal.add(actions, step.reward)
-            self._views[index], ended = step.arrived, step.terminated or step.truncated
+            self._observations[index], ended = step.arrived, step.terminated or step.truncated
         same_state = jax.tree.map(np.array_equal, random_state_of(self.envs[index]), episode["final_random_state"])
         if journal.reward != episode["reward"] or not all(jax.tree.leaves(same_state)):
             raise EnvError("its rewards or its random draws differed")
-        return self._views[index]
+        return self._observations[index]
 
     def _step_one(self, index: int, action: Any) -> _Step:
         obs, reward, terminated, truncated, info = split_step(self.envs[index].step(action))
@@ -141,10 +143,12 @@ class SeparateEnvs(HostEnvs):
             read_flag(truncated, "truncated flag"),
             [read_info(info, key) for key in self.request.info_keys],
             # Nothing is chosen in a terminal state, and its observation may be left out.
-            self._views[index] if terminated and obs is None else self._view(index, obs, info, not terminated),
+            self._observations[index]
+            if terminated and obs is None
+            else self._observation(index, obs, info, not terminated),
         )
 
-    def _view(self, index: int, obs: Any, info: Mapping[str, Any], with_mask: bool = True) -> View:
+    def _observation(self, index: int, obs: Any, info: Mapping[str, Any], with_mask: bool = True) -> Observation:
         mask = self._no_mask
         if mask is not None and with_mask and self.request.masks:
             offered, method = offered_mask(obs, info), self._mask_methods[index]
@@ -152,7 +156,7 @@ class SeparateEnvs(HostEnvs):
                 offered = method()
             if offered is not None:
                 mask = read_mask(self.spec.actions, offered)
-        return View(self.spec.observations.read(obs), mask)
+        return Observation(self.spec.observations.read(obs), mask)
 
 
 def time_limit_of(env: Any) -> int | None:

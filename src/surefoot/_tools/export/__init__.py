@@ -17,7 +17,7 @@ def export(policy: Policy, out: str | os.PathLike[str] = "policy.onnx", *, mask:
 
     The inputs are float32 batches: `obs` (for a Dict, one per key), then `mask` and `memory` where the
     policy has them. Memory starts at zeros. The outputs are `action`, then `next_memory`. By default
-    there is a `mask` input if training met a mask that was not part of the observation.
+    there is a `mask` input if training met a mask that was not leaf of the observation.
     """
     check_policy(policy, "export")
     path = Path(out).expanduser()

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from surefoot._core.spaces import MASK_KEY, Continuous, Measured, leaves_no_choice
+from surefoot._core.spaces import MASK_KEY, BoxAction, BoxObservation, leaves_no_choice
 from surefoot._models.policy import Policy
 from surefoot._tools.export.signature import Signature
 from surefoot.errors import IncompatibleError
@@ -40,21 +40,21 @@ def check_against_policy(runtime: Any, model: bytes, signature: Signature, polic
 def _compare_step(
     session: Any, signature: Signature, policy: Policy, count: int, memories: Any, rng: np.random.Generator
 ) -> tuple[np.ndarray, Any]:
-    columns = {part: _typical(part, policy, count, rng) for part in signature.parts}
+    columns = {leaf: _typical(leaf, policy, count, rng) for leaf in signature.leaves}
     masks = _legal_masks(signature, count, rng) if signature.takes_mask else None
     if signature.masks_from_obs:
-        columns |= {part: _mask_column(part, count, rng) for part in columns if part.path[0] == MASK_KEY}
+        columns |= {leaf: _mask_column(leaf, count, rng) for leaf in columns if leaf.path[0] == MASK_KEY}
     feed = dict(zip(signature.inputs, columns.values(), strict=False)) | ({} if masks is None else {"mask": masks})
     if "memory" in signature.inputs:
         first = np.zeros((count, *signature.inputs["memory"]))
         feed["memory"] = first if memories is None else np.array(list(map(signature.packed, memories)))
     outputs = session.run(None, {name: np.asarray(values, np.float32) for name, values in feed.items()})
 
-    nest, parts = signature.observations.nest, signature.observations.parts
-    rows = [nest(columns[part][row] if part in columns else None for part in parts) for row in range(count)]
+    nest, leaves = signature.observations.nest, signature.observations.leaves
+    rows = [nest(columns[leaf][row] if leaf in columns else None for leaf in leaves) for row in range(count)]
     actions, memories = policy.act_batch(rows, memories, masks=masks)
-    expected = [part.pick(actions) for part in signature.actions.parts]
-    scales: list[Any] = [part.scale if isinstance(part, Continuous) else 0 for part in signature.actions.parts]
+    expected = [leaf.pick(actions) for leaf in signature.actions.leaves]
+    scales: list[Any] = [leaf.scale if isinstance(leaf, BoxAction) else 0 for leaf in signature.actions.leaves]
     if "memory" in signature.inputs:
         expected.append(np.array(list(map(signature.packed, memories or []))))
         scales.append(1)
@@ -65,12 +65,12 @@ def _compare_step(
     return agrees, memories
 
 
-def _typical(part: Any, policy: Policy, count: int, rng: np.random.Generator) -> np.ndarray:
+def _typical(leaf: Any, policy: Policy, count: int, rng: np.random.Generator) -> np.ndarray:
     """Near what training saw, where the networks are not saturated."""
-    if isinstance(part, Measured) and len(part.feature_shape) == 1:
-        _, mean, std = jax.device_get(policy._model.filters.observations[part.name])
-        return rng.normal(mean, 1.5 * std, (count, len(mean))).reshape(count, *part.space.shape).astype(np.float32)
-    space = copy.deepcopy(part.space)
+    if isinstance(leaf, BoxObservation) and len(leaf.feature_shape) == 1:
+        _, mean, std = jax.device_get(policy._model.normalizers.observations[leaf.name])
+        return rng.normal(mean, 1.5 * std, (count, len(mean))).reshape(count, *leaf.space.shape).astype(np.float32)
+    space = copy.deepcopy(leaf.space)
     space.seed(int(rng.integers(2**31)))
     return np.array([space.sample() for _ in range(count)])
 
@@ -80,8 +80,8 @@ def _legal_masks(signature: Signature, count: int, rng: np.random.Generator) -> 
     return masks | leaves_no_choice(signature.actions, masks)[:, None]
 
 
-def _mask_column(part: Any, count: int, rng: np.random.Generator) -> np.ndarray:
+def _mask_column(leaf: Any, count: int, rng: np.random.Generator) -> np.ndarray:
     """All ones but for one entry, which leaves every choice an option."""
-    column = np.ones((count, int(np.prod(part.space.shape))), np.float32)
+    column = np.ones((count, int(np.prod(leaf.space.shape))), np.float32)
     column[np.arange(count), rng.integers(column.shape[1], size=count)] = column.shape[1] == 1
-    return column.reshape(count, *part.space.shape)
+    return column.reshape(count, *leaf.space.shape)

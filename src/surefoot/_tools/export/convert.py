@@ -35,7 +35,7 @@ def _name_ends(onnx: Any, graph: Any, signature: Signature) -> None:
     ]
     for name, end in zip(signature.inputs, graph.input, strict=True):
         end.name = name
-    dtypes = [part.space.dtype for part in signature.actions.parts] + [np.dtype(np.float32)]
+    dtypes = [leaf.space.dtype for leaf in signature.actions.leaves] + [np.dtype(np.float32)]
     for name, end, dtype in zip(signature.outputs, graph.output, dtypes, strict=False):
         # JAX narrows 64-bit types; the action is given back in the type of its space.
         end.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(dtype)

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from surefoot._core.batch import View
+from surefoot._core.batch import Observation
 from surefoot._core.spaces import MASK_KEY, read_mask
-from surefoot._core.spaces.observations import Alternatives
+from surefoot._core.spaces.observations import OneOfObservation
 from surefoot._models.policy import Policy
 from surefoot.errors import IncompatibleError
 
@@ -20,21 +20,21 @@ class Signature:
     def __init__(self, policy: Policy, mask: bool | None) -> None:
         model = policy._model
         self._actor = policy._actor(deterministic=True)
-        self.observations, self.actions = model.blueprint.observations, model.blueprint.actions
-        self.seen = policy._acting_parts
-        if any(isinstance(part, Alternatives) for part in self.seen):
+        self.observations, self.actions = model.spec.observations, model.spec.actions
+        self.seen = policy._observed_leaves
+        if any(isinstance(leaf, OneOfObservation) for leaf in self.seen):
             raise IncompatibleError("A OneOf observation has no fixed shape, so it cannot be an ONNX input.")
         if mask and not self.actions.mask_sizes:
             raise IncompatibleError(f"A mask needs discrete actions, not {self.actions.space}.")
-        masking = [part for part in self.observations.parts if part.path[:1] == (MASK_KEY,)]
+        masking = [leaf for leaf in self.observations.leaves if leaf.path[:1] == (MASK_KEY,)]
         self.masks_from_obs = bool(masking and self.actions.mask_sizes and policy._masks.obeyed and not mask)
         self.takes_mask = policy._masks.met and not self.masks_from_obs if mask is None else mask
-        self.parts = [p for p in self.observations.parts if p in self.seen or (self.masks_from_obs and p in masking)]
+        self.leaves = [p for p in self.observations.leaves if p in self.seen or (self.masks_from_obs and p in masking)]
         self._first_memory = {part: x for part, x in policy._initial_memory.items() if part == model.acting_part}
 
-        self.inputs = {_input_name(part.path, part.name): part.space.shape for part in self.parts}
+        self.inputs = {_input_name(leaf.path, leaf.name): leaf.space.shape for leaf in self.leaves}
         """The shape of one row of each."""
-        self.outputs = [f"action/{part.name}" if part.path else "action" for part in self.actions.parts]
+        self.outputs = [f"action/{leaf.name}" if leaf.path else "action" for leaf in self.actions.leaves]
         if self.takes_mask:
             self.inputs["mask"] = (sum(self.actions.mask_sizes),)
         if self._first_memory:
@@ -43,15 +43,15 @@ class Signature:
 
     def act(self, *row: Array) -> list[Array]:
         """From one row of the inputs to one row of the outputs."""
-        named, given = dict(zip(self.inputs, row, strict=True)), dict(zip(self.parts, row, strict=False))
-        obs = self.observations.nest(given.get(part) for part in self.observations.parts)
+        named, given = dict(zip(self.inputs, row, strict=True)), dict(zip(self.leaves, row, strict=False))
+        obs = self.observations.nest(given.get(leaf) for leaf in self.observations.leaves)
         offered = obs[MASK_KEY] if self.masks_from_obs else named.get("mask")
         mask = read_mask(self.actions, offered, jnp) if self.actions.mask_sizes else None
-        view = View(self.observations.read(obs, xp=jnp, only=self.seen), mask)
-        view, memory = jax.tree.map(lambda x: x[None], (view, self.unpacked(named.get("memory"))))
-        decision = self._actor.carry_on(view, memory, jnp.zeros((1, 2), np.uint32))
-        unit, memory = jax.tree.map(lambda x: x[0], (decision.action, decision.memory))
-        outputs = [part.to_env(value, jnp) for part, value in self.actions.pair(unit)]
+        observation = Observation(self.observations.read(obs, xp=jnp, only=self.seen), mask)
+        observation, memory = jax.tree.map(lambda x: x[None], (observation, self.unpacked(named.get("memory"))))
+        output = self._actor.carry_on(observation, memory, jnp.zeros((1, 2), np.uint32))
+        unit, memory = jax.tree.map(lambda x: x[0], (output.action, output.memory))
+        outputs = [leaf.to_env(value, jnp) for leaf, value in self.actions.pair(unit)]
         return outputs + ([self.packed(memory, jnp)] if self._first_memory else [])
 
     def packed(self, memory: dict[str, Any], xp: Any = np) -> Any:

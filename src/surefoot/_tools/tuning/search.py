@@ -183,6 +183,6 @@ def _has_best(study: Any) -> bool:
 
 def _score(plan: Plan, episodes: int) -> float:
     run = plan.run
-    policy = start(plan.but(ray=None), None, progress=False).policy
+    policy = start(plan.replace(ray=None), None, progress=False).policy
     env, kwargs = plan.evaluation_env()
     return evaluate(policy, env, episodes=episodes, seed=run.seed, env_kwargs=kwargs, wrappers=run.wrappers).mean

@@ -13,7 +13,7 @@ def checked(kind: Kind, default: Any = dataclasses.MISSING, static: bool = False
     return eqx.field(default=default, static=static, metadata={"kind": kind})
 
 
-class Part(eqx.Module):
+class Component(eqx.Module):
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
