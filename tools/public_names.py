@@ -45,8 +45,7 @@ def of_class(name, kind):
     is_made = kind.__name__ not in HANDED_OUT and not getattr(kind, "_is_protocol", False)
     yield name, {f".{key}" for key in members} | (parameters(kind) if is_made else set())
     for key in members - fields:
-        # A method is listed once, under the class that brings it in.
-        if callable(getattr(kind, key, None)) and sum(key in vars(base) for base in bases) == (key in vars(kind)):
+        if callable(getattr(kind, key, None)) and (key in vars(kind) or not any(key in vars(base) for base in bases)):
             yield f"{name}.{key}", parameters(getattr(kind, key))
 
 
@@ -56,6 +55,7 @@ def of_module(module):
         if inspect.ismodule(value):
             yield from of_module(value)
         elif inspect.isclass(value):
+            yield name, {"exists"} if key == "Term" else set()  # it was promised as a name alone
             yield from of_class(name, value)
         else:
             yield name, parameters(value) if inspect.isfunction(value) else {"exists"}

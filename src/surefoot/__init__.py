@@ -12,22 +12,23 @@ if TYPE_CHECKING:
     from surefoot._models.action_distribution import ActionDistribution
     from surefoot._models.exploration import Exploration
     from surefoot._models.policy import Policy
-    from surefoot._rollout.envs import JaxEnv
+    from surefoot._rollout.envs.jax_env import JaxEnv
     from surefoot._rollout.evaluation import Evaluation, evaluate
     from surefoot._runs import load, save
     from surefoot._settings.config import read_config
     from surefoot._tools.export import export
     from surefoot._tools.reports import Comparison, Group, compare, plot
     from surefoot._tools.tuning import Tuning, tune
+    from surefoot._training.results import Report, Run
     from surefoot._training.resume import resume
     from surefoot._training.seeds import resume_seeds, train_seeds
-    from surefoot._training.session import Report, Run
     from surefoot._training.train import train
     from surefoot._update import update
-    from surefoot._update.algorithm import Algorithm, Phase
+    from surefoot._update.algorithm import Algorithm, Critic, Phase
     from surefoot._update.cross_entropy import CrossEntropy
     from surefoot._update.replay import Replay
-    from surefoot._update.state import State, initial_state, policy_of
+    from surefoot._update.state import State, policy_of
+    from surefoot._update.update import initial_state
     from surefoot.terms import Signals
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "Algorithm",
     "Batch",
     "Comparison",
+    "Critic",
     "CrossEntropy",
     "Evaluation",
     "Exploration",
@@ -90,13 +92,13 @@ _HOMES = {
     "_tools.tuning": ["Tuning", "tune"],
     "_training.resume": ["resume"],
     "_training.seeds": ["resume_seeds", "train_seeds"],
-    "_training.session": ["Report", "Run"],
+    "_training.results": ["Report", "Run"],
     "_training.train": ["train"],
-    "_update.algorithm": ["Algorithm", "Phase"],
+    "_update.algorithm": ["Algorithm", "Critic", "Phase"],
     "_update.cross_entropy": ["CrossEntropy"],
     "_update.replay": ["Replay"],
-    "_update.state": ["State", "initial_state", "policy_of"],
-    "_update.update": ["update"],
+    "_update.state": ["State", "policy_of"],
+    "_update.update": ["initial_state", "update"],
     "terms": ["Signals"],
 }
 

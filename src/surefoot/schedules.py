@@ -4,7 +4,7 @@ A schedule is data. Its clock is the fraction of the run's step budget done at t
 past the budget it stays at its final value. Put one wherever a part of an algorithm takes a float.
 """
 
-import bisect
+import itertools
 import math
 from abc import ABC, abstractmethod
 from dataclasses import astuple, dataclass
@@ -40,6 +40,7 @@ class Schedule(ABC):
         return self(0), self(1)
 
 
+# The built-in schedules do not branch on the progress, so that compiled code can read them too.
 @dataclass(frozen=True)
 class _Formula(Schedule):
     def __post_init__(self) -> None:
@@ -128,11 +129,12 @@ class Piecewise(Schedule):
         _require(all(map(math.isfinite, self.extremes())), self, "its values must be finite")
 
     def at(self, progress: float) -> float:
-        after = bisect.bisect_right(self.points, progress, key=lambda point: point[0])
-        if after in (0, len(self.points)):
-            return self.points[max(after - 1, 0)][1]
-        (left, start), (right, end) = self.points[after - 1 : after + 1]
-        return Linear(start, end)((progress - left) / (right - left))
+        value = self.points[0][1]
+        for (left, start), (right, end) in itertools.pairwise(self.points):
+            fraction = (progress - left) / (right - left + (right == left))
+            between = (start * (1 - fraction) + end * fraction) * (progress >= left) * (progress < right)
+            value = value * (progress < left) + between + end * (progress >= right)
+        return value
 
     def extremes(self) -> tuple[float, ...]:
         return tuple(value for _, value in self.points)
@@ -152,7 +154,7 @@ class Repeating(Schedule):
         _require(isinstance(self.times, int) and self.times >= 1, self, "it must repeat at least once")
 
     def at(self, progress: float) -> float:
-        return self.cycle(progress * self.times % 1 if progress < 1 else 1)
+        return self.cycle.at(progress * self.times % 1 + (progress >= 1))
 
     def extremes(self) -> tuple[float, ...]:
         return self.cycle.extremes()

@@ -42,7 +42,7 @@ def test_dummy_steps_are_in_no_statistic(mode):
     assert {(line["episode/return"], line["episode/length"]) for line in run.metrics} == {(3, 3)}
     assert run.metrics[-1]["step"] == sum(copy.total_steps for copy in env.envs) >= 48
     moments = run.policy._model.normalizers.observations["observation"]
-    assert moments.count == run.metrics[-2]["step"] and moments.mean <= 1
+    assert moments.count == run.metrics[-1]["step"] and moments.mean <= 1
     assert not env.closed
     assert surefoot.evaluate(run.policy, env, episodes=3).lengths.tolist() == [3, 3, 3]
 
@@ -128,7 +128,7 @@ def test_episodes_and_info_are_summed_across_rollouts():
     lines = []
     for batch in collect(lambda: Counter(5), 3, rollouts=2, info_keys=("t", "absent"))[0]:
         tally.add(batch)
-        lines.append(tally.take_metrics()[1])
+        lines.append(tally.take_metrics())
     assert [line["episode/count"] for line in lines] == [0, 2] and lines[0]["episode/return"] is None
     assert (lines[1]["episode/return"], lines[1]["episode/info/t"]) == (5, 15)
     assert (lines[0]["info/t"], lines[0]["info/absent"]) == (2, None)

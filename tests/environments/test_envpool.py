@@ -9,7 +9,8 @@ import pytest
 
 import surefoot
 from surefoot._models.actor import Actor
-from surefoot._rollout.envs import EnvRequest, open_envs
+from surefoot._rollout.envs.base import EnvRequest
+from surefoot._rollout.envs.source import EnvSource
 from surefoot._rollout.host import HostCollector
 from surefoot._rollout.opening import open_collector
 from surefoot.errors import NonFiniteError
@@ -18,8 +19,8 @@ from support.build import make_state, quick_train
 
 
 def both_loops(env, kwargs=None, **settings):
-    request = EnvRequest(f"envpool/{env}", 3, 0, kwargs=kwargs or {})
-    compiled, python = open_collector(request), HostCollector(open_envs(request))
+    request = EnvRequest(EnvSource.of(f"envpool/{env}"), 3, 0, kwargs=kwargs or {})
+    compiled, python = open_collector(request), HostCollector(open_collector(request).envs)
     spec = python.spec
     model = make_state(surefoot.recipes.trpo(), spec.actions.space, spec.observations.space, **settings).model
     return compiled, python, model
@@ -41,7 +42,7 @@ def test_it_gives_the_same_rows_across_resets_rollouts_and_a_restart(env, settin
             batches.append([loop.collect(actor, 45), loop.collect(actor, 45)])
             loop.restart(actor, 500)
             batches[-1].append(loop.collect(actor, 45))
-        assert compiled.envs.traced_step is not None
+        assert (compiled.loop, python.loop) == ("envpool", "python")
         assert np.any([batch.terminated for batch in batches[0]]) and np.any([batch.truncated for batch in batches[0]])
         assert_same(*batches)
         assert_same(compiled.snapshot().arrays, python.snapshot().arrays)

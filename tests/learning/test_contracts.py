@@ -11,7 +11,7 @@ import pytest
 
 import surefoot
 from surefoot import Algorithm, Phase, optim, terms
-from surefoot._core.compiling import at_progress
+from surefoot._core.scheduling import at_progress
 from surefoot.estimators import Critics, Difference, Retrace
 
 from support.build import KEY, flat, jostled, make_state, objective_of, random_batch, same_bits

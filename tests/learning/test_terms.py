@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import surefoot
 from surefoot import Algorithm, Phase, optim, recipes, terms
-from surefoot._core.compiling import at_progress
+from surefoot._core.scheduling import at_progress
 
 from support.build import KEY, flat, jostled, make_state, objective_of, quick_train, random_batch
 from support.envs import JaxTarget, box

@@ -3,7 +3,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from surefoot import CrossEntropy
-from surefoot._core.compiling import at_progress
+from surefoot._core.scheduling import at_progress
 
 
 def test_the_refit_is_the_moments_of_the_best_fifth():

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from surefoot._core.spaces import ObservationLayout
-from surefoot._models.normalizers import Moments, Normalizers, observe, running_returns
+from surefoot._models.normalizers import Moments, Normalizers, running_returns
 
 from support.build import collect, make_batch
 from support.envs import Counter, box
@@ -40,7 +40,7 @@ def test_unsigned_observations_do_not_wrap_around():
 def test_features_are_clipped_and_a_constant_one_is_zero():
     layout = ObservationLayout(box())
     batch = make_batch(7, obs=[0.1] * 7)
-    normalizers, _ = observe(Normalizers.initial(layout, True, True), layout, batch, 0.9, np.zeros(1, np.float32))
+    normalizers = Normalizers.initial(layout, True, True).including_observations(layout, batch)
     assert normalizers.features(layout.leaves[0], np.float32([[0.1], [5]])).tolist() == [[0], [10]]
 
 
@@ -56,7 +56,8 @@ def test_the_running_return_restarts_at_truncation_and_carries_across_rollouts()
 def reward_filter(rewards):
     layout = ObservationLayout(box())
     batch = make_batch(len(rewards), reward=rewards)
-    return observe(Normalizers.initial(layout, True, True), layout, batch, 0.9, np.zeros(1, np.float32))[0]
+    discounted = running_returns(batch, 0.9, np.zeros(1, np.float32))[1]
+    return Normalizers.initial(layout, True, True).including_returns(discounted, batch.valid)
 
 
 def test_rewards_are_divided_by_the_deviation_of_the_return_and_clipped():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import surefoot
-from surefoot._core.lockstep import lockstep_jit, run_in_lockstep
+from surefoot._runs import read_checkpoint
 from surefoot.errors import EnvError, RunFolderError, SettingError, SimulatorError
 
 from support import processes
@@ -40,19 +40,18 @@ def test_vectorised_seeds_agree_with_one_alone_and_resume_exactly(tmp_path):
     assert [without_timings(run.metrics) for run in resumed] == [without_timings(run.metrics) for run in whole]
 
 
-def test_lockstep_makes_one_call_for_all_and_outlives_a_failure():
-    traced = []
+def test_a_vectorised_seed_that_fails_does_not_stop_the_others(tmp_path):
+    reports = []
 
-    @lockstep_jit
-    def double(x):
-        traced.append(x)
-        return 2 * x
+    def fail_in_the_first_seed(report):
+        reports.append(report)
+        assert len(reports) > 1
 
-    def work(x):
-        return lambda: int(double(double(np.array(x)))) if x else 1 / 0
-
-    first, failed, last = run_in_lockstep([work(1), work(0), work(5)])
-    assert (first, last, type(failed)) == (4, 20, ZeroDivisionError) and len(traced) == 1
+    with pytest.raises(AssertionError, match="This was seed 0"):
+        surefoot.train_seeds(
+            "trpo", JaxTarget(), seeds=[0, 1], steps=48, out=tmp_path, callback=fail_in_the_first_seed, **TINY
+        )
+    assert [read_checkpoint(tmp_path / f"seed-{seed}")["updates"] for seed in (0, 1)] == [1, 3]
 
 
 def test_seeds_that_had_not_begun_are_resumed_too(tmp_path, monkeypatch):

@@ -11,8 +11,9 @@ import pytest
 
 import surefoot
 from surefoot._models.actor import Actor
-from surefoot._remote import open_cluster
-from surefoot._rollout.envs import EnvRequest
+from surefoot._remote.on_ray import open_cluster
+from surefoot._rollout.envs.base import EnvRequest
+from surefoot._rollout.envs.source import EnvSource
 from surefoot._rollout.worker_pool import WorkerPool
 from surefoot._training.plan import make_plan
 from surefoot._training.resources import _worker_count
@@ -27,7 +28,10 @@ def test_two_workers_ray_and_one_process_collect_the_same_batch():
     alone, state = collect("CartPole-v1", 40, count=4, memory="gru")
     assert alone.terminated.any()
     for address in (None, "local"):
-        with open_cluster(address) as cluster, WorkerPool(EnvRequest("CartPole-v1", 4, 0), 2, cluster, True) as pool:
+        with (
+            open_cluster(address) as cluster,
+            WorkerPool(EnvRequest(EnvSource.of("CartPole-v1"), 4, 0), 2, cluster, True) as pool,
+        ):
             pool.reset(actor := Actor(state.model))
             shared = pool.collect(actor, 40)
             assert np.array_equal(shared.obs, alone.obs) and np.array_equal(shared.action, alone.action)
@@ -43,7 +47,7 @@ def test_workers_share_an_envpool_without_changing_its_streams():
     env = "envpool/CartPole-v1"
     alone, state = collect(env, 40, count=4)
     assert alone.terminated.any()
-    with open_cluster(None) as cluster, WorkerPool(EnvRequest(env, 4, 0), 2, cluster, True) as pool:
+    with open_cluster(None) as cluster, WorkerPool(EnvRequest(EnvSource.of(env), 4, 0), 2, cluster, True) as pool:
         pool.reset(actor := Actor(state.model))
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), pool.collect(actor, 40), alone)
 
@@ -69,7 +73,7 @@ def test_a_run_survives_a_killed_worker_and_resumes_with_another_count(tmp_path)
 
 
 def test_a_worker_that_keeps_dying_is_given_up(monkeypatch):
-    monkeypatch.setattr("surefoot._rollout.worker_pool.MOST_REPLACEMENTS", 1)
+    monkeypatch.setattr("surefoot._remote.retries.MOST_REPLACEMENTS", 1)
     before = set(psutil.Process().children())
     with (
         pytest.raises(EnvError, match="lost 2 times; the last time it exited with status 7"),

@@ -6,10 +6,11 @@ import numpy as np
 from gymnasium import spaces
 
 import surefoot
-from surefoot._core.compiling import at_progress
+from surefoot._core.scheduling import at_progress
 from surefoot._models.actor import Actor
 from surefoot._models.forward import Forward, Inputs
-from surefoot._rollout.envs import EnvRequest
+from surefoot._rollout.envs.base import EnvRequest
+from surefoot._rollout.envs.source import EnvSource
 from surefoot._rollout.opening import open_collector
 from surefoot._update.objective import PhaseObjective
 from surefoot._update.targets import compute_targets
@@ -115,7 +116,9 @@ def objective_of(algorithm, state, batch, index=0):
 
 def collect(env, steps, count=2, rollouts=1, seed=0, info_keys=(), env_kwargs=None, **settings):
     """Rollouts of a fresh policy, and its state."""
-    with open_collector(EnvRequest(env, count, seed, kwargs=env_kwargs or {}, info_keys=info_keys)) as collector:
+    with open_collector(
+        EnvRequest(EnvSource.of(env), count, seed, kwargs=env_kwargs or {}, info_keys=info_keys)
+    ) as collector:
         spec = collector.spec
         state = make_state(surefoot.recipes.trpo(), spec.actions.space, spec.observations.space, **settings)
         actor = Actor(state.model)

@@ -6,6 +6,7 @@ import pytest
 
 import surefoot
 from surefoot import recipes, schedules
+from surefoot._runs.checkpoint import read_checkpoint, write_checkpoint
 from surefoot._settings.kinds import Integer
 from surefoot._settings.recipe import RECIPE_SETTINGS
 from surefoot._training.plan import make_plan
@@ -122,17 +123,13 @@ def test_a_callback_sees_each_update_and_can_stop_the_run(tmp_path):
     assert surefoot.load(tmp_path).value([0]) == run.policy.value([0])
 
 
-def test_the_step_count_passes_two_to_the_thirty_one(monkeypatch):
-    from surefoot._training.training import Training
-
-    start = Training.__init__
-
-    def late_start(self, *arguments):
-        start(self, *arguments)
-        self.step = 2**31 - 1
-
-    monkeypatch.setattr(Training, "__init__", late_start)
-    assert quick_train("trpo", JaxTarget(), rollout_steps=4, steps=2**31).metrics[0]["step"] == 2147483655
+@pytest.mark.parametrize("limit", [2**31, 2**32])
+def test_the_step_count_passes_the_limits_of_32_bits(limit, tmp_path):
+    env = JaxTarget()
+    quick_train("trpo", env, rollout_steps=4, steps=2 * limit, callback=lambda _: True, out=tmp_path)
+    write_checkpoint(tmp_path, read_checkpoint(tmp_path) | {"step": limit - 1})
+    line = surefoot.resume(tmp_path, env=env, callback=lambda _: True).metrics[-1]
+    assert line["step"] == limit + 7 and line["policy/max_kl"] == pytest.approx((0.018 + 0.0009) / 2)
 
 
 def test_an_info_key_that_never_comes_is_a_warning():

@@ -33,6 +33,11 @@ def zero_where(condition: Any, tree: Tree) -> Tree:
     return select(condition, jax.tree.map(jnp.zeros_like, tree), tree)
 
 
+def with_types_of(like: Tree, tree: Tree) -> Tree:
+    """A state may start with integers where its steps give floats; compiled loops need one type throughout."""
+    return jax.tree.map(lambda x, like: x if x.dtype == like.dtype else x.astype(like.dtype), tree, like)
+
+
 def all_finite(tree: Any) -> Array:
     finite = (jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
     return functools.reduce(jnp.logical_and, finite, jnp.array(True))
@@ -75,7 +80,7 @@ def windows(tree: Tree, length: int, pad_with_zeros: bool = False) -> Tree:
     def cut(x: Any) -> Any:
         count = -(-x.shape[0] // length)
         padding = [(0, count * length - x.shape[0])] + [(0, 0)] * (x.ndim - 1)
-        x = (np if isinstance(x, np.ndarray) else jnp).pad(x, padding, "constant" if pad_with_zeros else "edge")
+        x = jnp.pad(x, padding, "constant" if pad_with_zeros else "edge")
         return x.swapaxes(0, 1).reshape(x.shape[1] * count, length, *x.shape[2:]).swapaxes(0, 1)
 
     return jax.tree.map(cut, tree)

@@ -3,7 +3,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Int, PyTree
 
 from surefoot._core.arrays import Flags, Rows, select, windows, zero_where
 
@@ -37,7 +37,7 @@ class Batch:
     """False for padding, and for the dummy rows of a next-step vector environment."""
     mask: Bool[Array, "time env option"] | None = None
     next_mask: Bool[Array, "time env option"] | None = None
-    memory: dict[str, Any] = dataclasses.field(default_factory=dict)
+    memory: dict[str, PyTree] = dataclasses.field(default_factory=dict)
     """Each recurrent network's state on entering the step."""
     info: dict[str, Rows] = dataclasses.field(default_factory=dict)
     """The entries named by `info_keys`; NaN where the environment left one out."""

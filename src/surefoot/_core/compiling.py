@@ -3,29 +3,19 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array, ArrayLike, PyTree
 
 from surefoot._core.arrays import Tree
-from surefoot.schedules import Schedule
 
 _ARRAY_TYPES = (np.ndarray, np.generic, jax.Array)
 
 
-def at_progress(tree: Tree, progress: float) -> Tree:
-    """Turn schedules and floats into arrays, so that a new value never recompiles."""
-    dtype = jax.dtypes.canonicalize_dtype(float)
-
-    def resolve(leaf: Any) -> Any:
-        value = leaf(progress) if isinstance(leaf, Schedule) else leaf
-        return np.array(value, dtype) if isinstance(value, float) else value
-
-    return jax.tree.map(resolve, tree)
-
-
-def bind(function: Callable[..., Any], fixed: Any) -> Callable[..., Any]:
+def bind(function: Callable[..., Tree], fixed: PyTree) -> Callable[..., Tree]:
     """Compile `function(fixed, *arrays)`, flattening `fixed` once instead of on every call.
 
     In a loop over environment steps this is several times cheaper than `eqx.filter_jit`.
@@ -40,25 +30,27 @@ def on_device(arrays: Tree) -> Tree:
     return arrays
 
 
+def placed(tree: Tree) -> Tree:
+    """With its arrays on the device, and its other leaves as they are."""
+    return jax.tree.map(lambda leaf: jax.device_put(leaf) if eqx.is_array(leaf) else leaf, tree)
+
+
 @functools.lru_cache(maxsize=64)
-def _compile(function: Callable[..., Any], form: "Form") -> Callable[..., Any]:
+def _compile(function: Callable[..., Tree], form: "Form") -> Callable[..., Tree]:
     return jax.jit(lambda arrays, *arguments: function(form.filled(arrays), *arguments))
 
 
-def quick_jit(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`eqx.filter_jit` for positional arguments, with less work in Python on each call."""
+def together(function: Callable[..., Tree], calls: Sequence[tuple[PyTree, ...]]) -> list[Tree]:
+    """The results of many calls, from one under `vmap`. Arguments that are not arrays come from the first call."""
+    forms, arrays = zip(*map(Form.split, calls), strict=True)
+    return _vectorized(function, forms[0], arrays)
 
-    @functools.partial(jax.jit, static_argnums=0)
-    def compiled(form: Form, arrays: list[Any]) -> tuple[list[Any], Form]:
-        form, arrays = Form.split(function(*form.filled(arrays)))
-        return arrays, form
 
-    @functools.wraps(function)
-    def call(*arguments: Any) -> Any:
-        arrays, form = compiled(*Form.split(arguments))
-        return form.filled(arrays)
-
-    return call
+@eqx.filter_jit
+def _vectorized(function: Callable[..., Tree], form: "Form", arrays: Sequence[list[Array]]) -> list[Tree]:
+    stacked = [jnp.stack(same) for same in zip(*arrays, strict=True)]
+    results = eqx.filter_vmap(lambda own: function(*form.filled(own)))(stacked)
+    return [jax.tree.map(lambda x, i=i: x[i] if eqx.is_array(x) else x, results) for i in range(len(arrays))]
 
 
 @jax.tree_util.register_static
@@ -66,15 +58,15 @@ def quick_jit(function: Callable[..., Any]) -> Callable[..., Any]:
 class Form:
     """All of a pytree but its arrays. It can be hashed."""
 
-    structure: Any
-    others: tuple[Any, ...]
+    structure: jax.tree_util.PyTreeDef
+    others: tuple[object, ...]
 
     @classmethod
-    def split(cls, tree: Any) -> tuple["Form", list[Any]]:
+    def split(cls, tree: PyTree) -> tuple["Form", list[Array]]:
         leaves, structure = jax.tree.flatten(tree)
         others = tuple(None if isinstance(leaf, _ARRAY_TYPES) else leaf for leaf in leaves)
         return cls(structure, others), [leaf for leaf, other in zip(leaves, others, strict=True) if other is None]
 
-    def filled(self, arrays: Sequence[Any]) -> Any:
+    def filled(self, arrays: Sequence[ArrayLike]) -> PyTree:
         remaining = iter(arrays)
         return jax.tree.unflatten(self.structure, [next(remaining) if x is None else x for x in self.others])

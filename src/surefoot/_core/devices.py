@@ -1,9 +1,10 @@
 """Spreading environments over a machine's devices. JAX's partitioner adds the reductions between them."""
 
-from typing import Any
+import dataclasses
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -24,11 +25,11 @@ def device_count(wanted: int | None, num_envs: int) -> int:
     return wanted
 
 
+@dataclasses.dataclass(frozen=True)
 class Devices:
     """With one device, nothing is moved."""
 
-    def __init__(self, count: int = 1) -> None:
-        self.count = count
+    count: int = 1
 
     def copied(self, tree: Tree) -> Tree:
         return self._placed(tree, PartitionSpec())
@@ -40,7 +41,7 @@ class Devices:
     def split_batch(self, batch: Batch) -> Batch:
         """By columns. Invalid ones are added where they would not share out evenly."""
         if missing := -batch.valid.shape[1] % self.count:
-            batch = jax.tree.map(lambda x: np.concatenate([x, np.zeros_like(x[:, :missing])], 1), batch)
+            batch = jax.tree.map(lambda x: jnp.concatenate([x, jnp.zeros_like(x[:, :missing])], 1), batch)
         return self._placed(batch, PartitionSpec(None, "env"))
 
     def gathered(self, tree: Tree) -> Tree:
@@ -49,7 +50,7 @@ class Devices:
             return tree
         return jax.tree.map(lambda x: jax.device_put(np.asarray(x)) if eqx.is_array(x) else x, tree)
 
-    def _placed(self, tree: Any, spec: PartitionSpec) -> Any:
+    def _placed(self, tree: Tree, spec: PartitionSpec) -> Tree:
         if self.count == 1:
             return tree
         sharding = NamedSharding(Mesh(np.array(jax.local_devices()[: self.count]), ("env",)), spec)

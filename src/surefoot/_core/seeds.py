@@ -1,7 +1,6 @@
 """Independent random streams from one seed."""
 
 import enum
-from typing import Any
 
 import jax
 import numpy as np
@@ -14,7 +13,6 @@ class Stream(enum.IntEnum):
     ENVIRONMENT = 1
     ACTIONS = 2
     UPDATES = 3
-    REPLAY = 4
     EVALUATION = 5
     RESETS = 6
 
@@ -29,7 +27,7 @@ def integer(seed: int, stream: Stream, *indices: int) -> int:
     return int(key_data(seed, stream, *indices)[0] >> 1)
 
 
-def is_key(array: Any) -> bool:
+def is_key(array: np.ndarray | Array) -> bool:
     return bool(jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key))
 
 

@@ -3,7 +3,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from surefoot._core.batch import Observation
 from surefoot._core.seeds import key_at
@@ -17,7 +17,7 @@ class PolicyOutput(NamedTuple):
     action: Any
     """The sample as a unit action."""
     log_prob: Array
-    memory: dict[str, Any]
+    memory: dict[str, PyTree]
     """After this step."""
     distribution: Any
 
@@ -27,25 +27,25 @@ class Actor(eqx.Module):
 
     model: Model
     exploration: Exploration = Exploration()
-    candidates: dict[str, Any] | None = None
+    candidates: dict[str, PyTree] | None = None
     """Parameters with a leading axis, where each environment has its own."""
     deterministic: bool = eqx.field(static=True, default=False)
     keeps_distribution: bool = eqx.field(static=True, default=False)
     for_learning: bool = eqx.field(static=True, default=True)
     """Whether the critics' memories must be kept up too."""
 
-    def initial_memory(self, count: int) -> dict[str, Any]:
+    def initial_memory(self, count: int) -> dict[str, PyTree]:
         return self.model.initial_memory(count, None if self.for_learning else [self.model.acting_part])
 
     def decide(
-        self, observation: Observation, time: Array, memory: dict[str, Any], keys: Array, tick: Array
+        self, observation: Observation, time: Array, memory: dict[str, PyTree], keys: Array, tick: Array
     ) -> PolicyOutput:
         """One step for every environment. Its noise comes from its own row of `keys`, and the tick."""
         if self.candidates is None:
             distribution, memory = self._distribution(self.model, observation, time, memory)
         else:
 
-            def alone(parameters: dict[str, Any], *row: Any) -> Any:
+            def alone(parameters: dict[str, PyTree], *row: Any) -> Any:
                 model = self.model.with_parameters(parameters)
                 return _first(self._distribution(model, *jax.tree.map(lambda x: x[None], row)))
 
@@ -60,12 +60,12 @@ class Actor(eqx.Module):
         kept = distribution if self.keeps_distribution else None
         return PolicyOutput(sample, distribution.to_action(sample), log_prob, memory, kept)
 
-    def carry_on(self, observation: Observation, memory: dict[str, Any], keys: Array) -> PolicyOutput:
+    def carry_on(self, observation: Observation, memory: dict[str, PyTree], keys: Array) -> PolicyOutput:
         """`decide` from exactly this memory, for a caller who keeps no time."""
         return self.decide(observation, jnp.ones(len(keys), jnp.int32), memory, keys, jnp.uint32(0))
 
     @staticmethod
-    def _distribution(model: Model, observation: Observation, time: Array, memory: dict[str, Any]) -> Any:
+    def _distribution(model: Model, observation: Observation, time: Array, memory: dict[str, PyTree]) -> Any:
         forward = Forward(model, Inputs.of_one_step(*observation, time, memory))
         return _first((forward.distribution, forward.memory_after))
 

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import math
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from surefoot._core.compiling import placed
 from surefoot._core.seeds import Stream, as_key, key_data
 from surefoot._core.spaces import ActionLayout, BoxAction
 from surefoot._models.forward import SHARED_FEATURES, TIME_FEATURE
@@ -44,7 +46,9 @@ def build_model(spec: ModelSpec, settings: ModelSettings, seed: int) -> Model:
     networks: dict[str, Any] = {}
 
     def style(name: str, hidden: tuple[int, ...], own: Callable[..., Any] | None = None) -> _Style:
-        rng = np.random.default_rng(key_data(seed, Stream.WEIGHTS, _NETWORK_STREAMS[name]))
+        rng = np.random.default_rng(
+            key_data(seed, Stream.WEIGHTS, _NETWORK_STREAMS.get(name, zlib.crc32(name.encode())))
+        )
         if name in ("shared", "policy"):
             return _Style(rng, hidden, settings.activation, settings.layer_norm, _POLICY_GAIN, own)
         return _Style(rng, hidden, settings.critic_activation, settings.critic_layer_norm, 1.0, own)
@@ -58,15 +62,16 @@ def build_model(spec: ModelSpec, settings: ModelSettings, seed: int) -> Model:
         policy_style = style("policy", settings.hidden, settings.policy_network)
         networks["policy"] = _network(policy_style, seen, sum(head.size for head in heads), settings)
         networks["heads"] = heads
-    if "critic" in spec.parts:
-        critic_style = style("critic", settings.critic_hidden, settings.critic_network)
-        networks["critic"] = _network(critic_style, seen | privileged, 1, settings)
+    for name in {"critic", *spec.named_critics}.intersection(spec.parts):
+        critic_style = style(name, settings.critic_hidden, settings.critic_network)
+        networks[name] = _network(critic_style, seen | privileged, 1, settings)
     if "q" in spec.parts:
         q_style = style("q", settings.critic_hidden, settings.critic_network)
         networks |= _q_networks(q_style, seen | privileged, spec, settings)
-    normalizers = Normalizers.initial(spec.observations, settings.normalize_observations, settings.normalize_rewards)
+    scales = settings.normalize_observations, settings.normalize_rewards
+    normalizers = Normalizers.initial(spec.observations, *scales, spec.named_critics)
     model = Model(networks, normalizers, spec, settings.temperature, settings.epsilon)
-    return jax.tree.map(lambda leaf: jax.device_put(leaf) if eqx.is_array(leaf) else leaf, model)
+    return placed(model)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,8 +2,7 @@
 
 from surefoot._core.arrays import Scheduled
 from surefoot._core.component import Component, checked
-from surefoot._settings.kinds import Optional
-from surefoot._settings.recipe import FRACTION, POSITIVE
+from surefoot._settings.kinds import FRACTION, POSITIVE, Optional
 from surefoot.distributions import Distribution
 
 

@@ -3,7 +3,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from surefoot._core.arrays import Rows, map_rows, merge_rows
 from surefoot._core.batch import Batch
@@ -24,7 +24,7 @@ class Inputs(NamedTuple):
     obs: Any
     mask: Array | None
     time: Int[Array, "time env"]
-    memory: dict[str, Any]
+    memory: dict[str, PyTree]
     may_reset: bool = True
     """Whether a time of 0 resets the memory."""
 
@@ -33,7 +33,7 @@ class Inputs(NamedTuple):
         return cls(batch.obs, batch.mask, batch.time, jax.tree.map(lambda x: x[0], batch.memory))
 
     @classmethod
-    def of_one_step(cls, obs: Any, mask: Any, time: Any, memory: dict[str, Any]) -> "Inputs":
+    def of_one_step(cls, obs: Any, mask: Any, time: Any, memory: dict[str, PyTree]) -> "Inputs":
         obs, mask, time = jax.tree.map(lambda x: x[None], (obs, mask, time))
         return cls(obs, mask, time, memory)
 
@@ -62,9 +62,8 @@ class Forward:
             distribution = distribution.tempered(model.temperature)
         return distribution.mixed(model.epsilon) if model.epsilon else distribution
 
-    @cached_property
-    def value(self) -> Rows:
-        return self._unroll("critic")[0][..., 0]
+    def value(self, critic: str = "critic") -> Rows:
+        return self._unroll(critic)[0][..., 0]
 
     @property
     def all_q(self) -> Float[Array, "time env action"]:
@@ -94,7 +93,7 @@ class Forward:
         return jax.vmap(lambda key: self.q(policy.to_action(policy.sample(key))))(keys).mean(0)
 
     @property
-    def memory_after(self) -> dict[str, Any]:
+    def memory_after(self) -> dict[str, PyTree]:
         """The state after every row, of each network that was given a memory."""
         return {part: self._unroll(part)[1] for part in self.inputs.memory}
 
@@ -105,7 +104,9 @@ class Forward:
 
     def _unroll(self, name: str) -> tuple[Array, Any]:
         if name not in self.model.networks:
-            raise IncompatibleError(f"This needs {_DESCRIPTIONS[name]}, but no phase trains {name!r}.")
+            raise IncompatibleError(
+                f"This needs {_DESCRIPTIONS.get(name, 'a named critic')}, but no phase trains {name!r}."
+            )
         if name not in self._unrolled:
             start, memory = (self.inputs.time == 0) & self.inputs.may_reset, self.inputs.memory.get(name)
             self._unrolled[name] = self.model.networks[name].unroll(self._features, start, memory)

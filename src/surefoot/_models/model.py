@@ -1,6 +1,6 @@
 import dataclasses
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Self
 
 import equinox as eqx
 import jax
@@ -29,9 +29,13 @@ class ModelSpec:
     time_limit: int | None = None
     """Set only where the critic is told the time."""
 
+    @property
+    def named_critics(self) -> list[str]:
+        return [part for part in self.parts if part not in NETWORKS_OF_PART]
+
 
 class Model(eqx.Module):
-    networks: dict[str, Any]
+    networks: dict[str, PyTree]
     normalizers: Normalizers
     spec: ModelSpec = eqx.field(static=True)
     temperature: float = eqx.field(static=True)
@@ -45,11 +49,11 @@ class Model(eqx.Module):
         """Without a policy network, the policy is greedy in Q."""
         return "policy" if self.has("policy") else "q"
 
-    def parameters(self, parts: Iterable[str]) -> dict[str, Any]:
-        names = {name for part in parts for name in NETWORKS_OF_PART[part]}
+    def parameters(self, parts: Iterable[str]) -> dict[str, PyTree]:
+        names = {name for part in parts for name in NETWORKS_OF_PART.get(part, ("shared", part))}
         return eqx.filter({name: net for name, net in self.networks.items() if name in names}, eqx.is_inexact_array)
 
-    def with_parameters(self, parameters: dict[str, Any]) -> Self:
+    def with_parameters(self, parameters: dict[str, PyTree]) -> Self:
         moved = {name: eqx.combine(values, self.networks[name]) for name, values in parameters.items()}
         return dataclasses.replace(self, networks={**self.networks, **moved})
 
@@ -67,7 +71,7 @@ class Model(eqx.Module):
         names = {name for net in (part, "shared") if net in self.networks for name in self.networks[net].inputs}
         return [observed for observed in self.spec.observations.leaves if observed.name in names]
 
-    def initial_memory(self, count: int, parts: Iterable[str] | None = None) -> dict[str, Any]:
+    def initial_memory(self, count: int, parts: Iterable[str] | None = None) -> dict[str, PyTree]:
         """The memory of `count` environments, for those of `parts` that are recurrent."""
         cells = {part: self.networks[part].cell for part in parts or self.spec.parts}
         memory = {part: cell.initial_memory() for part, cell in cells.items() if cell is not None}

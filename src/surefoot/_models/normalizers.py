@@ -1,6 +1,8 @@
 """Running standardisation of observations and rewards."""
 
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -8,9 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from surefoot._core.arrays import Number, Rows, Scalar, select
+from surefoot._core.arrays import Flags, Number, Rows, Scalar, select
 from surefoot._core.batch import Batch
-from surefoot._core.compiling import quick_jit
 from surefoot._core.spaces import BoxObservation, ObservationLayout, ObservationLeaf
 
 _CLIP = 10.0
@@ -22,9 +23,9 @@ _LARGEST_MEAN_RETURN = 5.0
 
 
 class Moments(NamedTuple):
-    count: Any
-    mean: Any
-    std: Any
+    count: Array | np.ndarray  # type: ignore[assignment]
+    mean: Array | np.ndarray
+    std: Array | np.ndarray
 
     @classmethod
     def initial(cls, size: int, mean: float = 0.0, std: float = 1.0) -> "Moments":
@@ -48,21 +49,26 @@ class Moments(NamedTuple):
 
 
 class Normalizers(eqx.Module):
-    """The moments in force. They stay fixed from the start of a rollout to the end of its update."""
+    """A model's are fixed from the start of a rollout to the end of its update."""
 
     observations: dict[str, Moments]
     returns: Moments
     scales_observations: bool = eqx.field(static=True)
     scales_rewards: bool = eqx.field(static=True)
+    signals: dict[str, Moments] = eqx.field(default_factory=dict)
+    """Of each named critic's discounted signal, as `returns` are of the reward."""
 
     @classmethod
-    def initial(cls, layout: ObservationLayout, scales_observations: bool, scales_rewards: bool) -> "Normalizers":
+    def initial(
+        cls, layout: ObservationLayout, scales_observations: bool, scales_rewards: bool, critics: Iterable[str] = ()
+    ) -> "Normalizers":
         moments = {
             leaf.name: Moments.initial(leaf.feature_shape[-1], leaf.centre, leaf.spread)
             for leaf in layout.leaves
             if isinstance(leaf, BoxObservation)
         }
-        return cls(moments, Moments.initial(1), scales_observations, scales_rewards)
+        signals = {name: Moments.initial(1) for name in critics}
+        return cls(moments, Moments.initial(1), scales_observations, scales_rewards, signals)
 
     def features(self, leaf: ObservationLeaf, stored: Array) -> Array:
         features = leaf.features(stored)
@@ -72,14 +78,33 @@ class Normalizers(eqx.Module):
         standard = (features - mean) / jnp.maximum(jnp.maximum(std, _ROUNDING * jnp.abs(mean)), _SMALLEST_STD)
         return jnp.clip(standard, -_CLIP, _CLIP) if self.scales_observations else standard
 
-    @property
-    def reward_scale(self) -> Scalar:
-        """A critic's unit, in the environment's reward units."""
-        scale = jnp.maximum(self.returns.std[0], jnp.abs(self.returns.mean[0]) / _LARGEST_MEAN_RETURN)
+    def scale(self, critic: str = "critic") -> Scalar:
+        """A critic's unit, in the units of its signal."""
+        _, mean, std = self.signals.get(critic, self.returns)
+        scale = jnp.maximum(std[0], jnp.abs(mean[0]) / _LARGEST_MEAN_RETURN)
         return jnp.where(scale > 0, scale, 1)
 
-    def rewards(self, reward: Rows) -> Rows:
-        return jnp.clip(reward / self.reward_scale, -_CLIP, _CLIP) if self.scales_rewards else reward
+    def rewards(self, reward: Rows, critic: str = "critic") -> Rows:
+        """A named critic's signal is not clipped: a rare, large cost must keep its weight."""
+        if critic in self.signals:
+            return reward / self.scale(critic)
+        return jnp.clip(reward / self.scale(), -_CLIP, _CLIP) if self.scales_rewards else reward
+
+    def including_observations(self, layout: ObservationLayout, rollout: Batch) -> "Normalizers":
+        observations = dict(self.observations)
+        for leaf in layout.leaves:
+            if self.scales_observations and leaf.name in observations:
+                features = leaf.features(leaf.pick(rollout.obs))
+                valid = rollout.valid.reshape(rollout.valid.shape + (1,) * (features.ndim - 3))
+                observations[leaf.name] = observations[leaf.name].including(features, valid)
+        return dataclasses.replace(self, observations=observations)
+
+    def including_returns(self, discounted: Rows, valid: Flags, critic: str = "critic") -> "Normalizers":
+        if not self.scales_rewards:
+            return self
+        moments = self.signals.get(critic, self.returns).including(discounted[..., None], valid)
+        changes = {"signals": self.signals | {critic: moments}} if critic in self.signals else {"returns": moments}
+        return dataclasses.replace(self, **changes)
 
 
 def running_returns(batch: Batch, gamma: Number, carried: Float[Array, " env"]) -> tuple[Array, Rows]:
@@ -91,21 +116,3 @@ def running_returns(batch: Batch, gamma: Number, carried: Float[Array, " env"]) 
         return now, now
 
     return jax.lax.scan(advance, carried, (batch.reward, batch.time, batch.valid))
-
-
-@quick_jit
-def observe(
-    normalizers: Normalizers, layout: ObservationLayout, rollout: Batch, gamma: Number, carried: Float[Array, " env"]
-) -> tuple[Normalizers, Array]:
-    """The normalizers after seeing a rollout, and the running returns to carry into the next."""
-    observations = dict(normalizers.observations)
-    for leaf in layout.leaves:
-        if normalizers.scales_observations and leaf.name in observations:
-            features = leaf.features(leaf.pick(rollout.obs))
-            valid = rollout.valid.reshape(rollout.valid.shape + (1,) * (features.ndim - 3))
-            observations[leaf.name] = observations[leaf.name].including(features, valid)
-    carried, discounted = running_returns(rollout, gamma, carried)
-    returns = normalizers.returns
-    if normalizers.scales_rewards:
-        returns = returns.including(discounted[..., None], rollout.valid)
-    return Normalizers(observations, returns, normalizers.scales_observations, normalizers.scales_rewards), carried

@@ -189,8 +189,8 @@ def check_policy(policy: Any, caller: str) -> None:
 def _value(model: Model, observation: Observation, time: Array, memory: dict[str, Any]) -> Array:
     forward = Forward(model, Inputs.of_one_step(*observation, time, memory)._replace(may_reset=False))
     key = jax.random.key(0)
-    value = forward.value if model.has("critic") else forward.expected_q(forward.distribution, key, _VALUE_SAMPLES)
-    return value[0, 0] * model.normalizers.reward_scale
+    value = forward.value() if model.has("critic") else forward.expected_q(forward.distribution, key, _VALUE_SAMPLES)
+    return value[0, 0] * model.normalizers.scale()
 
 
 def _checked_memory(memory: Any, initial: dict[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,11 @@
 import abc
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import BrokenExecutor, Executor, Future
 from typing import Any
 
 from surefoot._remote.cores import limited_to, usable_cores
-from surefoot._remote.messages import Lost, Remote
 from surefoot._remote.process import Process
+from surefoot._remote.retries import Result
 
 
 class Cluster(abc.ABC):
@@ -14,12 +14,12 @@ class Cluster(abc.ABC):
     cores: int
 
     @abc.abstractmethod
-    def start_worker(self, cores: int, environment: Mapping[str, str]) -> Remote:
+    def start_worker(self, cores: int, environment: Mapping[str, str]) -> Executor:
         """The caller closes it."""
 
     @abc.abstractmethod
-    def start_job(self, cores: int, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        """Run one call now, beside any others. Its future raises `Lost` if its process dies."""
+    def start_job(self, cores: int, function: Callable[..., Result], *arguments: object) -> Future[Result]:
+        """Run one call now, beside any others. Its future raises `BrokenExecutor` if its process dies."""
 
     @abc.abstractmethod
     def interrupt_jobs(self) -> None: ...
@@ -36,15 +36,15 @@ class ThisMachine(Cluster):
     def start_worker(self, cores: int, environment: Mapping[str, str]) -> Process:
         return Process(limited_to(cores) | dict(environment))
 
-    def start_job(self, cores: int, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    def start_job(self, cores: int, function: Callable[..., Result], *arguments: object) -> Future[Result]:
         # A process that has finished a job has already imported and compiled what the next one needs.
-        idle = (p for p, job in self._jobs.items() if job.done() and not isinstance(job.exception(), Lost))
+        idle = (p for p, job in self._jobs.items() if job.done() and not isinstance(job.exception(), BrokenExecutor))
         process = next(idle, None) or self.start_worker(cores, {})
         try:
             self._jobs[process] = process.submit(function, *arguments)
         finally:
             if process not in self._jobs:
-                process.close()
+                process.shutdown()
         return self._jobs[process]
 
     def interrupt_jobs(self) -> None:
@@ -53,4 +53,4 @@ class ThisMachine(Cluster):
 
     def close(self) -> None:
         for process in self._jobs:
-            process.close()
+            process.shutdown()

@@ -3,36 +3,21 @@
 import pickle
 import traceback
 import warnings
-from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, Protocol
+from typing import Any
 
 import cloudpickle
 
 from surefoot.errors import SettingError, SurefootError
 
-MOST_REPLACEMENTS = 3
-"""Of one lost process."""
 _ADVICE = "Leave locks, open files and connections out of what your functions refer to, or use one process."
-
-
-class Lost(Exception):
-    """The process died before it answered."""
 
 
 class RemoteTraceback(Exception):
     """The traceback of an error in another process, as its cause in this one."""
 
 
-class Remote(Protocol):
-    """A process that runs calls in order. What they leave in their modules stays there."""
-
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]: ...
-
-    def close(self) -> None: ...
-
-
-def can_send(value: Any) -> bool:
+def can_send(value: object) -> bool:
     try:
         pack(value)
     except SettingError:
@@ -40,7 +25,7 @@ def can_send(value: Any) -> bool:
     return True
 
 
-def pack(value: Any) -> bytes:
+def pack(value: object) -> bytes:
     try:
         return cloudpickle.dumps(value)
     except Exception as error:
@@ -59,8 +44,7 @@ def answer(call: bytes) -> bytes:
     result = failure = None
     with warnings.catch_warnings(record=True) as caught:
         try:
-            function, arguments = unpack(call)
-            result = pack(function(*arguments))
+            result = pack(unpack(call)())
         except (Exception, SystemExit, KeyboardInterrupt) as error:
             origin = (error.__cause__ or error) if isinstance(error, SurefootError) else error
             failure = _portable(error), "".join(traceback.format_exception(origin))

@@ -7,14 +7,16 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import BrokenExecutor, Executor, Future
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from surefoot._remote.cluster import Cluster
+from surefoot._remote.cluster import Cluster, ThisMachine
 from surefoot._remote.cores import limited_to, usable_cores
 from surefoot._remote.janitor import descendants, ending_with_this_process
-from surefoot._remote.messages import Lost, Remote, answer, pack, settle
+from surefoot._remote.messages import answer, pack, settle
+from surefoot._remote.retries import Result
 from surefoot.errors import SettingError
 from surefoot.errors._hints import import_extra
 
@@ -39,14 +41,14 @@ class RayCluster(Cluster):
         self.cores = int(self._ray.cluster_resources().get("CPU", 1))
         self._tasks: list[Any] = []
 
-    def start_worker(self, cores: int, environment: Mapping[str, str]) -> Remote:
+    def start_worker(self, cores: int, environment: Mapping[str, str]) -> Executor:
         # A sliver of a CPU lets more workers than cores start; spreading keeps them off one node.
         options = {"num_cpus": 0.01, "scheduling_strategy": "SPREAD", **_runtime(limited_to(cores) | dict(environment))}
-        return _ActorRemote(self._ray, self._ray.remote(_Answerer).options(**options).remote())
+        return _ActorExecutor(self._ray, self._ray.remote(_Answerer).options(**options).remote())
 
-    def start_job(self, cores: int, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    def start_job(self, cores: int, function: Callable[..., Result], *arguments: object) -> Future[Result]:
         task = self._ray.remote(answer).options(num_cpus=1, max_retries=0, **_runtime(limited_to(1)))
-        self._tasks.append(task.remote(pack((function, arguments))))
+        self._tasks.append(task.remote(pack(partial(function, *arguments))))
         return _as_future(self._tasks[-1])
 
     def interrupt_jobs(self) -> None:
@@ -77,14 +79,14 @@ class _Answerer:
         return answer(call)
 
 
-class _ActorRemote:
+class _ActorExecutor(Executor):
     def __init__(self, ray: Any, actor: Any) -> None:
         self._ray, self._actor = ray, actor
 
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        return _as_future(self._actor.answer.remote(pack((function, arguments))))
+    def submit(self, function: Callable[..., Result], /, *arguments: object, **keywords: object) -> Future[Result]:
+        return _as_future(self._actor.answer.remote(pack(partial(function, *arguments, **keywords))))
 
-    def close(self) -> None:
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with contextlib.suppress(Exception):
             self._ray.kill(self._actor)
 
@@ -104,7 +106,11 @@ def _as_future(reference: Any) -> Future[Any]:
         if (error := done.exception()) is None:
             settle(future, done.result())
         else:
-            future.set_exception(Lost(f"Ray reported {type(error).__name__}"))
+            future.set_exception(BrokenExecutor(f"Ray reported {type(error).__name__}"))
 
     reference.future().add_done_callback(pass_on)
     return future
+
+
+def open_cluster(ray_address: str | None) -> contextlib.AbstractContextManager[Cluster]:
+    return contextlib.closing(ThisMachine() if ray_address is None else RayCluster(ray_address))

@@ -1,4 +1,4 @@
-"""A spawned process as a `Remote`.
+"""A spawned process as an `Executor`, which runs calls in order. What they leave in their modules stays there.
 
 It starts from this module and not from the user's script, so that script needs no `__main__` guard.
 """
@@ -13,10 +13,12 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import BrokenExecutor, Executor, Future
+from functools import partial
 from typing import IO, Any
 
-from surefoot._remote.messages import Lost, answer, pack, settle
+from surefoot._remote.messages import answer, pack, settle
+from surefoot._remote.retries import Result
 
 _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv.pop()); from surefoot._remote.process import serve; serve()"
@@ -24,7 +26,7 @@ _START = (
 _SECONDS_TO_EXIT = 2.0
 
 
-class Process:
+class Process(Executor):
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-c", _START, json.dumps(list(map(str, sys.path)))],
@@ -39,9 +41,9 @@ class Process:
         for watch in (self._read_answers, self._clean_up_at_exit):
             threading.Thread(target=watch, daemon=True).start()
 
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        call = pack((function, arguments))
-        future: Future[Any] = Future()
+    def submit(self, function: Callable[..., Result], /, *arguments: object, **keywords: object) -> Future[Result]:
+        call = pack(partial(function, *arguments, **keywords))
+        future: Future[Result] = Future()
         with self._lock:
             if not self._alive:
                 future.set_exception(self._lost())
@@ -55,7 +57,7 @@ class Process:
     def interrupt(self) -> None:
         self._process.terminate()
 
-    def close(self) -> None:
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         assert self._process.stdin is not None
         with contextlib.suppress(OSError):
             self._process.stdin.close()
@@ -80,9 +82,9 @@ class Process:
         self._process.wait()
         _kill_group(self._process.pid)
 
-    def _lost(self) -> Lost:
+    def _lost(self) -> BrokenExecutor:
         code = self._process.wait()
-        return Lost(f"it was killed by signal {-code}" if code < 0 else f"it exited with status {code}")
+        return BrokenExecutor(f"it was killed by signal {-code}" if code < 0 else f"it exited with status {code}")
 
 
 def serve() -> None:

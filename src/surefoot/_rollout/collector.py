@@ -7,16 +7,19 @@ from typing import Any, NamedTuple, Self
 import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from surefoot._core.batch import Batch, Observation
 from surefoot._core.seeds import Stream, key_data
 from surefoot._models.actor import Actor, PolicyOutput
-from surefoot._rollout.envs import EnvRequest, EnvSpec, StepResult
+from surefoot._rollout.envs.base import EnvSpec, StepResult
 
 
 class Collector(abc.ABC):
     spec: EnvSpec
     count: int
+    loop: str
+    """What steps the environments, as `run.json` records it: `python`, `envpool` or `scan`."""
     simulators: frozenset[int] = frozenset()
     """The ids of the objects in this process that it steps."""
 
@@ -70,6 +73,14 @@ class RolloutState(NamedTuple):
     tick: Any
     """Steps taken side by side, which keys the noise. It wraps around as a uint32."""
 
+    def saved(self) -> dict[str, PyTree]:
+        """Its arrays, under the names that checkpoints give them."""
+        return {"view": self.observation, "time": self.time, "memory": self.memory}
+
+    @classmethod
+    def restored(cls, saved: dict[str, PyTree], tick: int) -> "RolloutState":
+        return cls(saved["view"], np.asarray(saved["time"]), saved["memory"], np.uint32(tick))
+
     def after(self, output: PolicyOutput, result: StepResult, xp: ModuleType) -> "RolloutState":
         goes_on = result.valid & ~(result.terminated | result.truncated)
         return RolloutState(result.current, (self.time + 1) * goes_on, output.memory, xp.add(self.tick, 1))
@@ -95,8 +106,8 @@ def batch_row(state: RolloutState, output: PolicyOutput, result: StepResult) -> 
     }
 
 
-def keys_by_environment(request: EnvRequest, stream: Stream, count: int) -> np.ndarray:
-    return np.array([key_data(request.seed, stream, request.first_index + index) for index in range(count)])
+def keys_by_environment(seed: int, stream: Stream, count: int, first: int = 0) -> np.ndarray:
+    return np.array([key_data(seed, stream, index) for index in range(first, first + count)])
 
 
 def blank_row(actor: Actor, spec: EnvSpec, info_keys: tuple[str, ...]) -> Batch:

@@ -1,7 +1,6 @@
 """Whole episodes: playing them, and counting them as they go by."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -62,17 +61,16 @@ class EpisodeTally:
     def lengths(self) -> np.ndarray:
         return self.running[:, 1].astype(int)
 
-    def take_metrics(self) -> tuple[int, dict[str, Any]]:
-        """The real steps and the means since the last call."""
+    def take_metrics(self) -> dict[str, float | None]:
+        """The means since the last call."""
         ended = np.concatenate(self._ended)
         names = ["episode/return", "episode/length", *(f"episode/info/{key}" for key in self._info_keys)]
         means = ended.mean(0) if len(ended) else [None] * len(names)
         metrics = {"episode/count": len(ended), **dict(zip(names, means, strict=True))}
         for key, total, count in zip(self._info_keys, self._step_sums[2:], self._step_counts[2:], strict=True):
             metrics[f"info/{key}"] = total / count if count else None
-        steps = int(self._step_counts[1])
         self._clear()
-        return steps, metrics
+        return metrics
 
     def _clear(self) -> None:
         self._ended = [self.running[:0]]

@@ -10,11 +10,12 @@ from surefoot._core.seeds import Stream, integer
 from surefoot._core.spaces import ObservationLeaf
 from surefoot._models.policy import Policy, check_policy
 from surefoot._rollout.collector import Collector
-from surefoot._rollout.envs import EnvRequest, EnvSpec
+from surefoot._rollout.envs.base import EnvRequest, EnvSpec
+from surefoot._rollout.envs.source import EnvSource
 from surefoot._rollout.episodes import EpisodeTally, play_episodes
 from surefoot._rollout.opening import open_collector
 from surefoot._rollout.video import recording
-from surefoot._settings.kinds import Flag, Integer
+from surefoot._settings.kinds import COUNT, Flag
 from surefoot._settings.run import RunSettings
 from surefoot._settings.setting import read_group
 from surefoot.errors import SpaceError
@@ -59,13 +60,13 @@ def evaluate(
     `video` names an MP4 or GIF file to record the first episode in.
     """
     check_policy(policy, "evaluate")
-    episodes = Integer(1).read("episodes", episodes)
+    episodes = COUNT.read("episodes", episodes)
     count = min(episodes, MOST_ENVS) if num_envs is None else num_envs
     given = {"seed": seed, "num_envs": count, "env_kwargs": env_kwargs or {}, "wrappers": wrappers}
     run = read_group(RunSettings, given)
-    cap = None if max_episode_steps is None else Integer(1).read("max_episode_steps", max_episode_steps)
+    cap = None if max_episode_steps is None else COUNT.read("max_episode_steps", max_episode_steps)
     request = EnvRequest(
-        env,
+        EnvSource.of(env),
         run.num_envs,
         integer(run.seed, Stream.EVALUATION),
         count_is_fixed=num_envs is not None,

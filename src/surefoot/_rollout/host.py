@@ -10,15 +10,19 @@ from surefoot._core.named_arrays import host_arrays, restore
 from surefoot._core.seeds import Stream
 from surefoot._models.actor import Actor
 from surefoot._rollout.collector import Collector, RolloutState, Snapshot, batch_row, keys_by_environment
-from surefoot._rollout.envs import HostEnvs, NotRestorable, StepResult, check_observation, check_step_result
+from surefoot._rollout.envs.base import HostEnvs, NotRestorable, StepResult
+from surefoot._rollout.envs.checks import check_observation, check_step_result
 
 
 class HostCollector(Collector):
     """A Python loop that calls the compiled policy once per step."""
 
+    loop = "python"
+
     def __init__(self, envs: HostEnvs) -> None:
         self.envs, self.spec, self.count = envs, envs.spec, envs.count
-        self._keys = jax.device_put(keys_by_environment(envs.request, Stream.ACTIONS, envs.count))
+        keys = keys_by_environment(envs.request.seed, Stream.ACTIONS, envs.count, envs.request.first_index)
+        self._keys = jax.device_put(keys)
         self.simulators = frozenset(id(getattr(env, "unwrapped", env)) for env in envs.objects)
         self._everyone = np.ones(envs.count, bool)
         self.state = RolloutState(Observation(None, None), None, {}, np.uint32(0))
@@ -54,11 +58,8 @@ class HostCollector(Collector):
         self.reset(actor)
 
     def snapshot(self) -> Snapshot:
-        observation, time, memory, tick = self.state
-        arrays = host_arrays(
-            {"view": observation, "time": time, "memory": memory, "steps": self.envs.steps_taken.copy()}
-        )
-        return Snapshot(int(tick), arrays, self.envs.episodes())
+        arrays = host_arrays({**self.state.saved(), "steps": self.envs.steps_taken.copy()})
+        return Snapshot(int(self.state.tick), arrays, self.envs.episodes())
 
     def restore(self, actor: Actor, snapshot: Snapshot, may_rerun: bool) -> str | None:
         arrays = dict(snapshot.arrays)
@@ -67,16 +68,15 @@ class HostCollector(Collector):
             if not may_rerun and all(snapshot.episodes):
                 raise NotRestorable("restore_episodes is off, as it is by default for anything but a registered id")
             observation = self.envs.rerun(snapshot.episodes)
-            if not all(
-                np.array_equal(x, arrays.get(name, ())) for name, x in host_arrays({"view": observation}).items()
-            ):
+            found = host_arrays({"view": observation})
+            if not all(np.array_equal(x, arrays.get(name, ())) for name, x in found.items()):
                 raise NotRestorable("playing an episode again led to another observation")
         except NotRestorable as reason:
             self.restart(actor, snapshot.tick)
             return str(reason)
-        template = {"view": observation, "time": np.zeros(self.count), "memory": actor.initial_memory(self.count)}
-        saved: Any = restore(template, arrays, "The saved position")
-        self.state = RolloutState(observation, np.asarray(saved["time"]), saved["memory"], np.uint32(snapshot.tick))
+        template = RolloutState(observation, np.zeros(self.count), actor.initial_memory(self.count), 0).saved()
+        saved = restore(template, arrays, "The saved state of the rollout")
+        self.state = RolloutState.restored(saved, snapshot.tick)._replace(observation=observation)
         return None
 
     def close(self) -> None:

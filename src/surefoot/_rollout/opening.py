@@ -1,13 +1,94 @@
+"""From a request for environments to a collector over them."""
+
+from collections.abc import Callable
+from typing import Any
+
 from surefoot._rollout.collector import Collector
-from surefoot._rollout.envpool.collector import EnvPoolCollector
-from surefoot._rollout.envpool.envs import PoolEnvs
-from surefoot._rollout.envs import EnvRequest, JaxEnvs, open_envs
+from surefoot._rollout.envs.base import EnvRequest
+from surefoot._rollout.envs.batched import VectorEnvs
+from surefoot._rollout.envs.gymnax_adapter import GymnaxEnv, make_gymnax
+from surefoot._rollout.envs.jax_env import JaxEnvs
+from surefoot._rollout.envs.playground_adapter import make_playground
+from surefoot._rollout.envs.reading import explain
+from surefoot._rollout.envs.separate import SeparateEnvs
+from surefoot._rollout.envs.source import Interface, interface_of
 from surefoot._rollout.host import HostCollector
 from surefoot._rollout.scan import ScanCollector
+from surefoot.errors import EnvError, SettingError
 
 
 def open_collector(request: EnvRequest) -> Collector:
-    envs = open_envs(request)
-    if isinstance(envs, JaxEnvs):
-        return ScanCollector(envs)
-    return EnvPoolCollector(envs) if isinstance(envs, PoolEnvs) else HostCollector(envs)
+    collector = _collector(request, _first_environment(request))
+    if request.count_is_fixed and collector.count != request.count:
+        raise SettingError(
+            f"num_envs is {request.count}, but the environment given holds {collector.count}. "
+            "Leave num_envs unset, or pass an id or a function that makes a new environment on each call."
+        )
+    return collector
+
+
+def _first_environment(request: EnvRequest) -> object:
+    source = request.source
+    if source.maker is not None:
+        return _make(source.maker, request)
+    if source.name is None:
+        if request.kwargs:
+            raise SettingError("env_kwargs cannot reach an environment that is already made. Pass an id or a function.")
+        return source.given
+    if source.interface is Interface.ENVPOOL:
+        return None  # its adapter makes it, and makes it anew for new seeds
+    return (make_gymnax if source.interface is Interface.GYMNAX else make_playground)(source.name, request.kwargs)
+
+
+def _collector(request: EnvRequest, env: Any) -> Collector:
+    source = request.source
+    interface = source.interface if source.interface is Interface.ENVPOOL else interface_of(env)
+    if request.wrappers and interface not in (Interface.GYMNASIUM, Interface.VECTOR):
+        raise SettingError("wrappers need a Gymnasium environment; they cannot wrap EnvPool or a JAX environment.")
+    if interface is Interface.ENVPOOL:
+        from surefoot._rollout.envpool.collector import open_envpool  # only now: it reaches into JAX's internals
+
+        return open_envpool(request, env)
+    if interface is Interface.VECTOR:
+        return HostCollector(VectorEnvs(request, _wrap(env, request), source.can_make_more))
+    if interface is Interface.GYMNAX:
+        env = GymnaxEnv(*env) if isinstance(env, tuple) else GymnaxEnv(env)
+    for name in ("reset", "step", "observation_space", "action_space"):
+        if getattr(env, name, None) is None:
+            raise EnvError(
+                f"{env!r} is not an environment: it has no {name}. Pass an id, a Gymnasium environment, "
+                "a JAX environment, or a function that makes one."
+            )
+    if interface is not Interface.GYMNASIUM:
+        return ScanCollector(JaxEnvs(request, env))
+    copies = [_wrap(copy, request) for copy in _copies(env, request)]
+    return HostCollector(SeparateEnvs(request, copies, owned=source.can_make_more and len(copies) == request.count))
+
+
+def _make(maker: Callable[..., object], request: EnvRequest) -> object:
+    try:
+        return maker(**request.kwargs)
+    except Exception as error:
+        if isinstance(error, TypeError) and "argument" in str(error):
+            raise EnvError(f"Cannot make the environment with env_kwargs {dict(request.kwargs)}: {error}") from None
+        raise explain(error, "the environment's constructor") from error
+
+
+def _copies(first: object, request: EnvRequest) -> list[object]:
+    """As many distinct environments as were asked for. A function like `lambda: env` gives only one."""
+    copies, maker = [first], request.source.maker
+    while maker is not None and len(copies) < request.count:
+        another = _make(maker, request)
+        if getattr(another, "unwrapped", another) is getattr(first, "unwrapped", first):
+            break
+        copies.append(another)
+    return copies
+
+
+def _wrap(env: object, request: EnvRequest) -> object:
+    for wrapper in request.wrappers:
+        try:
+            env = wrapper(env)
+        except Exception as error:
+            raise explain(error, f"the wrapper {getattr(wrapper, '__name__', wrapper)}") from error
+    return env

@@ -1,36 +1,39 @@
-from typing import Any
+from typing import Any, TypeAlias
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
-from surefoot._core.arrays import take_rows
+from surefoot._core.arrays import take_rows, with_types_of
 from surefoot._core.batch import Batch, Observation
 from surefoot._core.devices import Devices
-from surefoot._core.lockstep import lockstep_jit
 from surefoot._core.named_arrays import host_arrays, restore
 from surefoot._core.seeds import Stream, key_at
 from surefoot._core.spaces import leaves_no_choice
 from surefoot._models.actor import Actor
 from surefoot._rollout.collector import Collector, RolloutState, Snapshot, batch_row, keys_by_environment
-from surefoot._rollout.envs import JaxEnvs, StepResult, check_observation, check_step_result
-from surefoot._rollout.envs.checks import non_finite, place
-from surefoot._rollout.envs.jax_env import with_types_of
+from surefoot._rollout.envs.base import StepResult
+from surefoot._rollout.envs.checks import check_observation, check_step_result, non_finite, place
+from surefoot._rollout.envs.jax_env import JaxEnvs
 
+_Carry: TypeAlias = tuple[PyTree, RolloutState, Array | None]
 _keys_at = jax.vmap(key_at, (0, None))
 
 
 class ScanCollector(Collector):
     """A whole rollout as one `lax.scan`."""
 
+    loop = "scan"
+
     def __init__(self, envs: JaxEnvs) -> None:
         self.envs, self.spec, self.count = envs, envs.spec, envs.count
         self.devices = Devices()
         streams = (Stream.ACTIONS, Stream.ENVIRONMENT, Stream.RESETS)
-        self._keys: Any = [keys_by_environment(envs.request, stream, envs.count) for stream in streams]
-        self.env_state: Any = None
+        seed, first = envs.request.seed, envs.request.first_index
+        self._keys = [keys_by_environment(seed, stream, envs.count, first) for stream in streams]
+        self.env_state: PyTree = None
         self.state = RolloutState(Observation(None, None), None, {}, np.uint32(0))
 
     def reset(self, actor: Actor) -> None:
@@ -40,12 +43,18 @@ class ScanCollector(Collector):
         self.state = RolloutState(observation, time, actor.initial_memory(self.count), self.state.tick)
 
     def collect(self, actor: Actor, steps: int, active: np.ndarray | None = None) -> Batch:
-        tick = np.asarray(self.state.tick)
+        return self.accept(*scan_rollout(*self.arguments(actor, steps, active)))
+
+    def arguments(self, actor: Actor, steps: int, active: np.ndarray | None = None) -> tuple[PyTree, ...]:
+        """For `scan_rollout`, whose results go to `accept`. Vectorised seeds make one call between the two."""
         keys, env_state, state, active = self.devices.split((self._keys, self.env_state, self.state[:3], active))
-        start = env_state, RolloutState(*state, tick), active
-        (self.env_state, self.state, _), batch = _rollout(self.envs, self.devices.copied(actor), steps, keys, start)
+        start = env_state, RolloutState(*state, np.asarray(self.state.tick)), active
+        return self.envs, self.devices.copied(actor), steps, keys, start
+
+    def accept(self, end: _Carry, batch: Batch) -> Batch:
         batch = jax.tree.map(np.asarray, batch)
-        self._check(batch, int(tick))
+        self._check(batch, int(self.state.tick))
+        self.env_state, self.state, _ = end
         return batch
 
     def restart(self, actor: Actor, tick: int) -> None:
@@ -58,15 +67,13 @@ class ScanCollector(Collector):
     def restore(self, actor: Actor, snapshot: Snapshot, may_rerun: bool) -> None:
         self.restart(actor, snapshot.tick)
         saved = restore(self._saved(), snapshot.arrays, "The environment's saved state")
-        self.env_state = saved["state"]
-        self.state = RolloutState(saved["view"], saved["time"], saved["memory"], self.state.tick)
+        self.env_state, self.state = saved["state"], RolloutState.restored(saved, snapshot.tick)
 
     def close(self) -> None:
         pass
 
     def _saved(self) -> dict[str, Any]:
-        observation, time, memory, _ = self.state
-        return {"state": self.env_state, "view": observation, "time": time, "memory": memory}
+        return {"state": self.env_state, **self.state.saved()}
 
     def _check(self, batch: Batch, first_tick: int) -> None:
         leaves = jax.tree.leaves((batch.obs, batch.next_obs, batch.reward, batch.info))
@@ -78,27 +85,26 @@ class ScanCollector(Collector):
         # Something is wrong: go through the steps in order to name the first fault.
         first = self.envs.request.first_index
         for offset in range(len(batch.valid)):
-            row: Any = take_rows(batch, offset)
+            row: PyTree = take_rows(batch, offset)
             steps, arrived = np.full(self.count, first_tick + offset), Observation(row.next_obs, row.next_mask)
             check_observation(self.spec, Observation(row.obs, row.mask), row.valid, steps, first)
-            check_step_result(
-                self.spec, StepResult(row.reward, None, None, row.valid, {}, arrived, arrived), steps + 1, first
-            )
+            result = StepResult(row.reward, None, None, row.valid, {}, arrived, arrived)
+            check_step_result(self.spec, result, steps + 1, first)
             for key, values in row.info.items():
                 for index in np.flatnonzero(row.valid & ~np.isfinite(values)):
                     raise non_finite(f"info[{key!r}]", place(first + index, steps[index] + 1))
 
 
 @eqx.filter_jit
-def _reset(envs: JaxEnvs, keys: Array, tick: Any) -> tuple[Any, Observation]:
+def _reset(envs: JaxEnvs, keys: PyTree, tick: PyTree) -> tuple[PyTree, Observation]:
     return envs.reset(_keys_at(keys, tick))
 
 
-@lockstep_jit
-def _rollout(envs: JaxEnvs, actor: Actor, steps: int, keys: list[Array], start: Any) -> tuple[Any, Batch]:
+@eqx.filter_jit
+def scan_rollout(envs: JaxEnvs, actor: Actor, steps: int, keys: list[Array], start: _Carry) -> tuple[_Carry, Batch]:
     action_keys, *env_keys = keys
 
-    def step(carry: Any, _: None) -> tuple[Any, Batch]:
+    def step(carry: _Carry, _: None) -> tuple[_Carry, Batch]:
         env_state, state, active = carry
         output = actor.decide(state.observation, state.time, state.memory, action_keys, state.tick)
         step_keys, reset_keys = (_keys_at(keys, state.tick) for keys in env_keys)

@@ -6,14 +6,15 @@ import dataclasses
 import inspect
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from surefoot._rollout.envs import EnvRequest, gymnasium_maker, is_compiled, is_maker
+from surefoot._rollout.envs.base import EnvRequest
+from surefoot._rollout.envs.source import Interface
 from surefoot.errors import EnvError, SettingError
 from surefoot.errors._hints import import_extra
 
@@ -29,12 +30,11 @@ def recording(request: EnvRequest, video: str | os.PathLike[str] | None) -> Iter
         yield request
         return
     source = request.source
-    if is_compiled(source) or str(source).startswith("envpool/"):
+    if source.interface not in (Interface.GYMNASIUM, Interface.VECTOR):
         raise SettingError("Only a Gymnasium environment can be recorded. Evaluate on its Gymnasium id (--env).")
     recorder = VideoRecorder(Path(video).expanduser())
     _render_without_a_screen()
-    maker = gymnasium_maker(source) if isinstance(source, str) else source
-    kwargs = {"render_mode": "rgb_array"} if is_maker(maker) and _takes_render_mode(maker) else {}
+    kwargs = {"render_mode": "rgb_array"} if source.maker and _takes_render_mode(source.maker) else {}
     try:
         yield dataclasses.replace(
             request, kwargs={**request.kwargs, **kwargs}, wrappers=(*request.wrappers, recorder.wrap)
@@ -121,7 +121,7 @@ class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
             self._recorder.add(frame)
 
 
-def _takes_render_mode(maker: Any) -> bool:
+def _takes_render_mode(maker: Callable[..., object]) -> bool:
     parameters = inspect.signature(maker).parameters.values()
     return any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters)
 

@@ -3,10 +3,14 @@
 import contextlib
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from surefoot._core.compiling import Form
 from surefoot._core.jax_settings import compile_cache, own_this_process
+from surefoot._models.actor import Actor
 from surefoot._rollout.collector import Collector
-from surefoot._rollout.envs import EnvRequest, EnvSpec, adopt_registrations
+from surefoot._rollout.envs.base import EnvRequest, EnvSpec
+from surefoot._rollout.envs.registries import adopt_registrations
 from surefoot._rollout.opening import open_collector
 
 
@@ -14,8 +18,8 @@ class SentActor(NamedTuple):
     """An actor's arrays. Its form is sent only once: a fresh copy of a lambda in it would compile again."""
 
     form_number: int
-    whole: Any
-    arrays: list[Any]
+    whole: Actor | None
+    arrays: list[np.ndarray]
 
 
 class _Share(NamedTuple):
@@ -27,13 +31,13 @@ _share: _Share
 _until_exit = contextlib.ExitStack()
 
 
-def open_share(request: EnvRequest, registrations: dict[str, bytes], uses_cache: bool) -> tuple[EnvSpec, int]:
+def open_share(request: EnvRequest, registrations: dict[str, bytes], uses_cache: bool) -> tuple[EnvSpec, int, str]:
     global _share
     own_this_process()
     _until_exit.enter_context(compile_cache(uses_cache))
-    adopt_registrations(registrations, request.source)
+    adopt_registrations(registrations, request.source.name)
     _share = _Share(open_collector(request), {})
-    return _share.collector.spec, _share.collector.count
+    return _share.collector.spec, _share.collector.count, _share.collector.loop
 
 
 def call(method: str, actor: SentActor | None, *arguments: Any) -> Any:

@@ -3,9 +3,9 @@
 import concurrent.futures
 import contextlib
 import dataclasses
-import warnings
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import BrokenExecutor, Executor, Future
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,32 +14,35 @@ from surefoot._core.arrays import concatenate, take_rows
 from surefoot._core.batch import Batch
 from surefoot._core.compiling import Form
 from surefoot._models.actor import Actor
-from surefoot._remote import MOST_REPLACEMENTS, Cluster, Lost, Remote
+from surefoot._remote.cluster import Cluster
+from surefoot._remote.retries import Retries
 from surefoot._rollout import worker
 from surefoot._rollout.collector import Collector, Snapshot
-from surefoot._rollout.envs import EnvRequest, own_registrations
-from surefoot.errors import EnvError, SettingError
+from surefoot._rollout.envs.base import EnvRequest
+from surefoot._rollout.envs.registries import own_registrations
+from surefoot.errors import SettingError
 
 _SECONDS_TO_CLOSE = 5.0
+_ADVICE = " Its simulator may be crashing or out of memory. With workers=1 it runs in this process."
 
 
 @dataclasses.dataclass
 class _Worker:
     rows: slice
-    remote: Remote
+    remote: Executor
+    retries: Retries
     forms: dict[Form, int] = dataclasses.field(default_factory=dict)
-    replacements: int = 0
     latest: Future[Any] | None = None
 
     def submit(self, method: str, actor: Actor | None = None, *arguments: Any) -> Future[Any]:
-        self.latest = self.remote.submit(worker.call, method, actor and self._sent(actor), *arguments)
+        self.latest = self.remote.submit(worker.call, method, None if actor is None else self._sent(actor), *arguments)
         return self.latest
 
     def _sent(self, actor: Actor) -> worker.SentActor:
         form, arrays = Form.split(dataclasses.replace(actor, candidates=take_rows(actor.candidates, self.rows)))
-        arrays = [np.asarray(array) for array in arrays]
-        whole = None if form in self.forms else form.filled(arrays)
-        return worker.SentActor(self.forms.setdefault(form, len(self.forms)), whole, arrays)
+        on_host = [np.asarray(array) for array in arrays]
+        whole = None if form in self.forms else form.filled(on_host)
+        return worker.SentActor(self.forms.setdefault(form, len(self.forms)), whole, on_host)
 
 
 class WorkerPool(Collector):
@@ -51,15 +54,16 @@ class WorkerPool(Collector):
         self._actor: Actor | None = None
         self._workers: list[_Worker] = []
         try:
-            for share in np.array_split(np.arange(request.count), workers):
-                self._workers.append(_Worker(slice(int(share[0]), int(share[-1]) + 1), self._start()))
-            specs, counts = zip(*self._ask_all(self._open, are_open=False), strict=True)
+            for index, share in enumerate(np.array_split(np.arange(request.count), workers)):
+                retries = Retries(f"Worker {index}", "A new one starts new episodes.", _ADVICE)
+                self._workers.append(_Worker(slice(int(share[0]), int(share[-1]) + 1), self._start(), retries))
+            specs, counts, loops = zip(*self._ask_all(self._open, are_open=False), strict=True)
             if list(counts) != [each.rows.stop - each.rows.start for each in self._workers]:
                 raise SettingError("workers need an id, or a function that makes one new environment on each call.")
         except BaseException:
             self.close()
             raise
-        self.spec = specs[0]
+        self.spec, self.loop = specs[0], loops[0]
 
     def reset(self, actor: Actor) -> None:
         self._ask_all(lambda each: each.submit("reset", actor))
@@ -96,9 +100,9 @@ class WorkerPool(Collector):
             concurrent.futures.wait([each.submit("close") for each in idle], _SECONDS_TO_CLOSE)
         finally:
             for each in self._workers:
-                each.remote.close()
+                each.remote.shutdown()
 
-    def _start(self) -> Remote:
+    def _start(self) -> Executor:
         # The learner has the accelerator; one row of a small network is quicker on a CPU anyway.
         return self._cluster.start_worker(self._cores, {"JAX_PLATFORMS": "cpu", "PJRT_NPROC": str(self._cores)})
 
@@ -112,31 +116,20 @@ class WorkerPool(Collector):
 
     def _ask_all(self, ask: Callable[[_Worker], Future[Any]], are_open: bool = True) -> list[Any]:
         """Every worker's answer, in order. A worker that is lost is replaced, and asked again."""
-        futures = [ask(each) for each in self._workers]
-        while True:
-            concurrent.futures.wait(futures, return_when=concurrent.futures.FIRST_EXCEPTION)
-            failed = [index for index, future in enumerate(futures) if future.done() and future.exception()]
-            if not failed:
-                return [future.result() for future in futures]
-            for index in failed:
-                try:
-                    futures[index].result()
-                except Lost as lost:
-                    self._replace(index, lost, reopen=are_open)
-                    futures[index] = ask(self._workers[index])
 
-    def _replace(self, index: int, lost: Lost, reopen: bool) -> None:
-        each = self._workers[index]
-        each.remote.close()
-        if each.replacements == MOST_REPLACEMENTS:
-            raise EnvError(
-                f"Worker {index} was lost {MOST_REPLACEMENTS + 1} times; the last time {lost}. "
-                "Its simulator may be crashing or out of memory. With workers=1 it runs in this process."
-            ) from None
-        warnings.warn(f"Worker {index} was lost: {lost}. A new one starts new episodes.", stacklevel=1)
-        each.remote, each.forms, each.replacements = self._start(), {}, each.replacements + 1
-        with contextlib.suppress(Lost):  # the call that follows finds that out
-            if reopen:
-                self._open(each).result()
-            if self._actor is not None:
-                each.submit("restart", self._actor, self._tick).result()
+        def again(each: _Worker) -> Future[Any]:
+            each.remote.shutdown()
+            each.remote, each.forms = self._start(), {}
+            with contextlib.suppress(BrokenExecutor):  # the call that follows finds that out
+                if are_open:
+                    self._open(each).result()
+                if self._actor is not None:
+                    each.submit("restart", self._actor, self._tick).result()
+            return ask(each)
+
+        asked = {ask(each): each for each in self._workers}
+        answers = {
+            future: asked[future].retries.run_with_retries(future, partial(again, asked[future]))
+            for future in concurrent.futures.as_completed(asked)
+        }
+        return [answers[future] for future in asked]

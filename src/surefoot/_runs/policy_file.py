@@ -3,8 +3,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from surefoot._core.compiling import at_progress
 from surefoot._core.named_arrays import host_arrays, restore
+from surefoot._core.scheduling import at_progress
 from surefoot._core.spaces import ActionLayout, ObservationLayout, rebuild
 from surefoot._models.build import build_model
 from surefoot._models.exploration import Exploration

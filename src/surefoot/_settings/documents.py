@@ -1,6 +1,5 @@
 """Reading a TOML, YAML or JSON file that a person wrote. It gives plain data, and evaluates nothing."""
 
-import codecs
 import json
 import os
 import re
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from bs4 import UnicodeDammit
 
 from surefoot.errors import SettingError
 
@@ -30,7 +30,9 @@ def read_document(path: str | os.PathLike[str]) -> dict[str, Any]:
             content = file.read(MOST_BYTES + 1)
         if len(content) > MOST_BYTES:
             raise ValueError(f"it is larger than {MOST_BYTES // 1024} KiB")
-        text = _decoded(content).replace("\r\n", "\n").replace("\r", "\n")
+        # A byte-order mark decides, then UTF-8, then what older Windows editors save.
+        text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
         document = readers[path.suffix.lower()](text) if text.strip() else None
         _count(document, 0)
     except OSError as error:
@@ -50,15 +52,6 @@ def by_setting_name(document: dict[Any, Any], path: object) -> dict[str, Any]:
         return _unique((str(key).strip().lstrip("-").replace("-", "_"), value) for key, value in document.items())
     except ValueError as error:
         raise SettingError(f"Cannot read {path}: {error}.") from None
-
-
-def _decoded(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252")  # what older Windows editors save
 
 
 def _unique(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:

@@ -199,3 +199,18 @@ class Many(Kind):
         items = tuple(map(self.kind.convert, value))
         _require(self.may_be_empty or bool(items))
         return items
+
+
+# The kinds that both a recipe's setting and the field of a component have.
+COUNT = Integer(1)
+POSITIVE = Real(above=0, scheduled=True)
+NOT_NEGATIVE = Real(least=0, scheduled=True)
+FRACTION = Real(least=0, most=1, scheduled=True)
+RATE = Real(above=0, most=1, scheduled=True)
+PORTION = Real(above=0, most=1)
+HOLDOUT = Real(least=0, below=1)
+SHRINK = Real(above=0, below=1)
+WEIGHT = Real(scheduled=True)
+RATIO_CLIP = Real(above=0, scheduled=True, infinite=True)
+ACCEPTANCE_TEST = Choice("measured-kl", "improvement-ratio", "quadratic-kl")
+FISHER_PRODUCTS = Choice("gauss-newton", "kl-hessian")

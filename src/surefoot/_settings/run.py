@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from surefoot._settings.kinds import Choice, Flag, Function, Integer, Keywords, Kind, Many, Optional, Real, Text
+from surefoot._settings.kinds import COUNT, Choice, Flag, Function, Integer, Keywords, Kind, Many, Optional, Real, Text
 from surefoot._settings.recipe import RECIPE_SETTINGS
 from surefoot._settings.setting import setting, settings_of
 
-_SIZES = Many(Integer(1))
+_SIZES = Many(COUNT)
 _ACTIVATION = Choice("tanh", "relu", "elu", "silu")
 _DISTRIBUTIONS = (
     "auto",
@@ -25,18 +25,18 @@ _DISTRIBUTIONS = (
 
 @dataclasses.dataclass(frozen=True)
 class RunSettings:
-    steps: int = setting(100_000, Integer(1), "Environment steps to train for, rounded up to whole rollouts.")
+    steps: int = setting(100_000, COUNT, "Environment steps to train for, rounded up to whole rollouts.")
     seed: int = setting(0, Integer(0), "Decides every random choice of the run.")
-    num_envs: int = setting(4, Integer(1), "Environments stepped side by side.")
+    num_envs: int = setting(4, COUNT, "Environments stepped side by side.")
     rollout_steps: int = setting(
-        256, Integer(1), "Steps of each environment per update. With fewer environments the default grows to match."
+        256, COUNT, "Steps of each environment per update. With fewer environments the default grows to match."
     )
     workers: int | None = setting(
-        None, Optional(Integer(1)), "Processes that step the environments; 1 is in-process. By default, a fixed rule."
+        None, Optional(COUNT), "Processes that step the environments; 1 is in-process. By default, a fixed rule."
     )
     ray: str | None = setting(None, Optional(Text()), "A Ray cluster's address, or `local`, for workers and seeds.")
     devices: int | None = setting(
-        None, Optional(Integer(1)), "JAX devices that share the batch. By default, the most that divide num_envs."
+        None, Optional(COUNT), "JAX devices that share the batch. By default, the most that divide num_envs."
     )
     compile_cache: bool = setting(True, Flag(), "Keep compiled programs on disk, so that later runs start sooner.")
     env_kwargs: Mapping[str, Any] = setting({}, Keywords(), "Keyword arguments for making the environment.")
@@ -49,16 +49,16 @@ class RunSettings:
         None, Optional(Function()), "Called with a `Report` after each update; returning True stops the run."
     )
     init: Any = setting(None, Kind(), "A policy, or the folder of one, to start from.")
-    checkpoint_every: int = setting(50, Integer(1), "Updates between saves to the run folder.")
+    checkpoint_every: int = setting(50, COUNT, "Updates between saves to the run folder.")
     restore_episodes: bool | None = setting(
         None,
         Optional(Flag()),
         "On resume, play the episodes in progress again. By default only for registered ids: others may be hardware.",
     )
     eval_every: int | None = setting(
-        None, Optional(Integer(1)), "Steps between evaluations on separate environments; the best policy is kept."
+        None, Optional(COUNT), "Steps between evaluations on separate environments; the best policy is kept."
     )
-    eval_episodes: int = setting(10, Integer(1), "Episodes in each of those evaluations.")
+    eval_episodes: int = setting(10, COUNT, "Episodes in each of those evaluations.")
     eval_env: Any = setting(None, Kind(), "The environment to evaluate on. By default, more copies of the run's own.")
     tensorboard: bool = setting(False, Flag(), "Also write the metrics for TensorBoard, in the run's folder.")
 
@@ -73,7 +73,7 @@ class ModelSettings:
     layer_norm: bool = setting(False, Flag(), "Normalise the hidden layers of the policy, and shared ones.")
     critic_layer_norm: bool = setting(True, Flag(), "Normalise the critic's hidden layers.")
     memory: str | None = setting(None, Optional(Choice("gru", "lstm")), "A recurrent cell in policy and critic.")
-    memory_size: int = setting(64, Integer(1), "Units of the recurrent cell.")
+    memory_size: int = setting(64, COUNT, "Units of the recurrent cell.")
     distribution: Any = setting(
         "gaussian",
         Choice(*_DISTRIBUTIONS, or_function=True),

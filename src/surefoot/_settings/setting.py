@@ -20,7 +20,8 @@ class Setting:
 
 def setting(default: Any, kind: Kind, help: str) -> Any:
     """A dataclass field that is a setting."""
-    return dataclasses.field(default_factory=lambda: default, metadata={"setting": Setting(kind, help)})
+    how = {"default_factory": default.copy} if isinstance(default, dict) else {"default": default}
+    return dataclasses.field(**how, metadata={"setting": Setting(kind, help)})
 
 
 def settings_of(group: Any) -> dict[str, Setting]:

@@ -1,15 +1,20 @@
 """Evaluation during training."""
 
 import dataclasses
+import math
+from pathlib import Path
 from typing import Any
 
-from surefoot._core.lockstep import alone
 from surefoot._core.seeds import Stream, integer
 from surefoot._models.policy import Policy
 from surefoot._rollout.collector import Collector
-from surefoot._rollout.envs import EnvRequest, can_make_more, is_compiled
+from surefoot._rollout.envs.base import EnvRequest
 from surefoot._rollout.evaluation import MOST_ENVS, check_spaces, play
+from surefoot._runs import load, read_best_return, save_best
+from surefoot._settings.run import MODEL_CODE
+from surefoot._training.learner import BaseLearner
 from surefoot._training.plan import Plan
+from surefoot._training.results import Report
 from surefoot.errors import SettingError
 
 _KEYS = ("eval/return", "eval/std", "eval/length")
@@ -19,7 +24,7 @@ _NOT_SEPARATE = "eval_every needs separate environments: pass an id or a functio
 def evaluation_request(plan: Plan) -> EnvRequest:
     run = plan.run
     source, kwargs = plan.evaluation_env()
-    if source is plan.env and not (can_make_more(source) or is_compiled(source)):
+    if source.given is plan.env.given and not (source.can_make_more or source.is_compiled):
         raise SettingError(_NOT_SEPARATE)
     return dataclasses.replace(
         plan.env_request(),
@@ -33,19 +38,33 @@ def evaluation_request(plan: Plan) -> EnvRequest:
 
 
 class Evaluator:
-    """Scores a policy on the same starting states each time, so that scores can be compared."""
+    """The listener that scores the policy, on the same starting states each time, and keeps the best."""
 
-    def __init__(self, plan: Plan, collector: Collector, trained_on: Collector, policy: Policy) -> None:
+    def __init__(self, learner: BaseLearner[Any], collector: Collector, trained_on: Collector) -> None:
         if collector.simulators & trained_on.simulators:  # as from `lambda: env`
             raise SettingError(_NOT_SEPARATE)
-        check_spaces(policy, collector.spec, policy._observed_leaves)
-        self._run, self._collector = plan.run, collector
+        check_spaces(learner.policy, collector.spec, learner.policy._observed_leaves)
+        self._learner, self._collector, self._step, self._best_return = learner, collector, 0, -math.inf
+        self._folder: Path | None = None
+        self.best: Policy | None = None
 
-    def metrics(self, policy: Policy, step_before: int, step: int) -> dict[str, Any]:
-        every = self._run.eval_every or 1
-        if step // every == step_before // every and step < self._run.steps:
-            return dict.fromkeys(_KEYS)
-        with alone():
-            self._collector.restart(policy._actor(deterministic=True), tick=0)
-            result = play(policy, self._collector, self._run.eval_episodes, deterministic=True, cap=None)
-        return dict(zip(_KEYS, (result.mean, result.std, result.lengths.mean()), strict=True))
+    def keep_in(self, folder: Path) -> None:
+        """Save the best there, and go on from the one that it holds."""
+        self._folder, self._step = folder, self._learner.step
+        if self._step and (best_return := read_best_return(folder)) is not None:
+            own = {name: getattr(self._learner.plan.model, name) for name in MODEL_CODE}
+            self._best_return, self.best = best_return, load(folder, True, **own)
+
+    def __call__(self, report: Report) -> None:
+        run, before, self._step = self._learner.plan.run, self._step, report["step"]
+        every = run.eval_every or 1
+        if self._step // every == before // every and self._step < run.steps:
+            report.update(dict.fromkeys(_KEYS))
+            return
+        self._collector.restart(report.policy._actor(deterministic=True), tick=0)
+        result = play(report.policy, self._collector, run.eval_episodes, deterministic=True, cap=None)
+        report.update(zip(_KEYS, (result.mean, result.std, float(result.lengths.mean())), strict=True))
+        if result.mean > self._best_return:
+            self.best, self._best_return = report.policy, result.mean
+            if self._folder is not None:
+                save_best(report.policy, self._folder, result.mean)

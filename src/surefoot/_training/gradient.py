@@ -1,70 +1,71 @@
-from typing import Any
+import equinox as eqx
 
-import jax
-import numpy as np
-
+from surefoot._core.arrays import Metrics, zero_rows
 from surefoot._core.batch import Batch
-from surefoot._core.compiling import at_progress
 from surefoot._core.devices import Devices
-from surefoot._core.seeds import Stream, key_data
+from surefoot._core.scheduling import at_progress
 from surefoot._models.actor import Actor
-from surefoot._models.model import Model
 from surefoot._rollout.collector import Collector, blank_row
-from surefoot._training.learner import Learner
+from surefoot._rollout.envs.base import EnvSpec
+from surefoot._training.learner import BaseLearner, Line
 from surefoot._training.plan import Plan
-from surefoot._update.refusals import check_combination
+from surefoot._update.algorithm import Algorithm
+from surefoot._update.learn import learn
 from surefoot._update.replay import ReplayBuffer
-from surefoot._update.state import start_state
-from surefoot._update.update import update, value_errors
-from surefoot.errors import SettingError
+from surefoot._update.state import TrainState
 
 
-class GradientLearner(Learner):
-    """Rollouts of a fixed length, perhaps with replay, into `update`."""
+class GradientLearner(BaseLearner[Batch]):
+    """Rollouts of a fixed length, into `learn`."""
 
-    def __init__(self, plan: Plan, collector: Collector) -> None:
-        super().__init__(plan, collector)
-        state = start_state(self.algorithm, self.model)
-        row = blank_row(self.actor(self.model, 0), collector.spec, plan.run.info_keys)
-        blank = jax.tree.map(lambda x: jax.ShapeDtypeStruct((2, 2, *x.shape), x.dtype), row)
-        check_combination(self.algorithm, state, blank)
-        self.state = state._replace(model=None)  # type: ignore[arg-type]
-        self.devices = Devices(plan.run.devices or 1)
-        replay = self.algorithm.replay
-        self.buffer = None if replay is None else ReplayBuffer(replay, row, plan.run.rollout_steps, collector.count)
+    def __init__(self, plan: Plan, spec: EnvSpec) -> None:
+        super().__init__(plan, spec)
+        self._devices = Devices(plan.run.devices or 1)
+        self._row = blank_row(self.actor(), spec, plan.run.info_keys)
+        self.state = self.state._replace(replay=self._empty_replay())
+        # Tracing makes the refusals before any step is taken, and the first update reuses the trace.
+        eqx.filter_eval_shape(_learn, *self._split(self.blank_rollout()))
 
-    def actor(self, model: Model, progress: float) -> Actor:
-        exploration = at_progress(self.algorithm.exploration, progress)
-        return Actor(model, exploration, keeps_distribution=self.algorithm.needs_behaviour)
+    def actor(self) -> Actor:
+        exploration = at_progress(self.plan.algorithm.exploration, self.progress)
+        return Actor(self.state.model, exploration, keeps_distribution=self.plan.algorithm.needs_behaviour)
 
-    def gather(self, model: Model, index: int, progress: float) -> Batch:
-        actor = self.actor(model, progress)
-        if index == 0:
-            self.collector.reset(actor)
-        rollout = self.collector.collect(actor, self.plan.run.rollout_steps)
-        self.record_rollout(rollout, progress)
-        return rollout
+    def gather(self, collector: Collector) -> Batch:
+        return collector.collect(self.begin_rollout(collector), self.plan.run.rollout_steps)
 
-    def learn(self, model: Model, experience: Any, index: int, progress: float) -> dict[str, Any]:
-        batch, key, buffer = experience, self.key(index), self.buffer
-        if buffer is not None:
-            rng = np.random.default_rng(key_data(self.plan.run.seed, Stream.REPLAY, index))
-            batch, slots = buffer.batch_with(experience, float(at_progress(buffer.replay.beta, progress)), rng)
-        state, shared_out = self.devices.copied(self.state._replace(model=model)), self.devices.split_batch(batch)
-        state, metrics = self.devices.gathered(update(self.algorithm, state, shared_out, key, progress))
-        self.state, self.model = state._replace(model=None), state.model  # type: ignore[arg-type]
-        if buffer is None:
-            return metrics
-        if buffer.replay.alpha:
-            buffer.refresh(slots, np.asarray(value_errors(self.algorithm, state, batch, key, progress)))
-        return {**metrics, "replay/size": buffer.held * buffer.length, "replay/batch": batch.valid.sum()}
+    def begin_rollout(self, collector: Collector) -> Actor:
+        self.lap()
+        actor, self.is_gathering = self.actor(), True
+        if not self.updates:
+            collector.reset(actor)
+        return actor
 
-    def snapshot(self) -> dict[str, Any]:
-        return super().snapshot() | {"replay": None if self.buffer is None else self.buffer.snapshot()}
+    def learn(self, rollout: Batch) -> Line:
+        waited, self.is_whole = self.lap(), self.state.replay is None
+        return self.accept(rollout, waited, *_learn(*self._split(rollout)))
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        super().restore(snapshot)
-        if (self.buffer is None) != (snapshot["replay"] is None):
-            raise SettingError("The checkpoint does not fit: only one of it and this algorithm has replay.")
-        if self.buffer is not None:
-            self.buffer.restore(snapshot["replay"])
+    def accept(self, rollout: Batch, waited: float, state: TrainState, metrics: Metrics) -> Line:
+        """Take up what `learn` made of a rollout. Vectorised seeds make that call together."""
+        self.count_episodes(rollout)
+        on_one_device = self._devices.gathered(state._replace(replay=None))
+        return self._conclude(on_one_device._replace(replay=state.replay), metrics, waited)
+
+    def blank_rollout(self) -> Batch:
+        return zero_rows(self._row, (self.plan.run.rollout_steps, self.plan.run.num_envs))
+
+    def _empty_replay(self) -> ReplayBuffer | None:
+        replay, run = self.plan.algorithm.replay, self.plan.run
+        if replay is None:
+            return None
+        return ReplayBuffer.empty(replay, self._row, run.rollout_steps, run.num_envs, self._devices)
+
+    def _split(self, rollout: Batch) -> tuple[tuple[Algorithm, TrainState, Batch], ReplayBuffer | None]:
+        state = self._devices.copied(self.state)
+        return (self.algorithm, state._replace(replay=None), self._devices.split_batch(rollout)), state.replay
+
+
+@eqx.filter_jit(donate="all-except-first")
+def _learn(kept: tuple[Algorithm, TrainState, Batch], replay: ReplayBuffer | None) -> tuple[TrainState, Metrics]:
+    """The replay is given away, so that it changes in place. The weights stay, since policies hold them."""
+    algorithm, state, rollout = kept
+    return learn(algorithm, state._replace(replay=replay), rollout)

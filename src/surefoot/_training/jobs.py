@@ -2,32 +2,35 @@
 
 import contextlib
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from typing import Any
+from functools import partial
 
 from surefoot._core.jax_settings import own_this_process
-from surefoot._remote import MOST_REPLACEMENTS, Cluster, Lost, can_send, open_cluster
-from surefoot._rollout.envs import adopt_registrations, can_make_more, is_compiled, own_registrations
+from surefoot._remote.cluster import Cluster
+from surefoot._remote.messages import can_send
+from surefoot._remote.on_ray import open_cluster
+from surefoot._remote.retries import Result, Retries
+from surefoot._rollout.envs.registries import adopt_registrations, own_registrations
+from surefoot._rollout.envs.source import EnvSource
 from surefoot._training.plan import Plan
 from surefoot._training.stopping import signals_held, stop_if_asked
-from surefoot.errors import EnvError, SettingError, SurefootError
+from surefoot.errors import SettingError, SurefootError
 
 
 class Jobs:
     """`at_once` calls at a time. With no cluster they run here, as they are submitted."""
 
-    def __init__(self, cluster: Cluster | None, at_once: int, env: Any) -> None:
-        self.at_once, self._cluster, self._env = at_once, cluster, env if isinstance(env, str) else None
+    def __init__(self, cluster: Cluster | None, at_once: int, env: EnvSource) -> None:
+        self.at_once, self._cluster, self._env_name = at_once, cluster, env.name
         self._registrations = {} if cluster is None else own_registrations()
         self._threads, self._lock, self._stopped = ThreadPoolExecutor(at_once), threading.Lock(), False
 
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    def submit(self, function: Callable[..., Result], *arguments: object) -> Future[Result]:
         if self._cluster is not None:
-            return self._threads.submit(self._run_with_retries, self._cluster, function, arguments)
+            return self._threads.submit(self._run_elsewhere, self._cluster, partial(function, *arguments))
         stop_if_asked()
-        future: Future[Any] = Future()
+        future: Future[Result] = Future()
         try:
             future.set_result(function(*arguments))
         except SurefootError as error:
@@ -44,28 +47,21 @@ class Jobs:
         self._stopped = True
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def _run_with_retries(self, cluster: Cluster, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        cores = max(cluster.cores // self.at_once, 1)
-        losses = 0
-        while True:
+    def _run_elsewhere(self, cluster: Cluster, call: Callable[[], Result]) -> Result:
+        def start() -> Future[Result]:
             with self._lock:
                 if self._stopped:
                     raise CancelledError
-                job = cluster.start_job(cores, _run, self._registrations, self._env, function, arguments)
-            try:
-                return job.result()
-            except Lost as lost:
-                losses += 1
-                if losses > MOST_REPLACEMENTS:
-                    raise EnvError(f"A run's process was lost {losses} times; the last time {lost}.") from None
-                if not self._stopped:
-                    warnings.warn(f"A run's process was lost: {lost}. A new one takes the run up.", stacklevel=1)
+                cores = max(cluster.cores // self.at_once, 1)
+                return cluster.start_job(cores, _run, self._registrations, self._env_name, call)
+
+        return Retries("A run's process", "A new one takes the run up.").run_with_retries(start(), start)
 
 
-def _run(registrations: dict[str, bytes], env: Any, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+def _run(registrations: dict[str, bytes], env_name: str | None, call: Callable[[], Result]) -> Result:
     own_this_process()
-    adopt_registrations(registrations, env)
-    return function(*arguments)
+    adopt_registrations(registrations, env_name)
+    return call()
 
 
 @contextlib.contextmanager
@@ -73,7 +69,7 @@ def open_jobs(plan: Plan, most: int) -> Iterator[Jobs]:
     """For up to `most` runs like `plan`, on the cores that there are."""
     with open_cluster(plan.run.ray) as cluster:
         at_once = min(most, max(cluster.cores // (plan.run.workers or 1), 1))
-        can_move = (can_make_more(plan.env) or is_compiled(plan.env)) and can_send(plan)
+        can_move = (plan.env.can_make_more or plan.env.is_compiled) and can_send(plan)
         if plan.run.ray is not None and not can_move:
             raise SettingError("Ray needs an id or a function for the environment, and settings that can be pickled.")
         moves = can_move and (at_once > 1 or plan.run.ray is not None)

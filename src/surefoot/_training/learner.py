@@ -1,102 +1,120 @@
-"""What the training loop drives: something that gathers experience and then learns from it."""
+"""What both kinds of learner share. A learner has no environment: it is handed experience."""
 
 import abc
 import dataclasses
-from typing import Any
+import math
+import time
+from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
+from surefoot._core.arrays import Metrics
 from surefoot._core.batch import Batch
-from surefoot._core.compiling import at_progress
+from surefoot._core.compiling import placed
+from surefoot._core.counter import Counter
 from surefoot._core.named_arrays import host_arrays, restore
-from surefoot._core.seeds import Stream, key_data
+from surefoot._core.scheduling import at_progress, traceable
 from surefoot._models.actor import Actor
-from surefoot._models.build import build_model
-from surefoot._models.model import Model, ModelSpec
-from surefoot._models.normalizers import observe
 from surefoot._models.policy import MaskUse, Policy
 from surefoot._rollout.collector import Collector
+from surefoot._rollout.envs.base import EnvSpec
 from surefoot._rollout.episodes import EpisodeTally
-from surefoot._rollout.evaluation import check_spaces
 from surefoot._training.plan import Plan
-from surefoot.errors import IncompatibleError
+from surefoot._training.start import starting_model
+from surefoot._update.state import TrainState, start_train_state
+from surefoot.errors import SettingError
+
+Experience = TypeVar("Experience")
+Line: TypeAlias = dict[str, Any]
+"""One update's metrics, as strict JSON values."""
 
 
-class Learner(abc.ABC):
-    state: Any
-    """What it has learnt beside the model, as a pytree."""
+class BaseLearner(abc.ABC, Generic[Experience]):
+    """A `TrainState`, and what the host counts beside it."""
 
-    def __init__(self, plan: Plan, collector: Collector) -> None:
-        self.plan, self.algorithm, self.collector = plan, plan.algorithm, collector
-        self.model = _starting_model(plan, collector)
-        """As the last update left it, with the normalisers that it used."""
-        self.running_normalizers = self.model.normalizers
-        """With every step seen so far. They come into force with the next rollout."""
-        self.running_returns: Any = np.zeros(collector.count, np.float32)
-        self.tally = EpisodeTally(collector.count, plan.run.info_keys)
+    def __init__(self, plan: Plan, spec: EnvSpec) -> None:
+        self.plan, self.spec, run = plan, spec, plan.run
+        self.state = start_train_state(plan.algorithm, starting_model(plan, spec), run.num_envs, run.steps, run.seed)
+        self.algorithm = placed(traceable(dataclasses.replace(plan.algorithm, defaults={})))
+        """As compiled code takes it."""
+        self.tally = EpisodeTally(run.num_envs, run.info_keys)
         self.met_masks = plan.init is not None and plan.init._masks.met
+        self.is_whole = True
+        """False while compiled code holds part of the state."""
+        self.is_gathering = False
+        """True from a rollout's first step to the end of its update, when the environments are ahead of the state."""
+        self.started = self._lapped = time.perf_counter()
 
     @abc.abstractmethod
-    def actor(self, model: Model, progress: float) -> Actor: ...
+    def actor(self) -> Actor: ...
 
     @abc.abstractmethod
-    def gather(self, model: Model, index: int, progress: float) -> Any:
-        """The experience for update number `index`, each rollout of which is passed to `record_rollout`."""
+    def gather(self, collector: Collector) -> Experience:
+        """The experience for one update."""
 
     @abc.abstractmethod
-    def learn(self, model: Model, experience: Any, index: int, progress: float) -> dict[str, Any]:
-        """Set `self.model` to what `model` becomes."""
+    def learn(self, experience: Experience) -> Line: ...
 
-    def record_rollout(self, rollout: Batch, progress: float) -> None:
-        self.tally.add(rollout)
-        self.met_masks |= rollout.mask is not None and not rollout.mask.all()
-        gamma: Any = np.asarray(at_progress(self.algorithm.gamma, progress))
-        self.running_normalizers, self.running_returns = observe(
-            self.running_normalizers, self.collector.spec.observations, rollout, gamma, self.running_returns
-        )
+    @property
+    def step(self) -> int:
+        return int(self.state.steps)
 
-    def policy(self, progress: float) -> Policy:
-        exploration = at_progress(self.algorithm.evaluation_exploration, progress)
-        return Policy(self.model, self.plan.model, exploration, MaskUse(self.plan.run.masks, self.met_masks))
+    @property
+    def updates(self) -> int:
+        return int(self.state.updates)
+
+    @property
+    def progress(self) -> float:
+        return self.step / int(self.state.budget)
+
+    @property
+    def policy(self) -> Policy:
+        exploration = at_progress(self.plan.algorithm.evaluation_exploration, self.progress)
+        return Policy(self.state.model, self.plan.model, exploration, MaskUse(self.plan.run.masks, self.met_masks))
 
     def snapshot(self) -> dict[str, Any]:
-        return {"arrays": host_arrays(self._saved()), "episodes": self.tally.running, "met_masks": self.met_masks}
+        """All that a later process needs to go on exactly, but for the environments."""
+        state = self.state
+        own = {"arrays": host_arrays(state.saved()), "episodes": self.tally.running, "met_masks": self.met_masks}
+        return {
+            "step": self.step,
+            "updates": self.updates,
+            "first_budget": int(state.budget),
+            "seconds": time.perf_counter() - self.started,
+            "learner": own | {"replay": None if state.replay is None else state.replay.snapshot()},
+        }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
-        saved = restore(self._saved(), snapshot["arrays"], "The checkpoint")
-        self.model, self.state = self.model.restored(saved["model"]), saved["state"]
-        self.running_normalizers, self.running_returns = saved["running_filters"], saved["running_returns"]
-        self.tally.running[:], self.met_masks = snapshot["episodes"], snapshot["met_masks"]
+        own, replay = snapshot.pop("learner"), self.state.replay
+        state = self.state.restored(restore(self.state.saved(), own["arrays"], "The checkpoint"))
+        if (replay is None) != (own.get("replay") is None):
+            raise SettingError("The checkpoint does not fit: only one of it and this algorithm has replay.")
+        steps, updates, budget = (Counter.of(snapshot[name]) for name in ("step", "updates", "first_budget"))
+        replay = None if replay is None else replay.restored(own["replay"])
+        self.state = state._replace(replay=replay, steps=steps, updates=updates, budget=budget)
+        self.tally.running[:], self.met_masks = own["episodes"], own["met_masks"]
+        self.started -= snapshot["seconds"]
 
-    def _saved(self) -> dict[str, Any]:
-        running = {"running_filters": self.running_normalizers, "running_returns": self.running_returns}
-        return {"model": self.model.saved(), "state": self.state, **running}
+    def count_episodes(self, rollout: Batch) -> None:
+        self.tally.add(rollout)
+        self.met_masks |= rollout.mask is not None and not rollout.mask.all()
 
-    def key(self, index: int) -> Any:
-        return key_data(self.plan.run.seed, Stream.UPDATES, index)
+    def lap(self) -> float:
+        """The seconds since the last call."""
+        before, self._lapped = self._lapped, time.perf_counter()
+        return self._lapped - before
+
+    def _conclude(self, state: TrainState, learnt: Metrics, collect_seconds: float) -> Line:
+        numbers = {name: np.asarray(value) for name, value in learnt.items()}
+        self.state, self.is_whole, self.is_gathering = state, True, False
+        timing = {"time/collect": collect_seconds, "time/update": self.lap()}
+        totals = {"step": self.step, "seconds": self._lapped - self.started}
+        line = {**totals, **timing, **self.tally.take_metrics(), "policy/kl": None, "policy/max_kl": None, **numbers}
+        return {name: _plain(value) for name, value in line.items()}
 
 
-def _starting_model(plan: Plan, collector: Collector) -> Model:
-    spec, algorithm = collector.spec, plan.algorithm
-    time_limit = spec.time_limit if plan.model.critic_time else None
-    dueling = algorithm.q_critic.dueling and "q" in algorithm.parts
-    model_spec = ModelSpec(spec.observations, spec.actions, algorithm.parts, dueling, time_limit)
-    model = build_model(model_spec, plan.model, plan.run.seed)
-    if plan.init is None:
-        return model
-    old = plan.init._model
-    check_spaces(plan.init, spec, old.spec.observations.leaves)
-    if old.acting_part != model.acting_part:
-        raise IncompatibleError("init cannot carry a policy network over to a policy that is greedy in Q, or back.")
-
-    def carried_over(fresh: Any, trained: Any) -> Any:
-        return restore(fresh, host_arrays(trained), "The policy given as init")
-
-    # A critic that the old algorithm lacked starts fresh.
-    names = [name for name in model.networks if name in old.networks]
-    networks = carried_over(
-        {name: model.networks[name] for name in names}, {name: old.networks[name] for name in names}
-    )
-    return dataclasses.replace(
-        model, networks=model.networks | networks, normalizers=carried_over(model.normalizers, old.normalizers)
-    )
+def _plain(value: object) -> object:
+    """A strict JSON value. A float32 becomes the shortest decimal that stands for it."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = float(str(value)) if value.dtype == np.float32 else value.item()
+    return None if isinstance(value, float) and not math.isfinite(value) else value

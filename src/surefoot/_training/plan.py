@@ -10,8 +10,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from surefoot import recipes
+from surefoot._models.build import settled
 from surefoot._models.policy import Policy
-from surefoot._rollout.envs import EnvRequest, can_make_more
+from surefoot._rollout.envs.base import EnvRequest, EnvSpec
+from surefoot._rollout.envs.source import EnvSource
 from surefoot._runs import load, to_record
 from surefoot._settings.recipe import RECIPE_SETTINGS
 from surefoot._settings.run import GENERAL_SETTINGS, MODEL_CODE, ModelSettings, RunSettings
@@ -27,7 +29,7 @@ _GENERAL = list(GENERAL_SETTINGS)
 @dataclasses.dataclass(frozen=True)
 class Plan:
     algorithm_source: Any
-    env: Any
+    env: EnvSource
     algorithm: Algorithm
     recipe_settings: Mapping[str, Any]
     run: RunSettings
@@ -50,17 +52,18 @@ class Plan:
             masks=run.masks,
         )
 
-    def evaluation_env(self) -> tuple[Any, Mapping[str, Any]]:
+    def evaluation_env(self) -> tuple[EnvSource, Mapping[str, Any]]:
         """What to evaluate on, and its keyword arguments."""
-        source = self.env if self.run.eval_env is None else self.run.eval_env
-        return source, self.run.env_kwargs if can_make_more(source) else {}
+        source = self.env if self.run.eval_env is None else EnvSource.of(self.run.eval_env)
+        return source, self.run.env_kwargs if source.can_make_more else {}
 
-    def for_envs(self, count: int) -> "Plan":
-        """With the number of environments that were opened, and a default rollout long enough for them."""
+    def for_envs(self, spec: EnvSpec, count: int) -> "Plan":
+        """With what depends on the spaces, and a default rollout that is long enough for this many environments."""
         steps = self.run.rollout_steps
         if "rollout_steps" not in self.given:
             steps = max(steps, math.ceil(self.suggested_rollout / count))
-        return self.replace(num_envs=count, rollout_steps=steps)
+        plan = dataclasses.replace(self, model=settled(self.model, spec.actions))
+        return plan.replace(num_envs=count, rollout_steps=steps)
 
     def replace(self, **run_settings: Any) -> "Plan":
         return dataclasses.replace(self, run=dataclasses.replace(self.run, **run_settings))
@@ -77,7 +80,7 @@ class Plan:
         return {
             "algorithm": to_record(self.algorithm_source),
             **({"algorithm_digest": _digest(self.algorithm)} if is_built else {}),
-            "env": to_record(self.env),
+            "env": to_record(self.env.given),
             # What goes to the user's own code must come back as it was; Surefoot's settings read any spelling.
             "settings": settings | {"env_kwargs": to_record(self.run.env_kwargs, exact=True)},
             "recipe_settings": {
@@ -104,12 +107,14 @@ def make_plan(source: Any, env: Any, settings: Mapping[str, Any]) -> Plan:
     for name in sorted({"eval_episodes", "eval_env"} & general.keys()):
         if values.get("eval_every") is None and values[name] not in (None, getattr(suggested, name)):
             raise SettingError(f"{name} is not used unless eval_every is set.")
+    run = read_group(RunSettings, values)
+    signals = filter(None, (critic._info_key for critic in algorithm._critics.values()))
     return Plan(
         next((name for name, recipe in recipes._BY_NAME.items() if recipe is source), source),
-        env,
+        EnvSource.of(env),
         algorithm,
         recipe_settings,
-        read_group(RunSettings, values),
+        dataclasses.replace(run, info_keys=tuple(dict.fromkeys([*run.info_keys, *signals]))),
         read_group(ModelSettings, values),
         frozenset(general),
         suggested.num_envs * suggested.rollout_steps,

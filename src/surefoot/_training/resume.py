@@ -1,19 +1,17 @@
 """Going on with a run from its folder."""
 
-import contextlib
 import os
 from collections.abc import Mapping
 from typing import Any
 
 import jax
 
-from surefoot._runs import RunFolder, cut_metrics, locked, read_checkpoint, read_run_record, recorded_arguments
+from surefoot._runs import RunFolder, read_run_record, recorded_arguments
 from surefoot._runs.records import own_code_in, own_code_needed, pass_again, to_record
 from surefoot._settings.run import CHANGEABLE_ON_RESUME, GENERAL_SETTINGS
+from surefoot._training.loop import run_plan
 from surefoot._training.plan import Plan, make_plan
-from surefoot._training.session import Run, Session
-from surefoot._training.train import start
-from surefoot._training.training import Training
+from surefoot._training.results import Run
 from surefoot.errors import SettingError
 from surefoot.errors._hints import nearest
 
@@ -58,19 +56,4 @@ def plan_to_resume(folder: str | os.PathLike[str], steps: int | None, again: Map
 
 def continue_run(plan: Plan, folder: RunFolder | None, progress: bool) -> Run:
     """From the folder's checkpoint, or from the start if the run has not begun."""
-    if folder is None or not folder.holds_run:
-        return start(plan, folder, progress)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(locked(folder.path))
-        record, snapshot = read_run_record(folder.path), read_checkpoint(folder.path)
-        if plan.run.steps < min(snapshot["step"], record["settings"]["steps"]):
-            raise SettingError(f"steps is the run's new total, and it has already taken {snapshot['step']:,}.")
-        training = Training(plan, stack)
-        training.restore(snapshot)
-        del snapshot["learner"]  # replay may be large
-        history = cut_metrics(folder.path, training.updates)
-        now = training.plan.record()["settings"]
-        lasting = {name: now[name] for name in ("steps", *CHANGEABLE_ON_RESUME) if name not in ("callback", "ray")}
-        if any(record["settings"].get(name) != value for name, value in lasting.items()):
-            folder.write_record(record | {"settings": record["settings"] | lasting})
-        return Session(training, folder, history).run(progress)
+    return run_plan(plan, folder, progress, resuming=folder is not None and folder.holds_run)

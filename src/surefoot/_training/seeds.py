@@ -6,18 +6,15 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from surefoot._core.jax_settings import compile_cache
-from surefoot._core.lockstep import run_in_lockstep
-from surefoot._rollout.envs import is_compiled
 from surefoot._runs import RunFolder, seed_folders
 from surefoot._settings.kinds import Integer, Many
 from surefoot._training.jobs import open_jobs
 from surefoot._training.plan import Plan, make_plan
 from surefoot._training.progress import watching
+from surefoot._training.results import Run
 from surefoot._training.resume import continue_run, plan_to_resume
-from surefoot._training.session import Run
-from surefoot._training.stopping import signals_held
 from surefoot._training.train import checked_folder
+from surefoot._training.vectorized import can_vectorize, run_vectorized
 from surefoot._update.algorithm import Algorithm
 from surefoot.errors import RunFolderError, SettingError, SurefootError
 
@@ -71,41 +68,23 @@ def _run_all(plans: Sequence[Plan], folders: Sequence[RunFolder | None], progres
     """One seed's error does not stop the others; it is raised once they have ended."""
     paths = [folder.path for folder in folders if folder is not None and progress]
     with watching(paths, sum(plan.run.steps for plan in plans)):
-        run = _vectorised if _can_vectorise(plans) else _side_by_side
+        run = run_vectorized if can_vectorize(plans) else _side_by_side
         try:
             results = run(plans, folders)
         except (KeyboardInterrupt, SystemExit) as stop:
             if folders[0] is not None:
                 stop.add_note(f"The seeds can be resumed from {folders[0].path.parent}.")
             raise
+    runs = []
     for plan, result in zip(plans, results, strict=True):
         if isinstance(result, BaseException):
             result.add_note(f"This was seed {plan.run.seed}.")
             raise result
-    return results
+        runs.append(result)
+    return runs
 
 
-def _can_vectorise(plans: Sequence[Plan]) -> bool:
-    first = plans[0]
-    # A population is a batch already, and its episodes do not end together.
-    suits = is_compiled(first.env) and first.algorithm.population is None and first.run.ray is None
-    return (
-        suits
-        and len(plans) > 1
-        and all(plan.replace(seed=0).record() == first.replace(seed=0).record() for plan in plans)
-    )
-
-
-def _vectorised(plans: Sequence[Plan], folders: Sequence[RunFolder | None]) -> list[Any]:
-    works = [
-        lambda plan=plan, folder=folder: continue_run(plan.replace(devices=1), folder, progress=False)
-        for plan, folder in zip(plans, folders, strict=True)
-    ]
-    with compile_cache(plans[0].run.compile_cache), signals_held():
-        return run_in_lockstep(works)
-
-
-def _side_by_side(plans: Sequence[Plan], folders: Sequence[RunFolder | None]) -> list[Any]:
+def _side_by_side(plans: Sequence[Plan], folders: Sequence[RunFolder | None]) -> list[Run | BaseException]:
     with open_jobs(plans[0], len(plans)) as jobs:
         futures = [jobs.submit(_run_seed, plan, folder) for plan, folder in zip(plans, folders, strict=True)]
         concurrent.futures.wait(futures)

@@ -5,7 +5,6 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _received: list[int] = []
@@ -13,12 +12,16 @@ _received: list[int] = []
 
 @contextlib.contextmanager
 def signals_held(on_signal: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """The first signal waits for `stop_if_asked`, or for the end of the block; a second stops at once."""
-    if threading.current_thread() is not threading.main_thread():
+    """The first signal waits for `stop_if_asked`, or for the end of the block; a second stops at once.
+
+    Within another such block, the outer one stays in charge.
+    """
+    is_held = getattr(signal.getsignal(signal.SIGTERM), "__module__", None) == __name__
+    if is_held or threading.current_thread() is not threading.main_thread():
         yield
         return
 
-    def hold(number: int, _: Any) -> None:
+    def hold(number: int, _: object) -> None:
         if _received:
             stop_if_asked()
         _received.append(number)

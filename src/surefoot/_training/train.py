@@ -1,13 +1,13 @@
-import contextlib
 import os
 from collections.abc import Callable
 from typing import Any
 
-from surefoot._runs import RunFolder, locked
+from surefoot._runs import RunFolder
 from surefoot._runs.tensorboard import require_tensorboard
+from surefoot._settings.run import RunSettings
+from surefoot._training.loop import run_plan
 from surefoot._training.plan import Plan, make_plan
-from surefoot._training.session import Run, Session
-from surefoot._training.training import Training
+from surefoot._training.results import Run
 from surefoot._update.algorithm import Algorithm
 from surefoot.errors import SettingError
 
@@ -16,8 +16,8 @@ def train(
     algorithm: str | Callable[..., Algorithm] | Algorithm,
     env: Any,
     *,
-    steps: int = 100_000,
-    seed: int = 0,
+    steps: int = RunSettings.steps,
+    seed: int = RunSettings.seed,
     out: str | os.PathLike[str] | None = None,
     progress: bool = False,
     **settings: Any,
@@ -29,7 +29,7 @@ def train(
     `Env` or `VectorEnv`, or a `JaxEnv`. Without `out` no folder is written. `progress` reports on standard error.
     """
     plan = make_plan(algorithm, env, {"steps": steps, "seed": seed, **settings})
-    return start(plan, checked_folder(plan, out), progress)
+    return run_plan(plan, checked_folder(plan, out), progress)
 
 
 def checked_folder(plan: Plan, out: str | os.PathLike[str] | None) -> RunFolder | None:
@@ -42,12 +42,3 @@ def checked_folder(plan: Plan, out: str | os.PathLike[str] | None) -> RunFolder 
     folder = RunFolder(out)
     folder.check_free()
     return folder
-
-
-def start(plan: Plan, folder: RunFolder | None, progress: bool) -> Run:
-    with contextlib.ExitStack() as stack:
-        training = Training(plan, stack)
-        if folder is not None:
-            stack.enter_context(locked(folder.path))
-            folder.create(training.plan.record(), training.snapshot())
-        return Session(training, folder, None).run(progress)

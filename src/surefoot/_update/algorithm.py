@@ -1,45 +1,98 @@
 """An algorithm is a value: an estimator, and phases that each lower some terms by a step rule."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
+import jax.numpy as jnp
 
-from surefoot._core.arrays import Scheduled
+from surefoot._core.arrays import Rows, Scheduled
+from surefoot._core.batch import Batch
 from surefoot._core.component import Component, checked
 from surefoot._models.exploration import Exploration
 from surefoot._models.model import NETWORKS_OF_PART
-from surefoot._settings.kinds import Choice, Flag, Kind, Many, Real
-from surefoot._settings.recipe import FRACTION
+from surefoot._settings.kinds import FRACTION, HOLDOUT, Choice, Flag, Kind, Many, Optional, Text
 from surefoot._update.cross_entropy import CrossEntropy
 from surefoot._update.replay import Replay
 from surefoot.errors import IncompatibleError, SettingError
 from surefoot.estimators import GAE, Estimator, MonteCarlo, QCritic
 from surefoot.optim import StepRule
-from surefoot.terms import Term
+from surefoot.terms._base import BoundTerm, TermFunction
+
+
+class Critic(Component):
+    """A further V critic, which predicts the discounted sum of a signal of its own, such as a cost.
+
+    Give it to a `Phase` as the part to train. A term reads its advantage with `Signals.advantage_of(name)`, and its
+    metrics follow `value/NAME/`. It is built like the default critic, and its signal is scaled as rewards are.
+
+    Args:
+        name: What terms, metrics and saved files call it.
+        signal: An entry of `info`, by default the one called `name`; or a JAX function from a `Batch` to [time, env].
+        gamma: Its discount. By default, the algorithm's.
+        estimator: What makes its targets and advantages.
+    """
+
+    name: str = checked(Text(), static=True)
+    signal: str | Callable[[Batch], Rows] | None = None
+    gamma: Scheduled = checked(Optional(FRACTION), None)
+    estimator: Estimator = GAE()
+
+    def __check_init__(self) -> None:
+        if any(self.name in names for names in NETWORKS_OF_PART.values()):
+            raise SettingError(f"A Critic cannot be called {self.name!r}, which is the name of a built-in network.")
+
+    @property
+    def _info_key(self) -> str | None:
+        return None if callable(self.signal) else self.signal or self.name
+
+    def _with_signal(self, batch: Batch) -> Batch:
+        """The batch with this signal as its reward."""
+        if callable(self.signal):
+            return batch.replace(reward=jnp.asarray(self.signal(batch), batch.reward.dtype))
+        if self._info_key not in batch.info:
+            raise IncompatibleError(f"The critic {self.name!r} needs info[{self._info_key!r}], which the batch lacks.")
+        return batch.replace(reward=jnp.nan_to_num(batch.info[self._info_key]))
 
 
 class Phase(Component):
-    """Move `parts` (`policy`, `critic`, `q`, or several) to lower the sum of `terms`, by `rule`."""
+    """Move `parts` (`policy`, `critic`, `q`, a `Critic`, or several) to lower the sum of `terms`, by `rule`."""
 
-    parts: Any = checked(Many(Choice(*NETWORKS_OF_PART)), static=True)
-    terms: Sequence[Term] = checked(Kind())
+    parts: Any = eqx.field(static=True)
+    terms: Sequence[TermFunction] = checked(Kind())
     rule: StepRule = checked(Kind())
-    holdout: float = checked(Real(least=0, below=1), 0.0, static=True)
+    holdout: float = checked(HOLDOUT, 0.0, static=True)
     """The fraction of the rows that is only measured."""
     uses_replay: bool = checked(Flag(), True, static=True)
     """Otherwise it learns from the newest rollout alone."""
+    critics: tuple[Critic, ...] = eqx.field(default=(), kw_only=True)
+    """Those that were given among `parts`, where their names then stand."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.terms, Sequence) or not self.terms or not self.parts:
+        given = Many(Kind()).read("Phase's parts", self.parts)
+        critics = {critic.name: critic for critic in (*self.critics, *given) if isinstance(critic, Critic)}
+        known = Choice(*NETWORKS_OF_PART)
+        names = (part.name if isinstance(part, Critic) else part for part in given)
+        parts = tuple(name if name in critics else known.read("Phase's parts", name) for name in names)
+        if not isinstance(self.terms, Sequence) or not self.terms or not parts:
             raise SettingError("A Phase needs a part to train and a list of at least one term.")
-        object.__setattr__(self, "terms", tuple(self.terms))
+        vars(self).update(parts=parts, terms=tuple(self.terms), critics=tuple(critics.values()))
         for term in self.terms:
             if isinstance(term, type) or not callable(term):
                 raise SettingError(f"{term!r} is not a term. A term is an instance that is called with the signals.")
         if isinstance(self.rule, type) or not (hasattr(self.rule, "init") and hasattr(self.rule, "step")):
             raise SettingError(f"{self.rule!r} is not a step rule. A rule is an instance with methods init and step.")
+
+    @property
+    def _terms(self) -> list[BoundTerm]:
+        return [BoundTerm(term) for term in self.terms]
+
+    @property
+    def _policy_limit(self) -> Scheduled:
+        """The KL limit that its rule declares for the policy, if any."""
+        limits = "policy" in self.parts and getattr(self.rule, "limits_kl", False)
+        return self.rule.max_kl if limits else None  # type: ignore[attr-defined]
 
 
 class Algorithm(Component):
@@ -72,14 +125,18 @@ class Algorithm(Component):
         if not {"policy", "q"} & set(self.parts):
             raise IncompatibleError("Nothing here learns to act: an Algorithm needs a phase for 'policy' or for 'q'.")
         if self.estimator is None:
-            object.__setattr__(self, "estimator", MonteCarlo() if self.parts == ("policy",) else GAE())
+            object.__setattr__(self, "estimator", GAE() if {"critic", "q"} & set(self.parts) else MonteCarlo())
 
     @property
     def parts(self) -> tuple[str, ...]:
         """The parts that the model has: those that are trained."""
         trained = {part for phase in self.phases for part in phase.parts} if self.population is None else {"policy"}
-        return tuple(part for part in NETWORKS_OF_PART if part in trained)
+        return tuple(part for part in (*NETWORKS_OF_PART, *self._critics) if part in trained)
 
     @property
     def needs_behaviour(self) -> bool:
-        return any(getattr(term, "needs_behaviour", False) for phase in self.phases for term in phase.terms)
+        return any(term.needs_behaviour for phase in self.phases for term in phase._terms)
+
+    @property
+    def _critics(self) -> dict[str, Critic]:
+        return {critic.name: critic for phase in self.phases for critic in phase.critics}

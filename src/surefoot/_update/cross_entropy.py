@@ -6,8 +6,7 @@ from jaxtyping import Array, Float
 
 from surefoot._core.arrays import Number, Scheduled
 from surefoot._core.component import Component, checked
-from surefoot._settings.kinds import Flag, Integer, Real
-from surefoot._settings.recipe import NOT_NEGATIVE
+from surefoot._settings.kinds import COUNT, NOT_NEGATIVE, PORTION, Flag, Integer, Real
 
 Vector = Float[Array, " parameter"]
 _NEIGHBOURS = 20
@@ -17,11 +16,11 @@ class CrossEntropy(Component):
     """The cross-entropy method: score parameter vectors by an episode each, and refit a Gaussian to the best."""
 
     size: int = checked(Integer(2), 200, static=True)
-    elite_fraction: float = checked(Real(above=0, most=1), 0.2, static=True)
+    elite_fraction: float = checked(PORTION, 0.2, static=True)
     initial_std: Number = checked(Real(above=0), 1.0)
     extra_std: Scheduled = checked(NOT_NEGATIVE, "piecewise:0=1,0.5=0")
     """The standard deviation of independent extra noise, which keeps the search from closing too early."""
-    episode_steps: int = checked(Integer(1), 1000, static=True)
+    episode_steps: int = checked(COUNT, 1000, static=True)
     """The cap on an episode, where the environment has no time limit."""
     start_baseline: bool = checked(Flag(), True, static=True)
     """Whether a return is scored against those of episodes with similar first observations."""

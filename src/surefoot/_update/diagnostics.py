@@ -6,7 +6,9 @@ from surefoot._core.arrays import Flags, Metrics, Rows, Scalar, masked_mean
 from surefoot._update.algorithm import Algorithm
 from surefoot.terms import Signals, Surrogate
 
-PREFIXES = {"policy": "policy", "critic": "value", "q": "q"}
+
+def prefix_of(part: str) -> str:
+    return {"policy": "policy", "critic": "value", "q": "q"}.get(part, f"value/{part}")
 
 
 def policy_diagnostics(s: Signals, learnt_from: Flags) -> Metrics:
@@ -30,7 +32,7 @@ def critic_diagnostics(s: Signals, part: str) -> Metrics:
         "squared_error": s.mean((v - y) ** 2),
         "change": s.mean(jnp.abs(v - old)),
     }
-    return {f"{PREFIXES[part]}/{name}": value for name, value in metrics.items()}
+    return {f"{prefix_of(part)}/{name}": value for name, value in metrics.items()}
 
 
 def importance_diagnostics(s: Signals, algorithm: Algorithm) -> Metrics:

@@ -1,5 +1,5 @@
 import dataclasses
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,6 @@ from jaxtyping import Array, Bool, Int, PyTree
 from surefoot._core.arrays import Metrics, Scalar, masked_mean, windows
 from surefoot._models.model import Model
 from surefoot._update.algorithm import Phase
-from surefoot.errors import SettingError
 from surefoot.terms import Signals
 from surefoot.terms._signals import UpdateData
 
@@ -20,7 +19,7 @@ class PhaseObjective:
     model: Model
     phase: Phase
     data: UpdateData
-    term_states: tuple[Any, ...]
+    term_states: tuple[PyTree, ...]
     key: Array
 
     def signals(self, params: PyTree) -> Signals:
@@ -29,20 +28,14 @@ class PhaseObjective:
     def prepared(self, params: PyTree) -> Self:
         """With the frozen rows of the terms that prepare some."""
         signals = self.signals(params)
-        rows = tuple(term.prepare(signals) if hasattr(term, "prepare") else None for term in self.phase.terms)
+        rows = tuple(term.prepare(signals) for term in self.phase._terms)
         return self.on(self.data.with_rows(prepared=jax.lax.stop_gradient(rows)))
 
     def on(self, data: UpdateData) -> Self:
         return dataclasses.replace(self, data=data)
 
     def term(self, index: int, signals: Signals) -> tuple[Scalar, Metrics]:
-        term = self.phase.terms[index]
-        extras = {"initial_state": self.term_states[index], "prepare": self.data.rows.prepared[index]}
-        result = term(signals, *(value for hook, value in extras.items() if hasattr(term, hook)))
-        is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
-        if not is_pair or any(jnp.ndim(value) for value in (result[0], *result[1].values())):
-            raise SettingError(f"The term {name_of(term)} must return a scalar loss and a dict of scalars.")
-        return result
+        return self.phase._terms[index](signals, self.term_states[index], self.data.rows.prepared[index])
 
     def evaluate(self, signals: Signals) -> tuple[Scalar, Metrics]:
         total = jnp.zeros(())
@@ -56,11 +49,11 @@ class PhaseObjective:
     def loss(self, params: PyTree) -> Scalar:
         return self.evaluate(self.signals(params))[0]
 
-    def outputs(self, params: PyTree) -> dict[str, Any]:
+    def outputs(self, params: PyTree) -> dict[str, PyTree]:
         signals = self.signals(params)
         return {p: signals.distribution if p == "policy" else signals.fit(p).estimate for p in self.phase.parts}
 
-    def divergence(self, old_outputs: dict[str, Any], new_outputs: dict[str, Any]) -> Scalar:
+    def divergence(self, old_outputs: dict[str, PyTree], new_outputs: dict[str, PyTree]) -> Scalar:
         """The policy's KL. A critic counts as a Gaussian of variance σ², which gives ⟨u·(v − v₀)²⟩ / 2σ²."""
         batch, total = self.data.rows.batch, jnp.zeros(())
         for part, old in old_outputs.items():
@@ -90,7 +83,3 @@ class PhaseObjective:
         rows = jax.tree.map(lambda x: jnp.take(x, pieces, axis=1, mode="clip"), self.data.rows)
         data = dataclasses.replace(self.data, rows=rows).counting_only(rows.batch.valid & keep)
         return dataclasses.replace(self, data=data, key=jax.random.fold_in(self.key, pieces[0]))
-
-
-def name_of(part: Any) -> str:
-    return getattr(part, "__name__", type(part).__name__)

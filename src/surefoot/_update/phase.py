@@ -8,6 +8,7 @@ from surefoot._core.arrays import Flags, Metrics, all_finite, select
 from surefoot._models.model import Model
 from surefoot._update.algorithm import Phase
 from surefoot._update.objective import PhaseObjective
+from surefoot._update.refusals import check_terms
 from surefoot._update.state import PhaseState
 from surefoot.optim import Rejection
 from surefoot.optim._rule import shuffle
@@ -27,6 +28,7 @@ def run_phase(phase: Phase, model: Model, state: PhaseState, data: UpdateData, k
     if batch.replayed is not None and not phase.uses_replay:
         data = data.counting_only(batch.valid & ~batch.replayed).with_variances()
     whole = PhaseObjective(model, phase, data, state.terms, term_key).prepared(start)
+    check_terms(whole, start)
     valid = data.rows.batch.valid
     held_out = _hold_out(valid, phase.holdout, split_key)
     objective = whole.on(whole.data.counting_only(valid & ~held_out))
@@ -39,10 +41,7 @@ def run_phase(phase: Phase, model: Model, state: PhaseState, data: UpdateData, k
 
     after = objective.signals(params)
     loss, from_terms = objective.evaluate(after)
-    adapted = tuple(
-        term.adapt(after, old) if hasattr(term, "adapt") else old
-        for term, old in zip(phase.terms, state.terms, strict=True)
-    )
+    adapted = tuple(term.adapt(after, old) for term, old in zip(phase._terms, state.terms, strict=True))
     adapted = select(all_finite(adapted) & valid.any(), adapted, state.terms)
 
     metrics = {"loss_before": objective.loss(start), **from_terms, **from_rule, "loss": loss}

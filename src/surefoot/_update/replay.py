@@ -1,30 +1,35 @@
 """Sequence replay, first in, first out, uniform or prioritised by rank."""
 
+import dataclasses
 import math
 import os
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import psutil
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from surefoot._core.arrays import Scheduled, take_rows, zero_rows
+from surefoot._core.arrays import Rows, Scheduled
 from surefoot._core.batch import Batch
 from surefoot._core.component import Component, checked
-from surefoot._core.named_arrays import named_arrays
-from surefoot._settings.kinds import Choice, Integer, Optional, Real
-from surefoot._settings.recipe import FRACTION
+from surefoot._core.devices import Devices
+from surefoot._core.named_arrays import host_arrays, named_arrays
+from surefoot._settings.kinds import COUNT, FRACTION, Choice, Integer, Optional, Real
 from surefoot.errors import SettingError
 
 
 class Replay(Component):
     """Each update learns from the newest rollout and from `ratio` times as many older steps."""
 
-    capacity: int | None = checked(Optional(Integer(1)), None, static=True)
+    capacity: int | None = checked(Optional(COUNT), None, static=True)
     """Steps held, the newest rollout included. `None` holds just what one update uses."""
     ratio: float = checked(Real(above=0), 3.0, static=True)
-    length: int | None = checked(Optional(Integer(1)), None, static=True)
+    length: int | None = checked(Optional(COUNT), None, static=True)
     """Steps in a sequence; `None` is a whole rollout. Traces and gradients stop at its ends."""
     start: int = checked(Integer(0), 0, static=True)
     """Steps that must be held before any are replayed."""
@@ -36,103 +41,130 @@ class Replay(Component):
 
 
 class Draw(NamedTuple):
-    slots: np.ndarray
-    probability: np.ndarray
-    weight: np.ndarray
+    slots: Int[Array, " draw"]
+    probability: Float[Array, " draw"]
+    weight: Float[Array, " draw"]
+    real: Bool[Array, " draw"]
+    """False where there was too little to draw."""
 
 
-class ReplayBuffer:
-    """The sequences of a `Replay`, on the host. `row` gives the shapes of one step of one environment."""
+class ReplayBuffer(eqx.Module):
+    """The sequences of a `Replay`, as a value. Compiled code that is given it to keep changes it in place."""
 
-    def __init__(self, replay: Replay, row: Batch, rollout_steps: int, num_envs: int) -> None:
-        self.replay = replay
-        self.length = min(replay.length or rollout_steps, rollout_steps)
-        self.per_rollout = math.ceil(rollout_steps / self.length) * num_envs
-        wanted = math.ceil(replay.ratio * self.per_rollout)
-        self.slots = self.per_rollout + wanted if replay.capacity is None else replay.capacity // self.length
-        self.per_update = min(wanted, self.slots - self.per_rollout)
-        self._check_size(row)
-        self.sequences: Batch = zero_rows(row, (self.slots, self.length))
-        self.priorities = np.zeros(self.slots)
-        self.added = 0
+    sequences: Batch
+    """[slot, time, ...]."""
+    priorities: Float[Array, " slot"]
+    cursor: Array
+    """The next slot to fill."""
+    held: Array
+    """The number of sequences."""
+    per_update: int = eqx.field(static=True)
+    """Older sequences in each batch."""
+    devices: Devices = eqx.field(static=True)
+
+    @classmethod
+    def empty(cls, replay: Replay, row: Batch, rollout_steps: int, num_envs: int, devices: Devices) -> "ReplayBuffer":
+        """`row` gives the shapes of one step of one environment."""
+        length = min(replay.length or rollout_steps, rollout_steps)
+        per_rollout = math.ceil(rollout_steps / length) * num_envs
+        wanted = math.ceil(replay.ratio * per_rollout)
+        slots = per_rollout + wanted if replay.capacity is None else replay.capacity // length
+        _check_size(replay, row, slots * length, per_rollout * length)
+        sequences = jax.tree.map(lambda x: jnp.zeros((slots, length, *x.shape), x.dtype), row)
+        priorities, cursor, held = jax.device_put((np.zeros(slots, np.float32), np.int32(0), np.int32(0)))
+        return cls(sequences, priorities, cursor, held, min(wanted, slots - per_rollout), devices)
 
     @property
-    def held(self) -> int:
-        """The number of sequences."""
-        return min(self.added, self.slots)
+    def length(self) -> int:
+        return self.sequences.valid.shape[1]
 
-    def add(self, rollout: Batch) -> np.ndarray:
-        """Store a rollout over the oldest sequences, at top priority. Gives its slots."""
-        slots = (self.added + np.arange(self.per_rollout)) % self.slots
-        new = rollout.windowed(self.length)
-        for stored, values in zip(jax.tree.leaves(self.sequences), jax.tree.leaves(new), strict=True):
-            stored[slots] = values.swapaxes(0, 1)
-        self.priorities[slots] = np.inf
-        self.added += self.per_rollout
-        return slots
+    def added(self, rollout: Batch) -> tuple["ReplayBuffer", Int[Array, " slot"]]:
+        """With a rollout over the oldest sequences, at top priority. Also gives its slots."""
+        new, size = rollout.windowed(self.length), len(self.priorities)
+        count = new.valid.shape[1]
+        slots = (self.cursor + jnp.arange(count, dtype=np.int32)) % size
+        sequences = jax.tree.map(lambda old, x: old.at[slots].set(x.swapaxes(0, 1)), self.sequences, new)
+        counts = (self.cursor + count) % size, jnp.minimum(self.held + count, size)
+        return ReplayBuffer(
+            sequences, self.priorities.at[slots].set(jnp.inf), *counts, self.per_update, self.devices
+        ), slots
 
-    def draw(self, count: int, beta: float, rng: np.random.Generator, without: Any = ()) -> Draw:
-        """A stratified sample: one draw from each of `count` equal slices of the probability."""
+    def draw(self, count: int, replay: Replay, key: Array, skip: int = 0) -> Draw:
+        """A stratified sample of all but the `skip` newest: one draw from each equal slice of the probability."""
         # Newest first, so that ties in priority go to the newer sequence.
-        slots = (self.added - 1 - np.arange(self.held)) % self.slots
-        slots = slots[~np.isin(slots, without)]
-        if self.replay.alpha:
-            slots = slots[np.argsort(-self.priorities[slots], kind="stable")]
-        probability = np.arange(1, len(slots) + 1) ** -self.replay.alpha
-        probability /= probability.sum()
-        ranks = np.searchsorted(np.cumsum(probability), (np.arange(count) + rng.random(count)) / max(count, 1))
-        ranks = np.minimum(ranks, len(slots) - 1)
-        weight = (len(slots) * probability[ranks]) ** -beta
-        return Draw(slots[ranks], probability[ranks], weight / weight.max(initial=0))
+        ranks = jnp.arange(len(self.priorities) - skip)
+        slots, available = (self.cursor - 1 - skip - ranks) % len(self.priorities), self.held - skip
+        if replay.alpha:
+            slots = slots[jnp.argsort(jnp.where(ranks < available, -self.priorities[slots], jnp.inf))]
+        mass = jnp.where(ranks < available, (ranks + 1.0) ** -replay.alpha, 0)
+        drawn, places = jnp.minimum(count, available), jnp.arange(count)
+        points = (places + jax.random.uniform(key, (count,))) * (mass.sum() / jnp.maximum(drawn, 1))
+        chosen = jnp.clip(jnp.searchsorted(mass.cumsum(), points, side="right"), 0, jnp.maximum(available - 1, 0))
+        real, probability = places < drawn, mass[chosen] / mass.sum()
+        weight = (jnp.min(mass[chosen], where=real, initial=1) / mass[chosen]) ** replay.beta  # over the largest
+        return Draw(slots[chosen], probability, jnp.where(real, weight, 1), real)
 
-    def batch_with(self, rollout: Batch, beta: float, rng: np.random.Generator) -> tuple[Batch, np.ndarray]:
-        """Add a rollout; give it with older sequences beside it, and the slots of the real columns.
+    def batch_with(
+        self, rollout: Batch, replay: Replay, key: Array
+    ) -> tuple["ReplayBuffer", Batch, Int[Array, " column"]]:
+        """Add a rollout; give it with older sequences beside it, and the slot of each column.
 
-        The shape never changes: while there is too little to replay, the other columns are invalid.
+        The shape never changes: while there is too little to replay, the other columns are invalid, and their slot
+        is past the end.
         """
-        newest = self.add(rollout)
-        ready = self.held * self.length >= self.replay.start
-        older = self.draw(min(self.per_update, self.held - len(newest)) * ready, beta, rng, without=newest)
-        real, padding = np.concatenate([newest, older.slots]), self.per_update - len(older.slots)
-        columns = np.pad(real, (0, padding), "edge")
-        batch = jax.tree.map(lambda x: np.ascontiguousarray(x[columns].swapaxes(0, 1)), self.sequences)
-        weight = np.pad(older.weight, (len(newest), padding), constant_values=1).astype(np.float32)
-        valid = batch.valid & (np.arange(len(columns)) < len(real))
-        replayed, repeats = np.arange(len(columns)) >= len(newest), (self.length, 1)
-        return batch.replace(valid=valid, weight=np.tile(weight, repeats), replayed=np.tile(replayed, repeats)), real
+        buffer, slots = self.added(rollout)
+        newest, weight, real = len(slots), jnp.ones(len(slots), np.float32), jnp.ones(len(slots), bool)
+        if self.per_update:
+            older = buffer.draw(self.per_update, replay, key, skip=newest)
+            ready = buffer.held * self.length >= replay.start
+            slots, real = jnp.append(slots, older.slots), jnp.append(real, older.real & ready)
+            weight = jnp.append(weight, older.weight.astype(np.float32))
+        batch = jax.tree.map(lambda x: x[slots].swapaxes(0, 1), buffer.sequences)
+        weight, replayed, _ = jnp.broadcast_arrays(weight, jnp.arange(len(slots)) >= newest, batch.valid)
+        batch = batch.replace(valid=batch.valid & real, weight=weight, replayed=replayed)
+        return buffer, self.devices.split_batch(batch), jnp.where(real, slots, len(self.priorities))
 
-    def refresh(self, slots: np.ndarray, errors: np.ndarray) -> None:
-        """Set priorities from absolute value errors, [time, column], whose first columns are `slots`."""
+    def refreshed(self, slots: Int[Array, " column"], errors: Rows, priority: str) -> "ReplayBuffer":
+        """With priorities from absolute value errors, whose first columns are `slots`."""
         valid = self.sequences.valid[slots].T
-        errors = np.where(valid, np.nan_to_num(errors[:, : len(slots)]), 0)
-        by_mean = self.replay.priority == "mean"
-        self.priorities[slots] = errors.sum(0) / np.maximum(valid.sum(0), 1) if by_mean else errors.max(0)
+        errors = jnp.where(valid, jnp.nan_to_num(errors[:, : len(slots)]), 0).astype(np.float32)
+        values = errors.sum(0) / jnp.maximum(valid.sum(0), 1) if priority == "mean" else errors.max(0)
+        return dataclasses.replace(self, priorities=self.priorities.at[slots].set(values, mode="drop"))
 
-    def snapshot(self) -> dict[str, Any]:
-        held = take_rows(self.sequences, np.s_[: self.held])
-        return {"sequences": named_arrays(held), "priorities": self.priorities, "added": self.added}
+    def snapshot(self) -> dict[str, PyTree]:
+        held, size = int(self.held), len(self.priorities)
+        sequences = {name: array[:held] for name, array in host_arrays(self.sequences).items()}
+        added = held if held < size else size + int(self.cursor)
+        return {"sequences": sequences, "priorities": np.asarray(self.priorities), "added": added}
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        own = named_arrays(self.sequences)
-        if own.keys() != snapshot["sequences"].keys() or snapshot["priorities"].shape != self.priorities.shape:
+    def restored(self, snapshot: dict[str, PyTree]) -> "ReplayBuffer":
+        """This buffer is used up."""
+        size, saved, names = len(self.priorities), snapshot["sequences"], named_arrays(self.sequences)
+        if names.keys() != saved.keys() or snapshot["priorities"].shape != (size,):
             raise SettingError("The saved replay does not fit this algorithm's.")
-        self.priorities[:], self.added = snapshot["priorities"], snapshot["added"]
-        for name, stored in own.items():
-            stored[: self.held] = snapshot["sequences"][name]
+        filled = [_with_first_rows(array, saved.pop(name)) for name, array in names.items()]
+        sequences, added = jax.tree.unflatten(jax.tree.structure(self.sequences), filled), snapshot["added"]
+        counts = snapshot["priorities"].astype(np.float32), np.int32(added % size), np.int32(min(added, size))
+        priorities, cursor, held = jax.device_put(counts)
+        return ReplayBuffer(sequences, priorities, cursor, held, self.per_update, self.devices)
 
-    def _check_size(self, row: Batch) -> None:
-        steps = self.slots * self.length
-        if self.slots < self.per_rollout:
-            needed = self.per_rollout * self.length
-            raise SettingError(f"replay_capacity ({self.replay.capacity}) must hold one rollout: {needed} steps.")
-        if self.replay.start > steps:
-            raise SettingError(f"replay_start ({self.replay.start}) is more than replay can hold ({steps} steps).")
-        size = steps * sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(row))
-        if size > (available := _available_memory()):
-            raise SettingError(
-                f"replay_capacity of {steps:,} steps needs {size / 1e9:,.1f} GB, "
-                f"but only {available / 1e9:,.1f} GB of memory is available."
-            )
+
+@partial(jax.jit, donate_argnums=0)
+def _with_first_rows(whole: Array, first: Array) -> Array:
+    return whole.at[: len(first)].set(first)
+
+
+def _check_size(replay: Replay, row: Batch, steps: int, rollout_steps: int) -> None:
+    if steps < rollout_steps:
+        raise SettingError(f"replay_capacity ({replay.capacity}) must hold one rollout: {rollout_steps} steps.")
+    if replay.start > steps:
+        raise SettingError(f"replay_start ({replay.start}) is more than replay can hold ({steps} steps).")
+    size = steps * sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(row))
+    if size > (available := _available_memory()):
+        raise SettingError(
+            f"replay_capacity of {steps:,} steps needs {size / 1e9:,.1f} GB, "
+            f"but only {available / 1e9:,.1f} GB of memory is available."
+        )
 
 
 def _available_memory() -> float:

@@ -1,26 +1,28 @@
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from gymnasium import Space
+import numpy as np
+from jaxtyping import Array, PyTree
 
-from surefoot._core.compiling import at_progress
-from surefoot._core.spaces import ActionLayout, ObservationLayout
-from surefoot._models.build import build_model, settled
+from surefoot._core.arrays import Scalar
+from surefoot._core.counter import Counter
+from surefoot._core.scheduling import at_progress
+from surefoot._core.seeds import Stream, key_at, key_data
 from surefoot._models.exploration import Exploration
-from surefoot._models.model import Model, ModelSpec
+from surefoot._models.model import Model
+from surefoot._models.normalizers import Normalizers
 from surefoot._models.policy import MaskUse, Policy
 from surefoot._settings.run import ModelSettings
-from surefoot._settings.setting import read_group, settings_of
 from surefoot._update.algorithm import Algorithm, Phase
+from surefoot._update.replay import ReplayBuffer
 from surefoot.errors import SettingError
-from surefoot.errors._hints import nearest
 
 
 class PhaseState(NamedTuple):
-    rule: Any
-    terms: tuple[Any, ...]
+    rule: PyTree
+    terms: tuple[PyTree, ...]
 
 
 class State(NamedTuple):
@@ -28,9 +30,9 @@ class State(NamedTuple):
 
     model: Model
     phases: tuple[PhaseState, ...]
-    target: dict[str, Any] | None
+    target: dict[str, PyTree] | None
     """The parameters of the Q critic's target network."""
-    target_age: Any
+    target_age: Array
     """Updates since it last moved."""
     settings: ModelSettings | None = None
     """What the model was built with."""
@@ -39,16 +41,53 @@ class State(NamedTuple):
 jax.tree_util.register_static(ModelSettings)
 
 
-def initial_state(
-    algorithm: Algorithm, observation_space: Space[Any], action_space: Space[Any], seed: int = 0, **settings: Any
-) -> State:
-    """A fresh state, for calling `update` on your own batches. `settings` are the model's, such as `hidden`."""
-    for name in settings.keys() - settings_of(ModelSettings).keys():
-        raise SettingError(f"Unknown model setting {name!r}.{nearest(name, settings_of(ModelSettings))}")
-    layouts = ObservationLayout(observation_space), ActionLayout(action_space)
-    spec = ModelSpec(*layouts, algorithm.parts, algorithm.q_critic.dueling)
-    model_settings = settled(read_group(ModelSettings, {**algorithm.defaults, **settings}), spec.actions)
-    return start_state(algorithm, build_model(spec, model_settings, seed))._replace(settings=model_settings)
+class TrainState(NamedTuple):
+    """All that a run has learnt and counted. `learn` maps one to the next."""
+
+    model: Model
+    """What acts, with the normalisers in force."""
+    phases: tuple[PhaseState, ...]
+    target: dict[str, PyTree] | None
+    target_age: Array
+    search_std: Array | None
+    """Of each parameter, in a population search. Its mean is the model."""
+    moments: Normalizers
+    """Of every step so far."""
+    returns: dict[str, Array]
+    """Each environment's discounted sum so far in its episode: of the reward (`critic`), and of each named signal."""
+    replay: ReplayBuffer | None
+    steps: Counter
+    updates: Counter
+    budget: Counter
+    """The length of the schedules, even after the run is extended."""
+    key: Array
+
+    @property
+    def progress(self) -> Scalar:
+        return self.steps.as_float() / self.budget.as_float()
+
+    @property
+    def update_key(self) -> Array:
+        return key_at(self.key, jnp.asarray(self.updates.low))
+
+    def saved(self) -> dict[str, PyTree]:
+        """Its arrays under the names that checkpoints give them, but for the replay and the counters."""
+        optimizers = {"phases": self.phases, "target": self.target, "target_age": self.target_age}
+        return {
+            "model": self.model.saved(),
+            "state": optimizers if self.search_std is None else self.search_std,
+            "running_filters": self.moments,
+            "running_returns": self.returns["critic"],
+            "running_signals": {name: self.returns[name] for name in self.moments.signals},
+        }
+
+    def restored(self, saved: dict[str, PyTree]) -> "TrainState":
+        return self._replace(
+            model=self.model.restored(saved["model"]),
+            moments=saved["running_filters"],
+            returns={"critic": saved["running_returns"], **saved["running_signals"]},
+            **saved["state"] if self.search_std is None else {"search_std": saved["state"]},
+        )
 
 
 def start_state(algorithm: Algorithm, model: Model) -> State:
@@ -57,12 +96,22 @@ def start_state(algorithm: Algorithm, model: Model) -> State:
     return State(model, phases, model.parameters(["q"]) if has_target else None, jnp.zeros((), jnp.int32))
 
 
+def start_train_state(algorithm: Algorithm, model: Model, num_envs: int, budget: int, seed: int) -> TrainState:
+    """Without the replay or the search, which belong to one kind of learner each."""
+    returns = {name: jax.device_put(np.zeros(num_envs, np.float32)) for name in ("critic", *algorithm._critics)}
+    counters = Counter.of(0), Counter.of(0), Counter.of(budget)
+    learnt = start_state(algorithm, model)[:4]
+    return TrainState(
+        *learnt, None, model.normalizers, returns, None, *counters, jnp.asarray(key_data(seed, Stream.UPDATES))
+    )
+
+
 @eqx.filter_jit
 def _start_phases(phases: tuple[Phase, ...], model: Model) -> tuple[PhaseState, ...]:
     states = tuple(
         PhaseState(
             phase.rule.init(model.parameters(phase.parts)),
-            tuple(term.initial_state() if hasattr(term, "initial_state") else None for term in phase.terms),
+            tuple(term.initial_state() for term in phase._terms),
         )
         for phase in phases
     )

@@ -1,7 +1,5 @@
 """The first half of an update: everything that is then held fixed."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -9,14 +7,16 @@ from jaxtyping import Array
 from surefoot._core.arrays import Metrics, zero_where
 from surefoot._core.batch import Batch
 from surefoot._update.algorithm import Algorithm
-from surefoot._update.state import State
+from surefoot._update.state import State, TrainState
 from surefoot.estimators import Evidence
 from surefoot.returns import standardize
 from surefoot.terms._signals import UpdateData, UpdateRows
 
 
-def compute_targets(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> tuple[UpdateData, Metrics]:
-    """Run the old model and the estimator. Gives the update's data, and the estimator's diagnostics."""
+def compute_targets(
+    algorithm: Algorithm, state: State | TrainState, batch: Batch, key: Array
+) -> tuple[UpdateData, Metrics]:
+    """Run the old model and the estimators. Gives the update's data, and the estimator's diagnostics."""
     batch = batch.cleaned()
     if not batch.memory:  # a caller's own batch may leave it out
         initial = state.model.initial_memory(batch.valid.shape[1])
@@ -30,17 +30,20 @@ def compute_targets(algorithm: Algorithm, state: State, batch: Batch, key: Array
         targets = targets._replace(advantage=standardize(targets.advantage, batch.valid))
 
     old = evidence._now
-    estimates = {}
-    if state.model.has("critic"):
-        estimates["critic"] = old.value
+    estimates = {part: old.value(part) for part in algorithm.parts if part not in ("policy", "q")}
     if state.model.has("q"):
         estimates["q"] = old.q(old.distribution.to_action(batch.action))
+    named = {}
+    for name, critic in algorithm._critics.items():
+        gamma = algorithm.gamma if critic.gamma is None else critic.gamma
+        own = Evidence(state.model, None, algorithm.q_critic, critic._with_signal(batch), gamma, key, name)
+        named[name] = zero_where(~batch.valid, critic.estimator(own)._replace(metrics=None))
 
     # A window must start from the old model's own memory, or its ratios would not start at 1.
     batch = batch.replace(memory=jax.tree.map(_shift_in, batch.memory, old.memory_after))
-    rows = UpdateRows(batch, targets, old.distribution, evidence.log_ratio, estimates)
+    rows = UpdateRows(batch, targets, old.distribution, evidence.log_ratio, estimates, named)
     return UpdateData(rows, algorithm.gamma).with_variances(), metrics
 
 
-def _shift_in(before: Any, after: Any) -> Array:
+def _shift_in(before: Array, after: Array) -> Array:
     return jnp.concatenate([before[:1], after[:-1]])

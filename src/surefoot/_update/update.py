@@ -1,51 +1,72 @@
 import dataclasses
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
+from gymnasium import Space
 from jaxtyping import Array
 
-from surefoot._core.arrays import Metrics, Rows, select
+from surefoot._core.arrays import Metrics, select
 from surefoot._core.batch import Batch
-from surefoot._core.compiling import at_progress
-from surefoot._core.lockstep import lockstep_jit
+from surefoot._core.scheduling import at_progress
 from surefoot._core.seeds import as_key
+from surefoot._core.spaces import ActionLayout, ObservationLayout
+from surefoot._models.build import build_model, settled
+from surefoot._models.model import ModelSpec
+from surefoot._settings.run import ModelSettings
+from surefoot._settings.setting import read_group, settings_of
 from surefoot._update.algorithm import Algorithm
-from surefoot._update.diagnostics import PREFIXES, critic_diagnostics, importance_diagnostics, policy_diagnostics
+from surefoot._update.diagnostics import critic_diagnostics, importance_diagnostics, policy_diagnostics, prefix_of
 from surefoot._update.phase import run_phase
-from surefoot._update.state import State
+from surefoot._update.refusals import check_combination
+from surefoot._update.state import State, TrainState, start_state
 from surefoot._update.targets import compute_targets
-from surefoot.errors import IncompatibleError
+from surefoot.errors import IncompatibleError, SettingError
+from surefoot.errors._hints import nearest
 from surefoot.estimators import QCritic
 from surefoot.terms import Signals
 
+AnyState = TypeVar("AnyState", State, TrainState)
 
-def update(algorithm: Algorithm, state: State, batch: Batch, key: Any, progress: float = 0.0) -> tuple[State, Metrics]:
-    """Learn from one batch: estimate, then run the phases in order.
+
+def initial_state(
+    algorithm: Algorithm, observation_space: Space[Any], action_space: Space[Any], seed: int = 0, **settings: Any
+) -> State:
+    """A fresh state, for calling `update` on your own batches. `settings` are the model's, such as `hidden`."""
+    for name in settings.keys() - settings_of(ModelSettings).keys():
+        raise SettingError(f"Unknown model setting {name!r}.{nearest(name, settings_of(ModelSettings))}")
+    layouts = ObservationLayout(observation_space), ActionLayout(action_space)
+    spec = ModelSpec(*layouts, algorithm.parts, algorithm.q_critic.dueling)
+    model_settings = settled(read_group(ModelSettings, {**algorithm.defaults, **settings}), spec.actions)
+    model = build_model(spec, model_settings, seed)
+    check_combination(algorithm, model)
+    return start_state(algorithm, model)._replace(settings=model_settings)
+
+
+def update(
+    algorithm: Algorithm, state: State, batch: Batch, key: Array | np.ndarray, progress: float = 0.0
+) -> tuple[State, Metrics]:
+    """Learn from one batch: compute the targets, then run the phases in order.
 
     It is pure and compiled once; new values of float settings do not compile it again. Schedules are
-    read at `progress`, from 0 to 1. The normalizers are used as they stand, and are not changed.
+    read at `progress`, from 0 to 1. It refuses what `train` refuses. The normalisers are used as they stand, and are
+    not changed: `Learner` keeps them, and the replay, for you.
     """
-    after, metrics = _update(resolve(algorithm, progress), state._replace(settings=None), batch, key)
+    if algorithm.population is not None:
+        raise IncompatibleError("A population search learns from whole episodes, not from a Batch. Use train.")
+    resolved = at_progress(dataclasses.replace(algorithm, defaults={}), progress)
+    after, metrics, _ = eqx.filter_jit(run_phases)(resolved, state._replace(settings=None), batch, key)
     return after._replace(settings=state.settings), metrics
 
 
-def value_errors(algorithm: Algorithm, state: State, batch: Batch, key: Any, progress: float = 0.0) -> Rows:
-    """|target − estimate| for every row, of the Q critic if there is one and else of the V critic."""
-    return _value_errors(resolve(algorithm, progress), state, batch, key)
-
-
-def resolve(algorithm: Algorithm, progress: float) -> Algorithm:
-    """The algorithm as compiled code takes it: floats as arrays, and without the run's settings."""
-    if algorithm.population is not None:
-        raise IncompatibleError("A population search learns from whole episodes, not from a Batch. Use train.")
-    return at_progress(dataclasses.replace(algorithm, defaults={}), progress)
-
-
-@lockstep_jit
-def _update(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> tuple[State, Metrics]:
+def run_phases(
+    algorithm: Algorithm, state: AnyState, batch: Batch, key: Array | np.ndarray
+) -> tuple[AnyState, Metrics, Batch]:
+    """`algorithm` has its schedules read. Also gives the batch, valid only where the policy learnt from it."""
+    check_combination(algorithm, state.model)
     key, estimator_key, *phase_keys = jax.random.split(as_key(key), 2 + len(algorithm.phases))
     data, metrics = compute_targets(algorithm, state, batch, estimator_key)
 
@@ -70,25 +91,17 @@ def _update(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> tup
     if algorithm.replay is not None or jax.tree.leaves(algorithm.exploration):
         metrics |= importance_diagnostics(final, algorithm)
     state = _move_target(algorithm.q_critic, state._replace(model=model, phases=tuple(phase_states)))
-    return state, jax.tree.map(jnp.asarray, metrics)
-
-
-@eqx.filter_jit
-def _value_errors(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> Rows:
-    rows = compute_targets(algorithm, state, batch, as_key(key))[0].rows
-    if "q" in rows.estimates:
-        return jnp.abs(rows.targets.q - rows.estimates["q"])
-    return jnp.abs(rows.targets.value - rows.estimates["critic"])
+    return state, jax.tree.map(jnp.asarray, metrics), data.counting_only(learnt_from).rows.batch
 
 
 def _prefix(algorithm: Algorithm, index: int) -> str:
     """`policy`, `value` or `q`, by the phase's leading part; a second such phase is `policy2`."""
-    names = [next(name for part, name in PREFIXES.items() if part in phase.parts) for phase in algorithm.phases]
+    names = [prefix_of(min(phase.parts, key=algorithm.parts.index)) for phase in algorithm.phases]
     earlier = names[:index].count(names[index])
     return f"{names[index]}{earlier + 1}" if earlier else names[index]
 
 
-def _move_target(q_critic: QCritic, state: State) -> State:
+def _move_target(q_critic: QCritic, state: AnyState) -> AnyState:
     if state.target is None:
         return state
     due = state.target_age + 1 >= q_critic.target_period

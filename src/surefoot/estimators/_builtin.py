@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from surefoot import returns
 from surefoot._core.arrays import Metrics, Rows, Scheduled, masked_mean
 from surefoot._core.component import Component, checked
-from surefoot._settings.recipe import FRACTION, RATIO_CLIP
+from surefoot._settings.kinds import FRACTION, RATIO_CLIP
 from surefoot.errors import SettingError
 from surefoot.estimators._evidence import Estimator, Evidence, Targets
 

@@ -1,16 +1,16 @@
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from surefoot._core.arrays import Metrics, Number, Rows, Scheduled, split_rows
 from surefoot._core.batch import Batch
 from surefoot._core.component import Component, checked
 from surefoot._models.forward import Forward, Inputs
 from surefoot._models.model import Model
-from surefoot._settings.kinds import Flag, Integer, Optional, Real
+from surefoot._settings.kinds import COUNT, RATE, Flag, Optional
 from surefoot.distributions import Distribution
 from surefoot.errors import IncompatibleError
 from surefoot.returns import Steps
@@ -20,13 +20,13 @@ class QCritic(Component):
     """How a Q critic is built and read. An algorithm has one when a phase trains `q`."""
 
     dueling: bool = checked(Flag(), False, static=True)
-    target_rate: Scheduled = checked(Optional(Real(above=0, most=1, scheduled=True)), None)
+    target_rate: Scheduled = checked(Optional(RATE), None)
     """How far a target network moves to the live one: 1 copies, less is Polyak averaging, `None` has none."""
-    target_period: int = checked(Integer(1), 1, static=True)
+    target_period: int = checked(COUNT, 1, static=True)
     """Updates between those moves."""
     double: bool = checked(Flag(), True, static=True)
     """Whether a greedy policy picks the next action by the live network. A policy network always does."""
-    samples: int = checked(Integer(1), 8, static=True)
+    samples: int = checked(COUNT, 8, static=True)
     """Samples of π for the mean of Q, where the actions cannot be listed."""
 
 
@@ -46,14 +46,20 @@ class Evidence:
     """A batch, and what the model made of it before the update. Everything is computed on demand."""
 
     def __init__(
-        self, model: Model, target: dict[str, Any] | None, q_critic: QCritic, batch: Batch, gamma: Number, key: Array
+        self,
+        model: Model,
+        target: dict[str, PyTree] | None,
+        q_critic: QCritic,
+        batch: Batch,
+        gamma: Number,
+        key: Array,
+        critic: str = "critic",
     ) -> None:
         self.batch = batch
-        self.steps = Steps(
-            model.normalizers.rewards(batch.reward), batch.terminated, batch.truncated, gamma=gamma, valid=batch.valid
-        )
-        self.has_v_critic, self.has_q_critic = model.has("critic"), model.has("q")
-        self._q_critic, self._key = q_critic, key
+        rewards = model.normalizers.rewards(batch.reward, critic)
+        self.steps = Steps(rewards, batch.terminated, batch.truncated, gamma=gamma, valid=batch.valid)
+        self.has_v_critic, self.has_q_critic = model.has(critic), model.has("q") and critic == "critic"
+        self._critic, self._q_critic, self._key = critic, q_critic, key
         self._now = Forward(model, Inputs.of(batch))
         self._target_now = Forward(model.with_parameters(target), self._now.inputs) if target else self._now
 
@@ -72,12 +78,12 @@ class Evidence:
     @property
     def value(self) -> Rows:
         """V(s), from the V critic or else from the Q critic."""
-        return self._now.value if self._reads_v_critic() else self.expected_q
+        return self._now.value(self._critic) if self._reads_v_critic() else self.expected_q
 
     @property
     def next_value(self) -> Rows:
         if self._reads_v_critic():
-            return split_rows(self._next.value[0], self.batch.valid.shape)
+            return split_rows(self._next.value(self._critic)[0], self.batch.valid.shape)
         return self.next_expected_q
 
     @cached_property

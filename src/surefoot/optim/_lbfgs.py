@@ -8,7 +8,7 @@ from jaxtyping import Array, PyTree
 
 from surefoot._core.arrays import Metrics, Scalar
 from surefoot._core.component import Component, checked
-from surefoot._settings.kinds import Integer
+from surefoot._settings.kinds import COUNT
 from surefoot.optim._rule import Objective
 
 
@@ -25,8 +25,8 @@ class LBFGS(Component):
     It stops early when an iteration fails to lower the loss, so the loss never rises.
     """
 
-    iterations: int = checked(Integer(1), 25, static=True)
-    history: int = checked(Integer(1), 10, static=True)
+    iterations: int = checked(COUNT, 25, static=True)
+    history: int = checked(COUNT, 10, static=True)
 
     def init(self, params: PyTree) -> None:
         return None

@@ -9,8 +9,7 @@ from jaxtyping import Array, PyTree
 
 from surefoot._core.arrays import Number, Scalar, all_finite, select
 from surefoot._core.component import Component, checked
-from surefoot._settings.kinds import Integer, Many, Real
-from surefoot._settings.recipe import ACCEPTANCE_TEST
+from surefoot._settings.kinds import ACCEPTANCE_TEST, COUNT, SHRINK, Many, Real
 from surefoot.errors import SettingError
 
 # A step scaled to the limit meets it with equality, up to rounding.
@@ -41,8 +40,8 @@ class LineSearch(Component):
     """
 
     tests: tuple[str, ...] = checked(Many(ACCEPTANCE_TEST), ("measured-kl",), static=True)
-    shrink: Number = checked(Real(above=0, below=1), 0.8)
-    trials: int = checked(Integer(1), 10, static=True)
+    shrink: Number = checked(SHRINK, 0.8)
+    trials: int = checked(COUNT, 10, static=True)
     min_ratio: Number = checked(Real(least=0), 0.1)
 
 

@@ -10,8 +10,7 @@ from jaxtyping import Array, PyTree
 
 from surefoot._core.arrays import Metrics, Scalar, Scheduled
 from surefoot._core.component import Component, checked
-from surefoot._settings.kinds import Integer, Optional
-from surefoot._settings.recipe import NOT_NEGATIVE, POSITIVE
+from surefoot._settings.kinds import COUNT, NOT_NEGATIVE, POSITIVE, Optional
 from surefoot.errors import SettingError
 from surefoot.optim._rule import Objective, shuffle
 
@@ -29,10 +28,10 @@ class Minibatch(Component):
 
     optimizer: Callable[..., optax.GradientTransformation] | optax.GradientTransformation = optax.adam
     learning_rate: Scheduled = checked(Optional(NOT_NEGATIVE), None)
-    epochs: int = checked(Integer(1), 10, static=True)
-    size: int | None = checked(Optional(Integer(1)), 128, static=True)
+    epochs: int = checked(COUNT, 10, static=True)
+    size: int | None = checked(Optional(COUNT), 128, static=True)
     max_grad_norm: Scheduled = checked(Optional(POSITIVE), None)
-    window: int = checked(Integer(1), 16, static=True)
+    window: int = checked(COUNT, 16, static=True)
 
     def __check_init__(self) -> None:
         if callable(self.optimizer) == (self.learning_rate is None):

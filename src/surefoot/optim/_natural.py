@@ -5,8 +5,7 @@ from jaxtyping import Array, PyTree
 
 from surefoot._core.arrays import Metrics, Scalar, Scheduled
 from surefoot._core.component import Component, checked
-from surefoot._settings.kinds import Integer, Real
-from surefoot._settings.recipe import FISHER_PRODUCTS, NOT_NEGATIVE, POSITIVE
+from surefoot._settings.kinds import COUNT, FISHER_PRODUCTS, NOT_NEGATIVE, PORTION, POSITIVE
 from surefoot.optim._fisher import gauss_newton_product, kl_hessian_product
 from surefoot.optim._line_search import LineSearch
 from surefoot.optim._rule import Objective, shuffle
@@ -21,11 +20,12 @@ class NaturalStep(Component):
     """
 
     max_kl: Scheduled = checked(POSITIVE, 0.01)
-    cg_steps: int = checked(Integer(1), 10, static=True)
+    cg_steps: int = checked(COUNT, 10, static=True)
     damping: Scheduled = checked(NOT_NEGATIVE, 0.1)
     fisher: str = checked(FISHER_PRODUCTS, "gauss-newton", static=True)
-    fisher_fraction: float = checked(Real(above=0, most=1), 1.0, static=True)
+    fisher_fraction: float = checked(PORTION, 1.0, static=True)
     search: LineSearch | None = DEFAULT_SEARCH
+    limits_kl = True
 
     def init(self, params: PyTree) -> None:
         return None

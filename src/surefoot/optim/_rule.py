@@ -39,7 +39,11 @@ class Objective(Protocol):
 
 
 class StepRule(Protocol):
-    """A way to lower an objective. Both methods run inside the compiled update."""
+    """A way to lower an objective. Both methods run inside the compiled update.
+
+    A rule that keeps each step's divergence within its attribute `max_kl` declares so with `limits_kl = True`. Nothing
+    else in an update may then move the policy past that limit.
+    """
 
     def init(self, params: PyTree) -> Any:
         """The state that is kept between updates; `None` if there is none."""

@@ -20,7 +20,8 @@ from surefoot.recipes._shared import (
     natural_step,
     sequence_replay,
 )
-from surefoot.terms import Huber, Surrogate, Term
+from surefoot.terms import Huber, Surrogate
+from surefoot.terms._base import TermFunction
 
 
 @recipe(critic=critic_phase)
@@ -42,14 +43,14 @@ def trpo_replay(
     critic: Phase,
     replay: Replay,
     explore: Exploration,
-    importance_clip: Scheduled = 2.0,
+    importance_clip: Scheduled = Surrogate.importance_clip,
     trace_clip: Scheduled = 1.0,
     gamma: Scheduled = NATURAL_GAMMA,
     gae_lambda: Scheduled = NATURAL_LAMBDA,
     entropy_weight: Scheduled = None,
 ) -> Algorithm:
     """TRPO on recent rollouts, corrected by V-trace. The KL limit is measured from the pre-update policy."""
-    terms: list[Term] = [Surrogate(importance_clip=importance_clip), entropy_bonus(entropy_weight)]
+    terms: list[TermFunction] = [Surrogate(importance_clip=importance_clip), entropy_bonus(entropy_weight)]
     phases = [Phase("policy", terms, replace(step, search=search)), critic]
     return Algorithm(
         phases,
@@ -73,14 +74,14 @@ def ppo_replay(
     replay: Replay,
     explore: Exploration,
     clip: Scheduled = 0.2,
-    importance_clip: Scheduled = 2.0,
+    importance_clip: Scheduled = Surrogate.importance_clip,
     trace_clip: Scheduled = 1.0,
     gamma: Scheduled = 0.99,
     gae_lambda: Scheduled = 0.95,
     entropy_weight: Scheduled = 0.0,
 ) -> Algorithm:
     """Clipped PPO on recent rollouts, corrected by V-trace. The clip is centred on the pre-update policy."""
-    terms: list[Term] = [Surrogate(clip=clip, importance_clip=importance_clip), entropy_bonus(entropy_weight)]
+    terms: list[TermFunction] = [Surrogate(clip=clip, importance_clip=importance_clip), entropy_bonus(entropy_weight)]
     phases = [Phase("policy", terms, steps), critic]
     return Algorithm(phases, gamma, VTrace(gae_lambda, trace_clip, trace_clip), exploration=explore, replay=replay)
 

@@ -3,7 +3,7 @@ from functools import partial
 
 import optax
 
-from surefoot._core.arrays import Scheduled
+from surefoot._core.arrays import Number, Scheduled
 from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.cross_entropy import CrossEntropy
 from surefoot.estimators import GAE
@@ -83,7 +83,7 @@ def ppo_penalty(
 def ppo_lbfgs(
     penalty: KLPenalty,
     critic: Phase,
-    iterations: int = 25,
+    iterations: int = LBFGS.iterations,
     holdout: float = 0.0,
     gamma: Scheduled = 0.99,
     gae_lambda: Scheduled = 0.9,
@@ -111,11 +111,11 @@ def a2c(
 
 @recipe()
 def cem(
-    population: int = 200,
+    population: int = CrossEntropy.size,
     elite_fraction: float = 0.1,
-    population_std: float = 1.0,
+    population_std: Number = CrossEntropy.initial_std,
     extra_std: Scheduled = "piecewise:0=1,0.8=0",
-    episode_steps: int = 1000,
+    episode_steps: int = CrossEntropy.episode_steps,
 ) -> Algorithm:
     """The cross-entropy method on a small deterministic policy. It needs no gradient."""
     search = CrossEntropy(population, elite_fraction, population_std, extra_std, episode_steps)

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import optax
 
-from surefoot._core.arrays import Scheduled
+from surefoot._core.arrays import Number, Scheduled
 from surefoot._models.exploration import Exploration
 from surefoot._update.algorithm import Phase
 from surefoot._update.replay import Replay
 from surefoot.optim import LBFGS, LineSearch, Minibatch, NaturalStep, StepRule
 from surefoot.recipes._recipe import recipe
-from surefoot.terms import L2, AnalyticValue, ClippedValue, Entropy, Huber, KLPenalty, SampledValue, SquaredError, Term
+from surefoot.terms import L2, AnalyticValue, ClippedValue, Entropy, Huber, KLPenalty, SampledValue, SquaredError
+from surefoot.terms._base import TermFunction
 
 NATURAL_DEFAULTS = {
     "num_envs": 8,
@@ -32,32 +33,37 @@ def entropy_bonus(entropy_weight: Scheduled) -> Entropy:
 
 def natural_step(
     max_kl: Scheduled = "linear:0.018,0.0009",
-    cg_steps: int = 10,
+    cg_steps: int = NaturalStep.cg_steps,
     damping: Scheduled = 0.4,
-    fisher: str = "gauss-newton",
-    fisher_fraction: float = 1.0,
+    fisher: str = NaturalStep.fisher,
+    fisher_fraction: float = NaturalStep.fisher_fraction,
 ) -> NaturalStep:
     return NaturalStep(max_kl, cg_steps, damping, fisher, fisher_fraction, search=None)
 
 
 def line_search(
-    acceptance: Sequence[str] = ("measured-kl",), backtrack: float = 0.8, search_trials: int = 10
+    acceptance: Sequence[str] = LineSearch.tests,
+    backtrack: Number = LineSearch.shrink,
+    search_trials: int = LineSearch.trials,
 ) -> LineSearch:
     return LineSearch(tuple(acceptance), backtrack, search_trials)
 
 
 def adam_steps(
     learning_rate: Scheduled = "linear:3e-4,0",
-    epochs: int = 10,
-    minibatch: int = 128,
+    epochs: int = Minibatch.epochs,
+    minibatch: int | None = Minibatch.size,
     max_grad_norm: Scheduled = 0.5,
-    window: int = 16,
+    window: int = Minibatch.window,
 ) -> Minibatch:
     return Minibatch(optax.adam, learning_rate, epochs, minibatch, max_grad_norm, window)
 
 
 def kl_penalty(
-    target_kl: Scheduled = 0.01, kl_beta: float = 1.0, kl_cutoff: Scheduled = 1000.0, reverse_kl: bool = False
+    target_kl: Scheduled = KLPenalty.target,
+    kl_beta: Number = KLPenalty.beta,
+    kl_cutoff: Scheduled = KLPenalty.cutoff,
+    reverse_kl: bool = KLPenalty.reverse,
 ) -> KLPenalty:
     return KLPenalty(target_kl, kl_beta, kl_cutoff, reverse_kl)
 
@@ -68,17 +74,17 @@ def critic_phase(
     critic_learning_rate: Scheduled = "linear:1e-3,5e-5",
     critic_epochs: int = 10,
     critic_batch: int = 256,
-    window: int = 16,
-    critic_clip: Scheduled = 0.2,
-    critic_samples: int = 8,
+    window: int = Minibatch.window,
+    critic_clip: Scheduled = ClippedValue.clip,
+    critic_samples: int = SampledValue.samples,
     critic_max_kl: Scheduled = 0.05,
     critic_mix: Scheduled = 0.1,
-    critic_iterations: int = 25,
+    critic_iterations: int = LBFGS.iterations,
     critic_l2: Scheduled = None,
 ) -> Phase:
     """The phase that fits a V critic, as every built-in recipe does."""
     adam = Minibatch(optax.adam, critic_learning_rate, critic_epochs, critic_batch, window=window)
-    fits: dict[str, tuple[Term, StepRule]] = {
+    fits: dict[str, tuple[TermFunction, StepRule]] = {
         "squared": (SquaredError(), adam),
         "huber": (Huber(), adam),
         "direct": (ClippedValue(clip=critic_clip), adam),
@@ -94,10 +100,10 @@ def critic_phase(
 
 def sequence_replay(
     replay_capacity: int | None = None,
-    replay_ratio: float = 3.0,
+    replay_ratio: float = Replay.ratio,
     sequence_length: int | None = None,
-    replay_start: int = 0,
-    priority_alpha: float = 0.0,
+    replay_start: int = Replay.start,
+    priority_alpha: float = Replay.alpha,
     priority_beta: Scheduled = "linear:0.5,1",
 ) -> Replay:
     return Replay(replay_capacity, replay_ratio, sequence_length, replay_start, priority_alpha, priority_beta)

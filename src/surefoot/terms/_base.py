@@ -1,19 +1,63 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
+import jax.numpy as jnp
+from jaxtyping import PyTree
+
 from surefoot._core.arrays import Metrics, Scalar
-from surefoot._settings.kinds import Choice, Optional, Real
+from surefoot._core.component import Component
+from surefoot._settings.kinds import Optional, Text
+from surefoot.errors import IncompatibleError, SettingError
+from surefoot.terms._signals import Signals
 
-Term: TypeAlias = Callable[..., tuple[Scalar, Metrics]]
-"""`term(signals)` gives a loss, already weighted, and a dict of scalar diagnostics.
+CRITIC = Optional(Text())
+TermFunction: TypeAlias = Callable[..., tuple[Scalar, Metrics]]
 
-Two optional hooks each add an argument to the call, in this order:
 
-- State that persists and is checkpointed: `initial_state()`, and `adapt(signals, state)`, which gives the
-  next state once per update, from the whole batch after the phase.
-- Frozen data per row: `prepare(signals)` gives [time, env, ...] arrays once, before any shuffling, and
-  the term is handed the rows that match its signals.
-"""
+class Term(Component):
+    """A term of an objective: `term(signals)` gives a loss, already weighted, and a dict of scalar diagnostics.
 
-WEIGHT = Real(scheduled=True)
-CRITIC = Optional(Choice("critic", "q"))
+    Subclass it and write `__call__`. Its float fields may be schedules. What `initial_state` and `prepare` give,
+    unless it is `None`, is passed to the call as further arguments, in that order. A plain function of the signals is
+    a term too, and so is any callable object with some of these hooks.
+    """
+
+    needs_behaviour = False
+    """Whether it reads `Signals.behaviour`, which is stored only then."""
+
+    def initial_state(self) -> PyTree:
+        """State that persists between updates, and is checkpointed."""
+        return None
+
+    def prepare(self, s: Signals) -> PyTree:
+        """Frozen [time, env, ...] arrays, made once before any shuffling. A call gets the rows of its signals."""
+        return None
+
+    def adapt(self, s: Signals, state: PyTree, /) -> PyTree:
+        """The next state. It is called once per update, on the whole batch after the phase."""
+        return state
+
+
+_NO_HOOKS = Term()
+
+
+class BoundTerm:
+    """Any term, with `Term`'s hooks in place of those that it lacks."""
+
+    def __init__(self, term: TermFunction) -> None:
+        self.name: str = getattr(term, "__name__", type(term).__name__)
+        self.needs_behaviour: bool = getattr(term, "needs_behaviour", Term.needs_behaviour)
+        self.initial_state = getattr(term, "initial_state", _NO_HOOKS.initial_state)
+        self.prepare = getattr(term, "prepare", _NO_HOOKS.prepare)
+        self.adapt = getattr(term, "adapt", _NO_HOOKS.adapt)
+        self._term = term
+
+    def __call__(self, signals: Signals, state: PyTree, prepared: PyTree) -> tuple[Scalar, Metrics]:
+        try:
+            result = self._term(signals, *(extra for extra in (state, prepared) if extra is not None))
+        except IncompatibleError as error:
+            raise IncompatibleError(f"The term {self.name} does not fit. {error}") from None
+        is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
+        if not is_pair or any(jnp.ndim(value) for value in (result[0], *result[1].values())):
+            raise SettingError(f"The term {self.name} must return a scalar loss and a dict of scalars.")
+        return result

@@ -9,10 +9,9 @@ from jax.scipy.stats import norm
 from jaxtyping import Array
 
 from surefoot._core.arrays import Metrics, Number, Rows, Scalar, Scheduled
-from surefoot._core.component import Component, checked
-from surefoot._settings.kinds import Integer, Optional
-from surefoot._settings.recipe import POSITIVE
-from surefoot.terms._base import CRITIC, WEIGHT
+from surefoot._core.component import checked
+from surefoot._settings.kinds import COUNT, POSITIVE, WEIGHT, Optional
+from surefoot.terms._base import CRITIC, Term
 from surefoot.terms._policy import clipped_gain
 from surefoot.terms._signals import Fit, Signals
 
@@ -20,7 +19,7 @@ from surefoot.terms._signals import Fit, Signals
 _FAR = 12.0
 
 
-class ClippedValue(Component):
+class ClippedValue(Term):
     """The direct form: ⟨u·max((v − y)², (clip(v, v₀ ± εσ) − y)²)⟩."""
 
     weight: Scheduled = checked(WEIGHT, 1.0)
@@ -35,7 +34,7 @@ class ClippedValue(Component):
         return self.weight * loss, {"fit_loss": loss, "band_fraction": s.mean(jnp.abs(v - old) > band)}
 
 
-class SampledValue(Component):
+class SampledValue(Term):
     """The critic as a Gaussian policy x ~ N(v, σ²) with reward −(x − y)², under the clipped surrogate.
 
     The `samples` draws from N(v₀, σ²) come in antithetic pairs. `clip=None` does not clip.
@@ -43,7 +42,7 @@ class SampledValue(Component):
 
     weight: Scheduled = checked(WEIGHT, 1.0)
     clip: Scheduled = checked(Optional(POSITIVE), 0.2)
-    samples: int = checked(Integer(1), 8, static=True)
+    samples: int = checked(COUNT, 8, static=True)
     of: str | None = checked(CRITIC, None, static=True)
 
     def __call__(self, s: Signals) -> tuple[Scalar, Metrics]:
@@ -54,7 +53,7 @@ class SampledValue(Component):
         return self.weight * loss, {"fit_loss": loss, "mean_ratio": s.mean(ratio.mean(0))}
 
 
-class AnalyticValue(Component):
+class AnalyticValue(Term):
     """The expectation that `SampledValue` estimates, in closed form."""
 
     weight: Scheduled = checked(WEIGHT, 1.0)

@@ -5,12 +5,11 @@ import jax
 import jax.numpy as jnp
 
 from surefoot._core.arrays import Metrics, Number, Rows, Scalar, Scheduled, map_rows
-from surefoot._core.component import Component, checked
-from surefoot._settings.kinds import Flag, Function, Optional, Real
-from surefoot._settings.recipe import NOT_NEGATIVE, POSITIVE, RATIO_CLIP
+from surefoot._core.component import checked
+from surefoot._settings.kinds import NOT_NEGATIVE, POSITIVE, RATIO_CLIP, WEIGHT, Flag, Function, Optional, Real
 from surefoot.distributions import Categorical
 from surefoot.errors import IncompatibleError
-from surefoot.terms._base import WEIGHT
+from surefoot.terms._base import Term
 from surefoot.terms._signals import Signals
 
 
@@ -18,7 +17,7 @@ def clipped_gain(ratio: Rows, advantage: Rows, clip: Number) -> Rows:
     return jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
 
 
-class Surrogate(Component):
+class Surrogate(Term):
     """The policy gradient: −⟨u·ρ·kA⟩, or with `clip`, −⟨u·ρ·min(kA, clip(k, 1 ± ε)·A)⟩.
 
     ρ = min(π₀/μ, `importance_clip`); with `importance_clip=None`, ρ = 1.
@@ -38,7 +37,7 @@ class Surrogate(Component):
         return -self.weight * mean_gain, metrics
 
 
-class AllActions(Component):
+class AllActions(Term):
     """The policy gradient summed over all actions: −⟨u·Σ π(b|s)·A(s, b)⟩."""
 
     weight: Scheduled = checked(WEIGHT, 1.0)
@@ -50,7 +49,7 @@ class AllActions(Component):
         return -self.weight * gain, {"expected_advantage": gain}
 
 
-class Entropy(Component):
+class Entropy(Term):
     """A bonus for the mean entropy. `discrete_weight`, if given, replaces `weight` where no action is continuous."""
 
     weight: Scheduled = checked(WEIGHT, 0.01)
@@ -63,7 +62,7 @@ class Entropy(Component):
         return -weight * entropy, {"entropy": entropy, "entropy_weight": jnp.asarray(weight)}
 
 
-class KLPenalty(Component):
+class KLPenalty(Term):
     """βK + `cutoff`·max(0, K − 2·`target`)², with K the mean KL(π₀ ‖ π), or its `reverse`.
 
     β starts at `beta`. If `adaptive`, after each update it grows by half when K is above 1.3 of the target,
@@ -97,7 +96,7 @@ class KLPenalty(Component):
         return s.mean(s.reverse_kl if self.reverse else s.kl)
 
 
-class DifferentiableLoss(Component):
+class DifferentiableLoss(Term):
     """⟨ℓ(obs, action)⟩ for a JAX function of one raw observation and one action in the environment's units.
 
     The action is a reparameterised sample, or with `deterministic` the mode.

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from surefoot._core.arrays import Flags, Number, Rows, Scalar, masked_mean
 from surefoot._core.batch import Batch
@@ -29,8 +29,12 @@ class UpdateRows(NamedTuple):
     log_ratio: Rows
     estimates: dict[str, Rows]
     """Each critic's predictions before the update."""
-    prepared: tuple[Any, ...] = ()
+    named_targets: dict[str, Targets]
+    prepared: tuple[PyTree, ...] = ()
     """What each term of the current phase prepared."""
+
+    def target_of(self, critic: str) -> Rows:
+        return self.targets.q if critic == "q" else self.named_targets.get(critic, self.targets).value
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,11 +46,13 @@ class UpdateData:
 
     def with_variances(self) -> "UpdateData":
         """Measured on the rows that count now."""
-        batch, targets = self.rows.batch, {"critic": self.rows.targets.value, "q": self.rows.targets.q}
+        batch = self.rows.batch
         weight = _replay_weight(batch)
         weight /= jnp.maximum(masked_mean(weight, batch.valid), _SMALLEST_VARIANCE)
         variances = {
-            part: jnp.maximum(masked_mean(weight * (targets[part] - old) ** 2, batch.valid), _SMALLEST_VARIANCE)
+            part: jnp.maximum(
+                masked_mean(weight * (self.rows.target_of(part) - old) ** 2, batch.valid), _SMALLEST_VARIANCE
+            )
             for part, old in self.rows.estimates.items()
         }
         return dataclasses.replace(self, variances=variances)
@@ -102,6 +108,12 @@ class Signals:
     @property
     def advantage(self) -> Rows:
         return self.targets.advantage
+
+    def advantage_of(self, critic: str) -> Rows:
+        """The advantage in the signal of the `Critic` of this name: in that signal's own units, and not centred."""
+        if critic not in self._data.rows.named_targets:
+            raise IncompatibleError(f"No phase trains a Critic named {critic!r}.")
+        return self._data.rows.named_targets[critic].advantage * self._live.model.normalizers.scale(critic)
 
     @property
     def weight(self) -> Rows:
@@ -176,7 +188,7 @@ class Signals:
     @property
     def value(self) -> Rows:
         """V(s)."""
-        return self._live.value
+        return self._live.value()
 
     @cached_property
     def q(self) -> Rows:
@@ -188,10 +200,12 @@ class Signals:
         return self._live.all_q
 
     def fit(self, of: str | None = None) -> Fit:
-        """The fit of `critic` or `q`; by default, of the one that this phase trains."""
-        of = of or ("q" if "q" in self._parts and "critic" not in self._parts else "critic")
-        estimate, target = (self.q, self.targets.q) if of == "q" else (self.value, self.targets.value)
-        return Fit(estimate, self._data.rows.estimates[of], target, self._data.variances[of])
+        """The fit of `critic`, `q` or a named critic; by default, of the one that this phase trains."""
+        of = of or next(
+            (part for part in ("critic", *self._parts) if part in self._parts and part != "policy"), "critic"
+        )
+        estimate, rows = self.q if of == "q" else self._live.value(of), self._data.rows
+        return Fit(estimate, rows.estimates[of], rows.target_of(of), self._data.variances[of])
 
 
 class _Info(dict[str, Rows]):

@@ -1,17 +1,17 @@
-"""Evaluation terms. `of` is `critic` or `q`; by default, the one that the phase trains."""
+"""Evaluation terms. `of` is `critic`, `q` or the name of a `Critic`; by default, the one that the phase trains."""
 
 import jax
 import jax.numpy as jnp
 import optax
 
 from surefoot._core.arrays import Metrics, Scalar, Scheduled
-from surefoot._core.component import Component, checked
-from surefoot._settings.recipe import FRACTION, POSITIVE
-from surefoot.terms._base import CRITIC, WEIGHT
+from surefoot._core.component import checked
+from surefoot._settings.kinds import FRACTION, POSITIVE, WEIGHT
+from surefoot.terms._base import CRITIC, Term
 from surefoot.terms._signals import Signals
 
 
-class SquaredError(Component):
+class SquaredError(Term):
     """⟨u·(v − y)²⟩. With `mix` = φ below 1, the target is φy + (1 − φ)v₀."""
 
     weight: Scheduled = checked(WEIGHT, 1.0)
@@ -24,7 +24,7 @@ class SquaredError(Component):
         return self.weight * loss, {"fit_loss": loss}
 
 
-class Huber(Component):
+class Huber(Term):
     """⟨u·huber(v − y)⟩: half the square within `delta`, linear beyond."""
 
     weight: Scheduled = checked(WEIGHT, 1.0)
@@ -37,7 +37,7 @@ class Huber(Component):
         return self.weight * loss, {"fit_loss": loss}
 
 
-class L2(Component):
+class L2(Term):
     """The sum of the squared weights that the phase moves. Biases and other vectors are left free."""
 
     weight: Scheduled = checked(WEIGHT, 1e-3)

@@ -1,8 +1,7 @@
 """Collecting from an EnvPool without going through Python at every step."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,30 +15,40 @@ from surefoot._models.actor import Actor
 from surefoot._rollout.collector import RolloutState, batch_row, blank_row
 from surefoot._rollout.envpool.envs import PoolEnvs
 from surefoot._rollout.envpool.step import TracedStep
-from surefoot._rollout.envs import StepResult
+from surefoot._rollout.envs.base import EnvRequest, StepResult
 from surefoot._rollout.host import HostCollector
+
+_Carry: TypeAlias = tuple[Batch, Array, RolloutState, tuple[Array, Array, Array]]
+
+
+def open_envpool(request: EnvRequest, pool: object) -> HostCollector:
+    envs = PoolEnvs(request, pool)
+    step = envs.traced_step()
+    return HostCollector(envs) if step is None else EnvPoolCollector(envs, step)
 
 
 class EnvPoolCollector(HostCollector):
     """The policy and the pool take turns in a compiled loop, which stops when there is a reset or a fault to see to.
 
-    It gives the rows that the Python loop gives, and falls back on that loop where the pool has no traced step.
+    It gives the rows that the Python loop gives.
     """
 
+    loop = "envpool"
     envs: PoolEnvs
 
-    def __init__(self, envs: PoolEnvs) -> None:
+    def __init__(self, envs: PoolEnvs, step: TracedStep) -> None:
         super().__init__(envs)
-        self._programs: dict[tuple[TracedStep, Form], tuple[Callable[..., Any], Batch]] = {}
+        self._step = step
+        self._programs: dict[Form, tuple[jax.stages.Wrapped, Batch]] = {}
 
     def collect(self, actor: Actor, steps: int, active: np.ndarray | None = None) -> Batch:
-        if active is not None or self.envs.traced_step is None:
+        if active is not None:
             return super().collect(actor, steps, active)
         form, arrays = Form.split(actor)
-        key = self.envs.traced_step, form
-        if key not in self._programs:
-            self._programs[key] = jax.jit(partial(_fill_rows, *key), donate_argnums=2), blank_row(actor, self.spec, ())
-        fill_rows, row = self._programs[key]
+        if form not in self._programs:
+            program = jax.jit(partial(_fill_rows, self._step, form), donate_argnums=2)
+            self._programs[form] = program, blank_row(actor, self.spec, ())
+        fill_rows, row = self._programs[form]
         arrays, rows = on_device((arrays, zero_rows(row, (steps, self.count))))
         filled = 0
         while filled < steps:
@@ -56,23 +65,25 @@ class EnvPoolCollector(HostCollector):
         return jax.tree.map(np.asarray, rows)
 
     def restart(self, actor: Actor, tick: int) -> None:
-        self._programs.clear()  # they would keep the old pool alive
-        super().restart(actor, tick)
+        self._programs.clear()  # they hold the address of the pool that is replaced
+        try:
+            super().restart(actor, tick)
+        finally:
+            self._step = cast(TracedStep, self.envs.traced_step())
 
 
 def _fill_rows(
     step: TracedStep, form: Form, arrays: list[Array], keys: Array, rows: Batch, filled: Array, state: RolloutState
-) -> Any:
+) -> _Carry:
     """Fill rows until one needs the host. Gives them, their number, the state, and that row's reward and flags."""
     actor = form.filled(arrays)
 
-    def goes_on(carry: Any) -> Array:
+    def goes_on(carry: _Carry) -> Array:
         rows, filled, state, (reward, terminated, truncated) = carry
-        return (
-            (filled < len(rows.valid)) & ~(terminated | truncated).any() & all_finite((reward, state.observation.obs))
-        )
+        is_calm = ~(terminated | truncated).any() & all_finite((reward, state.observation.obs))
+        return is_calm & (filled < len(rows.valid))
 
-    def advance(carry: Any) -> Any:
+    def advance(carry: _Carry) -> _Carry:
         rows, filled, state, _ = carry
         output = actor.decide(state.observation, state.time, state.memory, keys, state.tick)
         result = step(output.action)

@@ -1,17 +1,20 @@
-import functools
-from collections.abc import Callable
+import warnings
 from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from surefoot._core.arrays import take_rows
 from surefoot._core.batch import Observation
-from surefoot._core.spaces import ActionLayout, ObservationLayout
+from surefoot._core.spaces import MASK_KEY, ActionLayout, ObservationLayout
+from surefoot._remote.cores import usable_cores
 from surefoot._rollout.envpool.step import TracedStep, traced_step
 from surefoot._rollout.envs.base import EnvRequest, EnvSpec, StepResult
 from surefoot._rollout.envs.batched import BatchedEnvs, with_rows
-from surefoot._rollout.envs.reading import offered_mask, split_reset
+from surefoot._rollout.envs.reading import split_reset
+from surefoot.errors import EnvError
+from surefoot.errors._hints import import_extra, nearest
 
 
 class PoolEnvs(BatchedEnvs):
@@ -20,27 +23,28 @@ class PoolEnvs(BatchedEnvs):
     # EnvPool's way to say that there is no time limit.
     _NO_LIMIT = 2**31 - 1
 
-    def __init__(self, request: EnvRequest, pool: Any, owned: bool, remake: Callable[[int], Any] | None) -> None:
-        self._remake = remake
+    def __init__(self, request: EnvRequest, pool: Any) -> None:
+        """Without a `pool`, it makes one from the request's id."""
+        self._name = request.source.name if pool is None else None
+        pool = pool if self._name is None else make_pool(self._name, request, 0)
+        if pool.config["batch_size"] not in (0, pool.config["num_envs"]):
+            raise EnvError("An asynchronous EnvPool (batch_size below num_envs) is not supported.")
         limit = pool.config["max_episode_steps"]
         layouts = ObservationLayout(pool.observation_space), ActionLayout(pool.action_space)
         spec = EnvSpec(*layouts, limit if limit < self._NO_LIMIT else None)
-        super().__init__(request, spec, pool.config["num_envs"], pool, owned)
+        super().__init__(request, spec, pool.config["num_envs"], pool, request.source.can_make_more)
 
     def reseed(self, restart: int) -> None:
         # A pool takes seeds only when it is made, so one that the user made keeps its streams.
-        if self._remake is not None:
+        if self._name is not None:
             self.env.close()
-            self.env = self._remake(restart)
-            vars(self).pop("traced_step", None)
+            self.env = make_pool(self._name, self.request, restart)
 
     def _reset(self) -> Observation:
-        obs, info = split_reset(self.env.reset())
-        self._offers_masks = self.request.masks and offered_mask(obs, info) is not None
-        self._current = self._observation(obs, info, self.count)
+        self._current = self._observation(*split_reset(self.env.reset()), self.count)
         return self._current
 
-    def _step(self, actions: Any, active: np.ndarray | None) -> StepResult:
+    def _step(self, actions: PyTree, active: np.ndarray | None) -> StepResult:
         if active is not None:
             return self._step_some(actions, np.flatnonzero(active).astype(np.int32))
         result, _ = self._step_result(self.env.step(actions), self.count)
@@ -55,13 +59,12 @@ class PoolEnvs(BatchedEnvs):
             self._current = with_rows(result.arrived, ended, fresh)
         return self._current
 
-    @functools.cached_property
     def traced_step(self) -> TracedStep | None:
-        """Ask after a reset. A pool that the user made has none, since it may be wrapped."""
-        reads_info = self._offers_masks or self.request.info_keys
-        if self._remake is None or reads_info or jax.default_backend() != "cpu":
+        """It reads no `info` and no mask. A pool that the user made has none, since it may be wrapped."""
+        if self._name is None or self.request.info_keys or jax.default_backend() != "cpu":
             return None
-        return traced_step(self.env, self.spec)
+        has_masks = self.request.masks and any(MASK_KEY in key for key in self.env.spec.state_array_spec)
+        return None if has_masks else traced_step(self.env, self.spec)
 
     def _step_some(self, actions: Any, rows: np.ndarray) -> StepResult:
         zeros, flags = np.zeros(self.count, np.float32), np.zeros(self.count, bool)
@@ -72,3 +75,21 @@ class PoolEnvs(BatchedEnvs):
             result = with_rows(result, rows, moved)
         self._current = result.current
         return result
+
+
+def make_pool(name: str, request: EnvRequest, restart: int) -> Any:
+    envpool = import_extra("envpool", "envpool", f"envpool/{name}")
+    if name not in envpool.list_all_envs():
+        known = [f"envpool/{known}" for known in envpool.list_all_envs()]
+        raise EnvError(f"Unknown environment 'envpool/{name}'.{nearest(f'envpool/{name}', known)}")
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*precision lowered")
+            # A single seed would give environment i the stream seed + i, and runs would share streams.
+            seeds = request.seeds(request.count, restart)
+            kwargs = {"num_threads": min(request.count, usable_cores()), **request.kwargs}
+            pool = envpool.make_gymnasium(name, num_envs=request.count, seed=seeds, **kwargs)
+            _ = pool.observation_space, pool.action_space  # built on first use, with the warning
+    except (TypeError, ValueError, AssertionError) as error:
+        raise EnvError(f"Cannot make envpool/{name} with env_kwargs {dict(request.kwargs)}: {error}") from None
+    return pool

@@ -8,13 +8,14 @@ import numpy as np
 from surefoot._core.batch import Observation
 from surefoot._core.seeds import Stream, integer
 from surefoot._core.spaces import ActionLayout, ObservationLayout
+from surefoot._rollout.envs.source import EnvSource
 
 
 @dataclasses.dataclass(frozen=True)
 class EnvRequest:
     """Which environments to open. Each has a global index, which alone decides its random stream."""
 
-    source: Any
+    source: EnvSource
     count: int
     seed: int
     first_index: int = 0

@@ -32,10 +32,6 @@ class GymnaxEnv:
         return info["final_observation"], state, reward, terminated, truncated, info
 
 
-def is_gymnax_env(candidate: Any) -> bool:
-    return hasattr(candidate, "default_params") and callable(getattr(candidate, "observation_space", None))
-
-
 def make_gymnax(name: str, kwargs: Mapping[str, Any]) -> GymnaxEnv:
     """Keywords that name a field of the environment's parameters set it; the rest go to its constructor."""
     gymnax = import_extra("gymnax", "gymnax", f"gymnax/{name}")

@@ -1,6 +1,5 @@
 """Environments written in JAX, which run inside the compiled rollout."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -10,7 +9,7 @@ import numpy as np
 from gymnasium import Space
 from jaxtyping import Array
 
-from surefoot._core.arrays import select
+from surefoot._core.arrays import select, with_types_of
 from surefoot._core.batch import Observation
 from surefoot._core.seeds import is_key
 from surefoot._core.spaces import ActionLayout, ObservationLayout, read_mask
@@ -36,16 +35,6 @@ class JaxEnv(Protocol):
 
     def step(self, key: Array, state: Any, action: Any) -> tuple[Any, Any, Any, Any, Any, Mapping[str, Any]]:
         """(observation, state, reward, terminated, truncated, info)."""
-
-
-def is_jax_env(candidate: Any) -> bool:
-    """Told from a Gymnasium-style object by its `step`, which takes a key, a state and an action."""
-    try:
-        parameters = inspect.signature(candidate.step).parameters.values()
-    except (AttributeError, TypeError, ValueError):
-        return False
-    needed = sum(p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
-    return needed == (4 if isinstance(candidate, type) else 3)  # a class's method takes self too
 
 
 class JaxEnvs:
@@ -108,11 +97,6 @@ class JaxEnvs:
                 offered = self.env.action_masks(state)
             mask = read_mask(self.spec.actions, offered if self.request.masks else None, jnp)
         return Observation(self.spec.observations.read(obs, xp=jnp), mask)
-
-
-def with_types_of(like: Any, tree: Any) -> Any:
-    """A state may start with integers where its steps give floats; compiled loops need one type throughout."""
-    return jax.tree.map(lambda x, like: x if x.dtype == like.dtype else x.astype(like.dtype), tree, like)
 
 
 def _strongly_typed(leaf: Any) -> Array:

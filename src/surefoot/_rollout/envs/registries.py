@@ -4,17 +4,15 @@ import contextlib
 import dataclasses
 import importlib
 import sys
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import gymnasium
 
-from surefoot._remote import pack, unpack, usable_cores
-from surefoot._rollout.envs.base import EnvRequest
+from surefoot._remote.messages import pack, unpack
 from surefoot.errors import EnvError, MissingExtraError, SettingError
-from surefoot.errors._hints import import_extra, missing_extra, nearest
+from surefoot.errors._hints import missing_extra, nearest
 
 
 def gymnasium_maker(name: str) -> Callable[..., Any]:
@@ -45,13 +43,12 @@ def _make_registered(env_id: str, **kwargs: Any) -> Any:
         raise EnvError(f"Cannot make {env_id}: {error}") from None
 
 
-def registered_entry_point(source: Any) -> str | None:
-    """Where the code of a registered id lives; `None` for anything that is not one."""
-    spec = _registration(source.rpartition(":")[2]) if isinstance(source, str) else None
+def registered_entry_point(name: str) -> str | None:
+    spec = _registration(name.rpartition(":")[2])
     return None if spec is None else str(spec.entry_point)
 
 
-def _registration(env_id: str) -> Any:
+def _registration(env_id: str) -> gymnasium.envs.registration.EnvSpec | None:
     """An id may leave its version out."""
     specs = (spec for name, spec in gymnasium.registry.items() if name == env_id or name.startswith(f"{env_id}-v"))
     return next(specs, None)
@@ -69,27 +66,9 @@ def own_registrations() -> dict[str, bytes]:
     return packed
 
 
-def adopt_registrations(packed: dict[str, bytes], source: Any) -> None:
-    if isinstance(source, str) and ":" in source:
-        gymnasium_maker(source)  # first, or its module would warn that it overrides them
-    for name in packed.keys() - gymnasium.registry.keys():
+def adopt_registrations(packed: dict[str, bytes], name: str | None) -> None:
+    if name is not None and ":" in name:
+        gymnasium_maker(name)  # first, or its module would warn that it overrides them
+    for env_id in packed.keys() - gymnasium.registry.keys():
         with contextlib.suppress(SettingError):
-            gymnasium.registry[name] = unpack(packed[name])
-
-
-def make_pool(name: str, request: EnvRequest, restart: int) -> Any:
-    envpool = import_extra("envpool", "envpool", f"envpool/{name}")
-    if name not in envpool.list_all_envs():
-        known = [f"envpool/{known}" for known in envpool.list_all_envs()]
-        raise EnvError(f"Unknown environment 'envpool/{name}'.{nearest(f'envpool/{name}', known)}")
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*precision lowered")
-            # A single seed would give environment i the stream seed + i, and runs would share streams.
-            seeds = request.seeds(request.count, restart)
-            kwargs = {"num_threads": min(request.count, usable_cores()), **request.kwargs}
-            pool = envpool.make_gymnasium(name, num_envs=request.count, seed=seeds, **kwargs)
-            _ = pool.observation_space, pool.action_space  # built on first use, with the warning
-    except (TypeError, ValueError, AssertionError) as error:
-        raise EnvError(f"Cannot make envpool/{name} with env_kwargs {dict(request.kwargs)}: {error}") from None
-    return pool
+            gymnasium.registry[env_id] = unpack(packed[env_id])

@@ -14,15 +14,15 @@ from surefoot._rollout.evaluation import evaluate
 from surefoot._runs import own_code_in, to_record
 from surefoot._runs.files import write_atomically
 from surefoot._settings.documents import by_setting_name, read_document
-from surefoot._settings.kinds import Integer, Many
+from surefoot._settings.kinds import COUNT, Integer, Many
 from surefoot._settings.named_code import NamedWrapper, with_imports
 from surefoot._settings.run import CHANGEABLE_ON_RESUME
 from surefoot._tools.tuning.space import Choices, Range, read_space
 from surefoot._tools.tuning.study import open_study
 from surefoot._training.jobs import Jobs, open_jobs
+from surefoot._training.loop import run_plan
 from surefoot._training.plan import Plan, make_plan
 from surefoot._training.stopping import stop_if_asked
-from surefoot._training.train import start
 from surefoot._update.algorithm import Algorithm
 from surefoot.errors import NonFiniteError, SettingError
 
@@ -70,11 +70,11 @@ def tune(
         searched,
         with_imports(fixed) | settings,
         Many(Integer(0), may_be_empty=False).read("seeds", seeds),
-        Integer(1).read("episodes", episodes),
+        COUNT.read("episodes", episodes),
         None if out is None else Path(out).expanduser(),
         progress,
     )
-    return search.run(Integer(1).read("trials", trials))
+    return search.run(COUNT.read("trials", trials))
 
 
 @dataclasses.dataclass
@@ -183,6 +183,6 @@ def _has_best(study: Any) -> bool:
 
 def _score(plan: Plan, episodes: int) -> float:
     run = plan.run
-    policy = start(plan.replace(ray=None), None, progress=False).policy
+    policy = run_plan(plan.replace(ray=None), None).policy
     env, kwargs = plan.evaluation_env()
-    return evaluate(policy, env, episodes=episodes, seed=run.seed, env_kwargs=kwargs, wrappers=run.wrappers).mean
+    return evaluate(policy, env.given, episodes=episodes, seed=run.seed, env_kwargs=kwargs, wrappers=run.wrappers).mean

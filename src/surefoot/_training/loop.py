@@ -1,0 +1,72 @@
+"""The training loop: a learner, a collector and listeners."""
+
+import contextlib
+import time
+import warnings
+from functools import partial
+from typing import Any, cast
+
+from surefoot._core.jax_settings import compile_cache
+from surefoot._rollout.collector import Collector, Snapshot
+from surefoot._rollout.opening import open_collector
+from surefoot._runs import RunFolder
+from surefoot._training.evaluator import Evaluator, evaluation_request
+from surefoot._training.gradient import GradientLearner
+from surefoot._training.learner import BaseLearner
+from surefoot._training.plan import Plan
+from surefoot._training.population import PopulationLearner
+from surefoot._training.resources import open_resources
+from surefoot._training.results import Run
+from surefoot._training.session import Session
+from surefoot._training.stopping import signals_held, stop_if_asked
+from surefoot._training.writer import FolderWriter
+
+
+def run_plan(plan: Plan, folder: RunFolder | None, progress: bool = False, resuming: bool = False) -> Run:
+    with contextlib.ExitStack() as stack:
+        session, collector = open_run(plan, folder, progress, resuming, stack)
+        learner = session.learner
+        while not session.finished:
+            session.announce(learner.learn(learner.gather(collector)))
+            stop_if_asked()
+    return session.result()
+
+
+def open_run(
+    plan: Plan, folder: RunFolder | None, progress: bool, resuming: bool, stack: contextlib.ExitStack
+) -> tuple[Session, Collector]:
+    """What it opens stays open until `stack` closes."""
+    started = time.perf_counter()
+    stack.enter_context(compile_cache(plan.run.compile_cache))
+    writer = None if folder is None else FolderWriter(folder, stack, resuming)
+    evaluated_on = None if plan.run.eval_every is None else evaluation_request(plan)
+    plan, collector = open_resources(plan, stack)
+    learner = (GradientLearner if plan.algorithm.population is None else PopulationLearner)(plan, collector.spec)
+    learner.started = started
+    evaluator = None
+    if evaluated_on is not None:
+        evaluator = Evaluator(learner, stack.enter_context(open_collector(evaluated_on)), collector)
+    if writer is not None:
+        stack.enter_context(signals_held())
+        writer.begin(learner, partial(_snapshot_envs, learner, collector), loop=collector.loop)
+        if evaluator is not None:
+            evaluator.keep_in(writer.folder.path)
+        if writer.checkpoint is not None and 0 < learner.step < plan.run.steps:
+            _restore_envs(learner, collector, writer.checkpoint["collector"])
+    return Session(learner, writer, evaluator, progress, stack), collector
+
+
+def _snapshot_envs(learner: BaseLearner[Any], collector: Collector) -> Snapshot | None:
+    return None if learner.is_gathering else collector.snapshot()
+
+
+def _restore_envs(learner: BaseLearner[Any], collector: Collector, saved: dict[str, Any] | None) -> None:
+    run, reason = learner.plan.run, cast(str | None, "it had stopped in the middle of a rollout")
+    if saved is None:
+        collector.restart(learner.actor(), learner.step % 2**32)
+    else:
+        is_registered = learner.plan.env.entry_point is not None
+        may_rerun = is_registered if run.restore_episodes is None else run.restore_episodes
+        reason = collector.restore(learner.actor(), Snapshot(**saved), may_rerun)
+    if reason:
+        warnings.warn(f"The run goes on with new episodes, so not exactly as it would have: {reason}.", stacklevel=1)

@@ -1,0 +1,42 @@
+"""The model that a run starts from."""
+
+import dataclasses
+
+from jaxtyping import PyTree
+
+from surefoot._core.named_arrays import host_arrays, restore
+from surefoot._models.build import build_model
+from surefoot._models.model import Model, ModelSpec
+from surefoot._rollout.envs.base import EnvSpec
+from surefoot._rollout.evaluation import check_spaces
+from surefoot._training.plan import Plan
+from surefoot.errors import IncompatibleError
+
+
+def starting_model(plan: Plan, spec: EnvSpec) -> Model:
+    algorithm = plan.algorithm
+    time_limit = spec.time_limit if plan.model.critic_time else None
+    dueling = algorithm.q_critic.dueling and "q" in algorithm.parts
+    model_spec = ModelSpec(spec.observations, spec.actions, algorithm.parts, dueling, time_limit)
+    model = build_model(model_spec, plan.model, plan.run.seed)
+    if plan.init is None:
+        return model
+    old = plan.init._model
+    check_spaces(plan.init, spec, old.spec.observations.leaves)
+    if old.acting_part != model.acting_part:
+        raise IncompatibleError("init cannot carry a policy network over to a policy that is greedy in Q, or back.")
+
+    # A critic that the old algorithm lacked starts fresh.
+    names = model.networks.keys() & old.networks.keys()
+    fresh: dict[str, PyTree]
+    fresh, trained = (
+        {
+            "networks": {name: each.networks[name] for name in names},
+            "filters": dataclasses.replace(each.normalizers, signals={}),
+        }
+        for each in (model, old)
+    )
+    carried = restore(fresh, host_arrays(trained), "The policy given as init")
+    signals = {name: old.normalizers.signals.get(name, x) for name, x in model.normalizers.signals.items()}
+    normalizers = dataclasses.replace(carried["filters"], signals=signals)
+    return dataclasses.replace(model, networks=model.networks | carried["networks"], normalizers=normalizers)

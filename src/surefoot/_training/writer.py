@@ -1,0 +1,80 @@
+"""The listener that keeps a run's folder."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from surefoot._rollout.collector import Snapshot
+from surefoot._runs import RunFolder, append_metrics, cut_metrics, locked, read_checkpoint, read_run_record
+from surefoot._settings.run import CHANGEABLE_ON_RESUME
+from surefoot._training.learner import BaseLearner, Line
+from surefoot._training.results import Report
+from surefoot.errors import NonFiniteError, RunFolderError, SettingError
+
+_LASTING_CHANGES = [name for name in ("steps", *CHANGEABLE_ON_RESUME) if name not in ("callback", "ray")]
+
+
+class FolderWriter:
+    """Writes the log and the checkpoints. It holds the folder's lock until `stack` closes."""
+
+    def __init__(self, folder: RunFolder, stack: contextlib.ExitStack, resuming: bool) -> None:
+        self.folder, self._stack, self._resuming = folder, stack, resuming
+        self.history: list[Line] = []
+        self.checkpoint: dict[str, Any] | None = None
+        """The one that a resumed run goes on from."""
+        if resuming:
+            stack.enter_context(locked(folder.path))
+            self.record, self.checkpoint = read_run_record(folder.path), read_checkpoint(folder.path)
+
+    def begin(self, learner: BaseLearner[Any], snapshot_envs: Callable[[], Snapshot | None], **notes: object) -> None:
+        """Create the run, with `notes` in its record, or put the learner where the checkpoint left it."""
+        self._learner, self._snapshot_envs, record = learner, snapshot_envs, learner.plan.record()
+        if self.checkpoint is None:
+            self._stack.enter_context(locked(self.folder.path))
+            self.folder.create(record | notes, learner.snapshot() | {"collector": None})
+        else:
+            old, step = self.record["settings"], self.checkpoint["step"]
+            if learner.plan.run.steps < min(step, old["steps"]):
+                raise SettingError(f"steps is the run's new total, and it has already taken {step:,}.")
+            learner.restore(self.checkpoint)
+            self.history = cut_metrics(self.folder.path, learner.updates)
+            lasting = {name: record["settings"][name] for name in _LASTING_CHANGES}
+            if old | lasting != old:
+                self.folder.write_record(self.record | {"settings": old | lasting})
+        self._logged, self._saved, self._saved_step = learner.updates, learner.updates, learner.step
+        self._stack.push(lambda _, error, __: self._close(error))
+
+    def __call__(self, report: Report) -> None:
+        append_metrics(self.folder.path, report)
+        self._logged = self._learner.updates
+        if self._logged % self._learner.plan.run.checkpoint_every == 0:
+            self.save()
+
+    def save(self, even_without_update: bool = False) -> None:
+        learner, checkpoint = self._learner, None
+        # A checkpoint must never be ahead of the log.
+        if learner.is_whole and learner.updates == self._logged and (self._logged > self._saved or even_without_update):
+            envs = self._snapshot_envs()
+            checkpoint = learner.snapshot() | {"collector": envs and envs._asdict()}
+        self.folder.save(learner.policy, checkpoint)
+        if checkpoint is not None:
+            self._saved, self._saved_step = learner.updates, learner.step
+
+    def _close(self, error: BaseException | None) -> None:
+        """However the run ends, its last good policy is saved; a new one that failed to begin leaves nothing."""
+        path, step = self.folder.path, self._learner.step
+        if error is not None and not (self._resuming or step or isinstance(error, NonFiniteError)):
+            self.folder.discard()
+            return
+        try:
+            self.save()
+        except RunFolderError:
+            if error is None:
+                raise
+            error.add_note(f"The last checkpoint in {path} is whole, and the run can be resumed from it.")
+        else:
+            use = (
+                "use or resume" if self._saved_step == step else f"use. A resume goes on from step {self._saved_step:,}"
+            )
+            if error is not None:
+                error.add_note(f"The policy after step {step:,} is saved in {path}, to {use}.")

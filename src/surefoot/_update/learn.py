@@ -1,0 +1,58 @@
+"""The learning step of every gradient algorithm."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from surefoot._core.arrays import Metrics, Rows
+from surefoot._core.batch import Batch
+from surefoot._core.scheduling import at_progress
+from surefoot._models.normalizers import running_returns
+from surefoot._update.algorithm import Algorithm
+from surefoot._update.state import State, TrainState
+from surefoot._update.targets import compute_targets
+from surefoot._update.update import run_phases
+
+
+def learn(algorithm: Algorithm, state: TrainState, rollout: Batch) -> tuple[TrainState, Metrics]:
+    """One update from one rollout: normalisers, replay, schedules and phases. `algorithm` must be `traceable`.
+
+    It is pure, so `scan` makes many updates of it, and `vmap` many seeds.
+    """
+    algorithm = at_progress(algorithm, state.progress)
+    key, replay_key = jax.random.split(state.update_key)
+    state = record_rollout(algorithm, state, rollout)
+    batch, replay = rollout, state.replay
+    if algorithm.replay is not None and replay is not None:
+        replay, batch, slots = replay.batch_with(rollout, algorithm.replay, replay_key)
+
+    state, metrics, _ = run_phases(algorithm, state, batch, key)
+    state = state._replace(model=state.model.with_normalizers(state.moments))
+
+    if algorithm.replay is not None and replay is not None:
+        if algorithm.replay.alpha:
+            replay = replay.refreshed(slots, value_errors(algorithm, state, batch, key), algorithm.replay.priority)
+        metrics |= {"replay/size": replay.held * replay.length, "replay/batch": batch.valid.sum()}
+    return state._replace(replay=replay, updates=state.updates.plus(1)), metrics
+
+
+def record_rollout(algorithm: Algorithm, state: TrainState, rollout: Batch) -> TrainState:
+    """With the rollout in the running moments and in the count of steps."""
+    algorithm = at_progress(algorithm, state.progress)
+    moments = state.moments.including_observations(state.model.spec.observations, rollout)
+    signals = {"critic": (rollout, algorithm.gamma)} | {
+        name: (critic._with_signal(rollout), algorithm.gamma if critic.gamma is None else critic.gamma)
+        for name, critic in algorithm._critics.items()
+    }
+    returns = {}
+    for name, (batch, gamma) in signals.items():
+        returns[name], discounted = running_returns(batch, gamma, state.returns[name])
+        moments = moments.including_returns(discounted, rollout.valid, name)
+    return state._replace(moments=moments, returns=returns, steps=state.steps.plus(rollout.valid.sum()))
+
+
+def value_errors(algorithm: Algorithm, state: State | TrainState, batch: Batch, key: Array) -> Rows:
+    """|target − estimate| for every row, of the Q critic if there is one and else of the V critic."""
+    rows = compute_targets(algorithm, state, batch, key)[0].rows
+    critic = "q" if "q" in rows.estimates else "critic"
+    return jnp.abs(rows.target_of(critic) - rows.estimates[critic])
