@@ -8,7 +8,8 @@ from gymnasium import spaces
 
 import surefoot
 from surefoot import recipes
-from surefoot._models.normalizers import Moments, Normalizers
+from surefoot._models.moments import Moments
+from surefoot._models.normalizers import Normalizers
 from surefoot.optim import Rejection
 
 from support.build import KEY, flat, jostled, linear, make_batch, make_state, objective_of, random_batch, same_bits

@@ -4,7 +4,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from surefoot._core.spaces import ObservationLayout
-from surefoot._models.normalizers import Moments, Normalizers, running_returns
+from surefoot._models.moments import Moments
+from surefoot._models.normalizers import Normalizers, running_returns
 
 from support.build import collect, make_batch
 from support.envs import Counter, box

@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 import surefoot
 from surefoot._cli.main import main
-from surefoot._models.normalizers import Moments
+from surefoot._models.moments import Moments
 from surefoot._models.policy import MaskUse, Policy
 from surefoot._settings.run import ModelSettings
 from surefoot.errors import EnvError, IncompatibleError, SettingError

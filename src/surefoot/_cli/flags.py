@@ -6,7 +6,7 @@ from typing import Any
 
 import surefoot
 from surefoot._settings.kinds import Flag, Keywords, Many
-from surefoot._settings.named_code import with_imports
+from surefoot._settings.named_code import WITH_ARGUMENTS, with_imports
 from surefoot._settings.recipe import RECIPE_SETTINGS
 from surefoot._settings.run import ALL_SETTINGS, ModelSettings, RunSettings
 from surefoot._settings.setting import Setting, settings_of, values_of
@@ -75,8 +75,8 @@ def training_arguments(arguments: argparse.Namespace, other_flags: list[str]) ->
 
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     given = {name: value for name, value in vars(arguments).items() if name in ALL_SETTINGS}
-    # A wrapper's arguments may hold commas of their own.
-    return {name: ",".join(x) if isinstance(x, list) and name != "wrappers" else x for name, x in given.items()}
+    # A wrapper's or a term's arguments may hold commas of their own.
+    return {name: ",".join(x) if isinstance(x, list) and name not in WITH_ARGUMENTS else x for name, x in given.items()}
 
 
 def read_other_flags(words: list[str]) -> dict[str, Any]:

@@ -29,6 +29,8 @@ def open_policy(arguments: argparse.Namespace, also: Sequence[str] = ()) -> tupl
     recorded = {name: recorded.get(name) for name in (*also, *MODEL_CODE)}
     given = given_settings(arguments) | ({"env": arguments.env} if "env" in arguments else {})
     require_own_code(arguments, recorded, given)
+    if (recorded | given).get("env", "") is None:
+        raise SettingError("A Learner wrote this run, so it records no environment. Name one with --env.")
     values = recorded | with_imports(given)
     own = {name: values[name] for name in MODEL_CODE if callable(values[name])}
     return surefoot.load(arguments.folder, arguments.best, **own), values
@@ -47,10 +49,7 @@ def require_own_code(arguments: argparse.Namespace, recorded: Mapping[str, Any],
         raise SettingError(f"This run used code of your own, and loading a run imports no code. Run:\n  {command}")
 
 
-def _importable(source: Any) -> str:
-    """A lambda, something from a script, and an object of Surefoot's have no name to import them by."""
-    return (
-        "MODULE:NAME"
-        if "<" in source or source.startswith(("__main__:", "surefoot.", "surefoot:", "functools:"))
-        else source
-    )
+def _importable(source: str) -> str:
+    """A lambda, something from a script, and most objects of Surefoot's have no name to import them by."""
+    nameless = "<" in source or source.startswith(("__main__:", "surefoot.", "surefoot:", "functools:"))
+    return "MODULE:NAME" if nameless and not source.startswith("surefoot.terms:") else source

@@ -20,7 +20,10 @@ def add_arguments(parser: Any) -> None:
     group = parser.add_argument_group("to name your own code again")
     group.add_argument("--algorithm", default=argparse.SUPPRESS, metavar="MODULE:NAME", help="The recipe.")
     group.add_argument("--env", default=argparse.SUPPRESS, metavar="MODULE:NAME", help="The environment.")
-    add_flags(group, {name: GENERAL_SETTINGS[name] for name in ("env_kwargs", "wrappers", "eval_env", *MODEL_CODE)})
+    add_flags(
+        group,
+        {name: GENERAL_SETTINGS[name] for name in ("env_kwargs", "wrappers", "extra_terms", "eval_env", *MODEL_CODE)},
+    )
 
 
 def run(arguments: argparse.Namespace, other_flags: list[str]) -> None:

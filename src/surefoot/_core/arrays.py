@@ -48,13 +48,13 @@ def masked_mean(values: Array, valid: Array) -> Scalar:
     return jnp.where(valid, values, 0).sum() / jnp.maximum(valid.sum(), 1)
 
 
-def merge_rows(tree: Tree) -> Tree:
+def _merge_rows(tree: Tree) -> Tree:
     """[time, env, ...] to [row, ...]."""
     return jax.tree.map(lambda x: x.swapaxes(0, _leading_axis()).reshape(x.shape[0] * x.shape[1], *x.shape[2:]), tree)
 
 
-def split_rows(merged: Array, shape: tuple[int, ...]) -> Array:
-    """Undo `merge_rows`, given [time, env]."""
+def _split_rows(merged: Array, shape: tuple[int, ...]) -> Array:
+    """Undo `_merge_rows`, given [time, env]."""
     leading = _leading_axis()
     return merged.reshape(shape[leading], shape[1 - leading], *merged.shape[1:]).swapaxes(0, leading)
 
@@ -67,8 +67,8 @@ def _leading_axis() -> int:
 def map_rows(function: Callable[..., Any], *trees: Any) -> Any:
     """Apply a function of one row to every row of [time, env, ...] pytrees."""
     rows = jax.tree.leaves(trees)[0].shape[:2]
-    results = jax.vmap(lambda *row: function(*row))(*merge_rows(trees))
-    return jax.tree.map(lambda x: split_rows(x, rows), results)
+    results = jax.vmap(lambda *row: function(*row))(*_merge_rows(trees))
+    return jax.tree.map(lambda x: _split_rows(x, rows), results)
 
 
 def windows(tree: Tree, length: int, pad_with_zeros: bool = False) -> Tree:

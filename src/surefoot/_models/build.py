@@ -10,6 +10,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from surefoot._core.compiling import placed
 from surefoot._core.seeds import Stream, as_key, key_data
@@ -40,17 +41,18 @@ def settled(settings: ModelSettings, actions: ActionLayout) -> ModelSettings:
     return dataclasses.replace(settings, initial_std=min(max(dimensions / 16, 0.5), 1.0))
 
 
-def build_model(spec: ModelSpec, settings: ModelSettings, seed: int) -> Model:
+def build_model(spec: ModelSpec, settings: ModelSettings, seed: int, blank: bool = False) -> Model:
+    """A `blank` policy gives its prior exactly, so that its normaliser can be set before it learns."""
     _check_fit(spec, settings)
     seen, privileged = _feature_shapes(spec, settings)
-    networks: dict[str, Any] = {}
+    networks: dict[str, PyTree] = {}
 
     def style(name: str, hidden: tuple[int, ...], own: Callable[..., Any] | None = None) -> _Style:
         rng = np.random.default_rng(
             key_data(seed, Stream.WEIGHTS, _NETWORK_STREAMS.get(name, zlib.crc32(name.encode())))
         )
         if name in ("shared", "policy"):
-            return _Style(rng, hidden, settings.activation, settings.layer_norm, _POLICY_GAIN, own)
+            return _Style(rng, hidden, settings.activation, settings.layer_norm, 0.0 if blank else _POLICY_GAIN, own)
         return _Style(rng, hidden, settings.critic_activation, settings.critic_layer_norm, 1.0, own)
 
     if settings.shared_hidden:
@@ -89,35 +91,35 @@ class _Style:
         layers, width = hidden_layers(self.rng, inputs, self.hidden, self.activation, self.norm)
         return Chain((*layers, Dense(self.rng, width, outputs, self.last_gain)))
 
-    def encoders(self, shapes: Shapes) -> tuple[dict[str, Any], int]:
-        """A CNN for each image, and the size of all the encoded features. A user's network gets raw pixels."""
+    def encoders(self, shapes: Shapes) -> tuple[dict[str, Chain], tuple[int, ...]]:
+        """A CNN for each image, and the widths of the encoded features. A user's network gets raw pixels."""
         images = {name: shape for name, shape in shapes.items() if len(shape) > 1 and self.own is None}
         cnns = {name: small_cnn(self.rng, shape) for name, shape in images.items()}
-        size = sum(cnns[name][1] if name in cnns else math.prod(shape) for name, shape in shapes.items())
-        return {name: cnn for name, (cnn, _) in cnns.items()}, size
+        widths = tuple(cnns[name][1] if name in cnns else math.prod(shapes[name]) for name in sorted(shapes))
+        return {name: cnn for name, (cnn, _) in cnns.items()}, widths
 
 
 def _network(style: _Style, shapes: Shapes, outputs: int, settings: ModelSettings) -> Network:
-    encoders, size = style.encoders(shapes)
+    encoders, widths = style.encoders(shapes)
     if settings.memory is None:
-        body = style.mlp(size, outputs)
+        body = style.mlp(sum(widths), outputs)
         if hasattr(body, "initial_memory"):
-            return Network(tuple(shapes), encoders, Chain(), body, Chain())
-        return Network(tuple(shapes), encoders, body, None, Chain())
+            return Network(tuple(shapes), widths, encoders, Chain(), body, Chain())
+        return Network(tuple(shapes), widths, encoders, body, None, Chain())
     cell = (GRU if settings.memory == "gru" else LSTM)(style.rng, settings.memory_size)
     # The cell follows the first hidden layer, or the whole of a user's network.
     before = dataclasses.replace(style, hidden=style.hidden[:1], last_gain=1.0)
     after = dataclasses.replace(style, hidden=() if style.own else style.hidden[1:], own=None)
-    body = before.mlp(size, cell.gates * settings.memory_size)
+    body = before.mlp(sum(widths), cell.gates * settings.memory_size)
     if hasattr(body, "initial_memory"):
         raise IncompatibleError("Your network has a memory of its own, so leave the setting memory unset.")
-    return Network(tuple(shapes), encoders, body, cell, after.mlp(settings.memory_size, outputs))
+    return Network(tuple(shapes), widths, encoders, body, cell, after.mlp(settings.memory_size, outputs))
 
 
 def _shared_network(style: _Style, shapes: Shapes) -> tuple[Network, int]:
-    encoders, size = style.encoders(shapes)
-    layers, width = hidden_layers(style.rng, size, style.hidden, style.activation, style.norm)
-    return Network(tuple(shapes), encoders, Chain(tuple(layers)), None, Chain()), width
+    encoders, widths = style.encoders(shapes)
+    layers, width = hidden_layers(style.rng, sum(widths), style.hidden, style.activation, style.norm)
+    return Network(tuple(shapes), widths, encoders, Chain(tuple(layers)), None, Chain()), width
 
 
 def _q_networks(style: _Style, shapes: Shapes, spec: ModelSpec, settings: ModelSettings) -> dict[str, Any]:
@@ -126,8 +128,9 @@ def _q_networks(style: _Style, shapes: Shapes, spec: ModelSpec, settings: ModelS
         return {"q": _network(style, shapes, count + spec.dueling, settings)}
     # The state is embedded once, so that many actions can be valued in it.
     if settings.memory is None:
-        encoders, width = style.encoders(shapes)
-        embedding = Network(tuple(shapes), encoders, Chain(), None, Chain())
+        encoders, widths = style.encoders(shapes)
+        width = sum(widths)
+        embedding = Network(tuple(shapes), widths, encoders, Chain(), None, Chain())
     else:
         width = settings.memory_size
         embedding = _network(dataclasses.replace(style, hidden=style.hidden[:1], own=None), shapes, width, settings)

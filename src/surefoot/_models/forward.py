@@ -1,11 +1,11 @@
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
-from surefoot._core.arrays import Rows, map_rows, merge_rows
+from surefoot._core.arrays import Rows, map_rows
 from surefoot._core.batch import Batch
 from surefoot._models.heads import apply_heads
 from surefoot._models.model import Model
@@ -21,19 +21,21 @@ _DESCRIPTIONS = {"policy": "a policy network", "critic": "a V critic", "q": "a Q
 class Inputs(NamedTuple):
     """Rows of [time, env, ...], and each column's memory before its first row."""
 
-    obs: Any
+    obs: PyTree
     mask: Array | None
     time: Int[Array, "time env"]
     memory: dict[str, PyTree]
     may_reset: bool = True
     """Whether a time of 0 resets the memory."""
+    memory_of_each_row: bool = False
+    """Whether every row brings its own memory, so that the rows are independent."""
 
     @classmethod
     def of(cls, batch: Batch) -> "Inputs":
         return cls(batch.obs, batch.mask, batch.time, jax.tree.map(lambda x: x[0], batch.memory))
 
     @classmethod
-    def of_one_step(cls, obs: Any, mask: Any, time: Any, memory: dict[str, PyTree]) -> "Inputs":
+    def of_one_step(cls, obs: PyTree, mask: Array | None, time: Array, memory: dict[str, PyTree]) -> "Inputs":
         obs, mask, time = jax.tree.map(lambda x: x[None], (obs, mask, time))
         return cls(obs, mask, time, memory)
 
@@ -41,13 +43,11 @@ class Inputs(NamedTuple):
 class Forward:
     """A model's predictions on some rows. Each network runs at most once, when first needed."""
 
-    def __init__(self, model: Model, inputs: Inputs) -> None:
+    def __init__(self, model: Model, inputs: Inputs, networks_run: set[str] | None = None) -> None:
         self.model, self.inputs = model, inputs
-        self._unrolled: dict[str, tuple[Array, Any]] = {}
-
-    @property
-    def networks_run(self) -> set[str]:
-        return set(self._unrolled)
+        self.networks_run = set() if networks_run is None else networks_run
+        """Here, or on other rows that were reached from here."""
+        self._unrolled: dict[str, tuple[Array, PyTree]] = {}
 
     @cached_property
     def distribution(self) -> Distribution:
@@ -75,7 +75,7 @@ class Forward:
         value, advantage = outputs[..., :1], outputs[..., 1:]
         return value + advantage - advantage.mean(-1, keepdims=True, where=self.inputs.mask)
 
-    def q(self, action: Any) -> Rows:
+    def q(self, action: PyTree) -> Rows:
         """Q(s, a), for actions in unit coordinates."""
         actions = self.model.spec.actions
         if actions.choice_count is not None:
@@ -97,19 +97,40 @@ class Forward:
         """The state after every row, of each network that was given a memory."""
         return {part: self._unroll(part)[1] for part in self.inputs.memory}
 
-    def following(self, batch: Batch) -> "Forward":
-        """One more step from every row, onto its `next_obs`, with all the rows side by side in one row."""
-        rows = merge_rows((batch.next_obs, batch.next_mask, batch.time + 1, self.memory_after))
-        return Forward(self.model, Inputs.of_one_step(*rows))
+    @property
+    def memory_before(self) -> dict[str, PyTree]:
+        if self.inputs.memory_of_each_row:
+            return self.inputs.memory
+        return jax.tree.map(
+            lambda first, after: jnp.concatenate([first[None], after[:-1]]), self.inputs.memory, self.memory_after
+        )
 
-    def _unroll(self, name: str) -> tuple[Array, Any]:
+    def following(self, batch: Batch) -> "Forward":
+        """One more step from every row, onto its `next_obs`."""
+        inputs = Inputs(batch.next_obs, batch.next_mask, batch.time + 1, self.memory_after, memory_of_each_row=True)
+        return Forward(self.model, inputs, self.networks_run)
+
+    def instead(self, obs: PyTree) -> "Forward":
+        """Every row as if it alone had observed this."""
+        inputs = self.inputs._replace(obs=obs, memory=self.memory_before, memory_of_each_row=True)
+        return Forward(self.model, inputs, self.networks_run)
+
+    def from_start(self, batch: Batch) -> "Forward":
+        """Other rows, each the first of an episode."""
+        memory = self.model.initial_memory(batch.valid.shape[1])
+        return Forward(self.model, Inputs(batch.obs, None, batch.time, memory), self.networks_run)
+
+    def _unroll(self, name: str) -> tuple[Array, PyTree]:
         if name not in self.model.networks:
             raise IncompatibleError(
                 f"This needs {_DESCRIPTIONS.get(name, 'a named critic')}, but no phase trains {name!r}."
             )
         if name not in self._unrolled:
             start, memory = (self.inputs.time == 0) & self.inputs.may_reset, self.inputs.memory.get(name)
-            self._unrolled[name] = self.model.networks[name].unroll(self._features, start, memory)
+            self._unrolled[name] = self.model.networks[name].unroll(
+                self._features, start, memory, self.inputs.memory_of_each_row
+            )
+            self.networks_run.add(name)
         return self._unrolled[name]
 
     def _features(self, name: str) -> Array:

@@ -2,50 +2,21 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
-from surefoot._core.arrays import Flags, Number, Rows, Scalar, select
+from surefoot._core.arrays import Flags, Number, Rows, Scalar
 from surefoot._core.batch import Batch
 from surefoot._core.spaces import BoxObservation, ObservationLayout, ObservationLeaf
+from surefoot._models.moments import Moments
 
 _CLIP = 10.0
-_SMALLEST_STD = 1e-8
-# Below this fraction of the mean, a standard deviation is float32 rounding and should not be magnified.
-_ROUNDING = 1e-6
 # Returns that hardly vary would otherwise push every reward past the clip, and all would look alike.
 _LARGEST_MEAN_RETURN = 5.0
-
-
-class Moments(NamedTuple):
-    count: Array | np.ndarray  # type: ignore[assignment]
-    mean: Array | np.ndarray
-    std: Array | np.ndarray
-
-    @classmethod
-    def initial(cls, size: int, mean: float = 0.0, std: float = 1.0) -> "Moments":
-        """`mean` and `std` serve until data arrives, and then carry no weight."""
-        return cls(np.zeros((), np.float32), np.full(size, mean, np.float32), np.full(size, std, np.float32))
-
-    def including(self, values: Float[Array, "*rows size"], valid: Bool[Array, "*rows"]) -> "Moments":
-        """The moments of all the data so far and the valid rows of `values` (Chan's merge)."""
-        valid = jnp.broadcast_to(valid, values.shape[:-1]).reshape(-1, 1)
-        values = values.reshape(len(valid), values.shape[-1])
-        count = self.count + valid.sum()
-        # Working in offsets from a typical value, scaled to at most 1, avoids cancellation and overflow.
-        origin = jnp.where(self.count > 0, self.mean, values[valid.argmax()])
-        old_std = jnp.where(self.count > 0, self.std, 0)
-        offsets = jnp.where(valid, values - origin, 0)
-        unit = jnp.maximum(jnp.maximum(jnp.abs(offsets).max(0), old_std), _SMALLEST_STD)
-        shift = (offsets / unit).sum(0) / count
-        squares = (jnp.where(valid, offsets / unit - shift, 0) ** 2).sum(0)
-        variance = (self.count * ((old_std / unit) ** 2 + shift**2) + squares) / count
-        return select(valid.any(), Moments(count, origin + shift * unit, unit * jnp.sqrt(variance)), self)
 
 
 class Normalizers(eqx.Module):
@@ -74,8 +45,8 @@ class Normalizers(eqx.Module):
         features = leaf.features(stored)
         if leaf.name not in self.observations:
             return features
-        _, mean, std = self.observations[leaf.name]
-        standard = (features - mean) / jnp.maximum(jnp.maximum(std, _ROUNDING * jnp.abs(mean)), _SMALLEST_STD)
+        moments = self.observations[leaf.name]
+        standard = (features - moments.mean) / moments.divisor
         return jnp.clip(standard, -_CLIP, _CLIP) if self.scales_observations else standard
 
     def scale(self, critic: str = "critic") -> Scalar:
@@ -96,7 +67,15 @@ class Normalizers(eqx.Module):
             if self.scales_observations and leaf.name in observations:
                 features = leaf.features(leaf.pick(rollout.obs))
                 valid = rollout.valid.reshape(rollout.valid.shape + (1,) * (features.ndim - 3))
+                if leaf.dtype == np.float32:  # bytes cannot be wild
+                    features = observations[leaf.name].tamed(features, valid)
                 observations[leaf.name] = observations[leaf.name].including(features, valid)
+        return self.with_observations(observations)
+
+    def for_acting(self) -> "Normalizers":
+        return self.with_observations({name: moments.for_acting() for name, moments in self.observations.items()})
+
+    def with_observations(self, observations: dict[str, Moments]) -> "Normalizers":
         return dataclasses.replace(self, observations=observations)
 
     def including_returns(self, discounted: Rows, valid: Flags, critic: str = "critic") -> "Normalizers":

@@ -1,15 +1,15 @@
 """A trained policy, as a user holds it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from gymnasium import Space
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
-from surefoot._core.arrays import stack
+from surefoot._core.arrays import stack, take_rows
 from surefoot._core.batch import Observation
 from surefoot._core.compiling import bind
 from surefoot._core.spaces import ObservationLeaf, leaves_no_choice, mask_in, read_mask
@@ -58,8 +58,11 @@ class Policy:
         mask: Any = None,
     ) -> tuple[Any, Any]:
         """The action, and the memory for the next step."""
-        unit, [memory] = self._act([obs], [memory], [mask], deterministic, rng)
-        return self._model.spec.actions.to_members(unit)[0], memory
+        row = self._read(obs, memory, mask, self._parts_kept([obs], [memory]))
+        unit, memory = jax.tree.map(
+            np.array, self._compiled["one mode" if deterministic else "one sample"](*row, _keys(1, deterministic, rng))
+        )
+        return self._model.spec.actions.to_members(unit)[0], memory or None
 
     def act_batch(
         self,
@@ -84,8 +87,11 @@ class Policy:
             masks = [_row(masks, index) for index in range(count)]
         if not count or len(memories) != count or len(masks) != count:
             raise SpaceError(f"act_batch got {count} observations, {len(memories)} memories and {len(masks)} masks.")
-        unit, memories = self._act(observations, memories, masks, deterministic, rng)
-        return self._model.spec.actions.to_env(unit), None if memories[0] is None else memories
+        parts = self._parts_kept(observations, memories)
+        rows = stack([self._read(*row, parts) for row in zip(observations, memories, masks, strict=True)])
+        output = self._compiled["mode" if deterministic else "sample"](*rows, _keys(count, deterministic, rng))
+        unit, after = jax.tree.map(np.array, (output.action, output.memory))
+        return self._model.spec.actions.to_env(unit), [take_rows(after, i) for i in range(count)] if after else None
 
     def value(self, obs: Any, memory: Any = None, mask: Any = None, time: int = 0) -> float:
         """The critic's estimate of the discounted return, in the environment's own reward units.
@@ -95,19 +101,19 @@ class Policy:
         model = self._model
         if not (model.has("critic") or model.has("q")):
             raise IncompatibleError("This policy was trained without a critic, so it has no value.")
-        observation, memory = self._read([obs], [memory], [mask], model.spec.parts)
+        observation, memory = stack([self._read(obs, memory, mask, model.spec.parts)])
         return float(self._compiled["value"](observation, np.array([time], np.int32), memory))
 
     def distribution(self, obs: Any, memory: Any = None, mask: Any = None) -> ActionDistribution:
         """The distribution that `act` samples from."""
-        observation, memory = self._read([obs], [memory], [mask], [self._model.acting_part])
+        observation, memory = stack([self._read(obs, memory, mask, (self._model.acting_part,))])
         output = self._compiled["sample"](observation, memory, np.zeros((1, 2), np.uint32))
         return ActionDistribution(jax.tree.map(lambda x: x[0], output.distribution), self._model.spec.actions)
 
     def __repr__(self) -> str:
         return f"Policy({self.observation_space} → {self.action_space})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         """For sending to another process, without its compiled functions."""
         return Policy, (self._model, self._settings, self._exploration, self._masks)
 
@@ -115,59 +121,48 @@ class Policy:
         return Actor(self._model, self._exploration, deterministic=deterministic, for_learning=False)
 
     @cached_property
-    def _compiled(self) -> dict[str, Any]:
+    def _compiled(self) -> dict[str, Callable[..., PyTree]]:
         sampler = Actor(self._model, self._exploration, keeps_distribution=True)
         return {
             "mode": bind(Actor.carry_on, self._actor(deterministic=True)),
             "sample": bind(Actor.carry_on, sampler),
+            "one mode": bind(_act_once, self._actor(deterministic=True)),
+            "one sample": bind(_act_once, self._actor(deterministic=False)),
             "value": bind(_value, self._model),
         }
 
     @cached_property
     def _observed_leaves(self) -> list[ObservationLeaf]:
-        return self._model.observed_by(self._model.acting_part)
+        return self._leaves_by_part[self._model.acting_part]
 
     @cached_property
-    def _initial_memory(self) -> dict[str, Any]:
+    def _initial_memory(self) -> dict[str, PyTree]:
         return jax.tree.map(lambda x: np.asarray(x)[0], self._model.initial_memory(1))
 
-    def _act(
-        self, observations: Any, memories: Any, masks: Any, deterministic: bool, rng: Any
-    ) -> tuple[Any, list[Any]]:
-        # A critic's memory moves on with the policy's, for as long as it is given what it observes.
-        parts = [self._model.acting_part] + [
+    @cached_property
+    def _leaves_by_part(self) -> dict[str, list[ObservationLeaf]]:
+        return {part: self._model.observed_by(part) for part in self._model.spec.parts}
+
+    def _parts_kept(self, observations: Sequence[object], memories: Sequence[object]) -> list[str]:
+        """A critic's memory moves on with the policy's, for as long as it is given what it observes."""
+        return [self._model.acting_part] + [
             part
             for part in self._initial_memory
-            if all(_has(obs, seen) for obs in observations for seen in self._model.observed_by(part))
+            if all(_has(obs, leaf) for obs in observations for leaf in self._leaves_by_part[part])
             and all(memory is None or (isinstance(memory, Mapping) and part in memory) for memory in memories)
         ]
-        observation, memory = self._read(observations, memories, masks, parts)
-        shape = (len(observations), 2)
-        keys = (
-            np.zeros(shape, np.uint32)
-            if deterministic
-            else np.random.default_rng(rng).integers(2**32, size=shape, dtype=np.uint32)
-        )
-        output = self._compiled["mode" if deterministic else "sample"](observation, memory, keys)
-        unit, after = jax.tree.map(np.array, (output.action, output.memory))
-        return unit, [jax.tree.map(lambda x, i=i: x[i], after) or None for i in range(len(observations))]
 
     def _read(
-        self, observations: Any, memories: Any, masks: Any, parts: Sequence[str]
-    ) -> tuple[Observation, dict[str, Any]]:
-        seen = [observed for part in parts for observed in self._model.observed_by(part)]
+        self, obs: object, memory: PyTree, mask: object, parts: Sequence[str]
+    ) -> tuple[Observation, dict[str, PyTree]]:
         try:
-            observation = stack(
-                [self._observation(obs, mask, seen) for obs, mask in zip(observations, masks, strict=True)]
-            )
+            observation = self._observation(obs, mask, [leaf for part in parts for leaf in self._leaves_by_part[part]])
         except SpaceError as error:
             raise SpaceError(f"Cannot use this input: {error}.") from None
         initial = {part: memory for part, memory in self._initial_memory.items() if part in parts}
-        return observation, stack(
-            [initial if memory is None else _checked_memory(memory, initial) for memory in memories]
-        )
+        return observation, initial if memory is None else _checked_memory(memory, initial)
 
-    def _observation(self, obs: Any, mask: Any, seen: list[ObservationLeaf]) -> Observation:
+    def _observation(self, obs: object, mask: object, seen: list[ObservationLeaf]) -> Observation:
         observations, actions = self._model.spec.observations, self._model.spec.actions
         stored = observations.read(obs, only=seen)
         for leaf in seen:
@@ -181,19 +176,32 @@ class Policy:
         return Observation(stored, mask)
 
 
-def check_policy(policy: Any, caller: str) -> None:
+def check_policy(policy: object, caller: str) -> None:
     if not isinstance(policy, Policy):
         raise SettingError(f"{caller} needs a Policy, such as run.policy, not {type(policy).__name__}.")
 
 
-def _value(model: Model, observation: Observation, time: Array, memory: dict[str, Any]) -> Array:
+def _keys(count: int, deterministic: bool, rng: np.random.Generator | int | None) -> np.ndarray:
+    if deterministic:
+        return np.zeros((count, 2), np.uint32)
+    return np.random.default_rng(rng).integers(2**32, size=(count, 2), dtype=np.uint32)
+
+
+def _act_once(actor: Actor, observation: Observation, memory: dict[str, PyTree], keys: Array) -> tuple[PyTree, PyTree]:
+    """The batch's axis is added here, and only what `act` gives comes back, since each array costs time in Python."""
+    observation, memory = jax.tree.map(lambda x: x[None], (observation, memory))
+    output = actor.carry_on(observation, memory, keys)
+    return output.action, take_rows(output.memory, 0)
+
+
+def _value(model: Model, observation: Observation, time: Array, memory: dict[str, PyTree]) -> Array:
     forward = Forward(model, Inputs.of_one_step(*observation, time, memory)._replace(may_reset=False))
     key = jax.random.key(0)
     value = forward.value() if model.has("critic") else forward.expected_q(forward.distribution, key, _VALUE_SAMPLES)
     return value[0, 0] * model.normalizers.scale()
 
 
-def _checked_memory(memory: Any, initial: dict[str, Any]) -> dict[str, Any]:
+def _checked_memory(memory: PyTree, initial: dict[str, PyTree]) -> dict[str, PyTree]:
     if isinstance(memory, Mapping) and memory and (lost := initial.keys() - memory.keys()):
         raise SpaceError(f"The memory of {lost.pop()!r} is lost: act was called without the keys in critic_only.")
     given = {part: memory[part] for part in initial} if isinstance(memory, Mapping) and memory else memory
@@ -202,12 +210,12 @@ def _checked_memory(memory: Any, initial: dict[str, Any]) -> dict[str, Any]:
     return given
 
 
-def _has(obs: Any, leaf: ObservationLeaf) -> bool:
+def _has(obs: object, leaf: ObservationLeaf) -> bool:
     try:
         return leaf.pick(obs) is not None
     except SpaceError:
         return False
 
 
-def _row(batched: Any, index: int) -> Any:
+def _row(batched: PyTree, index: int) -> PyTree:
     return jax.tree.map(lambda x: x[index], batched, is_leaf=lambda x: isinstance(x, list))

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from surefoot._settings.named_code import NamedWrapper
+from surefoot._settings.named_code import NamedWrapper, text_of
+from surefoot._settings.setting import values_of
 from surefoot.errors import RunFolderError, SettingError
 from surefoot.schedules import Schedule
+from surefoot.terms import Term
 
 FORMAT = 1
 OWN_CODE = "python object"
@@ -39,7 +41,9 @@ def to_record(value: Any, exact: bool = False) -> Any:
     named = value if hasattr(value, "__qualname__") and hasattr(value, "__module__") else type(value)
     # Surefoot's own classes go by their public modules, which stay when files move.
     module = re.sub(r"^(surefoot(\.[a-z]+)?)\._.*", r"\1", str(named.__module__))
-    return {OWN_CODE: f"{module}:{named.__qualname__}"}
+    # A term's fields tell it from another of its class, and make it again on the command line.
+    fields = to_record(values_of(value)) if isinstance(value, Term) else {}
+    return {OWN_CODE: text_of(f"{module}:{named.__qualname__}", fields)}
 
 
 def from_record(record: Any) -> Any:

@@ -11,6 +11,9 @@ from surefoot._settings.run import GENERAL_SETTINGS
 from surefoot.errors import SettingError
 from surefoot.errors._hints import import_object
 
+WITH_ARGUMENTS = ("wrappers", "extra_terms")
+"""The settings whose entries may be written `module:name={"key": 1}`."""
+
 
 @dataclasses.dataclass(frozen=True)
 class NamedWrapper:
@@ -33,9 +36,9 @@ def with_imports(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _imported(name: str, value: Any) -> Any:
-    if name == "wrappers":
-        given = value if isinstance(value, list | tuple) else [value]
-        return [_wrapper(item) for entry in given if entry not in (None, "none") for item in _split(entry)]
+    if name in WITH_ARGUMENTS:
+        given, build = value if isinstance(value, list | tuple) else [value], _wrapper if name == "wrappers" else _term
+        return [build(item) for entry in given if entry not in (None, "none") for item in _split(entry)]
     kind = GENERAL_SETTINGS[name].kind.when_given if name in GENERAL_SETTINGS else None
     if isinstance(value, str) and value != "none" and isinstance(kind, Function):
         return import_object(value)
@@ -48,25 +51,47 @@ def _split(entry: Any) -> list[Any]:
     return re.split(r"\s*,\s*", entry) if isinstance(entry, str) and "=" not in entry else [entry]
 
 
-def _wrapper(entry: Any) -> Any:
+def _named(entry: object, what: str) -> tuple[str, Any, dict[str, Any]]:
     """From `module:name`, `module:name={"key": 1}` or `{"module:name": {"key": 1}}`."""
-    if callable(entry):
-        return entry
     if isinstance(entry, str):
         name, _, arguments = entry.partition("=")
         entry = {name: arguments}
     if not isinstance(entry, Mapping) or len(entry) != 1:
-        raise SettingError(f"Write a wrapper as module:name, or as one such key with its arguments, not {entry!r}.")
+        raise SettingError(f"Write a {what} as module:name, or as one such key with its arguments, not {entry!r}.")
     [(name, arguments)] = entry.items()
     kwargs = Keywords().read(f"The arguments of {name}", arguments or {})
-    wrapper = import_object(name if ":" in name else ":".join(name.rsplit(".", 1)))
-    if kwargs and not _is_wrapper_class(wrapper):
-        # Otherwise a file could call any function at all, with arguments of its choosing.
-        raise SettingError(f"Arguments can be given only to a subclass of gymnasium.Wrapper, which {name} is not.")
-    return NamedWrapper(f"{name}={json.dumps(kwargs, default=str)}" if kwargs else name, wrapper, kwargs)
+    return name, import_object(name if ":" in name else ":".join(name.rsplit(".", 1))), kwargs
 
 
-def _is_wrapper_class(candidate: Any) -> bool:
-    import gymnasium  # only now, to keep `--help` quick
+def _wrapper(entry: object) -> Callable[..., Any]:
+    if callable(entry):
+        return entry
+    name, wrapper, kwargs = _named(entry, "wrapper")
+    if kwargs:
+        _require_subclass(name, wrapper, "gymnasium:Wrapper")
+    return NamedWrapper(text_of(name, kwargs), wrapper, kwargs)
 
-    return isinstance(candidate, type) and issubclass(candidate, gymnasium.Wrapper)
+
+def _term(entry: object) -> Callable[..., Any]:
+    if callable(entry):
+        return entry
+    name, term, kwargs = _named(entry, "term")
+    if not kwargs and not isinstance(term, type):
+        return term
+    _require_subclass(name, term, "surefoot.terms:Term")
+    try:
+        return term(**kwargs)
+    except TypeError as error:
+        raise SettingError(f"Cannot make the term {name}: {error}.") from None
+
+
+def text_of(name: str, kwargs: Mapping[str, object]) -> str:
+    return f"{name}={json.dumps(kwargs, default=str)}" if kwargs else name
+
+
+def _require_subclass(name: str, candidate: object, base: str) -> None:
+    """Otherwise a file could call any function at all, with arguments of its choosing."""
+    if not (isinstance(candidate, type) and issubclass(candidate, import_object(base))):
+        raise SettingError(
+            f"Arguments can be given only to a subclass of {base.replace(':', '.')}, which {name} is not."
+        )

@@ -48,6 +48,9 @@ class RunSettings:
     callback: Callable[[Any], Any] | None = setting(
         None, Optional(Function()), "Called with a `Report` after each update; returning True stops the run."
     )
+    extra_terms: tuple[Callable[..., Any], ...] = setting(
+        (), Many(Function()), "Terms to add to the phase that trains the policy."
+    )
     init: Any = setting(None, Kind(), "A policy, or the folder of one, to start from.")
     checkpoint_every: int = setting(50, COUNT, "Updates between saves to the run folder.")
     restore_episodes: bool | None = setting(

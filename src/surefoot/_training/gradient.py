@@ -1,4 +1,5 @@
 import equinox as eqx
+import jax
 
 from surefoot._core.arrays import Metrics, zero_rows
 from surefoot._core.batch import Batch
@@ -24,7 +25,7 @@ class GradientLearner(BaseLearner[Batch]):
         self._row = blank_row(self.actor(), spec, plan.run.info_keys)
         self.state = self.state._replace(replay=self._empty_replay())
         # Tracing makes the refusals before any step is taken, and the first update reuses the trace.
-        eqx.filter_eval_shape(_learn, *self._split(self.blank_rollout()))
+        eqx.filter_eval_shape(_learn, *self._split(self._blank_rollout()))
 
     def actor(self) -> Actor:
         exploration = at_progress(self.plan.algorithm.exploration, self.progress)
@@ -50,7 +51,12 @@ class GradientLearner(BaseLearner[Batch]):
         on_one_device = self._devices.gathered(state._replace(replay=None))
         return self._conclude(on_one_device._replace(replay=state.replay), metrics, waited)
 
-    def blank_rollout(self) -> Batch:
+    def warm_up(self) -> None:
+        """Compile the learning step, by a call whose result is dropped. Nothing may have been replayed yet."""
+        jax.block_until_ready(_learn(*self._split(self._blank_rollout())))
+        self.state = self.state._replace(replay=self._empty_replay())
+
+    def _blank_rollout(self) -> Batch:
         return zero_rows(self._row, (self.plan.run.rollout_steps, self.plan.run.num_envs))
 
     def _empty_replay(self) -> ReplayBuffer | None:

@@ -4,8 +4,10 @@ import abc
 import dataclasses
 import math
 import time
+import warnings
 from typing import Any, Generic, TypeAlias, TypeVar
 
+import jax
 import numpy as np
 
 from surefoot._core.arrays import Metrics
@@ -24,6 +26,8 @@ from surefoot._training.start import starting_model
 from surefoot._update.state import TrainState, start_train_state
 from surefoot.errors import SettingError
 
+# A simulator's rounding, around a value that is meant to be 0.
+_NOISE = 1e-15
 Experience = TypeVar("Experience")
 Line: TypeAlias = dict[str, Any]
 """One update's metrics, as strict JSON values."""
@@ -107,10 +111,22 @@ class BaseLearner(abc.ABC, Generic[Experience]):
     def _conclude(self, state: TrainState, learnt: Metrics, collect_seconds: float) -> Line:
         numbers = {name: np.asarray(value) for name, value in learnt.items()}
         self.state, self.is_whole, self.is_gathering = state, True, False
+        if self.updates.bit_count() == 1:  # ever more rarely
+            self._warn_of_ignored_inputs()
         timing = {"time/collect": collect_seconds, "time/update": self.lap()}
         totals = {"step": self.step, "seconds": self._lapped - self.started}
         line = {**totals, **timing, **self.tally.take_metrics(), "policy/kl": None, "policy/max_kl": None, **numbers}
         return {name: _plain(value) for name, value in line.items()}
+
+    def _warn_of_ignored_inputs(self) -> None:
+        for leaf in self.spec.observations.leaves:
+            moments = jax.device_get(self.state.moments.observations.get(leaf.name))
+            if moments is not None and (faint := np.flatnonzero(moments.too_faint & (moments.std > _NOISE))).size:
+                warnings.warn(
+                    f"Entries {faint.tolist()} of the {leaf.label} vary too little to be read in float32, so the "
+                    "policy ignores them. If they matter, scale them up or subtract their offset.",
+                    stacklevel=1,
+                )
 
 
 def _plain(value: object) -> object:

@@ -79,7 +79,7 @@ class Plan:
         is_built = isinstance(self.algorithm_source, Algorithm)
         return {
             "algorithm": to_record(self.algorithm_source),
-            **({"algorithm_digest": _digest(self.algorithm)} if is_built else {}),
+            **({"algorithm_digest": _digest(self.algorithm)} if is_built or self.run.extra_terms else {}),
             "env": to_record(self.env.given),
             # What goes to the user's own code must come back as it was; Surefoot's settings read any spelling.
             "settings": settings | {"env_kwargs": to_record(self.run.env_kwargs, exact=True)},
@@ -108,6 +108,7 @@ def make_plan(source: Any, env: Any, settings: Mapping[str, Any]) -> Plan:
         if values.get("eval_every") is None and values[name] not in (None, getattr(suggested, name)):
             raise SettingError(f"{name} is not used unless eval_every is set.")
     run = read_group(RunSettings, values)
+    algorithm = algorithm._with_policy_terms(run.extra_terms)
     signals = filter(None, (critic._info_key for critic in algorithm._critics.values()))
     return Plan(
         next((name for name, recipe in recipes._BY_NAME.items() if recipe is source), source),

@@ -12,7 +12,7 @@ from surefoot._settings.run import CHANGEABLE_ON_RESUME, GENERAL_SETTINGS
 from surefoot._training.loop import run_plan
 from surefoot._training.plan import Plan, make_plan
 from surefoot._training.results import Run
-from surefoot.errors import SettingError
+from surefoot.errors import RunFolderError, SettingError
 from surefoot.errors._hints import nearest
 
 
@@ -22,6 +22,8 @@ def resume(folder: str | os.PathLike[str], *, steps: int | None = None, progress
     Loading a run imports no code, so pass again whatever came from your own code: `env`, `algorithm`,
     `wrappers`, networks. Settings that do not alter learning, such as `workers`, may be changed.
     """
+    if "learner" in read_run_record(folder, or_reserved=True):
+        raise RunFolderError(f"A Learner wrote {folder}, and it has no environment. Go on with Learner.resume.")
     return continue_run(plan_to_resume(folder, steps, again), RunFolder(folder), progress)
 
 

@@ -18,7 +18,7 @@ def starting_model(plan: Plan, spec: EnvSpec) -> Model:
     time_limit = spec.time_limit if plan.model.critic_time else None
     dueling = algorithm.q_critic.dueling and "q" in algorithm.parts
     model_spec = ModelSpec(spec.observations, spec.actions, algorithm.parts, dueling, time_limit)
-    model = build_model(model_spec, plan.model, plan.run.seed)
+    model = build_model(model_spec, plan.model, plan.run.seed, blank=algorithm.population is None)
     if plan.init is None:
         return model
     old = plan.init._model
@@ -27,16 +27,19 @@ def starting_model(plan: Plan, spec: EnvSpec) -> Model:
         raise IncompatibleError("init cannot carry a policy network over to a policy that is greedy in Q, or back.")
 
     # A critic that the old algorithm lacked starts fresh.
-    names = model.networks.keys() & old.networks.keys()
-    fresh: dict[str, PyTree]
-    fresh, trained = (
-        {
+    names, signals = model.networks.keys() & old.networks.keys(), model.normalizers.signals
+
+    def common(each: Model) -> dict[str, PyTree]:
+        own = {name: each.normalizers.signals[name] for name in names & signals.keys()}
+        return {
             "networks": {name: each.networks[name] for name in names},
-            "filters": dataclasses.replace(each.normalizers, signals={}),
+            "filters": dataclasses.replace(each.normalizers, signals=own),
         }
-        for each in (model, old)
+
+    carried = restore(common(model), host_arrays(common(old)), "The policy given as init")
+    normalizers = dataclasses.replace(carried["filters"], signals=signals | carried["filters"].signals)
+    # The policy has learnt under these moments, so they carry weight even if they came from no data.
+    observations = {name: x._replace(count=x.for_counting().count) for name, x in normalizers.observations.items()}
+    return model.restored(
+        {"networks": model.networks | carried["networks"], "filters": normalizers.with_observations(observations)}
     )
-    carried = restore(fresh, host_arrays(trained), "The policy given as init")
-    signals = {name: old.normalizers.signals.get(name, x) for name, x in model.normalizers.signals.items()}
-    normalizers = dataclasses.replace(carried["filters"], signals=signals)
-    return dataclasses.replace(model, networks=model.networks | carried["networks"], normalizers=normalizers)

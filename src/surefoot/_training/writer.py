@@ -17,8 +17,11 @@ _LASTING_CHANGES = [name for name in ("steps", *CHANGEABLE_ON_RESUME) if name no
 class FolderWriter:
     """Writes the log and the checkpoints. It holds the folder's lock until `stack` closes."""
 
-    def __init__(self, folder: RunFolder, stack: contextlib.ExitStack, resuming: bool) -> None:
-        self.folder, self._stack, self._resuming = folder, stack, resuming
+    def __init__(
+        self, folder: RunFolder, stack: contextlib.ExitStack, resuming: bool, saves_every_step: bool = False
+    ) -> None:
+        """With `saves_every_step`, the last checkpoint also holds the steps since the last update."""
+        self.folder, self._stack, self._resuming, self._saves_every_step = folder, stack, resuming, saves_every_step
         self.history: list[Line] = []
         self.checkpoint: dict[str, Any] | None = None
         """The one that a resumed run goes on from."""
@@ -26,7 +29,9 @@ class FolderWriter:
             stack.enter_context(locked(folder.path))
             self.record, self.checkpoint = read_run_record(folder.path), read_checkpoint(folder.path)
 
-    def begin(self, learner: BaseLearner[Any], snapshot_envs: Callable[[], Snapshot | None], **notes: object) -> None:
+    def begin(
+        self, learner: BaseLearner[Any], snapshot_envs: Callable[[], Snapshot | None], /, **notes: object
+    ) -> None:
         """Create the run, with `notes` in its record, or put the learner where the checkpoint left it."""
         self._learner, self._snapshot_envs, record = learner, snapshot_envs, learner.plan.record()
         if self.checkpoint is None:
@@ -48,12 +53,16 @@ class FolderWriter:
         append_metrics(self.folder.path, report)
         self._logged = self._learner.updates
         if self._logged % self._learner.plan.run.checkpoint_every == 0:
-            self.save()
+            self._save()
 
-    def save(self, even_without_update: bool = False) -> None:
+    def _save(self) -> None:
         learner, checkpoint = self._learner, None
         # A checkpoint must never be ahead of the log.
-        if learner.is_whole and learner.updates == self._logged and (self._logged > self._saved or even_without_update):
+        if (
+            learner.is_whole
+            and learner.updates == self._logged
+            and (self._logged > self._saved or self._saves_every_step)
+        ):
             envs = self._snapshot_envs()
             checkpoint = learner.snapshot() | {"collector": envs and envs._asdict()}
         self.folder.save(learner.policy, checkpoint)
@@ -63,11 +72,13 @@ class FolderWriter:
     def _close(self, error: BaseException | None) -> None:
         """However the run ends, its last good policy is saved; a new one that failed to begin leaves nothing."""
         path, step = self.folder.path, self._learner.step
-        if error is not None and not (self._resuming or step or isinstance(error, NonFiniteError)):
+        if error is not None and not (
+            self._resuming or self._saves_every_step or step or isinstance(error, NonFiniteError)
+        ):
             self.folder.discard()
             return
         try:
-            self.save()
+            self._save()
         except RunFolderError:
             if error is None:
                 raise

@@ -1,5 +1,6 @@
 """An algorithm is a value: an estimator, and phases that each lower some terms by a step rule."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -136,6 +137,16 @@ class Algorithm(Component):
     @property
     def needs_behaviour(self) -> bool:
         return any(term.needs_behaviour for phase in self.phases for term in phase._terms)
+
+    def _with_policy_terms(self, terms: Sequence[TermFunction]) -> "Algorithm":
+        if not terms:
+            return self
+        phases = list(self.phases)
+        index = next((index for index, phase in enumerate(phases) if "policy" in phase.parts), None)
+        if index is None:
+            raise IncompatibleError("extra_terms go to the phase that trains the policy, and this algorithm has none.")
+        phases[index] = dataclasses.replace(phases[index], terms=[*phases[index].terms, *terms])
+        return dataclasses.replace(self, phases=phases)
 
     @property
     def _critics(self) -> dict[str, Critic]:

@@ -9,6 +9,7 @@ from surefoot._core.batch import Batch
 from surefoot._core.scheduling import at_progress
 from surefoot._models.normalizers import running_returns
 from surefoot._update.algorithm import Algorithm
+from surefoot._update.renormalizing import after_step, before_step
 from surefoot._update.state import State, TrainState
 from surefoot._update.targets import compute_targets
 from surefoot._update.update import run_phases
@@ -26,8 +27,13 @@ def learn(algorithm: Algorithm, state: TrainState, rollout: Batch) -> tuple[Trai
     if algorithm.replay is not None and replay is not None:
         replay, batch, slots = replay.batch_with(rollout, algorithm.replay, replay_key)
 
-    state, metrics, _ = run_phases(algorithm, state, batch, key)
-    state = state._replace(model=state.model.with_normalizers(state.moments))
+    state, metrics, rows, learnt_from = run_phases(
+        algorithm, state._replace(model=before_step(state), replay=None), batch, key
+    )
+    limit = next((phase._policy_limit for phase in algorithm.phases if phase._policy_limit is not None), None)
+    step_kl = metrics["policy/kl"] if state.model.has("policy") and rows.distribution.has_density else None
+    state, measured = after_step(state, rows, learnt_from, step_kl, limit)
+    metrics |= measured
 
     if algorithm.replay is not None and replay is not None:
         if algorithm.replay.alpha:

@@ -9,7 +9,7 @@ from surefoot._core.arrays import Metrics, Scalar, masked_mean, windows
 from surefoot._models.model import Model
 from surefoot._update.algorithm import Phase
 from surefoot.terms import Signals
-from surefoot.terms._signals import UpdateData
+from surefoot.terms._data import UpdateData
 
 
 @dataclasses.dataclass(frozen=True)

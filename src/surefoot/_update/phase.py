@@ -12,7 +12,7 @@ from surefoot._update.refusals import check_terms
 from surefoot._update.state import PhaseState
 from surefoot.optim import Rejection
 from surefoot.optim._rule import shuffle
-from surefoot.terms._signals import UpdateData
+from surefoot.terms._data import UpdateData
 
 
 class PhaseResult(NamedTuple):

@@ -34,13 +34,13 @@ def draw_candidates(algorithm: Algorithm, state: TrainState) -> tuple[Model, Arr
     search = cast(CrossEntropy, at_progress(algorithm.population, state.progress))
     mean, unravel = ravel_pytree(state.model.parameters(["policy"]))
     vectors = search.draw(mean, cast(Array, state.search_std), state.update_key)
-    return state.model.with_normalizers(state.moments), vectors, jax.vmap(unravel)(vectors)
+    return state.model.with_normalizers(state.moments.for_acting()), vectors, jax.vmap(unravel)(vectors)
 
 
 @eqx.filter_jit
 def refit(algorithm: Algorithm, state: TrainState, generation: Generation) -> tuple[TrainState, Metrics]:
     search = cast(CrossEntropy, at_progress(algorithm.population, state.progress))
-    model, returns = state.model.with_normalizers(state.moments), jnp.asarray(generation.returns)
+    model, returns = state.model.with_normalizers(state.moments.for_acting()), jnp.asarray(generation.returns)
     starts = [leaf.features(leaf.pick(generation.starts)) for leaf in model.observed_by("policy")]
     scores = search.scores(returns, jnp.concatenate([x.reshape(len(returns), -1) for x in starts], 1))
     mean, std = search.refit(generation.vectors, scores)

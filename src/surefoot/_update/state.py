@@ -100,10 +100,11 @@ def start_train_state(algorithm: Algorithm, model: Model, num_envs: int, budget:
     """Without the replay or the search, which belong to one kind of learner each."""
     returns = {name: jax.device_put(np.zeros(num_envs, np.float32)) for name in ("critic", *algorithm._critics)}
     counters = Counter.of(0), Counter.of(0), Counter.of(budget)
-    learnt = start_state(algorithm, model)[:4]
-    return TrainState(
-        *learnt, None, model.normalizers, returns, None, *counters, jnp.asarray(key_data(seed, Stream.UPDATES))
+    learnt, moments = start_state(algorithm, model)[:4], model.normalizers
+    moments = moments.with_observations(
+        {name: x.for_counting() if x.count else x for name, x in moments.observations.items()}
     )
+    return TrainState(*learnt, None, moments, returns, None, *counters, jnp.asarray(key_data(seed, Stream.UPDATES)))
 
 
 @eqx.filter_jit

@@ -10,7 +10,7 @@ from surefoot._update.algorithm import Algorithm
 from surefoot._update.state import State, TrainState
 from surefoot.estimators import Evidence
 from surefoot.returns import standardize
-from surefoot.terms._signals import UpdateData, UpdateRows
+from surefoot.terms._data import UpdateData, UpdateRows
 
 
 def compute_targets(
@@ -40,10 +40,6 @@ def compute_targets(
         named[name] = zero_where(~batch.valid, critic.estimator(own)._replace(metrics=None))
 
     # A window must start from the old model's own memory, or its ratios would not start at 1.
-    batch = batch.replace(memory=jax.tree.map(_shift_in, batch.memory, old.memory_after))
+    batch = batch.replace(memory=old.memory_before)
     rows = UpdateRows(batch, targets, old.distribution, evidence.log_ratio, estimates, named)
-    return UpdateData(rows, algorithm.gamma).with_variances(), metrics
-
-
-def _shift_in(before: Array, after: Array) -> Array:
-    return jnp.concatenate([before[:1], after[:-1]])
+    return UpdateData(rows, state.model, algorithm.gamma).with_variances(), metrics

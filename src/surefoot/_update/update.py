@@ -9,7 +9,7 @@ import optax
 from gymnasium import Space
 from jaxtyping import Array
 
-from surefoot._core.arrays import Metrics, select
+from surefoot._core.arrays import Flags, Metrics, select
 from surefoot._core.batch import Batch
 from surefoot._core.scheduling import at_progress
 from surefoot._core.seeds import as_key
@@ -28,6 +28,7 @@ from surefoot.errors import IncompatibleError, SettingError
 from surefoot.errors._hints import nearest
 from surefoot.estimators import QCritic
 from surefoot.terms import Signals
+from surefoot.terms._data import UpdateRows
 
 AnyState = TypeVar("AnyState", State, TrainState)
 
@@ -58,14 +59,19 @@ def update(
     if algorithm.population is not None:
         raise IncompatibleError("A population search learns from whole episodes, not from a Batch. Use train.")
     resolved = at_progress(dataclasses.replace(algorithm, defaults={}), progress)
-    after, metrics, _ = eqx.filter_jit(run_phases)(resolved, state._replace(settings=None), batch, key)
+    after, metrics = _update(resolved, state._replace(settings=None), batch, key)
     return after._replace(settings=state.settings), metrics
+
+
+@eqx.filter_jit
+def _update(algorithm: Algorithm, state: State, batch: Batch, key: Array | np.ndarray) -> tuple[State, Metrics]:
+    return run_phases(algorithm, state, batch, key)[:2]
 
 
 def run_phases(
     algorithm: Algorithm, state: AnyState, batch: Batch, key: Array | np.ndarray
-) -> tuple[AnyState, Metrics, Batch]:
-    """`algorithm` has its schedules read. Also gives the batch, valid only where the policy learnt from it."""
+) -> tuple[AnyState, Metrics, UpdateRows, Flags]:
+    """`algorithm` has its schedules read. Also gives what was held fixed, and the rows that the policy learnt from."""
     check_combination(algorithm, state.model)
     key, estimator_key, *phase_keys = jax.random.split(as_key(key), 2 + len(algorithm.phases))
     data, metrics = compute_targets(algorithm, state, batch, estimator_key)
@@ -91,7 +97,7 @@ def run_phases(
     if algorithm.replay is not None or jax.tree.leaves(algorithm.exploration):
         metrics |= importance_diagnostics(final, algorithm)
     state = _move_target(algorithm.q_critic, state._replace(model=model, phases=tuple(phase_states)))
-    return state, jax.tree.map(jnp.asarray, metrics), data.counting_only(learnt_from).rows.batch
+    return state, jax.tree.map(jnp.asarray, metrics), data.rows, learnt_from
 
 
 def _prefix(algorithm: Algorithm, index: int) -> str:

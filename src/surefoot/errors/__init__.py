@@ -5,6 +5,7 @@ __all__ = [
     "IncompatibleError",
     "MissingExtraError",
     "NonFiniteError",
+    "OrderError",
     "RunFolderError",
     "SettingError",
     "SimulatorError",
@@ -39,6 +40,10 @@ class NonFiniteError(EnvError):
 
 class SimulatorError(EnvError):
     """An environment's own code raised. The original exception is the `__cause__`."""
+
+
+class OrderError(SurefootError, RuntimeError):
+    """A call out of order, such as a `Learner`'s `observe` with no `act` before it. The call has changed nothing."""
 
 
 class MissingExtraError(SurefootError, ImportError):

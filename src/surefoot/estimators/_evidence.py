@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from surefoot._core.arrays import Metrics, Number, Rows, Scheduled, split_rows
+from surefoot._core.arrays import Metrics, Number, Rows, Scheduled
 from surefoot._core.batch import Batch
 from surefoot._core.component import Component, checked
 from surefoot._models.forward import Forward, Inputs
@@ -83,7 +83,7 @@ class Evidence:
     @property
     def next_value(self) -> Rows:
         if self._reads_v_critic():
-            return split_rows(self._next.value(self._critic)[0], self.batch.valid.shape)
+            return self._next.value(self._critic)
         return self.next_expected_q
 
     @cached_property
@@ -104,8 +104,7 @@ class Evidence:
     def next_expected_q(self) -> Rows:
         valuer = self._next if self._target_now is self._now else self._target_now.following(self.batch)
         chooser = self._next if self._q_critic.double or self._now.model.has("policy") else valuer
-        mean = valuer.expected_q(chooser.distribution, jax.random.fold_in(self._key, 1), self._q_critic.samples)
-        return split_rows(mean[0], self.batch.valid.shape)
+        return valuer.expected_q(chooser.distribution, jax.random.fold_in(self._key, 1), self._q_critic.samples)
 
     @cached_property
     def _next(self) -> Forward:

@@ -4,12 +4,13 @@ import functools
 import inspect
 import json
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from surefoot import schedules
-from surefoot._settings.kinds import Flag, Integer, Kind, Real
+from surefoot._settings.kinds import Flag, Function, Integer, Kind, Many, Real
 from surefoot._settings.recipe import RECIPE_SETTINGS
 from surefoot._settings.setting import Setting
+from surefoot._update.algorithm import Algorithm
 from surefoot.errors import SettingError
 from surefoot.errors._hints import nearest
 
@@ -21,7 +22,8 @@ def recipe(**builders: Callable[..., Any]) -> Callable[[Callable[..., Result]], 
     """Check a function's arguments as settings.
 
     Each keyword names an argument that is built by another function, whose settings take its place. So
-    `@recipe(critic=critic_phase)` gives a recipe every setting of the critic, and hands it the phase.
+    `@recipe(critic=critic_phase)` gives a recipe every setting of the critic, and hands it the phase. Every recipe
+    also takes `extra_terms`.
     """
 
     def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -30,13 +32,17 @@ def recipe(**builders: Callable[..., Any]) -> Callable[[Callable[..., Result]], 
 
         @functools.wraps(function)
         def build(**given: Any) -> Result:
+            extra_terms = Many(Function()).read("extra_terms", given.pop("extra_terms", ()))
             values = read_arguments(build, given)
 
             def those_of(names: Collection[str]) -> dict[str, Any]:
                 return {name: values[name] for name in names if name in values}
 
             built = {name: builder(**those_of(_parameters(builder))) for name, builder in builders.items()}
-            return function(**built, **those_of(own))
+            result = function(**built, **those_of(own))
+            if extra_terms and not isinstance(result, Algorithm):
+                raise SettingError(f"{function.__name__} builds no Algorithm, so it takes no extra_terms.")
+            return cast(Result, result._with_policy_terms(extra_terms)) if isinstance(result, Algorithm) else result
 
         parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (own | borrowed | own).values()]
         build.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

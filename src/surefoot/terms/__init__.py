@@ -2,7 +2,7 @@
 
 from surefoot.terms._base import Term
 from surefoot.terms._constrained import AnalyticValue, ClippedValue, SampledValue
-from surefoot.terms._policy import AllActions, DifferentiableLoss, Entropy, KLPenalty, Surrogate
+from surefoot.terms._policy import AllActions, DifferentiableLoss, Entropy, KLPenalty, Smoothness, Surrogate
 from surefoot.terms._signals import Fit, Signals
 from surefoot.terms._value import L2, Huber, SquaredError
 
@@ -18,6 +18,7 @@ __all__ = [
     "KLPenalty",
     "SampledValue",
     "Signals",
+    "Smoothness",
     "SquaredError",
     "Surrogate",
     "Term",

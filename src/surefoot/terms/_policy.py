@@ -1,10 +1,11 @@
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from surefoot._core.arrays import Metrics, Number, Rows, Scalar, Scheduled, map_rows
+from surefoot._core.arrays import Metrics, Number, Rows, Scalar, Scheduled, map_rows, masked_mean
 from surefoot._core.component import checked
 from surefoot._settings.kinds import NOT_NEGATIVE, POSITIVE, RATIO_CLIP, WEIGHT, Flag, Function, Optional, Real
 from surefoot.distributions import Categorical
@@ -110,3 +111,24 @@ class DifferentiableLoss(Term):
         action = s.differentiable_action(self.deterministic)
         loss = s.mean(map_rows(lambda obs, action: jnp.sum(self.function(obs, action)), s.obs, action))
         return self.weight * loss, {"differentiable_loss": loss}
+
+
+class Smoothness(Term):
+    """A penalty on chatter: ⟨‖a(s′) − a(s)‖²⟩, between the deterministic actions of consecutive steps.
+
+    This is the temporal term of CAPS (Mysore et al. 2021). Only Box actions count, in units where their bounds are ±1.
+    Steps that terminate are left out, since nothing is chosen after them.
+
+    Args:
+        weight: Beside a surrogate whose advantages have a standard deviation of 1. It may be a schedule.
+    """
+
+    weight: Scheduled = checked(WEIGHT, 1.0)
+
+    def __call__(self, s: Signals) -> tuple[Scalar, Metrics]:
+        now, then = (jax.tree.leaves(x.distribution.to_action(x.distribution.mode())) for x in (s, s.next))
+        changes = [((b - a) ** 2).sum(-1) for a, b in zip(now, then, strict=True) if eqx.is_inexact_array(a)]
+        if not changes:
+            raise IncompatibleError("It needs Box actions.")
+        change = masked_mean(sum(changes[1:], changes[0]), s.batch.valid & ~s.batch.terminated)
+        return self.weight * change, {"action_change": change}

@@ -1,13 +1,16 @@
 """What the terms of an objective read."""
 
-import dataclasses
+import math
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from surefoot._core.arrays import Flags, Number, Rows, Scalar, masked_mean
+from surefoot._core.arrays import Number, Rows, Scalar, masked_mean
 from surefoot._core.batch import Batch
 from surefoot._core.spaces import BoxAction
 from surefoot._models.forward import Forward, Inputs
@@ -16,52 +19,7 @@ from surefoot.distributions import Distribution
 from surefoot.errors import IncompatibleError
 from surefoot.estimators import Targets
 from surefoot.returns import truncated_ratio
-
-_SMALLEST_VARIANCE = 1e-8
-
-
-class UpdateRows(NamedTuple):
-    """Everything per row that is fixed for the length of an update."""
-
-    batch: Batch
-    targets: Targets
-    distribution: Distribution
-    log_ratio: Rows
-    estimates: dict[str, Rows]
-    """Each critic's predictions before the update."""
-    named_targets: dict[str, Targets]
-    prepared: tuple[PyTree, ...] = ()
-    """What each term of the current phase prepared."""
-
-    def target_of(self, critic: str) -> Rows:
-        return self.targets.q if critic == "q" else self.named_targets.get(critic, self.targets).value
-
-
-@dataclasses.dataclass(frozen=True)
-class UpdateData:
-    rows: UpdateRows
-    gamma: Number
-    variances: dict[str, Scalar] = dataclasses.field(default_factory=dict)
-    """Each critic's mean squared error before the update. Taking a minibatch leaves it as it is."""
-
-    def with_variances(self) -> "UpdateData":
-        """Measured on the rows that count now."""
-        batch = self.rows.batch
-        weight = _replay_weight(batch)
-        weight /= jnp.maximum(masked_mean(weight, batch.valid), _SMALLEST_VARIANCE)
-        variances = {
-            part: jnp.maximum(
-                masked_mean(weight * (self.rows.target_of(part) - old) ** 2, batch.valid), _SMALLEST_VARIANCE
-            )
-            for part, old in self.rows.estimates.items()
-        }
-        return dataclasses.replace(self, variances=variances)
-
-    def with_rows(self, **changes: Any) -> "UpdateData":
-        return dataclasses.replace(self, rows=self.rows._replace(**changes))
-
-    def counting_only(self, valid: Flags) -> "UpdateData":
-        return self.with_rows(batch=self.rows.batch.replace(valid=valid))
+from surefoot.terms._data import UpdateData, UpdateRows, replay_weight
 
 
 class Fit(NamedTuple):
@@ -85,7 +43,8 @@ class Signals:
         self._data, self._parts = data, parts
         self._live = Forward(model, Inputs.of(data.rows.batch))
         self.batch: Batch = data.rows.batch
-        self.targets: Targets = data.rows.targets
+        self._old = Forward(data.model, self._live.inputs)
+        self._old_distribution, self._has_steps = data.rows.distribution, True
         self.gamma: Number = data.gamma
         self.key: Array = key
         """For a term that samples. It is the same in every trial of a line search."""
@@ -94,10 +53,62 @@ class Signals:
         """The mean over real steps."""
         return masked_mean(values, self.batch.valid)
 
+    # At other observations
+
+    @cached_property
+    def next(self) -> "Signals":
+        """The same signals at the observation that each step led to, with the mask and the memory of that moment.
+
+        Where an episode ended, that is its final observation. What belongs to the step itself, such as its action
+        and its advantage, stays as it is.
+        """
+        batch = self._rows.batch
+        if self.batch.next_obs is None:
+            raise IncompatibleError("A batch holds one next observation for each step, so there is no next.next.")
+        there = batch.replace(obs=batch.next_obs, mask=batch.next_mask, time=batch.time + 1, next_obs=None)
+        return self._moved(there, lambda forward: forward.following(batch))
+
+    def at(self, obs: PyTree) -> "Signals":
+        """The same signals at other observations.
+
+        Args:
+            obs: Raw observations, arranged as `self.obs` is. If they have its [time, env] rows, each stands in for
+                that row's own, under the row's mask and memory. Any other rows become [1, row], and are read as the
+                first steps of episodes, with every action legal. They have no action taken and no advantage.
+        """
+        leaves = self._live.model.spec.observations.leaves
+        shape = jnp.shape(leaves[0].pick(obs))
+        rows = shape[: max(len(shape) - len(leaves[0].shape), 0)]
+        if any(jnp.shape(leaf.pick(obs)) != rows + leaf.shape for leaf in leaves):
+            wanted = {leaf.label: leaf.shape for leaf in leaves}
+            raise IncompatibleError(f"Signals.at needs observations whose shapes end in {wanted}.")
+        if rows == self.batch.valid.shape:
+            return self._moved(self.batch.replace(obs=obs), lambda forward: forward.instead(obs))
+        flat = jax.tree.map(lambda x: jnp.reshape(x, (1, math.prod(rows), *jnp.shape(x)[len(rows) :])), obs)
+        time = jnp.zeros((1, math.prod(rows)), np.int32)
+        there = Batch(flat, None, time * 0.0, time * 0.0, time > 0, time > 0, None, time, valid=time == 0)
+        return self._moved(there, lambda forward: forward.from_start(there), has_steps=False)
+
+    def _moved(self, batch: Batch, move: Callable[[Forward], Forward], has_steps: bool = True) -> "Signals":
+        other = Signals(self._live.model, self._data, self._parts, self.key)
+        other.batch, other._live, other._old = batch, move(self._live), move(self._old)
+        other._old_distribution, other._has_steps = other._old.distribution, has_steps and self._has_steps
+        return other
+
+    @property
+    def _rows(self) -> UpdateRows:
+        if not self._has_steps:
+            raise IncompatibleError("These observations are no steps of the batch, so they have no action or target.")
+        return self._data.rows
+
     # Frozen
 
     @property
-    def obs(self) -> Any:
+    def targets(self) -> Targets:
+        return self._rows.targets
+
+    @property
+    def obs(self) -> PyTree:
         return self.batch.obs
 
     @property
@@ -111,27 +122,27 @@ class Signals:
 
     def advantage_of(self, critic: str) -> Rows:
         """The advantage in the signal of the `Critic` of this name: in that signal's own units, and not centred."""
-        if critic not in self._data.rows.named_targets:
+        if critic not in self._rows.named_targets:
             raise IncompatibleError(f"No phase trains a Critic named {critic!r}.")
-        return self._data.rows.named_targets[critic].advantage * self._live.model.normalizers.scale(critic)
+        return self._rows.named_targets[critic].advantage * self._live.model.normalizers.scale(critic)
 
     @property
     def weight(self) -> Rows:
         """u, the replay weight; 1 without prioritised replay."""
-        return _replay_weight(self.batch)
+        return replay_weight(self.batch)
 
     def importance(self, clip: Number = jnp.inf) -> Rows:
         """ρ = min(π₀/μ, clip) at the action taken."""
-        return truncated_ratio(self._data.rows.log_ratio, clip)
+        return truncated_ratio(self._rows.log_ratio, clip)
 
     @property
     def old_distribution(self) -> Distribution:
         """π₀, the policy at the start of the update."""
-        return self._data.rows.distribution
+        return self._old_distribution
 
     @cached_property
     def old_log_prob(self) -> Rows:
-        return self.old_distribution.log_prob(self.batch.action)
+        return self.old_distribution.log_prob(self._rows.batch.action)
 
     @property
     def behaviour(self) -> Distribution:
@@ -143,7 +154,7 @@ class Signals:
     # Live
 
     @property
-    def parameters(self) -> Any:
+    def parameters(self) -> PyTree:
         """The parameters that this phase moves."""
         return self._live.model.parameters(self._parts)
 
@@ -154,7 +165,7 @@ class Signals:
 
     @cached_property
     def log_prob(self) -> Rows:
-        return self.distribution.log_prob(self.batch.action)
+        return self.distribution.log_prob(self._rows.batch.action)
 
     @cached_property
     def ratio(self) -> Rows:
@@ -175,7 +186,7 @@ class Signals:
     def entropy(self) -> Rows:
         return self.distribution.entropy()
 
-    def differentiable_action(self, deterministic: bool = False) -> Any:
+    def differentiable_action(self, deterministic: bool = False) -> PyTree:
         """A fresh sample of π, or its mode, in the environment's units, unclipped so that gradients flow."""
         actions, policy = self._live.model.spec.actions, self.distribution
         unit = policy.to_action(policy.mode() if deterministic else policy.sample(self.key))
@@ -193,7 +204,7 @@ class Signals:
     @cached_property
     def q(self) -> Rows:
         """Q(s, a) at the action taken."""
-        return self._live.q(self.old_distribution.to_action(self.batch.action))
+        return self._live.q(self.old_distribution.to_action(self._rows.batch.action))
 
     @property
     def all_q(self) -> Float[Array, "time env action"]:
@@ -204,14 +215,10 @@ class Signals:
         of = of or next(
             (part for part in ("critic", *self._parts) if part in self._parts and part != "policy"), "critic"
         )
-        estimate, rows = self.q if of == "q" else self._live.value(of), self._data.rows
+        estimate, rows = self.q if of == "q" else self._live.value(of), self._rows
         return Fit(estimate, rows.estimates[of], rows.target_of(of), self._data.variances[of])
 
 
 class _Info(dict[str, Rows]):
     def __missing__(self, key: str) -> Rows:
         raise IncompatibleError(f"A term reads info[{key!r}], so the setting info_keys must name it.")
-
-
-def _replay_weight(batch: Batch) -> Rows:
-    return jnp.ones_like(batch.reward) if batch.weight is None else batch.weight

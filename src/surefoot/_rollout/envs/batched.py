@@ -13,14 +13,15 @@ from surefoot._core.batch import Observation
 from surefoot._core.spaces import ActionLayout, ObservationLayout, read_mask
 from surefoot._core.spaces.layout import fit_shape
 from surefoot._rollout.envs.base import EnvRequest, EnvSpec, HostEnvs, StepResult
-from surefoot._rollout.envs.reading import explain, offered_mask, read_info, split_reset, split_step
+from surefoot._rollout.envs.reading import explain, offered_mask, read_info, row_of, split_reset, split_step
+from surefoot._rollout.envs.rounding import RoundingWatch
 from surefoot._rollout.envs.separate import time_limit_of
 
 
 class BatchedEnvs(HostEnvs):
     def __init__(self, request: EnvRequest, spec: EnvSpec, count: int, env: Any, owned: bool) -> None:
         super().__init__(request, spec, count, [env])
-        self.env, self._owned = env, owned
+        self.env, self._owned, self._watch = env, owned, RoundingWatch(spec.observations)
 
     def reset(self) -> Observation:
         try:
@@ -55,12 +56,14 @@ class BatchedEnvs(HostEnvs):
             mask = np.ones((count, sum(actions.mask_sizes)), bool)
             if self.request.masks and (offered := self._offered_masks(obs, info, count)) is not None:
                 mask[:] = [read_mask(actions, row) for row in offered]
-        return Observation(self.spec.observations.read(obs, (count,)), mask)
+        stored = self.spec.observations.read(obs, (count,))
+        self._watch.see(obs, count)
+        return Observation(stored, mask)
 
     def _offered_masks(self, obs: Any, info: Mapping[str, Any], count: int) -> Any:
         if offered_mask(obs, info) is None:
             return self._masks_by_method()
-        return [offered_mask(_row(obs, index), _row(info, index)) for index in range(count)]
+        return [offered_mask(row_of(obs, index), row_of(info, index)) for index in range(count)]
 
     def _step_result(self, answer: Any, count: int) -> tuple[StepResult, Mapping[str, Any]]:
         obs, reward, terminated, truncated, info = split_step(answer)
@@ -78,7 +81,7 @@ class BatchedEnvs(HostEnvs):
 
     def _info_column(self, info: Mapping[str, Any], key: str, count: int) -> np.ndarray:
         entry = {name: info[name] for name in (key, f"_{key}") if name in info}
-        return np.array([read_info(_row(entry, index), key) for index in range(count)], np.float32)
+        return np.array([read_info(row_of(entry, index), key) for index in range(count)], np.float32)
 
 
 class VectorEnvs(BatchedEnvs):
@@ -129,8 +132,8 @@ class VectorEnvs(BatchedEnvs):
             raise ValueError("a same-step vector environment must give info['final_obs']")
         arrived = result.arrived
         for index in ended:
-            final_obs, final_info = info["final_obs"], _row(info.get("final_info", {}), index)
-            final_obs = _row(final_obs, index) if isinstance(final_obs, Mapping | tuple) else final_obs[index]
+            final_obs, final_info = info["final_obs"], row_of(info.get("final_info", {}), index)
+            final_obs = row_of(final_obs, index) if isinstance(final_obs, Mapping | tuple) else final_obs[index]
             offered = offered_mask(final_obs, final_info) if self.request.masks else None
             mask = None if arrived.mask is None else read_mask(self.spec.actions, offered)
             arrived = with_rows(arrived, index, Observation(self.spec.observations.read(final_obs), mask))
@@ -143,16 +146,6 @@ class VectorEnvs(BatchedEnvs):
             return self.env.unwrapped.call("action_masks")
         method = getattr(self.env, "action_masks", None) or getattr(self.env.unwrapped, "action_masks", None)
         return None if method is None else method()
-
-
-def _row(batched: Any, index: int) -> Any:
-    """One environment's share of a batched observation or info, where `_key` says who gave `key`."""
-    if isinstance(batched, Mapping):
-        given = (key for key in batched if f"_{key}" not in batched or batched[f"_{key}"][index])
-        return {key: _row(batched[key], index) for key in given}
-    if isinstance(batched, tuple):
-        return tuple(_row(part, index) for part in batched)
-    return batched[index] if np.ndim(batched) else batched
 
 
 def with_rows(tree: Any, rows: Any, values: Any) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from jaxtyping import PyTree
 
 from surefoot._core.spaces import mask_in
 from surefoot._rollout.envs.checks import non_finite
@@ -18,11 +19,11 @@ OLD_GYM = (
 _OLD_GYM_SYMPTOMS = ("(expected 5, got 4)", "reset() got an unexpected keyword argument")
 
 
-class _BadValue(ValueError):
+class BadValue(ValueError):
     pass
 
 
-class _NonFiniteValue(ValueError):
+class NonFiniteValue(ValueError):
     pass
 
 
@@ -37,7 +38,7 @@ def split_step(result: Any) -> tuple[Any, Any, Any, Any, Mapping[str, Any]]:
     if not isinstance(result, tuple | list) or len(result) != 5:
         if isinstance(result, tuple | list) and len(result) == 4:
             raise EnvError(OLD_GYM)
-        raise _BadValue("step must return five values: observation, reward, terminated, truncated, info")
+        raise BadValue("step must return five values: observation, reward, terminated, truncated, info")
     obs, reward, terminated, truncated, info = result
     return obs, reward, terminated, truncated, info if isinstance(info, Mapping) else {}
 
@@ -46,7 +47,7 @@ def read_number(value: Any, field: str) -> float:
     try:
         return float(value) if isinstance(value, float | int) else float(np.asarray(value).item())
     except (TypeError, ValueError):
-        raise _BadValue(f"the {field} must be one number, not {value!r}") from None
+        raise BadValue(f"the {field} must be one number, not {value!r}") from None
 
 
 def read_flag(value: Any, field: str) -> bool:
@@ -59,7 +60,7 @@ def read_info(info: Mapping[str, Any], key: str) -> float:
         return math.nan
     value = read_number(info[key], f"info[{key!r}]")
     if not math.isfinite(value):
-        raise _NonFiniteValue(f"info[{key!r}]")
+        raise NonFiniteValue(f"info[{key!r}]")
     return value
 
 
@@ -70,12 +71,22 @@ def offered_mask(obs: Any, info: Any) -> Any:
 
 def explain(error: Exception, where: str) -> Exception:
     """What to raise for an exception met while calling an environment or reading its answer."""
-    if isinstance(error, _NonFiniteValue):
+    if isinstance(error, NonFiniteValue):
         return non_finite(str(error), where)
-    if isinstance(error, _BadValue | SpaceError):
+    if isinstance(error, BadValue | SpaceError):
         return EnvError(f"Cannot use the answer of {where}: {error}.")
     if isinstance(error, SurefootError):
         return error
     if any(symptom in str(error) for symptom in _OLD_GYM_SYMPTOMS):
         return EnvError(OLD_GYM)
     return SimulatorError(f"{type(error).__name__} was raised by {where}: {error}")
+
+
+def row_of(batched: PyTree, index: int) -> PyTree:
+    """One environment's share of a batched observation or info, where `_key` says who gave `key`."""
+    if isinstance(batched, Mapping):
+        given = (key for key in batched if f"_{key}" not in batched or batched[f"_{key}"][index])
+        return {key: row_of(batched[key], index) for key in given}
+    if isinstance(batched, tuple):
+        return tuple(row_of(part, index) for part in batched)
+    return batched[index] if np.ndim(batched) else batched

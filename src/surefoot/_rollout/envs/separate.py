@@ -1,35 +1,26 @@
 import inspect
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import gymnasium
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from surefoot._core.arrays import stack, take_rows
 from surefoot._core.batch import Observation
-from surefoot._core.spaces import ActionLayout, ObservationLayout, read_mask
+from surefoot._core.spaces import ActionLayout, ObservationLayout
 from surefoot._rollout.envs.base import EnvRequest, EnvSpec, HostEnvs, NotRestorable, StepResult
 from surefoot._rollout.envs.checks import place
 from surefoot._rollout.envs.journal import LONGEST_RERUN, Journal, random_state_of, set_random_state
+from surefoot._rollout.envs.reader import Reader, Step
 from surefoot._rollout.envs.reading import (
     explain,
     offered_mask,
-    read_flag,
-    read_info,
-    read_number,
     split_reset,
-    split_step,
 )
 from surefoot.errors import EnvError
-
-
-class _Step(NamedTuple):
-    reward: float
-    terminated: bool
-    truncated: bool
-    info: list[float]
-    arrived: Observation
 
 
 class SeparateEnvs(HostEnvs):
@@ -43,7 +34,7 @@ class SeparateEnvs(HostEnvs):
         self._journals: dict[int, Journal] = {}
         self.reseed(0)
         self._mask_methods = [_mask_method(env) for env in envs]
-        self._no_mask = read_mask(self.spec.actions, None) if self.spec.actions.mask_sizes else None
+        self._reader = Reader(self.spec, request.masks, request.info_keys)
         self._reset_keywords = _reset_keywords(first)
         self._observations: list[Observation] = []
 
@@ -51,29 +42,24 @@ class SeparateEnvs(HostEnvs):
         self._observations = [self._guarded(self._reset_one, index) for index in range(self.count)]
         return stack(self._observations)
 
-    def step(self, actions: Any, active: np.ndarray | None) -> StepResult:
+    def step(self, actions: PyTree, active: np.ndarray | None) -> StepResult:
         valid = np.ones(self.count, bool) if active is None else active.copy()
         self.steps_taken += valid
-        idle_info = [np.nan] * len(self.request.info_keys)
         steps = [
-            self._guarded(self._step_one, index, action) if moves else _Step(0.0, False, False, idle_info, observation)
+            self._guarded(self._step_one, index, action) if moves else self._reader.idle(observation)
             for index, (action, moves, observation) in enumerate(
                 zip(self.spec.actions.to_members(actions), valid.tolist(), self._observations, strict=True)
             )
         ]
-        reward, terminated, truncated, info, observations = zip(*steps, strict=True)
         for index in valid.nonzero()[0].tolist():
-            self._journals[index].add(actions, reward[index])
-        self._observations = list(observations)
-        arrived = current = stack(observations)
+            self._journals[index].add(actions, steps[index].reward)
+        result, self._observations = self._reader.result(steps, valid), [step.arrived for step in steps]
         ended = [index for index, step in enumerate(steps) if step.terminated or step.truncated]
-        if ended and active is None:
-            for index in ended:
-                self._observations[index] = self._guarded(self._reset_one, index)
-            current = stack(self._observations)
-        infos = dict(zip(self.request.info_keys, np.array(info, np.float32).T, strict=True))
-        flags = np.array(terminated), np.array(truncated)
-        return StepResult(np.array(reward, np.float32), *flags, valid, infos, arrived, current)
+        if not ended or active is not None:
+            return result
+        for index in ended:
+            self._observations[index] = self._guarded(self._reset_one, index)
+        return result._replace(current=stack(self._observations))
 
     def reseed(self, restart: int) -> None:
         self._seeds: list[int | None] = list(self.request.seeds(self.count, restart))
@@ -112,7 +98,8 @@ class SeparateEnvs(HostEnvs):
             env.unwrapped.np_random = np.random.default_rng(seed)
         self._journals[index] = Journal(seed, random_state_of(env))
         answer = env.reset(**{name: seed if name == "seed" else None for name in self._reset_keywords})
-        return self._observation(index, *split_reset(answer))
+        obs, info = split_reset(answer)
+        return self._reader.observation(obs, partial(self._mask, index, obs, info))
 
     def _rerun_one(self, index: int, episode: dict[str, Any]) -> Observation:
         if episode["seed"] is None:
@@ -134,29 +121,12 @@ class SeparateEnvs(HostEnvs):
             raise EnvError("its rewards or its random draws differed")
         return self._observations[index]
 
-    def _step_one(self, index: int, action: Any) -> _Step:
-        obs, reward, terminated, truncated, info = split_step(self.envs[index].step(action))
-        terminated = read_flag(terminated, "terminated flag")
-        return _Step(
-            read_number(reward, "reward"),
-            terminated,
-            read_flag(truncated, "truncated flag"),
-            [read_info(info, key) for key in self.request.info_keys],
-            # Nothing is chosen in a terminal state, and its observation may be left out.
-            self._observations[index]
-            if terminated and obs is None
-            else self._observation(index, obs, info, not terminated),
-        )
+    def _step_one(self, index: int, action: object) -> Step:
+        return self._reader.step(self.envs[index].step(action), self._observations[index], partial(self._mask, index))
 
-    def _observation(self, index: int, obs: Any, info: Mapping[str, Any], with_mask: bool = True) -> Observation:
-        mask = self._no_mask
-        if mask is not None and with_mask and self.request.masks:
-            offered, method = offered_mask(obs, info), self._mask_methods[index]
-            if offered is None and method is not None:
-                offered = method()
-            if offered is not None:
-                mask = read_mask(self.spec.actions, offered)
-        return Observation(self.spec.observations.read(obs), mask)
+    def _mask(self, index: int, obs: object, info: object) -> object:
+        offered, method = offered_mask(obs, info), self._mask_methods[index]
+        return method() if offered is None and method is not None else offered
 
 
 def time_limit_of(env: Any) -> int | None:

@@ -1,0 +1,122 @@
+"""What a caller hands to a learner, as the arrays that are stored."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from gymnasium import Space, spaces
+from jaxtyping import PyTree
+
+from surefoot._core.arrays import stack, take_rows
+from surefoot._core.batch import Observation
+from surefoot._core.spaces import mask_in
+from surefoot._rollout.collector import RolloutState
+from surefoot._rollout.envs.base import EnvSpec, StepResult
+from surefoot._rollout.envs.reader import Reader
+from surefoot._rollout.envs.reading import offered_mask, row_of
+from surefoot._rollout.recorder import same_rows
+from surefoot._settings.run import RunSettings
+from surefoot.errors import SpaceError
+
+_NEXT_STEP_WARNING = (
+    "An episode ended, and the next step looks like a vector environment's reset, which must not be learnt from. "
+    "Give Learner autoreset_mode='next-step' if it is one, or 'disabled' if you reset the environments yourself."
+)
+_MASK_WARNING = "The masks come in info, but act got none at the start of an episode. Pass mask=info['action_mask']."
+
+
+class Arguments:
+    """Reads the arguments of `act` and `observe`: for one environment, or as batches."""
+
+    def __init__(self, spec: EnvSpec, run: RunSettings, may_batch: bool, autoreset_mode: str | None) -> None:
+        self._spec, self._count, self._reader = spec, run.num_envs, Reader(spec, run.masks, run.info_keys)
+        self._may_batch, self._is_batch, self._mode = may_batch, self._count > 1, autoreset_mode
+        self._offered: list[object] = [None] * self._count
+        """The masks that the last `observe` found for the next `act`."""
+        self._ended, self._unmoved = np.zeros((2, self._count), bool)
+        self._met_info_masks = False
+        self.masks_come_late = False
+        """Whether `act` has had a mask that the `observe` before it did not."""
+
+    def observation(self, obs: object, mask: object, state: RolloutState) -> Observation:
+        if mask is not None and not self._spec.actions.mask_sizes:
+            raise SpaceError(f"an action mask needs discrete actions, but the space is {self._spec.actions.space}")
+        if self._may_batch and self._count == 1:
+            self._is_batch = self._leading_shapes(obs) == {(1,)}
+        rows, masks = [], self._rows(mask, "the mask", self._spec.actions.space)
+        for row, given, offered, time in zip(self._observations(obs), masks, self._offered, state.time, strict=True):
+            offer = next((x for x in (given, mask_in(row), offered) if x is not None), None)
+            self.masks_come_late |= bool(given is not None and offered is None and time)
+            if offer is None and self._met_info_masks and not time and self._mode != "next-step":
+                warnings.warn(_MASK_WARNING, stacklevel=1)
+            rows.append(self._reader.observation(row, lambda offer=offer: offer))  # type: ignore[misc]
+        observation = stack(rows)
+        if self._ended.any():
+            if self._mode == "next-step" and observation.mask is not None:
+                observation.mask[self._ended] = True  # the step that only resets needs some action
+            self._unmoved = self._ended & same_rows(observation.obs, state.observation.obs)
+        return observation
+
+    def actions(self, unit: PyTree) -> object:
+        return self._spec.actions.to_env(unit) if self._is_batch else self._spec.actions.to_members(unit)[0]
+
+    def result(self, answer: tuple[object, ...], mask: object, state: RolloutState) -> StepResult:
+        """`answer` is what a Gymnasium `step` returns."""
+        obs, *others = answer
+        labels = "the reward", "terminated", "truncated", "info"
+        columns = self._observations(obs), *map(self._rows, others, labels)
+        masks = self._rows(mask, "the mask", self._spec.actions.space)
+        steps, offered, ended = [], [], []
+        for index, (row, reward, terminated, truncated, info) in enumerate(zip(*columns, strict=True)):
+            offer = offered_mask(row, info) if masks[index] is None else masks[index]
+            was_reset = isinstance(info, Mapping) and info.get("final_obs") is not None
+            if was_reset:  # by a vector environment, in the same step
+                row, info = info["final_obs"], info.get("final_info")
+            find_mask = offered_mask if was_reset else lambda *_, offer=offer: offer
+            before = take_rows(state.observation, index)
+            steps.append(self._reader.step((row, reward, terminated, truncated, info), before, find_mask))
+            ended.append((steps[-1].terminated or steps[-1].truncated) and not was_reset)
+            offered.append(None if ended[-1] else offer)
+        result = self._reader.result(steps, np.ones(self._count, bool))
+        self._pending = offered, np.array(ended), mask is None and any(x is not None for x in offered)
+        if self._mode is None and self._is_batch and self._unmoved.any():
+            calm = (result.reward == 0) & ~result.terminated & ~result.truncated
+            if (self._unmoved & calm & ~same_rows(result.arrived.obs, state.observation.obs)).any():
+                warnings.warn(_NEXT_STEP_WARNING, stacklevel=1)
+        return result
+
+    def accept(self) -> None:
+        """The last `result` was recorded."""
+        self._offered, self._ended, met = self._pending
+        self._met_info_masks, self._unmoved = self._met_info_masks or met, self._unmoved & False
+
+    def forget(self) -> None:
+        """The episodes begin anew."""
+        self._offered, self._ended = [None] * self._count, self._ended & False
+
+    def _leading_shapes(self, obs: object) -> set[tuple[int, ...]]:
+        """Of each leaf, what its shape has before that of its space."""
+        if isinstance(obs, list) and len(obs) == 1 and isinstance(obs[0], Mapping | tuple):
+            return {(1,)}
+        leaves = (leaf for leaf in self._spec.observations.leaves if leaf.space.shape is not None)
+        shapes = ((np.shape(leaf.pick(obs)), len(leaf.space.shape)) for leaf in leaves)
+        return {shape[: max(len(shape) - rank, 0)] for shape, rank in shapes}
+
+    def _observations(self, obs: object) -> Sequence[PyTree]:
+        return self._rows(obs, "the observation", self._spec.observations.space)
+
+    def _rows(self, value: PyTree, label: str, space: Space[Any] | None = None) -> Sequence[PyTree]:
+        """A batch is a sequence with an entry for each environment, or is arranged as a vector environment's is."""
+        if not self._is_batch or value is None:
+            return [value] * self._count
+        is_nested = isinstance(value, Mapping) or (isinstance(value, tuple) and isinstance(space, spaces.Tuple))
+        columns = jax.tree.leaves(value, is_leaf=lambda x: isinstance(x, list)) if is_nested else [value]
+        for column in columns if label != "info" or not is_nested else ():
+            shape = (len(column),) if isinstance(column, list | tuple) else np.shape(column)
+            if shape[:1] != (self._count,):
+                raise SpaceError(
+                    f"{label} has shape {shape}, but a batch has a row for each of {self._count} environments"
+                )
+        return [row_of(value, index) for index in range(self._count)] if is_nested else value

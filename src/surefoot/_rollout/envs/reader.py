@@ -1,0 +1,58 @@
+"""One environment's answers, as the arrays that are stored."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from surefoot._core.arrays import stack
+from surefoot._core.batch import Observation
+from surefoot._core.spaces import read_mask
+from surefoot._rollout.envs.base import EnvSpec, StepResult
+from surefoot._rollout.envs.reading import read_flag, read_info, read_number, split_step
+from surefoot._rollout.envs.rounding import RoundingWatch
+
+
+class Step(NamedTuple):
+    reward: float
+    terminated: bool
+    truncated: bool
+    info: list[float]
+    arrived: Observation
+
+
+class Reader:
+    def __init__(self, spec: EnvSpec, masks: bool, info_keys: tuple[str, ...]) -> None:
+        self._spec, self._masks, self._info_keys = spec, masks, info_keys
+        self._no_mask = read_mask(spec.actions, None) if spec.actions.mask_sizes else None
+        self._watch = RoundingWatch(spec.observations)
+
+    def observation(self, obs: object, offer: Callable[[], object] | None) -> Observation:
+        """`offer` gives the mask, or `None` for none. It is asked only if masks are obeyed."""
+        stored, offered = self._spec.observations.read(obs), None
+        self._watch.see(obs)
+        if self._no_mask is not None and self._masks and offer is not None:
+            offered = offer()
+        return Observation(stored, self._no_mask if offered is None else read_mask(self._spec.actions, offered))
+
+    def step(self, answer: object, before: Observation, offer: Callable[[object, object], object]) -> Step:
+        """`offer` finds the mask, given the observation and the info."""
+        obs, reward, terminated, truncated, info = split_step(answer)
+        terminated = read_flag(terminated, "terminated flag")
+        numbers = read_number(reward, "reward"), terminated, read_flag(truncated, "truncated flag")
+        # Nothing is chosen in a terminal state, and its observation may be left out.
+        if not (terminated and obs is None):
+            before = self.observation(obs, None if terminated else partial(offer, obs, info))
+        return Step(*numbers, [read_info(info, key) for key in self._info_keys], before)
+
+    def idle(self, observation: Observation) -> Step:
+        return Step(0.0, False, False, [np.nan] * len(self._info_keys), observation)
+
+    def result(self, steps: Sequence[Step], valid: np.ndarray) -> StepResult:
+        """With no reset yet."""
+        reward, terminated, truncated, info, observations = zip(*steps, strict=True)
+        infos, arrived = dict(zip(self._info_keys, np.array(info, np.float32).T, strict=True)), stack(observations)
+        return StepResult(
+            np.array(reward, np.float32), np.array(terminated), np.array(truncated), valid, infos, arrived, arrived
+        )

@@ -1,0 +1,133 @@
+"""From a caller's rollouts to updates, and from those back to the policy that acts."""
+
+import collections
+import contextlib
+import dataclasses
+import gc
+import warnings
+from functools import partial
+from typing import Any
+
+from surefoot._core.batch import Batch
+from surefoot._core.jax_settings import compile_cache
+from surefoot._rollout.collector import Snapshot
+from surefoot._rollout.envs.base import EnvSpec
+from surefoot._rollout.recorder import Decider, Recorder, Recording
+from surefoot._runs import RunFolder
+from surefoot._training.background import Background, for_stale_steps
+from surefoot._training.gradient import GradientLearner
+from surefoot._training.plan import Plan
+from surefoot._training.session import Session
+from surefoot._training.writer import FolderWriter
+
+
+class Updater:
+    """A learner with its listeners, fed by a `Recorder`: in the caller's thread, or in the background."""
+
+    def __init__(
+        self, plan: Plan, spec: EnvSpec, setup: dict[str, Any], folder: RunFolder | None, progress: bool, resuming: bool
+    ) -> None:
+        self._background = Background() if setup["background"] else None
+        if self._background is not None:
+            plan = dataclasses.replace(plan, algorithm=for_stale_steps(plan.algorithm))
+        self._dropped = 0
+        self._rollout_end: Snapshot | None = None
+        """Of the last update's rollout. The recorder itself may be further on by the time of the checkpoint."""
+        with contextlib.ExitStack() as stack, compile_cache(plan.run.compile_cache):
+            writer = None if folder is None else FolderWriter(folder, stack, resuming, saves_every_step=True)
+            self._learner = learner = GradientLearner(plan, spec)
+            self.recorder: Recorder = Recorder(spec, plan.run, learner.actor(), setup["autoreset_mode"] == "next-step")
+            self._compile()
+            if writer is not None:
+                writer.begin(learner, lambda: self._rollout_end or self.recorder.snapshot(), learner=setup)
+                if writer.checkpoint is not None and writer.checkpoint["collector"] is not None:
+                    self.recorder.restore(Snapshot(**writer.checkpoint["collector"]), learner.updates)
+            self._session = Session(learner, writer, None, progress, stack)
+            self._deciders = collections.deque([Decider.of(learner.actor(), learner.updates)])
+            self._steps_left = plan.run.steps - learner.step
+            self._stack = stack.pop_all()
+        # Compiling leaves so many objects that a full collection would fall due within the caller's loop, and stall it.
+        gc.collect()
+        learner.lap()
+
+    @property
+    def finished(self) -> bool:
+        return self._steps_left <= 0 or self._session.finished
+
+    @property
+    def can_wait_for_masks(self) -> bool:
+        """Whether a Q critic needs the masks of the next `act` for its last targets, and that call is sure to come."""
+        run = self._learner.plan.run
+        return self._learner.state.model.has("q") and self._steps_left > run.num_envs * run.rollout_steps
+
+    def next_decider(self) -> Decider:
+        """It moves on by one update at most, so consecutive actions come from policies within the KL limit."""
+        if len(self._deciders) > 1:
+            self._deciders.popleft()
+        return self._deciders[0]
+
+    def hand_over(self) -> None:
+        """Take the recorder's rollout, which is full."""
+        recording = self.recorder.take()
+        if self.finished:
+            warnings.warn("The learner has finished, so it does not learn from these steps.", stacklevel=3)
+            return
+        self._steps_left -= int(recording.rollout.valid.sum())
+        if self._background is None:
+            self._learn(recording)
+            return
+        if (overtaken := self._background.withdraw()) is not None:
+            self._steps_left += int(overtaken.rollout.valid.sum())
+            self._background.submit(partial(self._drop, overtaken.rollout))
+        self._background.queue(recording, self._learn)
+
+    def check(self) -> None:
+        """Raise what the background has raised."""
+        if self._background is not None:
+            self._background.check()
+
+    def settled(self) -> Session:
+        if self._background is not None and self.finished and not self._background.is_current:
+            self._background.check(wait=True)
+        return self._session
+
+    def close(self, error: BaseException | None) -> None:
+        try:
+            if self.recorder.is_full:
+                self.hand_over()
+            if self._background is not None:
+                self._background.close()
+        finally:
+            self._rollout_end = None
+            self._stack.__exit__(None if error is None else type(error), error, None)
+        self._session.result()  # for its warnings
+
+    def _compile(self) -> None:
+        self.recorder.warm_up(Decider.of(self._learner.actor(), 0))
+        if self._background is None:
+            self._learner.warm_up()
+        else:
+            self._background.submit(self._learner.warm_up)
+            self._background.check(wait=True)
+
+    def _learn(self, recording: Recording) -> None:
+        learner, (rollout, updates, self._rollout_end) = self._learner, recording
+        if self._session.finished:
+            return
+        stale = int(rollout.valid[updates < learner.updates].sum())
+        line = learner.learn(rollout)
+        self._deciders.append(Decider.of(learner.actor(), learner.updates))
+        if self._background is not None:
+            line["background/stale_steps"], line["background/dropped_steps"], self._dropped = stale, self._dropped, 0
+        self._session.announce(line)
+        if self._session.finished:
+            self._stack.close()  # so that the run is saved even if `close` is never called
+
+    def _drop(self, rollout: Batch) -> None:
+        self._learner.count_episodes(rollout)
+        self._dropped += int(rollout.valid.sum())
+        warnings.warn(
+            "Rollouts come faster than the background can learn from them, so some are dropped, and do not count "
+            "towards steps. Raise rollout_steps, or set background=False.",
+            stacklevel=1,
+        )
