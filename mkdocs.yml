@@ -18,7 +18,7 @@ plugins:
         python:
           paths: [src]
           options:
-            docstring_style: null
+            docstring_style: google
             heading_level: 3
             members_order: __all__
             merge_init_into_class: true
@@ -35,6 +35,7 @@ nav:
       - from-stable-baselines3.md
       - algorithms.md
       - environments.md
+      - own-loop.md
       - runs.md
       - scaling.md
       - extending.md

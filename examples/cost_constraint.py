@@ -1,24 +1,22 @@
-"""Keep the mean of info["cost"] under a limit, with a Lagrange multiplier that adapts once per update."""
+"""Keep the mean of info["cost"] under a limit, with a critic of the cost and a Lagrange multiplier."""
 
-import equinox as eqx
 import jax.numpy as jnp
+import optax
 from jax_environment import Reach
 
 import surefoot
-from surefoot import Algorithm, Phase, optim, recipes, returns, terms
+from surefoot import Algorithm, Critic, Phase, optim, recipes, terms
 
 
-class CostLimit(eqx.Module):
+class CostLimit(terms.Term):
     limit: float
     rate: float = 0.1
 
     def initial_state(self):
         return 0.0
 
-    def prepare(self, s):  # runs on the whole batch in time order, before any rule shuffles it
-        steps = returns.Steps(s.info["cost"], s.batch.terminated, s.batch.truncated, gamma=0.5, valid=s.batch.valid)
-        cost_to_go = returns.monte_carlo_q(steps)
-        return cost_to_go - s.mean(cost_to_go)
+    def prepare(self, s):  # runs on the whole batch, before any rule shuffles it
+        return s.advantage_of("cost") - s.mean(s.advantage_of("cost"))
 
     def __call__(self, s, multiplier, cost_advantage):
         return multiplier * s.mean(s.ratio * cost_advantage), {"multiplier": multiplier}
@@ -30,6 +28,7 @@ class CostLimit(eqx.Module):
 
 if __name__ == "__main__":
     policy = Phase("policy", [terms.Surrogate(), CostLimit(0.1)], optim.NaturalStep(0.01))
-    algorithm = Algorithm([policy, recipes.critic_phase(critic_epochs=2)], gamma=0.9)
-    run = surefoot.train(algorithm, Reach(), steps=90_000, info_keys=["cost"], critic_hidden=[32])
+    cost = Phase(Critic("cost", gamma=0.5), [terms.SquaredError()], optim.Minibatch(optax.adam, 1e-3, epochs=2))
+    algorithm = Algorithm([policy, recipes.critic_phase(critic_epochs=2), cost], gamma=0.9)
+    run = surefoot.train(algorithm, Reach(), steps=90_000, critic_hidden=[32])
     print({key: run.metrics[-1][key] for key in ("episode/return", "info/cost", "policy/multiplier")})

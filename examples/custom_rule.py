@@ -9,6 +9,7 @@ from surefoot import Algorithm, Phase, optim, recipes, terms
 
 class LimitedDescent(eqx.Module):
     max_kl: float
+    limits_kl = True  # so that nothing else in an update, such as the normaliser, takes the policy past it
 
     def init(self, params):
         return None  # nothing to keep between updates

@@ -1,13 +1,12 @@
 """A new term of the objective. It works under every step rule, and its weight can be a schedule."""
 
-import equinox as eqx
 import optax
 
 import surefoot
 from surefoot import Algorithm, Phase, Signals, optim, recipes, terms
 
 
-class ChiSquare(eqx.Module):
+class ChiSquare(terms.Term):
     weight: float
 
     def __call__(self, s: Signals):

@@ -1,33 +1,25 @@
-"""A loop of your own around `update`. The task is one step long: name the sign of the observation."""
+"""Learn in a loop of your own, as on a rig: hold a DC motor at 100 rad/s, with up to 24 V, at 50 Hz."""
 
-import jax
 import numpy as np
-from gymnasium import spaces
+from gymnasium.spaces import Box
 
 import surefoot
 
-algorithm = surefoot.recipes.trpo(max_kl=0.05)
-state = surefoot.initial_state(algorithm, spaces.Box(-1, 1, (1,)), spaces.Discrete(2), hidden=[16], critic_hidden=[16])
-rng, yes = np.random.default_rng(0), np.ones((1, 32), bool)
 
-for index in range(12):
-    obs = rng.choice(np.float32([-1, 1]), (32, 1))
-    policy = surefoot.policy_of(state)
-    action, _ = policy.act_batch(obs, deterministic=False, rng=rng)
-    log_prob = [policy.distribution(x).log_prob(a) for x, a in zip(obs, action, strict=True)]
-    batch = surefoot.Batch(  # every array is [time, env, ...]
-        obs=obs[None],
-        action=action[None],
-        log_prob=np.float32([log_prob]),
-        reward=np.float32([action == (obs[:, 0] > 0)]),
-        terminated=yes,
-        truncated=~yes,
-        next_obs=obs[None],
-        time=np.zeros((1, 32), int),
-        valid=yes,
-    )
-    state, metrics = surefoot.update(algorithm, state, batch, jax.random.key(index))
+def motor(speed, volts):
+    """The speed after 20 ms. On a rig, this is where you write the voltage, wait for the tick and read the sensor."""
+    return speed + 0.02 * (100 * volts - 10 * speed)
 
-obs = rng.choice(np.float32([-1, 1]), (50, 1))
-right = surefoot.policy_of(state).act_batch(obs)[0] == (obs[:, 0] > 0)
-print({"right": int(right.sum()), "policy/kl": float(metrics["policy/kl"])})
+
+speeds, volts = Box(-np.inf, np.inf, (1,)), Box(0, 24, (1,))
+with surefoot.Learner("trpo", speeds, volts, steps=6000, rollout_steps=200, gamma=0.8) as learner:
+    speed, ticks = np.zeros(1), 0
+    while not learner.finished:
+        speed, ticks = motor(speed, learner.act(speed)), ticks + 1
+        learner.observe(speed, -abs(speed[0] - 100), False, ticks == 50)
+        if ticks == 50:
+            speed, ticks = np.zeros(1), 0  # the next act begins an episode
+
+for _ in range(50):
+    speed = motor(speed, learner.policy.act(speed)[0])
+print({"speed": float(speed[0]), "policy/kl": max(line["policy/kl"] for line in learner.metrics)})

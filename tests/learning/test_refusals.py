@@ -1,15 +1,20 @@
 """Combinations that make no sense are refused before the environment takes a step."""
 
 import equinox as eqx
+import numpy as np
 import optax
 import pytest
+from gymnasium import spaces
 
 import surefoot
 from surefoot import Algorithm, CrossEntropy, Exploration, Phase, Replay, optim, terms
+from surefoot._settings.run import ModelSettings
+from surefoot._settings.setting import settings_of
+from surefoot._training.plan import make_plan
 from surefoot.errors import IncompatibleError, SettingError
 from surefoot.estimators import GAE, QCritic
 
-from support.build import quick_train
+from support.build import KEY, make_batch, quick_train
 from support.envs import Counter, JaxTarget, box
 
 ADAM, NATURAL = optim.Minibatch(optax.adam, 1e-3), optim.NaturalStep()
@@ -65,6 +70,33 @@ def test_refused_before_training(algorithm, action_space, settings, reason, tmp_
     assert env.total_steps == 0 and not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize(("algorithm", "action_space", "settings", "reason"), REFUSED, ids=[row[3] for row in REFUSED])
+def test_update_refuses_the_same(algorithm, action_space, settings, reason):
+    algorithm = make_plan(algorithm, None, settings).algorithm
+    model = {name: value for name, value in settings.items() if name in settings_of(ModelSettings)}
+    with pytest.raises(IncompatibleError, match=reason):
+        state = surefoot.initial_state(algorithm, box(), action_space or spaces.Discrete(2), **model)
+        space = state.model.spec.actions.space
+        action = np.zeros((2, 1, *space.shape), np.float32 if isinstance(space, spaces.Box) else np.int32)
+        surefoot.update(algorithm, state, make_batch(2, action=action), KEY)
+
+
+def test_a_user_s_rule_that_declares_a_limit_gets_the_same_guard():
+    class Limited(eqx.Module):
+        max_kl: float = 0.01
+        limits_kl = True
+
+        def init(self, params):
+            return None
+
+        def step(self, objective, params, state, key):
+            return params, state, {}
+
+    algorithm = Algorithm([Phase("policy", [terms.Surrogate()], Limited()), surefoot.recipes.critic_phase()])
+    with pytest.raises(IncompatibleError, match="KL limit"):
+        surefoot.train(algorithm, Counter, shared_hidden=[4])
+
+
 @pytest.mark.parametrize(
     ("build", "reason"),
     [
@@ -90,7 +122,7 @@ def test_shared_layers_keep_the_limit_when_one_step_moves_both():
 
 
 def test_the_reported_kl_includes_what_a_critic_does_to_shared_layers():
-    [line] = quick_train(
-        "ppo", JaxTarget(), updates=1, shared_hidden=[8], learning_rate=0, critic_learning_rate=0.1
-    ).metrics
+    start = quick_train("ppo", JaxTarget(), shared_hidden=[8]).policy  # a new policy ignores its hidden layers
+    settings = {"init": start, "shared_hidden": [8], "learning_rate": 0, "critic_learning_rate": 0.1}
+    [line] = quick_train("ppo", JaxTarget(), updates=1, **settings).metrics
     assert line["policy/kl"] > 0
