@@ -8,6 +8,7 @@ RUN = {
     "episode/count": "Episodes that ended in this rollout.",
     "episode/return": "Their mean return, in raw rewards.",
     "episode/length": "Their mean length.",
+    "reward/mean": "The mean raw reward per step, which also a task that never ends has.",
     "info/KEY": "For each of `info_keys`, its mean per step.",
     "episode/info/KEY": "Its sum over an episode.",
     "eval/return": "With `eval_every`, the mean return of the deterministic policy.",
@@ -23,6 +24,7 @@ RUN = {
     "importance/mean": "The mean weight π₀/μ, with replay or a behaviour policy.",
     "importance/truncated": "The fraction of those weights above their clip.",
     "importance/effective_sample_size": "The number of equally weighted rows that the batch is worth.",
+    "advantage/mean": "The mean advantage before it is standardised, in the reward's units.",
     "estimator/one_step": "The mean one-step estimate of V-trace or Retrace.",
     "estimator/correction": "The mean correction to it.",
     "replay/size": "Steps that replay holds.",
@@ -36,6 +38,7 @@ RUN = {
 }
 
 CRITIC = {
+    "mean": "The critic's mean estimate before the update, in the units of its signal.",
     "explained_variance": "The fraction of the targets' variance that the critic explained before the update.",
     "explained_variance_after": "And after it.",
     "absolute_error": "The mean absolute error after the update.",

@@ -15,7 +15,7 @@ from surefoot._rollout.host import HostCollector
 from surefoot._rollout.opening import open_collector
 from surefoot.errors import NonFiniteError
 
-from support.build import make_state, quick_train
+from support.build import collect, make_state, quick_train
 
 
 def both_loops(env, kwargs=None, **settings):
@@ -65,6 +65,7 @@ def test_it_stops_at_the_first_nan_and_lets_go_of_the_pool():
 def test_it_compiles_only_in_the_first_update(caplog):
     def forget_the_first_update(report):
         if report["step"] == 4:
+            assert "Compiling" in caplog.text
             caplog.clear()
 
     with jax.log_compiles():
@@ -73,3 +74,29 @@ def test_it_compiles_only_in_the_first_update(caplog):
         )
     assert "Compiling" not in caplog.text
     assert run.metrics[0]["episode/count"] == 0 < sum(line["episode/count"] for line in run.metrics)
+
+
+ATARI = {"episodic_life": True, "reward_clip": True, "img_height": 8, "img_width": 8}
+
+
+def test_a_lost_life_ends_an_episode_and_not_the_game():
+    batch, _ = collect("envpool/Breakout-v5", 250, count=1, env_kwargs=ATARI, info_keys=("lives",))
+    assert batch.info["lives"][batch.terminated][:3].tolist() == [4, 3, 2]
+
+
+def test_a_score_leaves_out_clipped_rewards_and_lives():
+    policy = surefoot.policy_of(collect("envpool/SpaceInvaders-v5", 1, env_kwargs=ATARI)[1])
+    options = {"episodes": 1, "deterministic": False}
+    with pytest.warns(UserWarning, match="leaves out (reward_clip|episodic_life)"):
+        score = surefoot.evaluate(policy, "envpool/SpaceInvaders-v5", env_kwargs=ATARI, **options).mean
+    plain = {"img_height": 8, "img_width": 8}
+    assert score == surefoot.evaluate(policy, "envpool/SpaceInvaders-v5", env_kwargs=plain, **options).mean >= 30
+
+
+def test_masks_under_another_name_are_obeyed_and_those_that_cannot_be_are_named():
+    batch, _ = collect("envpool/Play2048-v1", 30)
+    assert not batch.mask.all() and np.take_along_axis(batch.mask, batch.action[..., None], -1).all()
+    with pytest.warns(UserWarning, match="mask, which is not obeyed"):
+        collect("envpool/Tetris-v0", 1)
+    with pytest.raises(surefoot.errors.EnvError, match=r"2 players.*one agent"):
+        collect("envpool/TicTacToe-v1", 1)

@@ -12,11 +12,12 @@ import surefoot
 from surefoot import Algorithm, Exploration, Phase, estimators, optim, recipes, terms
 from surefoot._core.scheduling import at_progress
 from surefoot._models.forward import Forward, Inputs
+from surefoot._runs import read_checkpoint
 from surefoot._update.learn import value_errors
 from surefoot.estimators import Evidence, QCritic
 
 from support import mdp
-from support.build import KEY, flat, jostled, linear, make_batch, make_state, quick_train, random_batch
+from support.build import KEY, flat, jostled, linear, make_batch, make_state, objective_of, quick_train, random_batch
 from support.envs import Bandit, Counter, JaxTarget, box
 
 SGD = optim.Minibatch(optax.sgd, 0.1, epochs=1, size=None)
@@ -202,8 +203,53 @@ def test_the_saved_policy_samples_with_the_evaluation_exploration(tmp_path):
     assert_allclose(sorted(np.exp(distribution.log_prob(np.arange(4)))), [0.1, 0.1, 0.1, 0.7], 1e-5)
 
 
-def test_priorities_are_the_errors_after_the_update():
+def test_value_errors_are_absolute():
     algorithm = at_progress(recipes.trpo_replay(gamma=0.0), 0)
     state = make_state(algorithm, observation_space=box(), critic_network=linear(bias=1.0))
     errors = value_errors(algorithm, state, make_batch(2, reward=[4, -1], log_prob=[-9, -9]), KEY)
     assert errors[:, 0].tolist() == [3, 2]
+
+
+def test_priorities_are_the_errors_after_the_update(tmp_path):
+    settings = {"gamma": 0.0, "priority_alpha": 1.0, "sequence_length": 1, "normalize_rewards": False}
+    policies = []
+    quick_train(
+        "trpo-replay",
+        Counter,
+        2,
+        critic_learning_rate=0.01,
+        out=tmp_path,
+        callback=lambda r: policies.append(r.policy),
+        **settings,
+    )
+    replay = read_checkpoint(tmp_path)["learner"]["replay"]
+    newest = replay["sequences"]["obs"][16:32, 0]
+    before, after = ([abs(1 - policy.value(obs)) for obs in newest] for policy in policies)
+    assert np.abs(np.subtract(before, after)).max() > 0.01
+    # The policy's own move scales each error by its importance weight, which is near 1.
+    assert_allclose(replay["priorities"][16:32], after, rtol=0.15, atol=1e-4)
+
+
+def test_every_action_s_advantage_is_standardised_as_the_taken_one_is():
+    estimator = estimators.Difference(estimators.Critics(), estimators.Critics(v_from_q=True), all_actions=True)
+    algorithm = Algorithm(
+        [Phase("policy", [terms.AllActions()], SGD), Phase("q", [terms.Huber()], SGD)], 0.9, estimator
+    )
+    state = jostled(make_state(algorithm))
+    batch = random_batch(state)
+    targets = objective_of(algorithm, state, batch)[0].data.rows.targets
+    assert targets.advantage.std() == pytest.approx(1)
+    assert_allclose(
+        np.take_along_axis(targets.all_advantages, batch.action[..., None], -1)[..., 0], targets.advantage, atol=1e-5
+    )
+
+
+def test_the_mean_reward_advantage_value_and_q_are_in_the_reward_s_units():
+    phases = [Phase(part, [terms.SquaredError()], SGD) for part in ("critic", "q")]
+    algorithm = Algorithm([Phase("policy", [terms.Surrogate()], SGD), *phases], gamma=0.0)
+    env = lambda: Bandit(lambda action: 50.0, spaces.Discrete(2))  # noqa: E731
+    [line] = quick_train(algorithm, env, 1, critic_network=linear(bias=2.0)).metrics
+    unit = 50 / 5  # returns that never vary are scaled by a fifth of their mean
+    assert [line[f"{name}/mean"] for name in ("reward", "value", "q", "advantage")] == pytest.approx(
+        [50, 2 * unit, 2 * unit, 50 - 2 * unit]
+    )

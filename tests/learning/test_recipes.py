@@ -27,6 +27,7 @@ RECIPES = {
 def test_each_recipe_learns_to_aim_and_compiles_only_once(name, caplog):
     def forget_the_first_update(report):
         if report["step"] == 64:
+            assert "Compiling" in caplog.text
             caplog.clear()
 
     sizes = {"num_envs": 64, "rollout_steps": 1, "updates": 100, "hidden": [] if name == "cem" else [8]}
@@ -83,12 +84,12 @@ def test_values_are_in_the_environment_s_own_units():
 def test_a_critic_that_is_told_the_time_learns_what_is_left():
     env = JaxTarget()
     env.max_episode_steps = 4
-    env.step = lambda key, state, action: (0 * state, state, 1.0, False, False, {})
+    env.step = lambda key, state, action: (0 * state, state + 1, 1.0, state[0] == 3, False, {})
     env.reset = lambda key: (np.zeros(1), np.zeros(1))
-    fit = {"value_fit": "lbfgs", "critic_mix": 1.0, "critic_l2": 0.0, "gamma": 0.0}
+    fit = {"value_fit": "lbfgs", "critic_mix": 1.0, "critic_l2": 0.0, "gamma": 0.5, "gae_lambda": 1.0}
     run = quick_train("trpo", env, updates=3, critic_time=True, **fit)
     assert run.policy._model.networks["critic"].inputs == ("observation", "/time")
-    assert run.policy.value([0], time=2) == pytest.approx(1, abs=0.05)
+    assert [run.policy.value([0], time=t) for t in range(4)] == pytest.approx([1.875, 1.75, 1.5, 1], abs=0.05)
 
 
 def test_a_population_runs_in_waves_of_capped_episodes():

@@ -80,7 +80,9 @@ def test_new_float_settings_do_not_compile_again(trpo_case, caplog):
     with jax.log_compiles():
         other = recipes.trpo(max_kl="exponential:0.04,0.01", gamma=0.5, damping=0.3, entropy_weight="linear:1,0")
         _, metrics = surefoot.update(other, state, batch, KEY, progress=0.5)
-    assert "Compiling" not in caplog.text
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x + 1)(0)
+    assert "Compiling" in caplog.text, "a compilation would have been seen"
     assert metrics["policy/max_kl"] == pytest.approx(0.02) and metrics["policy/entropy_weight"] == 0.5
 
 

@@ -15,7 +15,8 @@ from surefoot._cli.main import build_parser
 import metric_keys
 import public_names
 from support.build import KEY, make_state, quick_train, random_batch
-from support.envs import JaxTarget, box
+from support.driving import drive, small_learner
+from support.envs import Counter, JaxTarget, box
 
 
 def test_nothing_promised_is_removed_or_changed():
@@ -47,8 +48,13 @@ def keys_of_an_update(algorithm, action_space):
     return set(eqx.filter_eval_shape(surefoot.update, algorithm, state, random_batch(state), KEY)[1])
 
 
-def test_the_documentedmetric_keys_are_those_that_runs_give():
-    policy_terms = [terms.Surrogate(clip=0.2), terms.KLPenalty(), terms.DifferentiableLoss(lambda obs, action: action)]
+def test_the_documented_metric_keys_are_those_that_runs_give():
+    policy_terms = [
+        terms.Surrogate(clip=0.2),
+        terms.KLPenalty(),
+        terms.Smoothness(),
+        terms.DifferentiableLoss(lambda obs, action: action),
+    ]
     continuous = [
         Phase("policy", policy_terms, optim.Minibatch(optax.adam, 1e-3), holdout=0.25),
         Phase("critic", [terms.ClippedValue(), terms.L2()], optim.LBFGS()),
@@ -61,6 +67,9 @@ def test_the_documentedmetric_keys_are_those_that_runs_give():
     given |= keys_of_an_update(Algorithm(discrete, estimator=by_q), spaces.Discrete(2))
     given |= set(quick_train("trpo-replay", JaxTarget(), 1, info_keys=["cost"], eval_every=1).metrics[0])
     given |= set(surefoot.train("cem", JaxTarget(), steps=1, population=4).metrics[0])
+    with small_learner("trpo", Counter(), updates=1, background=True) as learner:
+        drive(learner, Counter())
+    given |= set(learner.metrics[0])
 
     given = {re.sub(r"(?<=info/).*|(?<=holdout_).*", "KEY", key) for key in given}
     of_phases = {key.partition("/")[2] for key in given - metric_keys.RUN.keys()}

@@ -1,9 +1,13 @@
+import collections
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from surefoot.errors import EnvError
 
-from support.build import collect
+from support.build import collect, quick_train
 
 
 def test_a_playground_environment_steps_and_is_reset_at_its_time_limit():
@@ -13,3 +17,29 @@ def test_a_playground_environment_steps_and_is_reset_at_its_time_limit():
     assert np.array_equal(batch.next_obs[:4], batch.obs[1:5]) and (batch.next_obs[4] != batch.obs[5]).any()
     with pytest.raises(EnvError, match="Did you mean 'playground/CartpoleBalance'"):
         collect("playground/CartpoleBalanse", 1)
+
+
+class Task:
+    """Shaped as Playground's tasks are. Step n pays n."""
+
+    action_size = 1
+    State = collections.namedtuple("State", "obs reward done metrics")
+
+    def reset(self, key):
+        return self.State({"state": jnp.zeros(1), "privileged_state": jnp.zeros(2)}, 0.0, 0.0, {})
+
+    def step(self, state, action):
+        return state._replace(obs=jax.tree.map(lambda x: x + 1, state.obs), reward=state.obs["state"][0] + 1)
+
+
+def test_actions_are_repeated_and_privileged_observations_go_to_the_critic(monkeypatch):
+    import mujoco_playground
+
+    def load(name, config, overrides):
+        assert overrides.keys() <= config.keys(), "a locked configuration refuses new keys"
+        return Task()
+
+    monkeypatch.setattr(mujoco_playground.registry, "load", load)
+    run = quick_train("trpo", "playground/AeroCubeRotateZAxis", 1, env_kwargs={"action_repeat": 2, "episode_length": 6})
+    assert (run.metrics[0]["episode/length"], run.metrics[0]["episode/return"]) == (3, 21)
+    assert run.settings["critic_only"] == ["privileged_state"] and run.policy.act({"state": [0]})[0].shape == (1,)

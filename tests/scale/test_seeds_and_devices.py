@@ -108,6 +108,7 @@ one, both = step(state, batch), program(two.copied(state), two.split_batch(batch
 text = program.as_text()
 log_compiles = lambda report: jax.config.update("jax_log_compiles", True)
 run = quick_train("trpo-replay", JaxTarget(), updates=3, replay_ratio=0.5, callback=log_compiles)
+jax.jit(lambda x: x + 1)(np.float32(0))  # the one compilation that is to be seen
 print(json.dumps({
     "moved": float(np.abs(flat(one[0].model) - flat(state.model)).max()),
     "apart": float(np.abs(flat(one[0].model) - flat(both[0].model)).max()),
@@ -123,7 +124,7 @@ def test_an_update_on_two_devices_equals_the_update_on_one():
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
     process = processes.start("-c", ON_TWO_DEVICES, cwd=Path(__file__).parents[1], env=environment)
     output, errors = process.communicate()
-    assert process.returncode == 0 and "Compiling" not in errors, errors
+    assert process.returncode == 0 and errors.count("Compiling") == 1, errors
     found = json.loads(output)
     assert found["moved"] > 0.01 and found["apart"] < 1e-4 and found["kl"][0] == pytest.approx(found["kl"][1], rel=1e-3)
     assert found["reduces"] and found["devices"] == 2

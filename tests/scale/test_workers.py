@@ -1,6 +1,7 @@
 import contextlib
 import os
 import signal
+import sys
 import threading
 
 import gymnasium as gym
@@ -11,6 +12,7 @@ import pytest
 
 import surefoot
 from surefoot._models.actor import Actor
+from surefoot._remote import resources
 from surefoot._remote.on_ray import open_cluster
 from surefoot._rollout.envs.base import EnvRequest
 from surefoot._rollout.envs.source import EnvSource
@@ -38,6 +40,8 @@ def test_two_workers_ray_and_one_process_collect_the_same_batch():
             jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), shared, alone)
             if address:
                 _survives_a_killed_worker(pool, actor)
+                assert "CPU" not in sys.modules["ray"].available_resources() or cluster.cores > 2, "each reserves one"
+                pool.close()
                 runs = surefoot.train_seeds("cem", "CartPole-v1", seeds=[3], ray=address, steps=1, population=4)
                 here = surefoot.train("cem", "CartPole-v1", seed=3, steps=1, population=4)
                 assert without_timings(runs[0].metrics) == without_timings(here.metrics)
@@ -68,8 +72,9 @@ def test_a_run_survives_a_killed_worker_and_resumes_with_another_count(tmp_path)
         run = quick_train("trpo", lambda: gym.make("CartPole-v1"), 4, workers=2, callback=kill_one, out=tmp_path)
     assert [line["step"] for line in run.metrics] == [16, 32, 48, 64] and run.settings["workers"] == 2
     again = {"env": "CartPole-v1", "restore_episodes": True}
-    with contextlib.chdir(tmp_path), np.testing.assert_no_warnings():
+    with contextlib.chdir(tmp_path), pytest.warns(UserWarning, match="another env") as said:
         assert len(surefoot.resume(".", steps=80, workers=1, **again).metrics) == 5
+    assert len(said) == 1, "its episodes go on"
 
 
 def test_a_worker_that_keeps_dying_is_given_up(monkeypatch):
@@ -115,6 +120,9 @@ def test_what_cannot_go_to_a_worker_is_refused():
         ("envpool/Hopper-v5", {"steps": 10_000}, 2, 1),
         ("gymnax/CartPole-v1", {"workers": 2}, 2, 1),
         (Counter, {}, 2, 1),
+        ("Hopper-v5", {"callback": print}, 2, 2),
+        ("popgym:popgym-RepeatPreviousEasy-v0", {}, 2, 2),
+        ("popgym:popgym-RepeatPreviousEasy-v0", {"callback": print}, 2, 1),
     ],
 )
 def test_the_default_count_follows_its_rule(env, settings, cores, workers):
@@ -146,3 +154,31 @@ def test_a_script_without_a_guard_leaves_no_process_behind(number, ray, tmp_path
     parent.communicate(timeout=60)
     processes.wait_until(lambda: all(map(processes.is_gone, children)), seconds=10)
     assert (tmp_path / "run" / "policy.safetensors").exists() == (number == signal.SIGINT)
+
+
+def test_64_bit_mode_reaches_the_workers_and_clipped_gradients(float64):
+    class Wide(Counter):
+        def step(self, action):
+            return *super().step(action)[:4], {"wide": jax.config.jax_enable_x64}
+
+    [line] = quick_train("ppo", Wide, 1, workers=2, info_keys=["wide"]).metrics
+    assert line["info/wide"] == 1 and line["policy/accepted"]
+
+
+@pytest.mark.parametrize(
+    ("own", "files"),
+    [
+        ("0::/job/step", {"job/cpu.max": "100 100", "job/step/cpu.max": "max 100", "job/memory.max": "1000"}),
+        (
+            "4:memory:/job\n1:cpu,cpuacct:/elsewhere",
+            {"cpu/cpu.cfs_quota_us": "50", "cpu/cpu.cfs_period_us": "100", "memory/job/memory.limit_in_bytes": "1000"},
+        ),
+    ],
+)
+def test_limits_are_read_from_both_versions_of_cgroups(own, files, tmp_path, monkeypatch):
+    for name, text in (files | {"own": own}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(resources, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(resources, "_OWN_CGROUPS", tmp_path / "own")
+    assert (resources.usable_cores(), resources.available_memory()) == (1, 1000)

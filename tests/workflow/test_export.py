@@ -30,9 +30,9 @@ def exported(policy, tmp_path, **options):
     return session, [end.name for end in session.get_inputs()], [end.name for end in session.get_outputs()]
 
 
-def test_filters_and_bounds_are_inside(tmp_path):
+def test_normalisers_and_bounds_are_inside(tmp_path):
     model = make_state(surefoot.recipes.ppo(), box(-2, 2), box(), policy_network=linear(1.0, 2.5)).model
-    model = eqx.tree_at(lambda m: m.filters.observations["observation"], model, Moments.initial(1, 100, 10))
+    model = eqx.tree_at(lambda m: m.normalizers.observations["observation"], model, Moments.initial(1, 100, 10))
     policy = Policy(model, ModelSettings(), surefoot.Exploration(), MaskUse(True, False))
     session, inputs, outputs = exported(policy, tmp_path)
     assert (inputs, outputs) == (["obs"], ["action"])

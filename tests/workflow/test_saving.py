@@ -2,11 +2,13 @@ import json
 import shutil
 import subprocess
 import sys
+import tracemalloc
 
 import equinox as eqx
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import surefoot
 from surefoot import distributions
@@ -58,9 +60,9 @@ def test_a_new_process_acts_the_same(run):
     assert json.loads(output.stdout) == [run.policy.act([104])[0][0], run.policy.value([104])]
 
 
-def test_the_saved_filters_are_those_of_the_last_update_and_evaluation_leaves_them(run):
+def test_the_saved_normalisers_are_those_of_the_last_update_and_evaluation_leaves_them(run):
     policy = surefoot.load(run.folder)
-    assert policy._model.normalizers.observations["observation"].count == 32
+    assert policy._model.normalizers.observations["observation"].count == 48
     surefoot.evaluate(policy, far_from_zero, episodes=2)
     assert same_bits(policy._model, run.policy._model)
 
@@ -130,10 +132,57 @@ def test_a_newer_format_is_refused(copy):
 
 def test_init_starts_from_a_policy_under_another_algorithm(run):
     sizes = {"num_envs": 2, "rollout_steps": 8, "steps": 16}
-    again = surefoot.train("ppo", far_from_zero, init=run.folder, learning_rate=0, **sizes)
-    assert again.policy.act([104])[0] == run.policy.act([104])[0]
+    policies = [run.policy]
+    longer = sizes | {"steps": 48, "callback": lambda report: policies.append(report.policy)}
+    again = surefoot.train("ppo", far_from_zero, init=run.folder, **longer)
+    # Each update moves on from the last, and the first from what was given: its critic, normaliser and policy.
+    visited = [[100 + t] for t in range(8)]
+    first, [before, after] = again.metrics[0], ([x.distribution(obs) for obs in visited] for x in policies[:2])
+    assert first["value/mean"] == pytest.approx(np.mean([run.policy.value(obs) for obs in visited]), rel=0.2)
+    assert (
+        0
+        < first["policy/kl"]
+        == pytest.approx(np.mean([a.kl(b) for a, b in zip(before, after, strict=True)]), rel=0.02)
+    )
+    assert len({policy.get_weights().tobytes() for policy in policies}) == 4
     with pytest.raises(SettingError, match="init does not fit"):
         surefoot.train("ppo", far_from_zero, init=run.policy, hidden=[5], **sizes)
+
+
+def test_init_applies_a_new_standard_deviation(run):
+    wide = quick_train("trpo", far_from_zero, init=run.policy, initial_std=2.0, max_kl=1e-8).policy
+    assert np.exp(wide.distribution([104]).unit.log_std) == pytest.approx(2, rel=1e-3)
+    assert wide.act([104])[0] == pytest.approx(run.policy.act([104])[0], abs=1e-2)
+
+
+def test_the_weights_as_one_vector(run):
+    weights = run.policy.get_weights()
+    assert weights.shape == (8 + 8 + 8 + 1 + 1,)  # two layers with their biases, and a standard deviation
+    zero = run.policy.with_weights(0 * weights)
+    assert zero.act([104])[0] == 0 != run.policy.act([104])[0] and zero.value([104]) == run.policy.value([104])
+    assert same_bits(zero.with_weights(weights.tolist())._model, run.policy._model)
+    for bad, message in [(weights[1:], "shape"), (weights * np.nan, "NaN")]:
+        with pytest.raises(SpaceError, match=message):
+            run.policy.with_weights(bad)
+
+
+def test_a_file_is_written_as_the_safetensors_library_reads_it(tmp_path):
+    kinds = [bool, np.uint8, np.int16, np.float16, np.uint32, np.float32, np.int64, np.float64]
+    arrays = {f"{kind.__name__}{shape}": np.ones(shape, kind) for kind in kinds for shape in [(), (0, 2), (3,)]}
+    files.write_arrays(tmp_path / "file", arrays | {"strided": np.arange(6).reshape(2, 3).T}, {})
+    read = safetensors.numpy.load_file(tmp_path / "file")
+    assert read.pop("strided").tolist() == [[0, 3], [1, 4], [2, 5]]
+    np.testing.assert_equal(read, arrays)
+    assert all(read[name].dtype == array.dtype for name, array in arrays.items())
+
+
+def test_writing_a_checkpoint_copies_no_array(tmp_path):
+    large = np.ones(10**7, np.uint8)
+    tracemalloc.start()
+    files.write_arrays(tmp_path / "file", {"large": large}, {})
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < large.nbytes / 10 < (tmp_path / "file").stat().st_size
 
 
 def network(inputs, outputs, key):

@@ -108,7 +108,7 @@ def test_a_user_s_recipe_gets_typed_values_and_may_reuse_names():
 def test_a_schedule_reads_the_steps_done_at_the_start_of_each_update():
     run = quick_train("trpo", JaxTarget(), steps=60, max_kl="linear:0.06,0")
     assert [line["step"] for line in run.metrics] == [16, 32, 48, 64]
-    assert [line["policy/max_kl"] for line in run.metrics] == [0.06, 0.044, 0.028, 0.012]
+    assert [line["policy/max_kl"] for line in run.metrics] == pytest.approx([0.06, 0.044, 0.028, 0.012], rel=3e-7)
 
 
 def test_a_callback_sees_each_update_and_can_stop_the_run(tmp_path):

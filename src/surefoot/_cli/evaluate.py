@@ -9,6 +9,7 @@ from surefoot._settings.run import GENERAL_SETTINGS
 
 SUMMARY = "Play episodes with a saved policy and report their returns."
 TAKES_OTHER_FLAGS = False
+ENVIRONMENT = ("env", "env_kwargs", "wrappers")
 
 
 def add_arguments(parser: Any) -> None:
@@ -18,19 +19,23 @@ def add_arguments(parser: Any) -> None:
     parser.add_argument("--max-episode-steps", metavar="N", help="Cut episodes here. (default: the time limit)")
     parser.add_argument("--json", action="store_true", help="Print one object with mean, std, returns and lengths.")
     parser.add_argument("--video", metavar="FILE", help="Record the first episode, as MP4 or GIF.")
+    parser.add_argument(
+        "--num-envs", default=argparse.SUPPRESS, metavar="N", help="Played side by side. (default: up to 20)"
+    )
     group = add_policy_flags(parser)
     group.add_argument("--env", default=argparse.SUPPRESS, help="The environment to play in.")
     add_flags(group, {name: GENERAL_SETTINGS[name] for name in ("env_kwargs", "wrappers")})
 
 
 def run(arguments: argparse.Namespace, _: list[str]) -> None:
-    policy, values = open_policy(arguments, also=["env", "env_kwargs", "wrappers"])
+    policy, values = open_policy(arguments, also=[*ENVIRONMENT, "num_envs"])
     result = surefoot.evaluate(
         policy,
         values["env"],
         episodes=arguments.episodes,
         seed=arguments.seed,
         deterministic=not arguments.stochastic,
+        num_envs=values["num_envs"],
         env_kwargs=values["env_kwargs"],
         wrappers=values["wrappers"],
         max_episode_steps=arguments.max_episode_steps,

@@ -23,7 +23,7 @@ def add_flags(group: Any, settings: Mapping[str, Setting]) -> None:
     """Values stay text here; the settings themselves read and check them."""
     for name, setting in settings.items():
         shape: dict[str, Any] = {}
-        if isinstance(setting.kind, Many):
+        if isinstance(setting.kind.when_given, Many):
             shape = {"nargs": "*"}
         elif isinstance(setting.kind.when_given, Flag):
             shape = {"nargs": "?", "const": "true"}

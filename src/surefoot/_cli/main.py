@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from surefoot._cli import compare, evaluate, export, plot, resume, train, tune
 from surefoot._cli.flags import flag
+from surefoot._remote.streams import forgive_closed_output
 from surefoot._settings.run import ALL_SETTINGS
 from surefoot._version import __version__
 from surefoot.errors import SettingError, SimulatorError, SurefootError
@@ -31,6 +32,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        forgive_closed_output()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
@@ -43,6 +46,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as error:
         _report("Interrupted.", error)
         return _INTERRUPTED
+    except MemoryError as error:
+        _report(f"error: There is not enough memory. {error}", error)
+        return _USER_ERROR
     except SystemExit as error:
         if hasattr(error, "__notes__"):
             _report("Terminated.", error)
@@ -79,7 +85,15 @@ def _dispatch(words: list[str], is_program: bool) -> None:
         from surefoot._core.jax_settings import own_this_process  # only now, to keep `--help` quick
 
         own_this_process()
-    command.run(arguments, others)
+    try:
+        command.run(arguments, others)
+    except SystemExit as stop:
+        if stop.code:
+            raise
+        error = SimulatorError("Your code called sys.exit before the command had finished.")
+        for note in getattr(stop, "__notes__", []):
+            error.add_note(note)
+        raise error from stop
 
 
 def _with_flag(message: str) -> str:

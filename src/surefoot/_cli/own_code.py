@@ -26,6 +26,9 @@ def open_policy(arguments: argparse.Namespace, also: Sequence[str] = ()) -> tupl
     from surefoot._runs import read_run_record, recorded_arguments
 
     recorded = recorded_arguments(read_run_record(arguments.folder))
+    # Own code that trained as one copy may be a rig, or keep its state in globals.
+    is_single = recorded.get("num_envs") == 1 and bool(own_code_flags({"env": recorded["env"]}))
+    recorded["num_envs"] = 1 if is_single else None
     recorded = {name: recorded.get(name) for name in (*also, *MODEL_CODE)}
     given = given_settings(arguments) | ({"env": arguments.env} if "env" in arguments else {})
     require_own_code(arguments, recorded, given)
@@ -38,18 +41,34 @@ def open_policy(arguments: argparse.Namespace, also: Sequence[str] = ()) -> tupl
 
 def require_own_code(arguments: argparse.Namespace, recorded: Mapping[str, Any], given: Collection[str]) -> None:
     """Raise an error with the command to run, if some of `recorded` needs naming again."""
+    missing = {name: value for name, value in recorded.items() if name not in given}
+    if flags := own_code_flags(missing):
+        command = shlex.join(["surefoot", *arguments.words, *flags])
+        advice = " In place of MODULE:NAME, say where to import it from." if "MODULE:NAME" in flags else ""
+        raise SettingError(
+            f"This run used code of your own, and loading a run imports no code.{advice} Run:\n  {command}"
+        )
+
+
+def own_code_flags(recorded: Mapping[str, Any]) -> list[str]:
+    """The words that name again whatever of these recorded arguments is the user's code."""
     from surefoot._runs.records import own_code_needed
 
-    missing: list[str] = []
+    words: list[str] = []
     for name, value in recorded.items():
-        if name not in given and (sources := own_code_needed(name, value)):
-            missing += [flag(name), *(["JSON"] if name == "env_kwargs" else map(_importable, sources))]
-    if missing:
-        command = shlex.join(["surefoot", *arguments.words, *missing])
-        raise SettingError(f"This run used code of your own, and loading a run imports no code. Run:\n  {command}")
+        if sources := own_code_needed(name, value):
+            words += [flag(name), *(["JSON"] if name.endswith("env_kwargs") else map(_importable, sources))]
+    return words
+
+
+def as_argument(path: object) -> str:
+    """A path that begins with a dash would be read as a flag."""
+    return f"./{path}" if str(path).startswith("-") else str(path)
 
 
 def _importable(source: str) -> str:
     """A lambda, something from a script, and most objects of Surefoot's have no name to import them by."""
-    nameless = "<" in source or source.startswith(("__main__:", "surefoot.", "surefoot:", "functools:"))
+    nameless = "<" in source.partition("=")[0] or source.startswith(
+        ("__main__:", "surefoot.", "surefoot:", "functools:")
+    )
     return "MODULE:NAME" if nameless and not source.startswith("surefoot.terms:") else source

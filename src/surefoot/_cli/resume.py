@@ -22,7 +22,10 @@ def add_arguments(parser: Any) -> None:
     group.add_argument("--env", default=argparse.SUPPRESS, metavar="MODULE:NAME", help="The environment.")
     add_flags(
         group,
-        {name: GENERAL_SETTINGS[name] for name in ("env_kwargs", "wrappers", "extra_terms", "eval_env", *MODEL_CODE)},
+        {
+            name: GENERAL_SETTINGS[name]
+            for name in ("env_kwargs", "wrappers", "extra_terms", "eval_env", "eval_wrappers", *MODEL_CODE)
+        },
     )
 
 

@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import surefoot
+from surefoot._cli.evaluate import ENVIRONMENT
 from surefoot._cli.flags import add_training_flags, training_arguments
+from surefoot._cli.own_code import as_argument, own_code_flags
+from surefoot._settings.run import MODEL_CODE
 
 SUMMARY = "Train a policy and save it in a run folder."
 TAKES_OTHER_FLAGS = True
@@ -28,14 +31,21 @@ def run(arguments: argparse.Namespace, other_flags: list[str]) -> None:
 
 
 def report_run(finished: "surefoot.Run") -> None:
-    last = finished.metrics[-1]
-    print(f"Trained for {last['step']:,} steps in {last['seconds']:.0f} s. Saved in {finished.folder}")
-    print(f"Evaluate it with: surefoot eval {shlex.quote(str(finished.folder))}")
+    from surefoot._runs import read_run_record, recorded_arguments
+
+    recorded = recorded_arguments(read_run_record(str(finished.folder)))
+    flags = own_code_flags({name: recorded.get(name) for name in (*ENVIRONMENT, *MODEL_CODE)})
+    for last in finished.metrics[-1:]:
+        print(f"Trained for {last['step']:,} steps in {last['seconds']:.0f} s. Saved in {finished.folder}")
+    print(f"Evaluate it with: {shlex.join(['surefoot', 'eval', as_argument(finished.folder), *flags])}")
 
 
 def report_seeds(finished: "list[surefoot.Run]", out: Any) -> None:
-    print(f"Trained {len(finished)} seeds for {finished[0].metrics[-1]['step']:,} steps each. Saved in {out}")
-    print(f"Sum them up with: surefoot compare {shlex.quote(str(out))}")
+    steps = sorted({run.metrics[-1]["step"] for run in finished if run.metrics} or {0})
+    span = f"{steps[0]:,}" + (f" to {steps[-1]:,}" if len(steps) > 1 else "")
+    print(f"Trained {len(finished)} seeds for {span} steps each. Saved in {out}")
+    if any(line.get("episode/return") is not None for run in finished for line in run.metrics):
+        print(f"Sum them up with: surefoot compare {shlex.quote(as_argument(out))}")
 
 
 def folder_name(values: dict[str, Any]) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 import surefoot
 from surefoot._cli.flags import add_training_flags, training_arguments
+from surefoot._cli.own_code import as_argument, own_code_flags
 from surefoot._cli.train import folder_name
 
 SUMMARY = "Search for the best settings, and write them as a config file."
@@ -23,9 +24,14 @@ def add_arguments(parser: Any) -> None:
 
 
 def run(arguments: argparse.Namespace, other_flags: list[str]) -> None:
+    from surefoot._runs import to_record
+
     values = training_arguments(arguments, other_flags)
     values["out"] = values.get("out") or Path("runs", f"tune-{folder_name(values)}")
     own = {"space": arguments.space, "trials": arguments.trials, "episodes": arguments.episodes}
     result = surefoot.tune(**values | own, progress=not arguments.quiet)
-    command = shlex.join(["surefoot", "train", values["algorithm"], values["env"], "--config", str(result.config)])
+    # The file can name wrappers, and no other code.
+    code = {name: to_record(x) for name, x in result.settings.items() if not name.endswith(("wrappers", "callback"))}
+    words = [values["algorithm"], values["env"], "--config", as_argument(result.config), *own_code_flags(code)]
+    command = shlex.join(["surefoot", "train", *words])
     print(f"Best mean return {result.score:.5g}. Its settings are in {result.config}\nTrain with them: {command}")

@@ -56,11 +56,21 @@ class Batch:
         return windows(self, length).replace(valid=windows(self.valid, length, pad_with_zeros=True))
 
     def cleaned(self) -> Self:
-        """With harmless values in invalid rows: masking a NaN afterwards would not keep it out of gradients."""
+        """With harmless values where none is used: masking a NaN afterwards would not keep it out of gradients."""
         zeroed = zero_where(~self.valid, self)
         masks = (self.mask, self.next_mask)
         mask, next_mask = select(self.valid, masks, jax.tree.map(jnp.ones_like, masks))
         first_valid = jnp.unravel_index(self.valid.argmax(), self.valid.shape)
         behaviour = select(self.valid, self.behaviour, jax.tree.map(lambda x: x[first_valid], self.behaviour))
-        info = {key: jnp.nan_to_num(value) for key, value in zeroed.info.items()}
-        return zeroed.replace(mask=mask, next_mask=next_mask, behaviour=behaviour, info=info)
+        next_obs = jax.tree.map(_finite, zeroed.next_obs)
+        return zeroed.replace(
+            next_obs=select(self.terminated, next_obs, zeroed.next_obs),
+            mask=mask,
+            next_mask=next_mask,
+            behaviour=behaviour,
+            info=jax.tree.map(_finite, zeroed.info),
+        )
+
+
+def _finite(values: Array) -> Array:
+    return jnp.nan_to_num(values, posinf=0, neginf=0)

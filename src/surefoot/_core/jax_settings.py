@@ -4,7 +4,9 @@ import contextlib
 import functools
 import itertools
 import os
-from collections.abc import Iterator
+import re
+import warnings
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +17,23 @@ from jax.experimental.compilation_cache import compilation_cache
 FOLDER_VARIABLE = "SUREFOOT_CACHE"
 _MOST_BYTES = 1_000_000_000
 _LEAST_SECONDS = 0.1  # a program that compiles sooner is not worth a file
+_NUMERICAL = ("jax_enable_x64", "jax_threefry_partitionable", "jax_default_matmul_precision")
+_DAMAGE = re.compile(r"Error (?:reading|writing) persistent compilation cache entry for '([^']+)'")
 
 
-def own_this_process() -> None:
+def numerical_settings() -> dict[str, object]:
+    """Those that decide a result, and so must reach every process of a run."""
+    return {name: getattr(jax.config, name) for name in _NUMERICAL}
+
+
+def own_this_process(settings: Mapping[str, object] | None = None) -> None:
     """For the command line and for workers, never a user's program: it cannot be undone once JAX has computed.
 
     Handing each policy call to another thread takes nearly as long as the call, and its answer is needed at once.
     """
     jax.config.update("jax_cpu_enable_async_dispatch", False)
+    for name, value in (settings or {}).items():
+        jax.config.update(name, value)
 
 
 @contextlib.contextmanager
@@ -35,10 +46,24 @@ def compile_cache(enabled: bool) -> Iterator[None]:
     _trim(folder)
     ours = {"jax_compilation_cache_dir": str(folder), "jax_persistent_cache_min_compile_time_secs": _LEAST_SECONDS}
     theirs = {name: jax.config.values[name] for name in ours}
+    show = warnings.showwarning
+
+    def heal_or_show(message: Warning | str, *details: Any, **more: Any) -> None:
+        """JAX only warns of an entry that was cut short, and never writes over it."""
+        if (damage := _DAMAGE.match(str(message))) is None:
+            show(message, *details, **more)
+            return
+        with contextlib.suppress(OSError):
+            for path in folder.iterdir():
+                if path.name.startswith(f"{damage[1]}-"):
+                    path.unlink()
+
     _configure(ours)
+    warnings.showwarning = heal_or_show
     try:
         yield
     finally:
+        warnings.showwarning = show
         _configure(theirs)
 
 
@@ -62,7 +87,9 @@ def _folder() -> Path | None:
     chosen = os.environ.get(FOLDER_VARIABLE)
     if chosen == "off":
         return None
-    folder = Path(chosen) if chosen else platformdirs.user_cache_path("surefoot")
-    with contextlib.suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return folder if os.access(folder, os.W_OK) else None
+    with contextlib.suppress(OSError, RuntimeError):  # a container's user may have no home
+        folder = Path(chosen) if chosen else platformdirs.user_cache_path("surefoot")
+        if chosen or folder.is_absolute():
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            return folder if os.access(folder, os.W_OK) else None
+    return None

@@ -15,6 +15,7 @@ class Stream(enum.IntEnum):
     UPDATES = 3
     EVALUATION = 5
     RESETS = 6
+    GLOBALS = 7
 
 
 def key_data(seed: int, stream: Stream, *indices: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import itertools
 import math
 import zlib
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from surefoot._models.layers import GRU, LSTM, Chain, Dense, hidden_layers, smal
 from surefoot._models.model import Model, ModelSpec
 from surefoot._models.network import Network
 from surefoot._models.normalizers import Normalizers
+from surefoot._remote.resources import check_fits
 from surefoot._settings.run import ModelSettings
 from surefoot.errors import IncompatibleError, SettingError
 from surefoot.errors._hints import nearest
@@ -28,6 +30,7 @@ from surefoot.errors._hints import nearest
 Shapes = dict[str, tuple[int, ...]]
 # A small last layer starts the policy near its prior, whatever the observation.
 _POLICY_GAIN = 0.01
+_MOST_WEIGHTS, _BYTES_PER_WEIGHT = 10**9, 24
 _FOR_ANY_ACTIONS = ("auto", "gaussian", "deterministic")
 _NETWORK_STREAMS = {"shared": 0, "policy": 1, "critic": 2, "q": 3}
 
@@ -45,6 +48,7 @@ def build_model(spec: ModelSpec, settings: ModelSettings, seed: int, blank: bool
     """A `blank` policy gives its prior exactly, so that its normaliser can be set before it learns."""
     _check_fit(spec, settings)
     seen, privileged = _feature_shapes(spec, settings)
+    _check_size(spec, settings, seen)
     networks: dict[str, PyTree] = {}
 
     def style(name: str, hidden: tuple[int, ...], own: Callable[..., Any] | None = None) -> _Style:
@@ -184,6 +188,26 @@ def _feature_shapes(spec: ModelSpec, settings: ModelSettings) -> tuple[Shapes, S
     if privileged and "policy" not in spec.parts:
         raise IncompatibleError("critic_only and critic_time need a separate policy; here the Q critic itself acts.")
     return seen, privileged
+
+
+def _check_size(spec: ModelSpec, settings: ModelSettings, seen: Shapes) -> None:
+    """Before any weight is drawn. It counts only the dense layers that are sure to be built."""
+    inputs = sum(shape[0] for shape in seen.values() if len(shape) == 1)
+    sizes = {"shared_hidden": (inputs, *settings.shared_hidden)}
+    if settings.memory is not None:
+        sizes["memory_size"] = (settings.memory_size, 3 * settings.memory_size)
+    if "policy" in spec.parts and settings.policy_network is None:
+        sizes["hidden"] = (
+            sizes["shared_hidden"][-1],
+            *settings.hidden,
+            sum(x.feature_size for x in spec.actions.leaves),
+        )
+    if spec.parts != ("policy",) and settings.critic_network is None:
+        sizes["critic_hidden"] = (sizes["shared_hidden"][-1], *settings.critic_hidden, 1)
+    for name, widths in sizes.items():
+        if (weights := sum(a * b for a, b in itertools.pairwise(widths))) > _MOST_WEIGHTS:
+            raise SettingError(f"{name} makes a network of {weights:,} weights, and the limit is {_MOST_WEIGHTS:,}.")
+        check_fits(weights * _BYTES_PER_WEIGHT, f"A network with this {name}")
 
 
 def _check_fit(spec: ModelSpec, settings: ModelSettings) -> None:

@@ -1,18 +1,21 @@
 """A trained policy, as a user holds it."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
 from gymnasium import Space
-from jaxtyping import Array, PyTree
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, ArrayLike, PyTree
 
 from surefoot._core.arrays import stack, take_rows
 from surefoot._core.batch import Observation
 from surefoot._core.compiling import bind
 from surefoot._core.spaces import ObservationLeaf, leaves_no_choice, mask_in, read_mask
+from surefoot._core.spaces.layout import fit_shape
 from surefoot._models.action_distribution import ActionDistribution
 from surefoot._models.actor import Actor
 from surefoot._models.exploration import Exploration
@@ -22,6 +25,8 @@ from surefoot._settings.run import ModelSettings
 from surefoot.errors import IncompatibleError, SettingError, SpaceError
 
 _VALUE_SAMPLES = 64
+# So many calls in a row that are each right in themselves show a mistake in a loop.
+_CALLS_OF_A_LOOP = 8
 
 
 class MaskUse(NamedTuple):
@@ -40,6 +45,9 @@ class Policy:
 
     def __init__(self, model: Model, settings: ModelSettings, exploration: Exploration, masks: MaskUse) -> None:
         self._model, self._settings, self._exploration, self._masks = model, settings, exploration, masks
+        self._calls_without_memory: int | None = 0
+        """`None` once it has been given one."""
+        self._last_seed, self._calls_with_seed = cast(int | None, None), 0
 
     @property
     def observation_space(self) -> Space[Any]:
@@ -58,6 +66,7 @@ class Policy:
         mask: Any = None,
     ) -> tuple[Any, Any]:
         """The action, and the memory for the next step."""
+        self._warn_of_slips(obs, memory, mask, None if deterministic else rng)
         row = self._read(obs, memory, mask, self._parts_kept([obs], [memory]))
         unit, memory = jax.tree.map(
             np.array, self._compiled["one mode" if deterministic else "one sample"](*row, _keys(1, deterministic, rng))
@@ -87,6 +96,9 @@ class Policy:
             masks = [_row(masks, index) for index in range(count)]
         if not count or len(memories) != count or len(masks) != count:
             raise SpaceError(f"act_batch got {count} observations, {len(memories)} memories and {len(masks)} masks.")
+        self._warn_of_slips(
+            observations[0], next(filter(None, memories), None), masks[0], None if deterministic else rng
+        )
         parts = self._parts_kept(observations, memories)
         rows = stack([self._read(*row, parts) for row in zip(observations, memories, masks, strict=True)])
         output = self._compiled["mode" if deterministic else "sample"](*rows, _keys(count, deterministic, rng))
@@ -109,6 +121,30 @@ class Policy:
         observation, memory = stack([self._read(obs, memory, mask, (self._model.acting_part,))])
         output = self._compiled["sample"](observation, memory, np.zeros((1, 2), np.uint32))
         return ActionDistribution(jax.tree.map(lambda x: x[0], output.distribution), self._model.spec.actions)
+
+    def get_weights(self) -> np.ndarray:
+        """The weights of the network that acts, as one flat vector, for a search or an analysis of your own.
+
+        Returns:
+            A copy, in an order that is the same for all policies with the same spaces and settings. It includes a
+            Gaussian's log standard deviations, and leaves out the normaliser and any critic that does not act.
+        """
+        return np.array(ravel_pytree(self._model.parameters([self._model.acting_part]))[0])
+
+    def with_weights(self, weights: ArrayLike) -> "Policy":
+        """A policy like this one, which does not change, with other weights.
+
+        Args:
+            weights: A flat vector of finite numbers, in the order of `get_weights`.
+
+        Returns:
+            The new policy. It has the same normaliser and critics.
+        """
+        own, unflatten = ravel_pytree(self._model.parameters([self._model.acting_part]))
+        vector = fit_shape(weights, own.shape, own.dtype, "The vector of weights")
+        if not np.isfinite(vector).all():
+            raise SpaceError("The vector of weights holds NaN or infinity.")
+        return Policy(self._model.with_parameters(unflatten(vector)), self._settings, self._exploration, self._masks)
 
     def __repr__(self) -> str:
         return f"Policy({self.observation_space} → {self.action_space})"
@@ -143,6 +179,21 @@ class Policy:
     def _leaves_by_part(self) -> dict[str, list[ObservationLeaf]]:
         return {part: self._model.observed_by(part) for part in self._model.spec.parts}
 
+    def _warn_of_slips(self, obs: object, memory: object, mask: object, rng: object) -> None:
+        slips = []
+        if mask is None and self._masks.met and self._masks.obeyed and mask_in(obs) is None:
+            slips.append("was trained under action masks, but got none, so it may act illegally. Pass the mask")
+        if self._calls_without_memory is not None and self._model.acting_part in self._initial_memory:
+            self._calls_without_memory = self._calls_without_memory + 1 if memory is None else None
+            if self._calls_without_memory == _CALLS_OF_A_LOOP:
+                slips.append("has a memory, but is never given it. Write `action, memory = policy.act(obs, memory)`")
+        seed = rng if isinstance(rng, int) else None
+        self._last_seed, self._calls_with_seed = seed, 1 + self._calls_with_seed * (seed == self._last_seed)
+        if seed is not None and self._calls_with_seed == _CALLS_OF_A_LOOP:
+            slips.append("gets the same seed as rng at every step, and so the same noise. Pass a NumPy generator")
+        for slip in slips:
+            warnings.warn(f"This policy {slip}.", stacklevel=3)
+
     def _parts_kept(self, observations: Sequence[object], memories: Sequence[object]) -> list[str]:
         """A critic's memory moves on with the policy's, for as long as it is given what it observes."""
         return [self._model.acting_part] + [
@@ -158,9 +209,16 @@ class Policy:
         try:
             observation = self._observation(obs, mask, [leaf for part in parts for leaf in self._leaves_by_part[part]])
         except SpaceError as error:
-            raise SpaceError(f"Cannot use this input: {error}.") from None
+            raise SpaceError(f"Cannot use this input: {error}.{self._hint(obs)}") from None
         initial = {part: memory for part, memory in self._initial_memory.items() if part in parts}
         return observation, initial if memory is None else _checked_memory(memory, initial)
+
+    def _hint(self, obs: object) -> str:
+        if isinstance(obs, tuple) and len(obs) in (2, 5) and isinstance(obs[-1], Mapping):
+            return " It looks like all that reset or step returned. Pass the observation alone: `obs, info = ...`."
+        [leaf, *_] = self._observed_leaves
+        is_batch = _has(obs, leaf) and np.shape(np.array(leaf.pick(obs), object))[1:] == leaf.space.shape
+        return " For a batch, use act_batch." if is_batch and np.ndim(leaf.pick(obs)) else ""
 
     def _observation(self, obs: object, mask: object, seen: list[ObservationLeaf]) -> Observation:
         observations, actions = self._model.spec.observations, self._model.spec.actions
@@ -206,7 +264,7 @@ def _checked_memory(memory: PyTree, initial: dict[str, PyTree]) -> dict[str, PyT
         raise SpaceError(f"The memory of {lost.pop()!r} is lost: act was called without the keys in critic_only.")
     given = {part: memory[part] for part in initial} if isinstance(memory, Mapping) and memory else memory
     if jax.tree.map(np.shape, given) != jax.tree.map(np.shape, initial):
-        raise SpaceError("memory must be None, or what this policy's act returned.")
+        raise SpaceError("memory, the second argument, must be None or what this policy's act returned.")
     return given
 
 

@@ -3,8 +3,8 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import BrokenExecutor, Executor, Future
 from typing import Any
 
-from surefoot._remote.cores import limited_to, usable_cores
 from surefoot._remote.process import Process
+from surefoot._remote.resources import limited_to, usable_cores
 from surefoot._remote.retries import Result
 
 
@@ -14,8 +14,8 @@ class Cluster(abc.ABC):
     cores: int
 
     @abc.abstractmethod
-    def start_worker(self, cores: int, environment: Mapping[str, str]) -> Executor:
-        """The caller closes it."""
+    def start_worker(self, cores: float, environment: Mapping[str, str]) -> Executor:
+        """With its share of the cores, which may be less than one. The caller closes it."""
 
     @abc.abstractmethod
     def start_job(self, cores: int, function: Callable[..., Result], *arguments: object) -> Future[Result]:
@@ -33,8 +33,8 @@ class ThisMachine(Cluster):
         self.cores = usable_cores()
         self._jobs: dict[Process, Future[Any]] = {}
 
-    def start_worker(self, cores: int, environment: Mapping[str, str]) -> Process:
-        return Process(limited_to(cores) | dict(environment))
+    def start_worker(self, cores: float, environment: Mapping[str, str]) -> Process:
+        return Process(limited_to(max(int(cores), 1)) | dict(environment))
 
     def start_job(self, cores: int, function: Callable[..., Result], *arguments: object) -> Future[Result]:
         # A process that has finished a job has already imported and compiled what the next one needs.

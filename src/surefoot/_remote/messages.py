@@ -8,6 +8,7 @@ from typing import Any
 
 import cloudpickle
 
+from surefoot._remote.stopping import ask_to_stop, requested_signal
 from surefoot.errors import SettingError, SurefootError
 
 _ADVICE = "Leave locks, open files and connections out of what your functions refer to, or use one process."
@@ -48,12 +49,15 @@ def answer(call: bytes) -> bytes:
         except (Exception, SystemExit, KeyboardInterrupt) as error:
             origin = (error.__cause__ or error) if isinstance(error, SurefootError) else error
             failure = _portable(error), "".join(traceback.format_exception(origin))
-    return pack((result, failure, [(str(warning.message), warning.category.__name__) for warning in caught]))
+    messages = [(str(warning.message), warning.category.__name__) for warning in caught]
+    return pack((result, failure, messages, requested_signal()))
 
 
 def settle(future: Future[Any], reply: bytes) -> None:
     try:
-        result, failure, messages = pickle.loads(reply)
+        result, failure, messages, signalled = pickle.loads(reply)
+        if signalled:  # a signal to any process of a job ends all of it
+            ask_to_stop(signalled)
         for message, category in messages:
             if category != "DeprecationWarning":
                 warnings.warn(message, stacklevel=1)

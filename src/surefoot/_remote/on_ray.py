@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from surefoot._remote.cluster import Cluster, ThisMachine
-from surefoot._remote.cores import limited_to, usable_cores
 from surefoot._remote.janitor import descendants, ending_with_this_process
 from surefoot._remote.messages import answer, pack, settle
+from surefoot._remote.resources import limited_to, usable_cores
 from surefoot._remote.retries import Result
 from surefoot.errors import SettingError
 from surefoot.errors._hints import import_extra
@@ -41,13 +41,15 @@ class RayCluster(Cluster):
         self.cores = int(self._ray.cluster_resources().get("CPU", 1))
         self._tasks: list[Any] = []
 
-    def start_worker(self, cores: int, environment: Mapping[str, str]) -> Executor:
-        # A sliver of a CPU lets more workers than cores start; spreading keeps them off one node.
-        options = {"num_cpus": 0.01, "scheduling_strategy": "SPREAD", **_runtime(limited_to(cores) | dict(environment))}
+    def start_worker(self, cores: float, environment: Mapping[str, str]) -> Executor:
+        # All must run at once, which whole CPUs of uneven nodes could prevent if each took several.
+        threads = limited_to(1) | dict(environment) | {"PJRT_NPROC": "1"}
+        options = {"num_cpus": min(int(cores * 100) / 100, 1), "scheduling_strategy": "SPREAD", **_runtime(threads)}
         return _ActorExecutor(self._ray, self._ray.remote(_Answerer).options(**options).remote())
 
     def start_job(self, cores: int, function: Callable[..., Result], *arguments: object) -> Future[Result]:
-        task = self._ray.remote(answer).options(num_cpus=1, max_retries=0, **_runtime(limited_to(1)))
+        cores = min(cores, max(int(node["Resources"].get("CPU", 0)) for node in self._ray.nodes()) or 1)
+        task = self._ray.remote(answer).options(num_cpus=cores, max_retries=0, **_runtime(limited_to(cores)))
         self._tasks.append(task.remote(pack(partial(function, *arguments))))
         return _as_future(self._tasks[-1])
 

@@ -19,6 +19,8 @@ from typing import IO, Any
 
 from surefoot._remote.messages import answer, pack, settle
 from surefoot._remote.retries import Result
+from surefoot._remote.stopping import hold_for_parent
+from surefoot._remote.streams import forgive_closed_output
 
 _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv.pop()); from surefoot._remote.process import serve; serve()"
@@ -28,6 +30,7 @@ _SECONDS_TO_EXIT = 2.0
 
 class Process(Executor):
     def __init__(self, environment: Mapping[str, str]) -> None:
+        watched, self._lifeline = os.pipe()
         self._process = subprocess.Popen(
             [sys.executable, "-c", _START, json.dumps(list(map(str, sys.path)))],
             stdin=subprocess.PIPE,
@@ -35,7 +38,9 @@ class Process(Executor):
             env={**os.environ, **environment},
             # Ctrl-C is for the parent, which still needs its workers to save a checkpoint.
             start_new_session=True,
+            pass_fds=[watched] if sys.platform == "linux" else [],
         )
+        _kill_when_closed(watched, self._process.pid)
         self._waiting: collections.deque[Future[Any]] = collections.deque()
         self._lock, self._alive = threading.Lock(), True
         for watch in (self._read_answers, self._clean_up_at_exit):
@@ -81,6 +86,7 @@ class Process(Executor):
         """What a simulator started must go too; it may also be holding the pipe open."""
         self._process.wait()
         _kill_group(self._process.pid)
+        os.close(self._lifeline)
 
     def _lost(self) -> BrokenExecutor:
         code = self._process.wait()
@@ -89,10 +95,12 @@ class Process(Executor):
 
 def serve() -> None:
     """The child's side: answer calls until the parent closes the pipe, or dies."""
+    hold_for_parent()
     calls, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     # The user's code may read and print, which must not touch the pipes.
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    forgive_closed_output()
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def listen() -> None:
@@ -107,6 +115,17 @@ def serve() -> None:
     with contextlib.suppress(BrokenPipeError):
         while True:
             _write(answers, answer(inbox.get()))
+
+
+def _kill_when_closed(pipe: int, leader: int) -> None:
+    """Linux itself kills the group once the pipe's other end has gone, even if native code holds the GIL there."""
+    if sys.platform == "linux":
+        import fcntl
+
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, -leader)
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, os.O_ASYNC)
+    os.close(pipe)
 
 
 def _kill_group(leader: int) -> None:

@@ -14,10 +14,10 @@ from surefoot._core.batch import Observation
 from surefoot._core.spaces import mask_in
 from surefoot._rollout.collector import RolloutState
 from surefoot._rollout.envs.base import EnvSpec, StepResult
+from surefoot._rollout.envs.batched import for_dummy_step
 from surefoot._rollout.envs.reader import Reader
 from surefoot._rollout.envs.reading import offered_mask, row_of
 from surefoot._rollout.recorder import same_rows
-from surefoot._settings.run import RunSettings
 from surefoot.errors import SpaceError
 
 _NEXT_STEP_WARNING = (
@@ -30,8 +30,8 @@ _MASK_WARNING = "The masks come in info, but act got none at the start of an epi
 class Arguments:
     """Reads the arguments of `act` and `observe`: for one environment, or as batches."""
 
-    def __init__(self, spec: EnvSpec, run: RunSettings, may_batch: bool, autoreset_mode: str | None) -> None:
-        self._spec, self._count, self._reader = spec, run.num_envs, Reader(spec, run.masks, run.info_keys)
+    def __init__(self, spec: EnvSpec, count: int, reader: Reader, may_batch: bool, autoreset_mode: str | None) -> None:
+        self._spec, self._count, self._reader = spec, count, reader
         self._may_batch, self._is_batch, self._mode = may_batch, self._count > 1, autoreset_mode
         self._offered: list[object] = [None] * self._count
         """The masks that the last `observe` found for the next `act`."""
@@ -54,8 +54,8 @@ class Arguments:
             rows.append(self._reader.observation(row, lambda offer=offer: offer))  # type: ignore[misc]
         observation = stack(rows)
         if self._ended.any():
-            if self._mode == "next-step" and observation.mask is not None:
-                observation.mask[self._ended] = True  # the step that only resets needs some action
+            if self._mode == "next-step":
+                observation = for_dummy_step(observation, self._ended)
             self._unmoved = self._ended & same_rows(observation.obs, state.observation.obs)
         return observation
 

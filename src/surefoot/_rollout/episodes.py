@@ -37,7 +37,7 @@ class EpisodeTally:
     def add(self, batch: Batch) -> None:
         valid = np.asarray(batch.valid)
         columns = np.stack([batch.reward, valid, *(batch.info[key] for key in self._info_keys)], -1)
-        present = valid[..., None] & ~np.isnan(columns)
+        present = valid[..., None] & np.isfinite(columns)
         gains = np.where(present, columns, 0).astype(np.float64)
         self._step_sums += gains.sum((0, 1))
         self._step_counts += present.sum((0, 1))
@@ -67,6 +67,7 @@ class EpisodeTally:
         names = ["episode/return", "episode/length", *(f"episode/info/{key}" for key in self._info_keys)]
         means = ended.mean(0) if len(ended) else [None] * len(names)
         metrics = {"episode/count": len(ended), **dict(zip(names, means, strict=True))}
+        metrics["reward/mean"] = self._step_sums[0] / self._step_counts[0] if self._step_counts[0] else None
         for key, total, count in zip(self._info_keys, self._step_sums[2:], self._step_counts[2:], strict=True):
             metrics[f"info/{key}"] = total / count if count else None
         self._clear()

@@ -56,7 +56,8 @@ def evaluate(
 ) -> Evaluation:
     """Play whole episodes on any environment that `train` takes. The policy and its normalizers do not change.
 
-    Episodes are cut at `max_episode_steps`: by default the environment's time limit, or else 30,000.
+    Episodes are cut at `max_episode_steps`: by default, 30,000 steps past the environment's time limit, if any.
+    What is meant for training alone, such as clipped rewards and an episode for each life, is left out.
     `video` names an MP4 or GIF file to record the first episode in.
     """
     check_policy(policy, "evaluate")
@@ -73,6 +74,7 @@ def evaluate(
         kwargs=run.env_kwargs,
         wrappers=run.wrappers,
         masks=policy._masks.obeyed,
+        for_scoring=True,
     )
     with recording(request, video) as request, open_collector(request) as collector:
         check_spaces(policy, collector.spec, policy._observed_leaves)
@@ -80,17 +82,18 @@ def evaluate(
 
 
 def play(policy: Policy, collector: Collector, episodes: int, deterministic: bool, cap: int | None) -> Evaluation:
-    actor, chosen_cap = policy._actor(deterministic), cap or collector.spec.time_limit
+    # An environment with a time limit ends its own episodes, perhaps later than it says.
+    actor, chosen_cap = policy._actor(deterministic), cap or (collector.spec.time_limit or 0) + _CAP_WITHOUT_TIME_LIMIT
     returns, lengths = [], []
     for played in range(0, episodes, collector.count):
         count, tally = min(collector.count, episodes - played), EpisodeTally(collector.count, ())
-        for batch in play_episodes(collector, actor, count, chosen_cap or _CAP_WITHOUT_TIME_LIMIT):
+        for batch in play_episodes(collector, actor, count, chosen_cap):
             tally.add(batch)
         returns.append(tally.returns[:count])
         lengths.append(tally.lengths[:count])
     result = Evaluation(np.concatenate(returns), np.concatenate(lengths))
-    if chosen_cap is None and result.lengths.max() == _CAP_WITHOUT_TIME_LIMIT:
-        message = f"An episode was cut after {_CAP_WITHOUT_TIME_LIMIT:,} steps. Set max_episode_steps to change that."
+    if cap is None and result.lengths.max() == chosen_cap:
+        message = f"An episode was cut after {chosen_cap:,} steps. Set max_episode_steps to change that."
         warnings.warn(message, stacklevel=3)
     return result
 

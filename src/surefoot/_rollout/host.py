@@ -12,6 +12,7 @@ from surefoot._models.actor import Actor
 from surefoot._rollout.collector import Collector, RolloutState, Snapshot, batch_row, keys_by_environment
 from surefoot._rollout.envs.base import HostEnvs, NotRestorable, StepResult
 from surefoot._rollout.envs.checks import check_observation, check_step_result
+from surefoot._rollout.envs.randomness import GlobalGenerators
 
 
 class HostCollector(Collector):
@@ -24,16 +25,22 @@ class HostCollector(Collector):
         keys = keys_by_environment(envs.request.seed, Stream.ACTIONS, envs.count, envs.request.first_index)
         self._keys = jax.device_put(keys)
         self.simulators = frozenset(id(getattr(env, "unwrapped", env)) for env in envs.objects)
+        self._globals = GlobalGenerators(envs.request.global_seed(0))
         self._everyone = np.ones(envs.count, bool)
         self.state = RolloutState(Observation(None, None), None, {}, np.uint32(0))
 
     def reset(self, actor: Actor) -> None:
-        observation = self.envs.reset()
+        with self._globals.in_force():
+            observation = self.envs.reset()
         self._check_observation(observation, self._everyone)
         time = np.zeros(self.count, np.int32)
         self.state = RolloutState(observation, time, actor.initial_memory(self.count), self.state.tick)
 
     def collect(self, actor: Actor, steps: int, active: np.ndarray | None = None) -> Batch:
+        with self._globals.in_force():
+            return self._collect(actor, steps, active)
+
+    def _collect(self, actor: Actor, steps: int, active: np.ndarray | None) -> Batch:
         decide = bind(Actor.decide, actor)
         rows: list[dict[str, Any]] = []
         while len(rows) < steps and (not rows or active is None or active.any()):
@@ -54,12 +61,16 @@ class HostCollector(Collector):
 
     def restart(self, actor: Actor, tick: int) -> None:
         self.envs.reseed(tick + 1)
+        self._globals = GlobalGenerators(self.envs.request.global_seed(tick + 1))
         self.state = self.state._replace(tick=np.uint32(tick))
         self.reset(actor)
 
     def snapshot(self) -> Snapshot:
         arrays = host_arrays({**self.state.saved(), "steps": self.envs.steps_taken.copy()})
-        return Snapshot(int(self.state.tick), arrays, self.envs.episodes())
+        episodes = self.envs.episodes()
+        if episodes[0]:
+            episodes[0]["global_random_states"] = self._globals.saved()
+        return Snapshot(int(self.state.tick), arrays, episodes)
 
     def restore(self, actor: Actor, snapshot: Snapshot, may_rerun: bool) -> str | None:
         arrays = dict(snapshot.arrays)
@@ -67,13 +78,16 @@ class HostCollector(Collector):
         try:
             if not may_rerun and all(snapshot.episodes):
                 raise NotRestorable("restore_episodes is off, as it is by default for anything but a registered id")
-            observation = self.envs.rerun(snapshot.episodes)
+            with self._globals.in_force():
+                observation = self.envs.rerun(snapshot.episodes)
             found = host_arrays({"view": observation})
             if not all(np.array_equal(x, arrays.get(name, ())) for name, x in found.items()):
                 raise NotRestorable("playing an episode again led to another observation")
         except NotRestorable as reason:
             self.restart(actor, snapshot.tick)
             return str(reason)
+        if "global_random_states" in snapshot.episodes[0]:
+            self._globals.restore(snapshot.episodes[0]["global_random_states"])
         template = RolloutState(observation, np.zeros(self.count), actor.initial_memory(self.count), 0).saved()
         saved = restore(template, arrays, "The saved state of the rollout")
         self.state = RolloutState.restored(saved, snapshot.tick)._replace(observation=observation)

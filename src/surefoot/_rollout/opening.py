@@ -1,25 +1,30 @@
 """From a request for environments to a collector over them."""
 
-from collections.abc import Callable
 from typing import Any
 
 from surefoot._rollout.collector import Collector
 from surefoot._rollout.envs.base import EnvRequest
 from surefoot._rollout.envs.batched import VectorEnvs
+from surefoot._rollout.envs.foreign import check_interface, refuse_foreign
 from surefoot._rollout.envs.gymnax_adapter import GymnaxEnv, make_gymnax
 from surefoot._rollout.envs.jax_env import JaxEnvs
+from surefoot._rollout.envs.making import copies, make
 from surefoot._rollout.envs.playground_adapter import make_playground
-from surefoot._rollout.envs.reading import explain
+from surefoot._rollout.envs.randomness import GlobalGenerators
+from surefoot._rollout.envs.reading import FAULTS, explain
 from surefoot._rollout.envs.separate import SeparateEnvs
 from surefoot._rollout.envs.source import Interface, interface_of
+from surefoot._rollout.envs.wrapping import warn_of_wrappers, without_training_aids
 from surefoot._rollout.host import HostCollector
 from surefoot._rollout.scan import ScanCollector
-from surefoot.errors import EnvError, SettingError
+from surefoot.errors import SettingError
 
 
 def open_collector(request: EnvRequest) -> Collector:
-    collector = _collector(request, _first_environment(request))
+    with GlobalGenerators(request.global_seed()).in_force():
+        collector = _collector(request, _first_environment(request))
     if request.count_is_fixed and collector.count != request.count:
+        collector.close()
         raise SettingError(
             f"num_envs is {request.count}, but the environment given holds {collector.count}. "
             "Leave num_envs unset, or pass an id or a function that makes a new environment on each call."
@@ -30,7 +35,7 @@ def open_collector(request: EnvRequest) -> Collector:
 def _first_environment(request: EnvRequest) -> object:
     source = request.source
     if source.maker is not None:
-        return _make(source.maker, request)
+        return make(source.maker, request)
     if source.name is None:
         if request.kwargs:
             raise SettingError("env_kwargs cannot reach an environment that is already made. Pass an id or a function.")
@@ -49,46 +54,26 @@ def _collector(request: EnvRequest, env: Any) -> Collector:
         from surefoot._rollout.envpool.collector import open_envpool  # only now: it reaches into JAX's internals
 
         return open_envpool(request, env)
+    if interface in (Interface.GYMNASIUM, Interface.JAX) and not request.wrappers:
+        refuse_foreign(env)
     if interface is Interface.VECTOR:
         return HostCollector(VectorEnvs(request, _wrap(env, request), source.can_make_more))
     if interface is Interface.GYMNAX:
         env = GymnaxEnv(*env) if isinstance(env, tuple) else GymnaxEnv(env)
-    for name in ("reset", "step", "observation_space", "action_space"):
-        if getattr(env, name, None) is None:
-            raise EnvError(
-                f"{env!r} is not an environment: it has no {name}. Pass an id, a Gymnasium environment, "
-                "a JAX environment, or a function that makes one."
-            )
+    check_interface(env)
     if interface is not Interface.GYMNASIUM:
         return ScanCollector(JaxEnvs(request, env))
-    copies = [_wrap(copy, request) for copy in _copies(env, request)]
-    return HostCollector(SeparateEnvs(request, copies, owned=source.can_make_more and len(copies) == request.count))
-
-
-def _make(maker: Callable[..., object], request: EnvRequest) -> object:
-    try:
-        return maker(**request.kwargs)
-    except Exception as error:
-        if isinstance(error, TypeError) and "argument" in str(error):
-            raise EnvError(f"Cannot make the environment with env_kwargs {dict(request.kwargs)}: {error}") from None
-        raise explain(error, "the environment's constructor") from error
-
-
-def _copies(first: object, request: EnvRequest) -> list[object]:
-    """As many distinct environments as were asked for. A function like `lambda: env` gives only one."""
-    copies, maker = [first], request.source.maker
-    while maker is not None and len(copies) < request.count:
-        another = _make(maker, request)
-        if getattr(another, "unwrapped", another) is getattr(first, "unwrapped", first):
-            break
-        copies.append(another)
-    return copies
+    made, are_owned = copies(env, request)
+    return HostCollector(SeparateEnvs(request, [_wrap(copy, request) for copy in made], are_owned))
 
 
 def _wrap(env: object, request: EnvRequest) -> object:
     for wrapper in request.wrappers:
         try:
             env = wrapper(env)
-        except Exception as error:
+        except FAULTS as error:
             raise explain(error, f"the wrapper {getattr(wrapper, '__name__', wrapper)}") from error
+    if request.for_scoring:
+        env = without_training_aids(env)
+    warn_of_wrappers(env)
     return env

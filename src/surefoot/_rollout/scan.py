@@ -17,6 +17,7 @@ from surefoot._rollout.collector import Collector, RolloutState, Snapshot, batch
 from surefoot._rollout.envs.base import StepResult
 from surefoot._rollout.envs.checks import check_observation, check_step_result, non_finite, place
 from surefoot._rollout.envs.jax_env import JaxEnvs
+from surefoot._rollout.envs.reading import warn_of_bad_info
 
 _Carry: TypeAlias = tuple[PyTree, RolloutState, Array | None]
 _keys_at = jax.vmap(key_at, (0, None))
@@ -88,11 +89,13 @@ class ScanCollector(Collector):
             row: PyTree = take_rows(batch, offset)
             steps, arrived = np.full(self.count, first_tick + offset), Observation(row.next_obs, row.next_mask)
             check_observation(self.spec, Observation(row.obs, row.mask), row.valid, steps, first)
-            result = StepResult(row.reward, None, None, row.valid, {}, arrived, arrived)
+            result = StepResult(row.reward, row.terminated, None, row.valid, {}, arrived, arrived)
             check_step_result(self.spec, result, steps + 1, first)
             for key, values in row.info.items():
                 for index in np.flatnonzero(row.valid & ~np.isfinite(values)):
-                    raise non_finite(f"info[{key!r}]", place(first + index, steps[index] + 1))
+                    if key not in self.envs.request.logged_only:
+                        raise non_finite(f"info[{key!r}]", place(first + index, steps[index] + 1))
+                    warn_of_bad_info(key)
 
 
 @eqx.filter_jit

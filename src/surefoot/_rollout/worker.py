@@ -31,9 +31,11 @@ _share: _Share
 _until_exit = contextlib.ExitStack()
 
 
-def open_share(request: EnvRequest, registrations: dict[str, bytes], uses_cache: bool) -> tuple[EnvSpec, int, str]:
+def open_share(
+    request: EnvRequest, registrations: dict[str, bytes], uses_cache: bool, jax: dict[str, object]
+) -> tuple[EnvSpec, int, str]:
     global _share
-    own_this_process()
+    own_this_process(jax)
     _until_exit.enter_context(compile_cache(uses_cache))
     adopt_registrations(registrations, request.source.name)
     _share = _Share(open_collector(request), {})

@@ -13,6 +13,7 @@ import numpy as np
 from surefoot._core.arrays import concatenate, take_rows
 from surefoot._core.batch import Batch
 from surefoot._core.compiling import Form
+from surefoot._core.jax_settings import numerical_settings
 from surefoot._models.actor import Actor
 from surefoot._remote.cluster import Cluster
 from surefoot._remote.retries import Retries
@@ -48,7 +49,7 @@ class _Worker:
 class WorkerPool(Collector):
     def __init__(self, request: EnvRequest, workers: int, cluster: Cluster, uses_cache: bool) -> None:
         self.count, self._request, self._cluster, self._uses_cache = request.count, request, cluster, uses_cache
-        self._cores = max(cluster.cores // workers, 1)
+        self._cores = cluster.cores / workers
         self._registrations = own_registrations()
         self._tick = 0
         self._actor: Actor | None = None
@@ -104,14 +105,17 @@ class WorkerPool(Collector):
 
     def _start(self) -> Executor:
         # The learner has the accelerator; one row of a small network is quicker on a CPU anyway.
-        return self._cluster.start_worker(self._cores, {"JAX_PLATFORMS": "cpu", "PJRT_NPROC": str(self._cores)})
+        environment = {"JAX_PLATFORMS": "cpu", "PJRT_NPROC": str(max(int(self._cores), 1))}
+        return self._cluster.start_worker(self._cores, environment)
 
     def _open(self, each: _Worker) -> Future[Any]:
         rows = each.rows
         share = dataclasses.replace(
             self._request, count=rows.stop - rows.start, first_index=rows.start, count_is_fixed=False
         )
-        each.latest = each.remote.submit(worker.open_share, share, self._registrations, self._uses_cache)
+        each.latest = each.remote.submit(
+            worker.open_share, share, self._registrations, self._uses_cache, numerical_settings()
+        )
         return each.latest
 
     def _ask_all(self, ask: Callable[[_Worker], Future[Any]], are_open: bool = True) -> list[Any]:

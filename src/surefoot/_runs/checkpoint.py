@@ -34,7 +34,7 @@ def read_checkpoint(folder: Path) -> dict[str, Any]:
     damage: list[str] = []
     for path in (path for name in (CHECKPOINT_FILE, PREVIOUS_FILE) if (path := folder / name).exists()):
         try:
-            arrays, record = read_arrays(path)
+            arrays, record = read_arrays(path, "checkpoint")
         except DamagedFileError as error:
             damage.append(str(error))
             continue

@@ -10,10 +10,14 @@ from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
+from surefoot._remote.resources import check_fits
 from surefoot._runs.records import FORMAT, check_format
+from surefoot._settings.documents import decoded, parse_json
 from surefoot.errors import RunFolderError
+
+_MOST_TEXT_BYTES, _BYTES_PER_PARSED_BYTE = 2**31, 6
+_TYPE_NAMES = {"bool": "BOOL", "bfloat16": "BF16"}
 
 
 class DamagedFileError(RunFolderError):
@@ -28,13 +32,19 @@ def writing(path: Path) -> Iterator[None]:
         raise RunFolderError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
-def write_atomically(path: Path, content: bytes, keep_old_as: Path | None = None) -> None:
+def write_atomically(path: Path, content: bytes) -> None:
+    with _replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+@contextlib.contextmanager
+def _replacing(path: Path, keep_old_as: Path | None = None) -> Iterator[Path]:
+    """Gives a file to write, which takes the place of `path` once it is whole."""
     partial = path.with_name(f".{path.name}.partial")
     with writing(path):
         try:
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
+            yield partial
+            with partial.open("ab") as file:
                 os.fsync(file.fileno())
             if keep_old_as is not None and path.exists():
                 path.replace(keep_old_as)
@@ -60,11 +70,22 @@ def write_json(path: Path, record: Mapping[str, Any]) -> None:
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        record = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
+        record = parse_json(read_text(path))
+    except (ValueError, RecursionError) as error:
         raise RunFolderError(f"Cannot read {path}: {error}.") from None
     check_format(record, path)
     return record
+
+
+def read_text(path: Path) -> str:
+    """As any editor may have saved it."""
+    try:
+        if (size := path.stat().st_size) > _MOST_TEXT_BYTES or not path.is_file():
+            raise RunFolderError(f"Cannot read {path}: it is no file of at most {_MOST_TEXT_BYTES // 2**30} GiB.")
+        check_fits(size * _BYTES_PER_PARSED_BYTE, f"Reading {path}")
+        return decoded(path.read_bytes())
+    except OSError as error:
+        raise RunFolderError(f"Cannot read {path}: {error.strerror}.") from None
 
 
 def write_arrays(
@@ -73,10 +94,20 @@ def write_arrays(
     """A safetensors file. Its JSON record is in its header, so that the two are replaced together."""
     host = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     text = json.dumps({"format": FORMAT, **record}, allow_nan=False)
-    write_atomically(path, safetensors.numpy.save(host, {"record": text, "sha256": _digest(host, text)}), keep_old_as)
+    # The library's writers either copy every array, or lose the file's permissions and the cause of an error.
+    header: dict[str, object] = {"__metadata__": {"record": text, "sha256": _digest(host, text)}}
+    end, host = 0, dict(sorted(host.items(), key=lambda item: -item[1].itemsize))  # so that each is aligned
+    for name, array in host.items():
+        kind = _TYPE_NAMES.get(array.dtype.name, f"{array.dtype.kind.upper()}{8 * array.itemsize}")
+        header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": [end, end := end + array.nbytes]}
+    outline = json.dumps(header).encode()
+    outline += b" " * (-len(outline) % 8)
+    with _replacing(path, keep_old_as) as partial, partial.open("wb") as file:
+        file.writelines([len(outline).to_bytes(8, "little"), outline, *map(_bytes, host.values())])
 
 
-def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def read_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    """`kind` is `policy` or `checkpoint`."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = file.metadata() or {}
@@ -90,6 +121,8 @@ def read_arrays(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         check_format(record, path)
     if not intact:
         raise DamagedFileError(f"{path} is damaged, or is not a Surefoot file: its checksum does not match.")
+    if (found := "checkpoint" if "state" in record else "policy") != kind:
+        raise DamagedFileError(f"{path} holds a {found}, not a {kind}.")
     return arrays, record
 
 
@@ -97,5 +130,9 @@ def _digest(arrays: Mapping[str, np.ndarray], text: str) -> str:
     digest = hashlib.sha256(text.encode())
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype} {array.shape}".encode())
-        digest.update(array.reshape(-1).view(np.uint8).data)
+        digest.update(_bytes(array))
     return digest.hexdigest()
+
+
+def _bytes(array: np.ndarray) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data

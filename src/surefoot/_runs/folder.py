@@ -13,9 +13,11 @@ from surefoot._runs.checkpoint import CHECKPOINT_FILE, write_checkpoint
 from surefoot._runs.files import read_json, write_json, writing
 from surefoot._runs.metrics_file import METRICS_FILE, sync_metrics
 from surefoot._runs.policy_file import POLICY_FILE, RUN_FILE, save_policy
-from surefoot._runs.records import from_record
+from surefoot._runs.records import from_record, own_code_in, to_record
+from surefoot._settings.run import GENERAL_SETTINGS
 from surefoot._version import __version__
-from surefoot.errors import RunFolderError
+from surefoot.errors import RunFolderError, SettingError
+from surefoot.errors._hints import nearest
 
 _LOCK_FILE, _RESERVED_FILE = ".lock", "reserved.json"
 _RUN_FILES = (RUN_FILE, METRICS_FILE, POLICY_FILE)
@@ -108,7 +110,31 @@ def read_run_record(folder: str | os.PathLike[str], or_reserved: bool = False) -
     groups = (record.get("settings"), record.get("recipe_settings"))
     if not ({"algorithm", "env"} <= record.keys() and all(isinstance(group, dict) for group in groups)):
         raise RunFolderError(f"{path} is damaged: it lacks the algorithm, the environment or the settings.")
-    return record
+    try:
+        return _checked(record)
+    except SettingError as error:
+        raise RunFolderError(f"Cannot use {path}: {error}") from None
+
+
+def _checked(record: dict[str, Any]) -> dict[str, Any]:
+    """It may have been edited, so its settings are read as flags are."""
+    settings = dict(record["settings"])
+    for name, value in settings.items():
+        if name not in GENERAL_SETTINGS:
+            raise SettingError(f"Unknown setting {name!r}.{nearest(name, GENERAL_SETTINGS)}")
+        if not own_code_in(value):
+            settings[name] = to_record(GENERAL_SETTINGS[name].kind.read(name, value))
+    for name in ("algorithm", "env"):
+        if not (isinstance(record[name], str) or own_code_in(record[name]) or "learner" in record):
+            raise SettingError(f"{name} must be a name, not {record[name]!r}.")
+    for name in ("learner", "code_digests"):
+        if not isinstance(record.get(name, {}), dict):
+            raise SettingError(f"{name} must hold names with their values.")
+    try:
+        from_record(record)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise SettingError(f"a value is malformed ({error}).") from None
+    return record | {"settings": settings}
 
 
 def recorded_arguments(record: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 import json
+import math
 import os
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from surefoot._runs.files import writing
+from surefoot._runs.files import read_text, write_atomically, writing
 from surefoot.errors import RunFolderError
 
 METRICS_FILE = "metrics.jsonl"
@@ -30,13 +32,31 @@ def sync_metrics(folder: Path) -> None:
 
 def read_metrics(folder: Path) -> list[dict[str, Any]]:
     """The whole lines. A last one that is still being written, or was cut off, is left out."""
-    try:
-        metrics = [json.loads(line) for line in _lines(folder)]
-    except (OSError, ValueError, RecursionError) as error:
-        raise RunFolderError(f"Cannot read {folder / METRICS_FILE}: {error}.") from None
-    if not all(isinstance(line, dict) and {"step", "seconds"} <= line.keys() for line in metrics):
-        raise RunFolderError(f"{folder / METRICS_FILE} is damaged: a line lacks its step or seconds.")
+    path, metrics = folder / METRICS_FILE, list[dict[str, Any]]()
+    lines = read_text(path).split("\n") if path.exists() else []
+    for number, text in enumerate(lines, 1):
+        try:
+            if text.strip():
+                metrics.append(_checked(json.loads(text), metrics[-1]["step"] if metrics else 0))
+        except (ValueError, RecursionError) as error:
+            if number < len(lines) or not isinstance(error, json.JSONDecodeError):
+                fault = f"it is not JSON ({error.msg})" if isinstance(error, json.JSONDecodeError) else error
+                raise RunFolderError(f"{path} is damaged at line {number}: {fault}.") from None
     return metrics
+
+
+def _checked(line: object, step_before: int) -> dict[str, Any]:
+    if not isinstance(line, dict) or line.get("step") is None or line.get("seconds") is None:
+        raise ValueError("it lacks its step or seconds")
+    for key, value in line.items():
+        # A note that someone has added is harmless.
+        if ("/" in key or key in ("step", "seconds")) and not isinstance(value, int | float | None):
+            raise ValueError(f"{key} must be a number or null, not {value!r:.40}")
+        if isinstance(value, int) and abs(value) > 2**64:
+            raise ValueError(f"{key} is too large")
+    if not (step_before <= line["step"] < math.inf and math.isfinite(line["seconds"])):
+        raise ValueError("its step and seconds must be finite, and steps must not fall")
+    return line
 
 
 def latest_metrics(folder: Path) -> dict[str, Any] | None:
@@ -49,14 +69,11 @@ def latest_metrics(folder: Path) -> dict[str, Any] | None:
         return None
 
 
-def cut_metrics(folder: Path, updates: int) -> list[dict[str, Any]]:
-    """Drop the lines of later updates, which a resumed run will write again. Gives those that stay."""
-    path = folder / METRICS_FILE
-    with writing(path), path.open("ab") as file:
-        file.truncate(sum(len(line) + 1 for line in _lines(folder)[:updates]))
-    return read_metrics(folder)
-
-
-def _lines(folder: Path) -> list[bytes]:
-    path = folder / METRICS_FILE
-    return path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+def cut_metrics(folder: Path, step: int, updates: int) -> list[dict[str, Any]]:
+    """Drop the lines past a checkpoint, which a resumed run will write again. Gives those that stay."""
+    path, kept = folder / METRICS_FILE, [line for line in read_metrics(folder) if line["step"] <= step]
+    if len(kept) < updates:
+        message = f"{path} holds only {len(kept)} of the {updates} updates so far. The rest stay missing from the log."
+        warnings.warn(message, stacklevel=1)
+    write_atomically(path, "".join(f"{json.dumps(line)}\n" for line in kept[:updates]).encode())
+    return kept[:updates]

@@ -53,7 +53,7 @@ def save_best(policy: Policy, folder: Path, mean_return: float) -> None:
 def read_best_return(folder: Path) -> float | None:
     """`None` if there is no best policy that can be read."""
     try:
-        return read_arrays(folder / BEST_FILE)[1].get("evaluated_return")
+        return read_arrays(folder / BEST_FILE, "policy")[1].get("evaluated_return")
     except DamagedFileError:
         return None
 
@@ -71,7 +71,7 @@ def load(
     Loading imports nothing, so pass again whichever of your own constructors the run was trained with.
     """
     path = _policy_path(Path(folder).expanduser(), best)
-    arrays, record = read_arrays(path)
+    arrays, record = read_arrays(path, "policy")
     own = {"policy_network": policy_network, "critic_network": critic_network, "distribution": distribution}
     settings = read_group(ModelSettings, with_own_code(record["settings"], own))
     spec = ModelSpec(

@@ -12,6 +12,7 @@ import numpy as np
 from surefoot._settings.named_code import NamedWrapper, text_of
 from surefoot._settings.setting import values_of
 from surefoot.errors import RunFolderError, SettingError
+from surefoot.errors._hints import name_given_to
 from surefoot.schedules import Schedule
 from surefoot.terms import Term
 
@@ -38,6 +39,8 @@ def to_record(value: Any, exact: bool = False) -> Any:
         return {_TUPLE: entries} if exact and isinstance(value, tuple) else entries
     if isinstance(value, NamedWrapper):
         return {OWN_CODE: value.text}
+    if not isinstance(value, type) and (text := name_given_to(value)):
+        return {OWN_CODE: text}
     named = value if hasattr(value, "__qualname__") and hasattr(value, "__module__") else type(value)
     # Surefoot's own classes go by their public modules, which stay when files move.
     module = re.sub(r"^(surefoot(\.[a-z]+)?)\._.*", r"\1", str(named.__module__))

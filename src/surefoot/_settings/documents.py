@@ -4,6 +4,7 @@ import json
 import os
 import re
 import tomllib
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ _LONG_DOTTED_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'
 
 def read_document(path: str | os.PathLike[str]) -> dict[str, Any]:
     path = Path(path).expanduser()
-    readers = {".toml": _toml, ".yaml": _yaml, ".yml": _yaml, ".json": _json}
+    readers = {".toml": _toml, ".yaml": _yaml, ".yml": _yaml, ".json": parse_json}
     if path.suffix.lower() not in readers:
         raise SettingError(f"{path} must end in one of {', '.join(readers)}.")
     try:
@@ -30,20 +31,28 @@ def read_document(path: str | os.PathLike[str]) -> dict[str, Any]:
             content = file.read(MOST_BYTES + 1)
         if len(content) > MOST_BYTES:
             raise ValueError(f"it is larger than {MOST_BYTES // 1024} KiB")
-        # A byte-order mark decides, then UTF-8, then what older Windows editors save.
-        text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        text = decoded(content)
         document = readers[path.suffix.lower()](text) if text.strip() else None
         _count(document, 0)
     except OSError as error:
         raise SettingError(f"Cannot read {path}: {error.strerror}.") from None
     except RecursionError:
         raise SettingError(f"Cannot read {path}: {_TOO_DEEP}.") from None
-    except (ValueError, TypeError, yaml.YAMLError) as error:
-        raise SettingError(f"Cannot read {path}: {error}.") from None
+    except yaml.MarkedYAMLError as error:
+        marks = [(error.context, error.context_mark), (error.problem, error.problem_mark)]
+        faults = (f"{fault} at line {at.line + 1}, column {at.column + 1}" for fault, at in marks if fault and at)
+        raise SettingError(f"Cannot read {path}: {', '.join(faults)}.") from None
+    except (ValueError, TypeError, LookupError, AttributeError, yaml.YAMLError) as error:  # a tag may not fit its value
+        raise SettingError(f"Cannot read {path}: {' '.join(str(error).split())}.") from None
     if not isinstance(document, dict | None):
         raise SettingError(f"{path} must hold names with their values, not a {type(document).__name__}.")
     return document or {}
+
+
+def decoded(content: bytes) -> str:
+    """A byte-order mark decides, then UTF-8, then what older Windows editors save. Lines end in a line feed."""
+    text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup if content else ""
+    return (text or "").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def by_setting_name(document: dict[Any, Any], path: object) -> dict[str, Any]:
@@ -73,7 +82,7 @@ def _count(value: Any, depth: int) -> int:
     return count
 
 
-def _json(text: str) -> Any:
+def parse_json(text: str) -> Any:
     return json.loads(text, object_pairs_hook=_unique)
 
 
@@ -84,15 +93,50 @@ def _toml(text: str) -> Any:
 
 
 class _Loader(yaml.SafeLoader):
+    """Reads numbers as YAML 1.2 does. In 1.1, 010 is 8, 1:30 is 90, 2024-01-02 is a date and 1e-3 is a string."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith(("bool", "null", "merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         _unique((key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode))
         return super().construct_mapping(node, deep)
 
+    def construct_document(self, node: Any) -> Any:
+        # A setting knows whether it is a flag. What goes to the user's own code may have meant the word.
+        self._of_settings = [value for _, value in node.value] if isinstance(node, yaml.MappingNode) else []
+        return super().construct_document(node)
 
-# YAML 1.1 takes 1e-3 for a string.
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
-)
+    def _flag(self, node: yaml.ScalarNode) -> bool:
+        value = self.construct_yaml_bool(node)
+        if node.value.lower() not in ("true", "false") and node not in self._of_settings:
+            word, line = str(value).lower(), node.start_mark.line + 1
+            warnings.warn(f"YAML reads {node.value} at line {line} as {word}. Write {word}, or quote it.", stacklevel=1)
+        return value
+
+    def _integer(self, node: yaml.ScalarNode) -> int:
+        digits = node.value.replace("_", "")
+        return int(digits, 10 if digits.lstrip("+-").isdigit() else 0)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:bool", _Loader._flag)
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader._integer)
+for _tag, _pattern in {
+    "int": r"[0-9][0-9_]*|0x[0-9a-fA-F]+|0o[0-7]+|0b[01]+",
+    "float": r"([0-9][0-9_]*\.?[0-9_]*|\.[0-9]+)([eE][-+]?[0-9]+)?|\.(inf|Inf|INF|nan|NaN|NAN)",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"[-+]?({_pattern})$"), list("-+.0123456789"))
+
+
+class _Dumper(yaml.SafeDumper):
+    yaml_implicit_resolvers = _Loader.yaml_implicit_resolvers
+
+
+def as_yaml(document: dict[str, Any]) -> str:
+    """With quotes around every string that `read_document` would take for something else."""
+    return yaml.dump(document, Dumper=_Dumper)
 
 
 def _yaml(text: str) -> Any:

@@ -1,6 +1,7 @@
 """The kinds of value that a setting can have. Each reads a Python value or the text of a flag."""
 
 import decimal
+import itertools
 import json
 import math
 import numbers
@@ -25,8 +26,8 @@ class Kind:
             return self.convert(value)
         except SettingError as error:
             raise SettingError(f"{name}: {error}") from None
-        except (ValueError, TypeError, ArithmeticError):
-            raise SettingError(f"{name} must be {self.wanted}, not {value!r}.{self.hint(value)}") from None
+        except (ValueError, TypeError, ArithmeticError, RecursionError):
+            raise SettingError(f"{name} must be {self.wanted}, not {value!r:.200}.{self.hint(value)}") from None
 
     def convert(self, value: Any) -> Any:
         return value
@@ -52,9 +53,9 @@ class Integer(Kind):
     _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6}  # noqa: RUF012
     _MOST_DIGITS = 40
 
-    def __init__(self, least: int) -> None:
-        self.least = least
-        self.wanted = f"a whole number of at least {least}"
+    def __init__(self, least: int, most: float = math.inf) -> None:
+        self.least, self.most = least, most
+        self.wanted = f"a whole number of at least {least}" + (f" and at most {most:,}" if most < math.inf else "")
 
     def convert(self, value: Any) -> int:
         if isinstance(value, str):
@@ -63,7 +64,7 @@ class Integer(Kind):
             value = decimal.Decimal(digits)
             _require(abs(value.adjusted()) < self._MOST_DIGITS)
             value = decimal.Context(prec=2 * self._MOST_DIGITS).multiply(value, self._SUFFIXES[text[len(digits) :]])
-        _require(not isinstance(value, bool) and int(value) == value and value >= self.least)
+        _require(not isinstance(value, bool) and int(value) == value and self.least <= value <= self.most)
         return int(value)
 
 
@@ -185,8 +186,8 @@ class Optional(Kind):
 class Many(Kind):
     """A tuple. One item stands for a tuple of one, and text is split at commas."""
 
-    def __init__(self, kind: Kind, may_be_empty: bool = True) -> None:
-        self.kind, self.may_be_empty, self.metavar = kind, may_be_empty, kind.metavar
+    def __init__(self, kind: Kind, may_be_empty: bool = True, most: int = 100_000) -> None:
+        self.kind, self.may_be_empty, self.metavar, self._most = kind, may_be_empty, kind.metavar, most
         self.wanted = f"a list{'' if may_be_empty else ' of at least one item'}, each item {kind.wanted}"
 
     def convert(self, value: Any) -> tuple[Any, ...]:
@@ -196,13 +197,17 @@ class Many(Kind):
             value = []
         elif isinstance(value, numbers.Number) or not isinstance(value, Iterable):
             value = [value]
-        items = tuple(map(self.kind.convert, value))
+        items = tuple(map(self.kind.convert, itertools.islice(value, self._most + 1)))
+        if len(items) > self._most:
+            raise SettingError(f"it may have at most {self._most:,} items.")
         _require(self.may_be_empty or bool(items))
         return items
 
 
 # The kinds that both a recipe's setting and the field of a component have.
 COUNT = Integer(1)
+SIZE = Integer(1, 2**31 - 1)  # what compiled code can count to
+REPEATS = Integer(1, 100_000)
 POSITIVE = Real(above=0, scheduled=True)
 NOT_NEGATIVE = Real(least=0, scheduled=True)
 FRACTION = Real(least=0, most=1, scheduled=True)

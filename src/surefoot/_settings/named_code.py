@@ -11,7 +11,7 @@ from surefoot._settings.run import GENERAL_SETTINGS
 from surefoot.errors import SettingError
 from surefoot.errors._hints import import_object
 
-WITH_ARGUMENTS = ("wrappers", "extra_terms")
+WITH_ARGUMENTS = ("wrappers", "eval_wrappers", "extra_terms")
 """The settings whose entries may be written `module:name={"key": 1}`."""
 
 
@@ -36,8 +36,11 @@ def with_imports(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _imported(name: str, value: Any) -> Any:
-    if name in WITH_ARGUMENTS:
-        given, build = value if isinstance(value, list | tuple) else [value], _wrapper if name == "wrappers" else _term
+    if name in WITH_ARGUMENTS and value is not None:
+        given, build = (
+            value if isinstance(value, list | tuple) else [value],
+            _term if name == "extra_terms" else _wrapper,
+        )
         return [build(item) for entry in given if entry not in (None, "none") for item in _split(entry)]
     kind = GENERAL_SETTINGS[name].kind.when_given if name in GENERAL_SETTINGS else None
     if isinstance(value, str) and value != "none" and isinstance(kind, Function):

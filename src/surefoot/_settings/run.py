@@ -8,7 +8,7 @@ from surefoot._settings.kinds import COUNT, Choice, Flag, Function, Integer, Key
 from surefoot._settings.recipe import RECIPE_SETTINGS
 from surefoot._settings.setting import setting, settings_of
 
-_SIZES = Many(COUNT)
+_SIZES = Many(COUNT, most=256)
 _ACTIVATION = Choice("tanh", "relu", "elu", "silu")
 _DISTRIBUTIONS = (
     "auto",
@@ -27,7 +27,7 @@ _DISTRIBUTIONS = (
 class RunSettings:
     steps: int = setting(100_000, COUNT, "Environment steps to train for, rounded up to whole rollouts.")
     seed: int = setting(0, Integer(0), "Decides every random choice of the run.")
-    num_envs: int = setting(4, COUNT, "Environments stepped side by side.")
+    num_envs: int = setting(4, Integer(1, 2**20), "Environments stepped side by side.")
     rollout_steps: int = setting(
         256, COUNT, "Steps of each environment per update. With fewer environments the default grows to match."
     )
@@ -63,6 +63,12 @@ class RunSettings:
     )
     eval_episodes: int = setting(10, COUNT, "Episodes in each of those evaluations.")
     eval_env: Any = setting(None, Kind(), "The environment to evaluate on. By default, more copies of the run's own.")
+    eval_env_kwargs: Mapping[str, Any] | None = setting(
+        None, Optional(Keywords()), "For the evaluation environment, in place of env_kwargs."
+    )
+    eval_wrappers: tuple[Callable[[Any], Any], ...] | None = setting(
+        None, Optional(Many(Function())), "For the evaluation environment, in place of wrappers."
+    )
     tensorboard: bool = setting(False, Flag(), "Also write the metrics for TensorBoard, in the run's folder.")
 
 

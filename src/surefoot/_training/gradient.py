@@ -1,3 +1,5 @@
+import math
+
 import equinox as eqx
 import jax
 
@@ -6,6 +8,7 @@ from surefoot._core.batch import Batch
 from surefoot._core.devices import Devices
 from surefoot._core.scheduling import at_progress
 from surefoot._models.actor import Actor
+from surefoot._remote.resources import check_fits
 from surefoot._rollout.collector import Collector, blank_row
 from surefoot._rollout.envs.base import EnvSpec
 from surefoot._training.learner import BaseLearner, Line
@@ -23,6 +26,7 @@ class GradientLearner(BaseLearner[Batch]):
         super().__init__(plan, spec)
         self._devices = Devices(plan.run.devices or 1)
         self._row = blank_row(self.actor(), spec, plan.run.info_keys)
+        self._check_size()
         self.state = self.state._replace(replay=self._empty_replay())
         # Tracing makes the refusals before any step is taken, and the first update reuses the trace.
         eqx.filter_eval_shape(_learn, *self._split(self._blank_rollout()))
@@ -55,6 +59,15 @@ class GradientLearner(BaseLearner[Batch]):
         """Compile the learning step, by a call whose result is dropped. Nothing may have been replayed yet."""
         jax.block_until_ready(_learn(*self._split(self._blank_rollout())))
         self.state = self.state._replace(replay=self._empty_replay())
+
+    def _check_size(self) -> None:
+        """A rollout is held on the host and on the device, beside at least one layer's outputs for all of it."""
+        run, model = self.plan.run, self.plan.model
+        row = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(self._row))
+        widest = max((0, *model.hidden, *model.critic_hidden, *model.shared_hidden))
+        per_row = 2 * row + 4 * widest if jax.default_backend() == "cpu" else row
+        what = f"A rollout of {run.num_envs:,} × {run.rollout_steps:,} steps (num_envs × rollout_steps)"
+        check_fits(run.num_envs * run.rollout_steps * per_row, what)
 
     def _blank_rollout(self) -> Batch:
         return zero_rows(self._row, (self.plan.run.rollout_steps, self.plan.run.num_envs))

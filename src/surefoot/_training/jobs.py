@@ -6,22 +6,24 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from functools import partial
 
-from surefoot._core.jax_settings import own_this_process
+from surefoot._core.jax_settings import numerical_settings, own_this_process
 from surefoot._remote.cluster import Cluster
 from surefoot._remote.messages import can_send
 from surefoot._remote.on_ray import open_cluster
 from surefoot._remote.retries import Result, Retries
+from surefoot._remote.stopping import forget_request, signals_held, stop_if_asked
 from surefoot._rollout.envs.registries import adopt_registrations, own_registrations
 from surefoot._rollout.envs.source import EnvSource
 from surefoot._training.plan import Plan
-from surefoot._training.stopping import signals_held, stop_if_asked
 from surefoot.errors import SettingError, SurefootError
 
 
 class Jobs:
     """`at_once` calls at a time. With no cluster they run here, as they are submitted."""
 
-    def __init__(self, cluster: Cluster | None, at_once: int, env: EnvSource) -> None:
+    def __init__(self, cluster: Cluster | None, at_once: int, cores: int, env: EnvSource) -> None:
+        """Each call may use `cores`."""
+        self._cores, self._jax = cores, numerical_settings()
         self.at_once, self._cluster, self._env_name = at_once, cluster, env.name
         self._registrations = {} if cluster is None else own_registrations()
         self._threads, self._lock, self._stopped = ThreadPoolExecutor(at_once), threading.Lock(), False
@@ -52,14 +54,15 @@ class Jobs:
             with self._lock:
                 if self._stopped:
                     raise CancelledError
-                cores = max(cluster.cores // self.at_once, 1)
-                return cluster.start_job(cores, _run, self._registrations, self._env_name, call)
+                return cluster.start_job(self._cores, _run, self._registrations, self._env_name, self._jax, call)
 
         return Retries("A run's process", "A new one takes the run up.").run_with_retries(start(), start)
 
 
-def _run(registrations: dict[str, bytes], env_name: str | None, call: Callable[[], Result]) -> Result:
-    own_this_process()
+def _run(
+    registrations: dict[str, bytes], env_name: str | None, jax: dict[str, object], call: Callable[[], Result]
+) -> Result:
+    own_this_process(jax)
     adopt_registrations(registrations, env_name)
     return call()
 
@@ -67,12 +70,16 @@ def _run(registrations: dict[str, bytes], env_name: str | None, call: Callable[[
 @contextlib.contextmanager
 def open_jobs(plan: Plan, most: int) -> Iterator[Jobs]:
     """For up to `most` runs like `plan`, on the cores that there are."""
-    with open_cluster(plan.run.ray) as cluster:
+    with contextlib.ExitStack() as stack:
+        stack.callback(forget_request)
+        cluster = stack.enter_context(open_cluster(plan.run.ray))
         at_once = min(most, max(cluster.cores // (plan.run.workers or 1), 1))
         can_move = (plan.env.can_make_more or plan.env.is_compiled) and can_send(plan)
         if plan.run.ray is not None and not can_move:
             raise SettingError("Ray needs an id or a function for the environment, and settings that can be pickled.")
         moves = can_move and (at_once > 1 or plan.run.ray is not None)
-        jobs = Jobs(cluster, at_once, plan.env) if moves else Jobs(None, 1, plan.env)
+        # Others may be waiting for a cluster's cores.
+        cores = max(cluster.cores // at_once, 1) if plan.run.ray is None else plan.run.workers or 1
+        jobs = Jobs(cluster, at_once, cores, plan.env) if moves else Jobs(None, 1, cores, plan.env)
         with contextlib.closing(jobs), signals_held(jobs.stop) if moves else contextlib.nullcontext():
             yield jobs

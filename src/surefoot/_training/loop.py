@@ -7,10 +7,10 @@ from functools import partial
 from typing import Any, cast
 
 from surefoot._core.jax_settings import compile_cache
+from surefoot._remote.stopping import forget_request, signals_held, stop_if_asked
 from surefoot._rollout.collector import Collector, Snapshot
-from surefoot._rollout.opening import open_collector
 from surefoot._runs import RunFolder
-from surefoot._training.evaluator import Evaluator, evaluation_request
+from surefoot._training.evaluator import Evaluator, evaluation_request, open_for_evaluation
 from surefoot._training.gradient import GradientLearner
 from surefoot._training.learner import BaseLearner
 from surefoot._training.plan import Plan
@@ -18,12 +18,13 @@ from surefoot._training.population import PopulationLearner
 from surefoot._training.resources import open_resources
 from surefoot._training.results import Run
 from surefoot._training.session import Session
-from surefoot._training.stopping import signals_held, stop_if_asked
+from surefoot._training.unused import warn_of_unused
 from surefoot._training.writer import FolderWriter
 
 
 def run_plan(plan: Plan, folder: RunFolder | None, progress: bool = False, resuming: bool = False) -> Run:
     with contextlib.ExitStack() as stack:
+        stack.callback(forget_request)
         session, collector = open_run(plan, folder, progress, resuming, stack)
         learner = session.learner
         while not session.finished:
@@ -43,11 +44,13 @@ def open_run(
     plan, collector = open_resources(plan, stack)
     learner = (GradientLearner if plan.algorithm.population is None else PopulationLearner)(plan, collector.spec)
     learner.started = started
+    if not resuming:
+        warn_of_unused(plan, learner.state.model, collector.spec, has_folder=folder is not None)
     evaluator = None
     if evaluated_on is not None:
-        evaluator = Evaluator(learner, stack.enter_context(open_collector(evaluated_on)), collector)
+        evaluator = Evaluator(learner, stack.enter_context(open_for_evaluation(evaluated_on)), collector)
     if writer is not None:
-        stack.enter_context(signals_held())
+        stack.enter_context(signals_held(when_stuck=writer.save_if_between_updates))
         writer.begin(learner, partial(_snapshot_envs, learner, collector), loop=collector.loop)
         if evaluator is not None:
             evaluator.keep_in(writer.folder.path)

@@ -16,6 +16,7 @@ from surefoot._models.policy import Policy
 from surefoot._rollout.arguments import Arguments
 from surefoot._rollout.envs.base import EnvSpec
 from surefoot._rollout.envs.checks import non_finite
+from surefoot._rollout.envs.reader import Reader
 from surefoot._rollout.envs.reading import BadValue, NonFiniteValue
 from surefoot._rollout.recorder import Recorder
 from surefoot._runs import RunFolder, read_run_record
@@ -232,7 +233,8 @@ class Learner:
         layouts = ObservationLayout(rebuild(setup["observation_space"])), ActionLayout(rebuild(setup["action_space"]))
         spec, count = EnvSpec(*layouts, setup["max_episode_steps"]), plan.run.num_envs if setup["batched"] else 1
         plan = plan.for_envs(spec, count).replace(devices=device_count(plan.run.devices, count))
-        self._arguments: Arguments = Arguments(spec, plan.run, setup["batched"], setup["autoreset_mode"])
+        reader = Reader(spec, plan.run.masks, plan.run.info_keys, plan.logged_only)
+        self._arguments: Arguments = Arguments(spec, count, reader, setup["batched"], setup["autoreset_mode"])
         self._updater: Updater = Updater(plan, spec, setup, folder, progress, resuming)
         self._recorder: Recorder = self._updater.recorder
 

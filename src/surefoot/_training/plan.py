@@ -1,11 +1,10 @@
 """Resolve what the user asked for into an algorithm and checked settings."""
 
 import dataclasses
-import hashlib
 import inspect
 import math
 import os
-import re
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,6 +14,9 @@ from surefoot._models.policy import Policy
 from surefoot._rollout.envs.base import EnvRequest, EnvSpec
 from surefoot._rollout.envs.source import EnvSource
 from surefoot._runs import load, to_record
+from surefoot._runs.digests import digest
+from surefoot._runs.records import own_code_needed
+from surefoot._settings.peer_names import setting_hint
 from surefoot._settings.recipe import RECIPE_SETTINGS
 from surefoot._settings.run import GENERAL_SETTINGS, MODEL_CODE, ModelSettings, RunSettings
 from surefoot._settings.setting import read_group, values_of
@@ -38,6 +40,17 @@ class Plan:
     suggested_rollout: int
     """Steps per update, over all environments, under the algorithm's own defaults."""
     init: Policy | None
+    code_digests: Mapping[str, str]
+    """Of each argument that is the user's code. They are taken before it has run, and changed what it refers to."""
+
+    @property
+    def logged_only(self) -> frozenset[str]:
+        """The `info_keys` that learning does not read. Code of the user's may read any."""
+        signals = {critic._info_key for critic in self.algorithm._critics.values()}
+        readers = [self.algorithm.estimator, *(term for phase in self.algorithm.phases for term in phase.terms)]
+        if None in signals or not all(type(reader).__module__.startswith("surefoot.") for reader in readers):
+            return frozenset()
+        return frozenset(key for key in self.run.info_keys if key not in signals)
 
     def env_request(self) -> EnvRequest:
         run = self.run
@@ -50,19 +63,30 @@ class Plan:
             wrappers=run.wrappers,
             info_keys=run.info_keys,
             masks=run.masks,
+            logged_only=self.logged_only,
         )
 
-    def evaluation_env(self) -> tuple[EnvSource, Mapping[str, Any]]:
-        """What to evaluate on, and its keyword arguments."""
-        source = self.env if self.run.eval_env is None else EnvSource.of(self.run.eval_env)
-        return source, self.run.env_kwargs if source.can_make_more else {}
+    def evaluation_env(self) -> tuple[EnvSource, Mapping[str, Any], tuple[Callable[[Any], Any], ...]]:
+        """What to evaluate on, its keyword arguments and its wrappers. What `eval_env` itself has chosen stays."""
+        run = self.run
+        source, kwargs = self.env if run.eval_env is None else EnvSource.of(run.eval_env), run.eval_env_kwargs
+        if kwargs is None:
+            chosen = set() if run.eval_env is None else source.own_keywords
+            kwargs = {name: x for name, x in run.env_kwargs.items() if source.can_make_more and name not in chosen}
+            if kwargs and run.eval_env is not None:
+                message = f"eval_env is made with training's env_kwargs {list(kwargs)}. Set eval_env_kwargs to choose."
+                warnings.warn(message, stacklevel=1)
+        return source, kwargs, run.wrappers if run.eval_wrappers is None else run.eval_wrappers
 
     def for_envs(self, spec: EnvSpec, count: int) -> "Plan":
         """With what depends on the spaces, and a default rollout that is long enough for this many environments."""
         steps = self.run.rollout_steps
         if "rollout_steps" not in self.given:
             steps = max(steps, math.ceil(self.suggested_rollout / count))
-        plan = dataclasses.replace(self, model=settled(self.model, spec.actions))
+        model = settled(self.model, spec.actions)
+        if spec.privileged and "critic_only" not in self.given and self.init is None:
+            model = dataclasses.replace(model, critic_only=spec.privileged)
+        plan = dataclasses.replace(self, model=model)
         return plan.replace(num_envs=count, rollout_steps=steps)
 
     def replace(self, **run_settings: Any) -> "Plan":
@@ -76,24 +100,18 @@ class Plan:
 
     def record(self) -> dict[str, Any]:
         settings = to_record(values_of(self.run) | values_of(self.model))
-        is_built = isinstance(self.algorithm_source, Algorithm)
+        exact = {name: to_record(getattr(self.run, name), exact=True) for name in ("env_kwargs", "eval_env_kwargs")}
         return {
             "algorithm": to_record(self.algorithm_source),
-            **({"algorithm_digest": _digest(self.algorithm)} if is_built or self.run.extra_terms else {}),
             "env": to_record(self.env.given),
             # What goes to the user's own code must come back as it was; Surefoot's settings read any spelling.
-            "settings": settings | {"env_kwargs": to_record(self.run.env_kwargs, exact=True)},
+            "settings": settings | exact,
+            "code_digests": dict(self.code_digests),
             "recipe_settings": {
                 name: to_record(value, exact=name not in RECIPE_SETTINGS)
                 for name, value in self.recipe_settings.items()
             },
         }
-
-
-def _digest(algorithm: Algorithm) -> str:
-    """A built algorithm has no settings to tell it from another by, so it gets a short name from its parts."""
-    text = re.sub(r"0x[0-9a-f]+", "", repr(algorithm))
-    return hashlib.sha256(text.encode()).hexdigest()[:6]
 
 
 def make_plan(source: Any, env: Any, settings: Mapping[str, Any]) -> Plan:
@@ -104,23 +122,36 @@ def make_plan(source: Any, env: Any, settings: Mapping[str, Any]) -> Plan:
     inherited = {} if init is None else values_of(init._settings)
     values = {**algorithm.defaults, **inherited, **general}
     suggested = read_group(RunSettings, algorithm.defaults)
-    for name in sorted({"eval_episodes", "eval_env"} & general.keys()):
+    for name in sorted({"eval_episodes", "eval_env", "eval_env_kwargs", "eval_wrappers"} & general.keys()):
         if values.get("eval_every") is None and values[name] not in (None, getattr(suggested, name)):
             raise SettingError(f"{name} is not used unless eval_every is set.")
-    run = read_group(RunSettings, values)
+    run, model = read_group(RunSettings, values), read_group(ModelSettings, values)
     algorithm = algorithm._with_policy_terms(run.extra_terms)
     signals = filter(None, (critic._info_key for critic in algorithm._critics.values()))
+    source = next((name for name, recipe in recipes._BY_NAME.items() if recipe is source), source)
     return Plan(
-        next((name for name, recipe in recipes._BY_NAME.items() if recipe is source), source),
+        source,
         EnvSource.of(env),
         algorithm,
         recipe_settings,
         dataclasses.replace(run, info_keys=tuple(dict.fromkeys([*run.info_keys, *signals]))),
-        read_group(ModelSettings, values),
+        model,
         frozenset(general),
         suggested.num_envs * suggested.rollout_steps,
         init,
+        _code_digests(
+            {"algorithm": source, "env": env} | values_of(run) | values_of(model) | recipe_settings, algorithm
+        ),
     )
+
+
+def _code_digests(arguments: Mapping[str, Any], algorithm: Algorithm) -> dict[str, str]:
+    own = {name: value for name, value in arguments.items() if own_code_needed(name, to_record(value))}
+    if "algorithm" in own:
+        own["algorithm"] = algorithm
+    if isinstance(own.get("env"), str):
+        own["env"] = EnvSource.of(own["env"]).code
+    return {name: digest(value) for name, value in own.items() if name not in ("init", "callback")}
 
 
 def _build_algorithm(source: Any, settings: Mapping[str, Any]) -> tuple[Algorithm, dict[str, Any], dict[str, Any]]:
@@ -131,7 +162,7 @@ def _build_algorithm(source: Any, settings: Mapping[str, Any]) -> tuple[Algorith
                 raise SettingError(
                     f"{name} is a recipe's setting, and cannot change an Algorithm that is already built."
                 )
-            raise SettingError(f"Unknown setting {name!r}.{nearest(name, _GENERAL)}")
+            raise SettingError(f"Unknown setting {name!r}.{setting_hint(name, _GENERAL)}")
         return source, {}, dict(settings)
     recipe = _find_recipe(source)
     # A user's recipe may give a name such as `temperature` a meaning of its own.

@@ -8,6 +8,7 @@ from jax.flatten_util import ravel_pytree
 
 from surefoot._core.arrays import concatenate, take_rows
 from surefoot._models.actor import Actor
+from surefoot._remote.resources import check_fits
 from surefoot._rollout.collector import Collector
 from surefoot._rollout.envs.base import EnvSpec
 from surefoot._rollout.episodes import play_episodes
@@ -25,6 +26,7 @@ class PopulationLearner(BaseLearner[Generation]):
         super().__init__(plan, spec)
         self._search = cast(CrossEntropy, plan.algorithm.population)
         mean = ravel_pytree(self.state.model.parameters(["policy"]))[0]
+        check_fits(3 * self._search.size * mean.nbytes, f"A population of {self._search.size:,}")
         self.state = self.state._replace(search_std=jnp.full_like(mean, self._search.initial_std))
 
     def actor(self) -> Actor:

@@ -9,11 +9,12 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TextIO, cast
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from surefoot._remote.streams import ProgressStream, is_terminal
 from surefoot._runs.metrics_file import latest_metrics
 
 _SECONDS_BETWEEN_LINES = 5.0
@@ -28,9 +29,10 @@ class ProgressDisplay:
         self._printed_at = -_SECONDS_BETWEEN_LINES
         self._unprinted: str | None = None
         self._bar: Progress | None = None
-        if sys.stderr.isatty():
+        self._stream = cast(TextIO, ProgressStream())
+        if self._stream.isatty():
             columns = BarColumn(bar_width=None), TextColumn("{task.description}", markup=False)
-            self._bar = Progress(*columns, console=Console(stderr=True), redirect_stdout=sys.stdout.isatty())
+            self._bar = Progress(*columns, console=Console(file=self._stream), redirect_stdout=is_terminal(sys.stdout))
             self._task = self._bar.add_task("compiling", total=total_steps)
 
     def __enter__(self) -> Self:
@@ -55,7 +57,7 @@ class ProgressDisplay:
 
     def _flush(self) -> None:
         if self._unprinted is not None:
-            print(self._unprinted, file=sys.stderr, flush=True)
+            self._stream.write(f"{self._unprinted}\n")
             self._unprinted = None
 
     def _describe(self, metrics: Mapping[str, Any]) -> str:
@@ -64,6 +66,8 @@ class ProgressDisplay:
             self._return = metrics["episode/return"]
         self._recent.append((metrics["seconds"], step))
         fields = [f"step {step:,}", "return " + ("-" if self._return is None else f"{self._return:.5g}")]
+        if self._return is None and metrics.get("reward/mean") is not None:
+            fields.append(f"reward {metrics['reward/mean']:.5g}")
         if kl is not None:
             fields.append(f"KL {kl:.4f}")
         # The first update is mostly compilation, so speed is measured from its end.

@@ -1,6 +1,7 @@
 """How many processes and devices a run uses, and opening its environments on them."""
 
 import contextlib
+import warnings
 
 from surefoot._core.devices import Devices, device_count
 from surefoot._remote.messages import can_send
@@ -14,11 +15,16 @@ from surefoot.errors import SettingError
 
 # Starting workers takes a few seconds, which a shorter run would not win back.
 _STEPS_WORTH_WORKERS = 200_000
+_MOST_HOST_ENVS = 2**16
 
 
 def open_resources(plan: Plan, stack: contextlib.ExitStack) -> tuple[Plan, Collector]:
     """The collector, and the plan with all that depends on what was opened, such as the number of workers."""
     run, request = plan.run, plan.env_request()
+    if plan.env.is_compiled and (run.ray is not None or (run.workers or 1) > 1):
+        warnings.warn("workers and ray have no effect: a JAX environment runs in compiled code.", stacklevel=1)
+    if not plan.env.is_compiled and run.num_envs > _MOST_HOST_ENVS:
+        raise SettingError(f"num_envs may be at most {_MOST_HOST_ENVS:,} outside JAX, not {run.num_envs:,}.")
     ray = None if plan.env.is_compiled else run.ray
     cluster = stack.enter_context(open_cluster(ray))
     workers = _worker_count(plan, cluster.cores)
@@ -40,6 +46,9 @@ def _worker_count(plan: Plan, cores: int) -> int:
     if run.workers is not None or run.ray is not None:
         return min(run.workers or cores, run.num_envs)
     if run.steps < _STEPS_WORTH_WORKERS or not env.gains_from_workers or not can_send(plan.env_request()):
+        return 1
+    # A callback may steer the user's code through a global or a class, which a worker would never see.
+    if run.callback is not None and (run.wrappers or not env.is_from_library):
         return 1
     # Unequal shares would all wait for the largest.
     largest_share = -(-run.num_envs // cores)

@@ -1,14 +1,17 @@
 """Going on with a run from its folder."""
 
 import os
+import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
 
 from surefoot._runs import RunFolder, read_run_record, recorded_arguments
+from surefoot._runs.policy_file import RUN_FILE
 from surefoot._runs.records import own_code_in, own_code_needed, pass_again, to_record
-from surefoot._settings.run import CHANGEABLE_ON_RESUME, GENERAL_SETTINGS
+from surefoot._settings.run import CHANGEABLE_ON_RESUME, GENERAL_SETTINGS, RunSettings
 from surefoot._training.loop import run_plan
 from surefoot._training.plan import Plan, make_plan
 from surefoot._training.results import Run
@@ -45,15 +48,40 @@ def plan_to_resume(folder: str | os.PathLike[str], steps: int | None, again: Map
         if name not in recorded and name not in GENERAL_SETTINGS:
             raise SettingError(f"Unknown setting {name!r}.{nearest(name, recorded)}")
         old, new = recorded.get(name), to_record(value)
-        # Nothing can be told of an object from code, so it is taken on trust.
         is_free = name in (*CHANGEABLE_ON_RESUME, "init") or own_code_needed(name, old) or own_code_in(new)
+        if name in GENERAL_SETTINGS and not is_free:  # a flag's text may spell the same value
+            new = to_record(GENERAL_SETTINGS[name].kind.read(name, value))
+            old = recorded.get(name, getattr(RunSettings, name, None))
         if not is_free and new != to_record(old):
             raise SettingError(f"A resumed run keeps its {name} ({old!r}). To change it, start a new run with init.")
     for name, value in recorded.items():
         if name not in again and (names := own_code_needed(name, value)):
             raise pass_again(name, names)
     settings = recorded | again | ({} if steps is None else {"steps": steps})
-    return make_plan(settings.pop("algorithm"), settings.pop("env"), settings)
+    try:
+        plan = make_plan(settings.pop("algorithm"), settings.pop("env"), settings)
+    except SettingError as error:
+        raise type(error)(f"Cannot resume by the settings in {Path(folder) / RUN_FILE}: {error}") from None
+    _warn_of_other_code(read_run_record(folder, or_reserved=True), plan)
+    return plan
+
+
+def _warn_of_other_code(record: Mapping[str, Any], plan: Plan) -> None:
+    """A run of release 1 has no digests, so only the names of its code can be compared."""
+    old, new = recorded_arguments(record), recorded_arguments(plan.record())
+    digests = record.get("code_digests")
+    for name in sorted({*plan.code_digests, *(digests or ()), *(x for x in old if own_code_needed(x, old[x]))}):
+        if name in ("init", "callback"):
+            continue
+        names = [own_code_needed(name, each.get(name)) for each in (old, new)]
+        if digests is None:
+            is_same = [x.rpartition(":")[2] for x in names[0]] == [x.rpartition(":")[2] for x in names[1]]
+        else:
+            is_same = digests.get(name) == plan.code_digests.get(name)
+        if not is_same:
+            before, now = (", ".join(x) or repr(each.get(name)) for x, each in zip(names, (old, new), strict=True))
+            change = f"{now}, whose code or values have changed" if before == now else f"{now}, in place of {before}"
+            warnings.warn(f"The run resumes with another {name} than it began with: {change}.", stacklevel=4)
 
 
 def continue_run(plan: Plan, folder: RunFolder | None, progress: bool) -> Run:

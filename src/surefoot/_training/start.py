@@ -36,6 +36,8 @@ def starting_model(plan: Plan, spec: EnvSpec) -> Model:
             "filters": dataclasses.replace(each.normalizers, signals=own),
         }
 
+    if "initial_std" in plan.given and not callable(plan.model.distribution):  # the fresh heads have it
+        names.discard("heads")
     carried = restore(common(model), host_arrays(common(old)), "The policy given as init")
     normalizers = dataclasses.replace(carried["filters"], signals=signals | carried["filters"].signals)
     # The policy has learnt under these moments, so they carry weight even if they came from no data.

@@ -18,6 +18,7 @@ from surefoot._training.background import Background, for_stale_steps
 from surefoot._training.gradient import GradientLearner
 from surefoot._training.plan import Plan
 from surefoot._training.session import Session
+from surefoot._training.unused import warn_of_unused
 from surefoot._training.writer import FolderWriter
 
 
@@ -36,6 +37,8 @@ class Updater:
         with contextlib.ExitStack() as stack, compile_cache(plan.run.compile_cache):
             writer = None if folder is None else FolderWriter(folder, stack, resuming, saves_every_step=True)
             self._learner = learner = GradientLearner(plan, spec)
+            if not resuming:
+                warn_of_unused(plan, learner.state.model, spec, has_folder=folder is not None)
             self.recorder: Recorder = Recorder(spec, plan.run, learner.actor(), setup["autoreset_mode"] == "next-step")
             self._compile()
             if writer is not None:

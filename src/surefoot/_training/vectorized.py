@@ -7,13 +7,13 @@ from typing import cast
 from surefoot._core.batch import Batch
 from surefoot._core.compiling import together
 from surefoot._core.jax_settings import compile_cache
+from surefoot._remote.stopping import signals_held, stop_if_asked
 from surefoot._rollout.scan import ScanCollector, scan_rollout
 from surefoot._runs import RunFolder
 from surefoot._training.gradient import GradientLearner
 from surefoot._training.loop import open_run
 from surefoot._training.plan import Plan
 from surefoot._training.results import Run
-from surefoot._training.stopping import signals_held, stop_if_asked
 from surefoot._update.learn import learn
 
 

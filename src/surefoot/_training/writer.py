@@ -6,6 +6,7 @@ from typing import Any
 
 from surefoot._rollout.collector import Snapshot
 from surefoot._runs import RunFolder, append_metrics, cut_metrics, locked, read_checkpoint, read_run_record
+from surefoot._runs.policy_file import RUN_FILE
 from surefoot._settings.run import CHANGEABLE_ON_RESUME
 from surefoot._training.learner import BaseLearner, Line
 from surefoot._training.results import Report
@@ -39,13 +40,19 @@ class FolderWriter:
             self.folder.create(record | notes, learner.snapshot() | {"collector": None})
         else:
             old, step = self.record["settings"], self.checkpoint["step"]
-            if learner.plan.run.steps < min(step, old["steps"]):
+            if learner.plan.run.steps < min(step, old.get("steps", step)):
                 raise SettingError(f"steps is the run's new total, and it has already taken {step:,}.")
-            learner.restore(self.checkpoint)
-            self.history = cut_metrics(self.folder.path, learner.updates)
+            try:
+                learner.restore(self.checkpoint)
+            except SettingError as error:
+                raise SettingError(f"{error} Check {self.folder.path / RUN_FILE} and any code passed again.") from None
+            self.history = cut_metrics(self.folder.path, step, learner.updates)
             lasting = {name: record["settings"][name] for name in _LASTING_CHANGES}
             if old | lasting != old:
-                self.folder.write_record(self.record | {"settings": old | lasting})
+                # Its schedules keep their first length, so it is not a run that had this budget from the start.
+                first = self.checkpoint["first_budget"]
+                extended = {"first_steps": None if first == lasting["steps"] else first}
+                self.folder.write_record(self.record | {"settings": old | lasting} | extended)
         self._logged, self._saved, self._saved_step = learner.updates, learner.updates, learner.step
         self._stack.push(lambda _, error, __: self._close(error))
 
@@ -53,6 +60,11 @@ class FolderWriter:
         append_metrics(self.folder.path, report)
         self._logged = self._learner.updates
         if self._logged % self._learner.plan.run.checkpoint_every == 0:
+            self._save()
+
+    def save_if_between_updates(self) -> None:
+        """From another thread, while the run's own is stuck in a simulator."""
+        if self._learner.is_gathering:
             self._save()
 
     def _save(self) -> None:

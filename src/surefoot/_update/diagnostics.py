@@ -26,6 +26,7 @@ def critic_diagnostics(s: Signals, part: str) -> Metrics:
         return s.mean((values - s.mean(values)) ** 2)
 
     metrics = {
+        "mean": s.mean(old) * s._live.model.normalizers.scale(part),
         "explained_variance": 1 - variance(y - old) / variance(y),
         "explained_variance_after": 1 - variance(y - v) / variance(y),
         "absolute_error": s.mean(jnp.abs(v - y)),

@@ -2,16 +2,13 @@
 
 import dataclasses
 import math
-import os
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from surefoot._core.arrays import Rows, Scheduled
@@ -19,6 +16,7 @@ from surefoot._core.batch import Batch
 from surefoot._core.component import Component, checked
 from surefoot._core.devices import Devices
 from surefoot._core.named_arrays import host_arrays, named_arrays
+from surefoot._remote.resources import check_fits
 from surefoot._settings.kinds import COUNT, FRACTION, Choice, Integer, Optional, Real
 from surefoot.errors import SettingError
 
@@ -160,14 +158,4 @@ def _check_size(replay: Replay, row: Batch, steps: int, rollout_steps: int) -> N
     if replay.start > steps:
         raise SettingError(f"replay_start ({replay.start}) is more than replay can hold ({steps} steps).")
     size = steps * sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(row))
-    if size > (available := _available_memory()):
-        raise SettingError(
-            f"replay_capacity of {steps:,} steps needs {size / 1e9:,.1f} GB, "
-            f"but only {available / 1e9:,.1f} GB of memory is available."
-        )
-
-
-def _available_memory() -> float:
-    limit = Path("/sys/fs/cgroup/memory.max")  # a container may allow less than the machine has
-    text = limit.read_text().strip() if os.access(limit, os.R_OK) else ""
-    return min(psutil.virtual_memory().available, int(text) if text.isdigit() else math.inf)
+    check_fits(size, f"replay_capacity of {steps:,} steps")

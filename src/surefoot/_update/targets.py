@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from surefoot._core.arrays import Metrics, zero_where
+from surefoot._core.arrays import Flags, Metrics, masked_mean, zero_where
 from surefoot._core.batch import Batch
 from surefoot._update.algorithm import Algorithm
 from surefoot._update.state import State, TrainState
-from surefoot.estimators import Evidence
+from surefoot.estimators import Evidence, Targets
 from surefoot.returns import standardize
 from surefoot.terms._data import UpdateData, UpdateRows
 
@@ -26,8 +26,9 @@ def compute_targets(
     targets = algorithm.estimator(evidence)
     metrics = {f"estimator/{name}": value for name, value in (targets.metrics or {}).items()}
     targets = zero_where(~batch.valid, targets._replace(metrics=None))
+    metrics["advantage/mean"] = masked_mean(targets.advantage, batch.valid) * state.model.normalizers.scale()
     if algorithm.standardize_advantages:
-        targets = targets._replace(advantage=standardize(targets.advantage, batch.valid))
+        targets = _standardized(targets, batch.valid)
 
     old = evidence._now
     estimates = {part: old.value(part) for part in algorithm.parts if part not in ("policy", "q")}
@@ -43,3 +44,13 @@ def compute_targets(
     batch = batch.replace(memory=old.memory_before)
     rows = UpdateRows(batch, targets, old.distribution, evidence.log_ratio, estimates, named)
     return UpdateData(rows, state.model, algorithm.gamma).with_variances(), metrics
+
+
+def _standardized(targets: Targets, valid: Flags) -> Targets:
+    """Every action's advantage is shifted and scaled as that of the action taken is."""
+    raw, advantage, others = targets.advantage, standardize(targets.advantage, valid), targets.all_advantages
+    if others is not None:
+        mean = masked_mean(raw, valid)
+        std = masked_mean((raw - mean) * advantage, valid)
+        others = zero_where(~valid, (others - mean) / jnp.where(std > 0, std, 1))
+    return targets._replace(advantage=advantage, all_advantages=others)

@@ -9,6 +9,7 @@ from typing import Any
 from surefoot.errors import MissingExtraError, SettingError
 
 _MOST_LISTED = 12
+_names_given: dict[int, tuple[object, str]] = {}
 
 
 def nearest(name: object, known: Iterable[str]) -> str:
@@ -45,4 +46,11 @@ def import_object(text: str) -> Any:
     if not hasattr(module, name):
         known = [known for known in dir(module) if not known.startswith("_")]
         raise SettingError(f"The module {module_name!r} has no {name!r}.{nearest(name, known)}")
-    return getattr(module, name)
+    found = getattr(module, name)
+    _names_given[id(found)] = found, text
+    return found
+
+
+def name_given_to(value: object) -> str | None:
+    """The text that `import_object` found it by. A lambda or a `partial` has no other name."""
+    return _names_given[id(value)][1] if id(value) in _names_given else None

@@ -70,7 +70,8 @@ class Minibatch(Component):
             value, gradient = jax.value_and_grad(loss)(params)
             norm = optax.tree.norm(gradient)
             if self.max_grad_norm is not None:
-                gradient = optax.tree.scale(self.max_grad_norm / jnp.maximum(norm, self.max_grad_norm), gradient)
+                factor = self.max_grad_norm / jnp.maximum(norm, self.max_grad_norm)
+                gradient = jax.tree.map(lambda x: (factor * x).astype(x.dtype), gradient)
             updates, state = optimizer.update(gradient, state, params, value=value, grad=gradient, value_fn=loss)
             return optax.apply_updates(params, updates), state, total_norm + norm
 

@@ -8,11 +8,11 @@ from typing import Any, TypeVar, cast
 
 from surefoot import schedules
 from surefoot._settings.kinds import Flag, Function, Integer, Kind, Many, Real
+from surefoot._settings.peer_names import peer_hint, setting_hint
 from surefoot._settings.recipe import RECIPE_SETTINGS
 from surefoot._settings.setting import Setting
 from surefoot._update.algorithm import Algorithm
 from surefoot.errors import SettingError
-from surefoot.errors._hints import nearest
 
 Result = TypeVar("Result")
 _NO_DEFAULT = inspect.Parameter.empty
@@ -64,9 +64,10 @@ def read_arguments(
     title, accepted = getattr(function, "__name__", "the recipe").replace("_", "-"), argument_names(function)
     for name in given:
         if name in RECIPE_SETTINGS and name not in accepted:
-            raise SettingError(f"{title} does not use the setting {name}. Its own are: {', '.join(sorted(accepted))}.")
+            hint = f"{peer_hint(name, accepted)} Its own are: {', '.join(sorted(accepted))}."
+            raise SettingError(f"{title} does not use the setting {name}.{hint}")
         if name not in accepted:
-            raise SettingError(f"Unknown setting {name!r}.{nearest(name, [*accepted, *others])}")
+            raise SettingError(f"Unknown setting {name!r}.{setting_hint(name, [*accepted, *others])}")
     parameters = _parameters(function)
     values = {name: parameter.default for name, parameter in parameters.items()} | dict(given)
     settings = {name: _setting_for(name, parameters.get(name)) for name in values}

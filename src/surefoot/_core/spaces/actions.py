@@ -168,6 +168,11 @@ class ActionLayout(Layout[ActionLeaf]):
         [first, *others] = self.leaves
         return first.feature_size if isinstance(first, DiscreteAction) and first.single and not others else None
 
+    def blank(self, count: int) -> Any:
+        """Unit actions of 0."""
+        zeros = tuple(np.zeros((count, *leaf.unit_shape), np.float32) for leaf in self.leaves)
+        return zeros if len(zeros) > 1 else zeros[0]
+
     def pair(self, unit: Any) -> list[tuple[ActionLeaf, Any]]:
         return list(zip(self.leaves, unit if len(self.leaves) > 1 else [unit], strict=True))
 

@@ -1,5 +1,6 @@
 """Action masks. A stored mask is one flat vector of booleans over all the discrete leaves, in order."""
 
+import warnings
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
@@ -12,11 +13,22 @@ from surefoot._core.spaces.layout import fit_shape
 from surefoot.errors import SpaceError
 
 MASK_KEY = "action_mask"
+_PGX_KEY = "legal_action_mask"
 
 
 def mask_in(container: Any) -> Any:
     """The mask in an observation or an `info`, if it has one."""
-    return container.get(MASK_KEY) if isinstance(container, Mapping) else None
+    return container.get(MASK_KEY, container.get(_PGX_KEY)) if isinstance(container, Mapping) else None
+
+
+def warn_of_unusable_mask(actions: ActionLayout, mask: object) -> None:
+    """For actions without a discrete leaf."""
+    if mask is not None:
+        warnings.warn(
+            f"The environment gives an action mask, which is not obeyed, since {actions.space} counts as continuous. "
+            "Give it a Discrete or MultiDiscrete action space, or set masks=False to train without the mask.",
+            stacklevel=1,
+        )
 
 
 def read_mask(actions: ActionLayout, mask: Any, xp: ModuleType = np) -> Any:

@@ -8,13 +8,17 @@ from jaxtyping import PyTree
 from surefoot._core.arrays import take_rows
 from surefoot._core.batch import Observation
 from surefoot._core.spaces import MASK_KEY, ActionLayout, ObservationLayout
-from surefoot._remote.cores import usable_cores
+from surefoot._remote.resources import usable_cores
 from surefoot._rollout.envpool.step import TracedStep, traced_step
 from surefoot._rollout.envs.base import EnvRequest, EnvSpec, StepResult
 from surefoot._rollout.envs.batched import BatchedEnvs, with_rows
-from surefoot._rollout.envs.reading import split_reset
+from surefoot._rollout.envs.foreign import ONE_AGENT
+from surefoot._rollout.envs.reading import split_reset, split_step
+from surefoot._rollout.envs.wrapping import warn_left_out
 from surefoot.errors import EnvError
 from surefoot.errors._hints import import_extra, nearest
+
+_TRAINING_AIDS = ("reward_clip", "episodic_life")
 
 
 class PoolEnvs(BatchedEnvs):
@@ -29,10 +33,13 @@ class PoolEnvs(BatchedEnvs):
         pool = pool if self._name is None else make_pool(self._name, request, 0)
         if pool.config["batch_size"] not in (0, pool.config["num_envs"]):
             raise EnvError("An asynchronous EnvPool (batch_size below num_envs) is not supported.")
+        if pool.config["max_num_players"] > 1:
+            raise EnvError(f"This EnvPool task has {pool.config['max_num_players']} players. {ONE_AGENT}")
         limit = pool.config["max_episode_steps"]
         layouts = ObservationLayout(pool.observation_space), ActionLayout(pool.action_space)
         spec = EnvSpec(*layouts, limit if limit < self._NO_LIMIT else None)
         super().__init__(request, spec, pool.config["num_envs"], pool, request.source.can_make_more)
+        self._any_action = spec.actions.to_env(spec.actions.blank(self.count))
 
     def reseed(self, restart: int) -> None:
         # A pool takes seeds only when it is made, so one that the user made keeps its streams.
@@ -55,8 +62,9 @@ class PoolEnvs(BatchedEnvs):
         self._current = result.arrived
         ended = (result.terminated | result.truncated).nonzero()[0].astype(np.int32)
         if len(ended):
-            fresh = self._observation(*split_reset(self.env.reset(ended)), len(ended))
-            self._current = with_rows(result.arrived, ended, fresh)
+            # A step restarts what has ended. `reset` would also end a game that has lives left.
+            obs, *_, info = split_step(self.env.step(take_rows(self._any_action, ended), ended))
+            self._current = with_rows(result.arrived, ended, self._observation(obs, info, len(ended)))
         return self._current
 
     def traced_step(self) -> TracedStep | None:
@@ -88,6 +96,9 @@ def make_pool(name: str, request: EnvRequest, restart: int) -> Any:
             # A single seed would give environment i the stream seed + i, and runs would share streams.
             seeds = request.seeds(request.count, restart)
             kwargs = {"num_threads": min(request.count, usable_cores()), **request.kwargs}
+            for aid in (aid for aid in _TRAINING_AIDS if request.for_scoring and kwargs.get(aid)):
+                warn_left_out(aid)
+                kwargs[aid] = False
             pool = envpool.make_gymnasium(name, num_envs=request.count, seed=seeds, **kwargs)
             _ = pool.observation_space, pool.action_space  # built on first use, with the warning
     except (TypeError, ValueError, AssertionError) as error:

@@ -25,6 +25,13 @@ class EnvRequest:
     wrappers: tuple[Callable[[Any], Any], ...] = ()
     info_keys: tuple[str, ...] = ()
     masks: bool = True
+    logged_only: frozenset[str] = frozenset()
+    """Those of `info_keys` that learning does not read, so that a bad value need not stop a run."""
+    for_scoring: bool = False
+    """Whether to leave out what distorts a return, such as clipped rewards."""
+
+    def global_seed(self, *stage: int) -> int:
+        return integer(self.seed, Stream.GLOBALS, self.first_index, *stage)
 
     def seeds(self, count: int, restart: int = 0) -> list[int]:
         indices = range(self.first_index, self.first_index + count)
@@ -40,6 +47,8 @@ class EnvSpec:
     observations: ObservationLayout
     actions: ActionLayout
     time_limit: int | None
+    privileged: tuple[str, ...] = ()
+    """Observation keys that the environment means for a critic alone."""
 
 
 class StepResult(NamedTuple):

@@ -10,12 +10,13 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from surefoot._core.arrays import take_rows
 from surefoot._core.batch import Observation
-from surefoot._core.spaces import ActionLayout, ObservationLayout, read_mask
+from surefoot._core.spaces import ActionLayout, ObservationLayout, read_mask, warn_of_unusable_mask
 from surefoot._core.spaces.layout import fit_shape
 from surefoot._rollout.envs.base import EnvRequest, EnvSpec, HostEnvs, StepResult
-from surefoot._rollout.envs.reading import explain, offered_mask, read_info, row_of, split_reset, split_step
+from surefoot._rollout.envs.making import close
+from surefoot._rollout.envs.reading import FAULTS, explain, offered_mask, read_info, row_of, split_reset, split_step
 from surefoot._rollout.envs.rounding import RoundingWatch
-from surefoot._rollout.envs.separate import time_limit_of
+from surefoot._rollout.envs.wrapping import time_limit_of, warn_of_wrappers
 
 
 class BatchedEnvs(HostEnvs):
@@ -26,20 +27,20 @@ class BatchedEnvs(HostEnvs):
     def reset(self) -> Observation:
         try:
             return self._reset()
-        except Exception as error:
+        except FAULTS as error:
             raise explain(error, "the vector environment's reset") from error
 
     def step(self, actions: Any, active: np.ndarray | None) -> StepResult:
         try:
             result = self._step(self.spec.actions.to_env(actions), active)
-        except Exception as error:
+        except FAULTS as error:
             raise explain(error, f"the vector environment at step {self.steps_taken.max() + 1}") from error
         self.steps_taken += result.valid
         return result
 
     def close(self) -> None:
         if self._owned:
-            self.env.close()
+            close(self.env)
 
     @abc.abstractmethod
     def _reset(self) -> Observation: ...
@@ -56,6 +57,8 @@ class BatchedEnvs(HostEnvs):
             mask = np.ones((count, sum(actions.mask_sizes)), bool)
             if self.request.masks and (offered := self._offered_masks(obs, info, count)) is not None:
                 mask[:] = [read_mask(actions, row) for row in offered]
+        elif self.request.masks:
+            warn_of_unusable_mask(actions, offered_mask(obs, info))
         stored = self.spec.observations.read(obs, (count,))
         self._watch.see(obs, count)
         return Observation(stored, mask)
@@ -81,7 +84,10 @@ class BatchedEnvs(HostEnvs):
 
     def _info_column(self, info: Mapping[str, Any], key: str, count: int) -> np.ndarray:
         entry = {name: info[name] for name in (key, f"_{key}") if name in info}
-        return np.array([read_info(row_of(entry, index), key) for index in range(count)], np.float32)
+        return np.array([self._info(row_of(entry, index), key) for index in range(count)], np.float32)
+
+    def _info(self, info: Mapping[str, Any], key: str) -> float:
+        return read_info(info, key, key in self.request.logged_only)
 
 
 class VectorEnvs(BatchedEnvs):
@@ -98,6 +104,8 @@ class VectorEnvs(BatchedEnvs):
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self._copies_have_masks = self._of_copies and all(inner.call("has_wrapper_attr", "action_masks"))
         self._awaiting_reset = np.zeros(self.count, bool)
+        if isinstance(inner, SyncVectorEnv):
+            warn_of_wrappers(inner.envs[0])
         self.reseed(0)
 
     def reseed(self, restart: int) -> None:
@@ -116,10 +124,7 @@ class VectorEnvs(BatchedEnvs):
         result = result._replace(valid=real if active is None else real & active)
         if self._mode is AutoresetMode.NEXT_STEP:
             self._awaiting_reset = ended
-            if result.current.mask is None:
-                return result
-            # The coming dummy step needs some action, even in a state that allows none.
-            return result._replace(current=result.current._replace(mask=result.current.mask | ended[:, None]))
+            return result._replace(current=for_dummy_step(result.current, ended))
         if not ended.any():
             return result
         if self._mode is AutoresetMode.SAME_STEP:
@@ -138,7 +143,7 @@ class VectorEnvs(BatchedEnvs):
             mask = None if arrived.mask is None else read_mask(self.spec.actions, offered)
             arrived = with_rows(arrived, index, Observation(self.spec.observations.read(final_obs), mask))
             for key, column in result.info.items():
-                column[index] = read_info(final_info, key)
+                column[index] = self._info(final_info, key)
         return result._replace(arrived=arrived)
 
     def _masks_by_method(self) -> Any:
@@ -146,6 +151,14 @@ class VectorEnvs(BatchedEnvs):
             return self.env.unwrapped.call("action_masks")
         method = getattr(self.env, "action_masks", None) or getattr(self.env.unwrapped, "action_masks", None)
         return None if method is None else method()
+
+
+def for_dummy_step(observation: Observation, ended: np.ndarray) -> Observation:
+    """The step that only resets needs some action, even where the final state is NaN or allows none."""
+    if not ended.any():
+        return observation
+    obs = with_rows(observation.obs, ended, jax.tree.map(np.nan_to_num, take_rows(observation.obs, ended)))
+    return Observation(obs, None if observation.mask is None else observation.mask | ended[:, None])
 
 
 def with_rows(tree: Any, rows: Any, values: Any) -> Any:

@@ -24,8 +24,9 @@ def check_observation(
 
 
 def check_step_result(spec: EnvSpec, result: StepResult, steps: np.ndarray, first_index: int) -> None:
-    fields = {"reward": result.reward, **_observation_fields(spec, result.arrived)}
-    _check_finite(fields, result.valid, steps, first_index)
+    """A terminal observation may hold anything, since it is never valued."""
+    _check_finite({"reward": result.reward}, result.valid, steps, first_index)
+    _check_finite(_observation_fields(spec, result.arrived), result.valid & ~result.terminated, steps, first_index)
 
 
 def non_finite(field: str, where: str) -> NonFiniteError:

@@ -12,9 +12,10 @@ from jaxtyping import Array
 from surefoot._core.arrays import select, with_types_of
 from surefoot._core.batch import Observation
 from surefoot._core.seeds import is_key
-from surefoot._core.spaces import ActionLayout, ObservationLayout, read_mask
+from surefoot._core.spaces import ActionLayout, ObservationLayout, read_mask, warn_of_unusable_mask
 from surefoot._core.spaces.layout import fit_shape
 from surefoot._rollout.envs.base import EnvRequest, EnvSpec, StepResult
+from surefoot._rollout.envs.playground_adapter import PlaygroundEnv
 from surefoot._rollout.envs.reading import explain, offered_mask
 from surefoot.errors import EnvError
 from surefoot.errors._hints import nearest
@@ -43,8 +44,9 @@ class JaxEnvs:
     def __init__(self, request: EnvRequest, env: JaxEnv) -> None:
         self.request, self.env, self.count = request, env, request.count
         limit = getattr(env, "max_episode_steps", None)
+        privileged = env.privileged if isinstance(env, PlaygroundEnv) else ()
         layouts = ObservationLayout(env.observation_space), ActionLayout(env.action_space)
-        self.spec = EnvSpec(*layouts, None if limit is None else int(limit))
+        self.spec = EnvSpec(*layouts, None if limit is None else int(limit), privileged)
 
     def reset(self, keys: Array) -> tuple[Any, Observation]:
         return jax.vmap(self._reset_one)(keys)
@@ -90,12 +92,13 @@ class JaxEnvs:
         )
 
     def _observation(self, obs: Any, info: Any, state: Any) -> Observation:
-        mask = None
+        mask, offered = None, offered_mask(obs, info)
+        if offered is None and hasattr(self.env, "action_masks"):
+            offered = self.env.action_masks(state)
         if self.spec.actions.mask_sizes:
-            offered = offered_mask(obs, info)
-            if offered is None and hasattr(self.env, "action_masks"):
-                offered = self.env.action_masks(state)
             mask = read_mask(self.spec.actions, offered if self.request.masks else None, jnp)
+        elif self.request.masks:
+            warn_of_unusable_mask(self.spec.actions, offered)
         return Observation(self.spec.observations.read(obs, xp=jnp), mask)
 
 

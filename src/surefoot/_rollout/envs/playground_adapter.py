@@ -6,27 +6,41 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array
 
+from surefoot._core.arrays import with_types_of
 from surefoot.errors import EnvError
 from surefoot.errors._hints import import_extra, nearest
+
+_PRIVILEGED = "privileged_state"
 
 
 class PlaygroundEnv:
     """A MuJoCo Playground environment as a `JaxEnv`. Its metrics serve as the info."""
 
-    def __init__(self, env: Any, episode_length: int) -> None:
-        self.env, self.max_episode_steps = env, episode_length
+    def __init__(self, env: Any, episode_length: int, action_repeat: int) -> None:
+        """`episode_length` counts the task's own steps, of which each action takes `action_repeat`."""
+        self.env, self._repeat, self.max_episode_steps = env, action_repeat, -(-episode_length // action_repeat)
         shapes = jax.eval_shape(env.reset, jax.random.PRNGKey(0)).obs
         boxes = jax.tree.map(lambda obs: spaces.Box(-np.inf, np.inf, obs.shape), shapes)
         self.observation_space: Any = spaces.Dict(dict(boxes)) if isinstance(boxes, Mapping) else boxes
         self.action_space: Any = spaces.Box(-1, 1, (env.action_size,))
+        self.privileged = (_PRIVILEGED,) if isinstance(boxes, Mapping) and {_PRIVILEGED} < boxes.keys() else ()
 
     def reset(self, key: Array) -> tuple[Any, Any]:
         state = self.env.reset(key)
         return state.obs, state
 
     def step(self, key: Array, state: Any, action: Any) -> tuple[Any, Any, Any, Any, Any, Mapping[str, Any]]:
-        state = self.env.step(state, action)
-        return state.obs, state, state.reward, state.done, False, state.metrics
+        def repeat(state: Any, _: None) -> tuple[Any, Array]:
+            state = self.env.step(state, action)
+            return state, state.reward
+
+        if self._repeat == 1:
+            state, reward = repeat(state, None)
+        else:
+            state, reward = jax.lax.scan(
+                repeat, with_types_of(jax.eval_shape(repeat, state, None)[0], state), length=self._repeat
+            )
+        return state.obs, state, reward.sum(), state.done, False, state.metrics
 
 
 def make_playground(name: str, kwargs: Mapping[str, Any]) -> PlaygroundEnv:
@@ -38,7 +52,8 @@ def make_playground(name: str, kwargs: Mapping[str, Any]) -> PlaygroundEnv:
     config = registry.get_default_config(name)
     try:
         # The Warp backend keeps some state for a whole batch, which rules out resetting one environment.
-        env = registry.load(name, config, {"impl": "jax", **kwargs})
+        env = registry.load(name, config, {**({"impl": "jax"} if "impl" in config else {}), **kwargs})
     except (KeyError, TypeError, AttributeError) as error:
         raise EnvError(f"Cannot make playground/{name} with env_kwargs {dict(kwargs)}: {error}") from None
-    return PlaygroundEnv(env, kwargs.get("episode_length", config.episode_length))
+    chosen = {"action_repeat": 1, **config, **kwargs}
+    return PlaygroundEnv(env, chosen["episode_length"], chosen["action_repeat"])

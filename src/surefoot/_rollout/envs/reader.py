@@ -1,5 +1,6 @@
 """One environment's answers, as the arrays that are stored."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -8,10 +9,11 @@ import numpy as np
 
 from surefoot._core.arrays import stack
 from surefoot._core.batch import Observation
-from surefoot._core.spaces import read_mask
+from surefoot._core.spaces import read_mask, warn_of_unusable_mask
 from surefoot._rollout.envs.base import EnvSpec, StepResult
 from surefoot._rollout.envs.reading import read_flag, read_info, read_number, split_step
 from surefoot._rollout.envs.rounding import RoundingWatch
+from surefoot.errors import SpaceError
 
 
 class Step(NamedTuple):
@@ -23,8 +25,9 @@ class Step(NamedTuple):
 
 
 class Reader:
-    def __init__(self, spec: EnvSpec, masks: bool, info_keys: tuple[str, ...]) -> None:
-        self._spec, self._masks, self._info_keys = spec, masks, info_keys
+    def __init__(self, spec: EnvSpec, masks: bool, info_keys: tuple[str, ...], logged_only: frozenset[str]) -> None:
+        self._spec, self._info_keys = spec, info_keys
+        self._logged_only, self._looks_for_masks = logged_only, masks
         self._no_mask = read_mask(spec.actions, None) if spec.actions.mask_sizes else None
         self._watch = RoundingWatch(spec.observations)
 
@@ -32,8 +35,11 @@ class Reader:
         """`offer` gives the mask, or `None` for none. It is asked only if masks are obeyed."""
         stored, offered = self._spec.observations.read(obs), None
         self._watch.see(obs)
-        if self._no_mask is not None and self._masks and offer is not None:
+        if self._looks_for_masks and offer is not None:
             offered = offer()
+            if self._no_mask is None:  # one look is enough
+                warn_of_unusable_mask(self._spec.actions, offered)
+                offered, self._looks_for_masks = None, False
         return Observation(stored, self._no_mask if offered is None else read_mask(self._spec.actions, offered))
 
     def step(self, answer: object, before: Observation, offer: Callable[[object, object], object]) -> Step:
@@ -41,10 +47,12 @@ class Reader:
         obs, reward, terminated, truncated, info = split_step(answer)
         terminated = read_flag(terminated, "terminated flag")
         numbers = read_number(reward, "reward"), terminated, read_flag(truncated, "truncated flag")
-        # Nothing is chosen in a terminal state, and its observation may be left out.
-        if not (terminated and obs is None):
-            before = self.observation(obs, None if terminated else partial(offer, obs, info))
-        return Step(*numbers, [read_info(info, key) for key in self._info_keys], before)
+        if not terminated:
+            before = self.observation(obs, partial(offer, obs, info))
+        elif obs is not None:
+            with contextlib.suppress(SpaceError):  # nothing is chosen or valued in a terminal state
+                before = self.observation(obs, None)
+        return Step(*numbers, [read_info(info, key, key in self._logged_only) for key in self._info_keys], before)
 
     def idle(self, observation: Observation) -> Step:
         return Step(0.0, False, False, [np.nan] * len(self._info_keys), observation)

@@ -1,6 +1,7 @@
 """Make sense of what `reset` and `step` return, however loosely it follows Gymnasium's interface."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from jaxtyping import PyTree
 
 from surefoot._core.spaces import mask_in
 from surefoot._rollout.envs.checks import non_finite
+from surefoot._rollout.envs.foreign import ONE_AGENT
 from surefoot.errors import EnvError, SimulatorError, SpaceError, SurefootError
 
 OLD_GYM = (
@@ -17,6 +19,8 @@ OLD_GYM = (
 )
 # What Gymnasium's own wrappers raise when they meet an old environment.
 _OLD_GYM_SYMPTOMS = ("(expected 5, got 4)", "reset() got an unexpected keyword argument")
+FAULTS = (Exception, SystemExit)
+"""What to catch around an environment's code, which may call `sys.exit`, as when its window is closed."""
 
 
 class BadValue(ValueError):
@@ -47,21 +51,31 @@ def read_number(value: Any, field: str) -> float:
     try:
         return float(value) if isinstance(value, float | int) else float(np.asarray(value).item())
     except (TypeError, ValueError):
-        raise BadValue(f"the {field} must be one number, not {value!r}") from None
+        hint = f". {ONE_AGENT[:-1]}" if field == "reward" and isinstance(value, Mapping | list | np.ndarray) else ""
+        raise BadValue(f"the {field} must be one number, not {value!r}{hint}") from None
 
 
 def read_flag(value: Any, field: str) -> bool:
     return value is True or (value is not False and value is not None and read_number(value, field) != 0)
 
 
-def read_info(info: Mapping[str, Any], key: str) -> float:
+def read_info(info: Mapping[str, Any], key: str, is_logged_only: bool) -> float:
     """NaN stands for an entry that is left out."""
     if info.get(key) is None:
         return math.nan
-    value = read_number(info[key], f"info[{key!r}]")
-    if not math.isfinite(value):
-        raise NonFiniteValue(f"info[{key!r}]")
+    try:
+        if not math.isfinite(value := read_number(info[key], f"info[{key!r}]")):
+            raise NonFiniteValue(f"info[{key!r}]")
+    except (BadValue, NonFiniteValue):
+        if not is_logged_only:
+            raise
+        warn_of_bad_info(key)
+        return math.nan
     return value
+
+
+def warn_of_bad_info(key: str) -> None:
+    warnings.warn(f"info[{key!r}] is not always one finite number. The metrics leave those steps out.", stacklevel=1)
 
 
 def offered_mask(obs: Any, info: Any) -> Any:
@@ -69,13 +83,15 @@ def offered_mask(obs: Any, info: Any) -> Any:
     return mask_in(info) if mask is None else mask
 
 
-def explain(error: Exception, where: str) -> Exception:
+def explain(error: BaseException, where: str) -> BaseException:
     """What to raise for an exception met while calling an environment or reading its answer."""
     if isinstance(error, NonFiniteValue):
         return non_finite(str(error), where)
     if isinstance(error, BadValue | SpaceError):
         return EnvError(f"Cannot use the answer of {where}: {error}.")
-    if isinstance(error, SurefootError):
+    if isinstance(error, SystemExit) and not error.code:
+        return SimulatorError(f"sys.exit was called by {where}, before the run had finished.")
+    if isinstance(error, SurefootError | SystemExit):
         return error
     if any(symptom in str(error) for symptom in _OLD_GYM_SYMPTOMS):
         return EnvError(OLD_GYM)

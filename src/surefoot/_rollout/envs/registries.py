@@ -26,8 +26,9 @@ def gymnasium_maker(name: str) -> Callable[..., Any]:
         if env_id not in gymnasium.registry and callable(getattr(module, env_id, None)):
             return getattr(module, env_id)
     if _registration(env_id) is None:
-        hint = " Atari games are named like 'ale_py:ALE/Pong-v5'." if env_id.startswith("ALE/") else ""
-        raise EnvError(f"Unknown environment {name!r}.{nearest(env_id, sorted(gymnasium.registry)[::-1]) or hint}")
+        package = "ale_py" if env_id.startswith("ALE/") or "NoFrameskip" in env_id else "its_module"
+        hint = "" if module_name else f" If another package registers this id, write '{package}:{env_id}'."
+        raise EnvError(f"Unknown environment {name!r}.{nearest(env_id, sorted(gymnasium.registry)[::-1])}{hint}")
     return partial(_make_registered, env_id)
 
 
@@ -46,6 +47,20 @@ def _make_registered(env_id: str, **kwargs: Any) -> Any:
 def registered_entry_point(name: str) -> str | None:
     spec = _registration(name.rpartition(":")[2])
     return None if spec is None else str(spec.entry_point)
+
+
+def registered_code(name: str) -> object:
+    spec = _registration(name.rpartition(":")[2])
+    assert spec is not None
+    code: object = spec.entry_point
+    with contextlib.suppress(ImportError, AttributeError, ValueError):  # making it gives the error
+        code = gymnasium.envs.registration.load_env_creator(code) if isinstance(code, str) else code
+    return code, spec.kwargs, spec.max_episode_steps
+
+
+def registered_keywords(name: str) -> set[str]:
+    spec = _registration(name.rpartition(":")[2])
+    return set() if spec is None else set(spec.kwargs)
 
 
 def _registration(env_id: str) -> gymnasium.envs.registration.EnvSpec | None:

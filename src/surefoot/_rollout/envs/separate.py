@@ -3,23 +3,22 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import gymnasium
 import jax
 import numpy as np
 from jaxtyping import PyTree
 
 from surefoot._core.arrays import stack, take_rows
 from surefoot._core.batch import Observation
+from surefoot._core.seeds import Stream, integer
 from surefoot._core.spaces import ActionLayout, ObservationLayout
 from surefoot._rollout.envs.base import EnvRequest, EnvSpec, HostEnvs, NotRestorable, StepResult
 from surefoot._rollout.envs.checks import place
-from surefoot._rollout.envs.journal import LONGEST_RERUN, Journal, random_state_of, set_random_state
+from surefoot._rollout.envs.journal import LONGEST_RERUN, Journal
+from surefoot._rollout.envs.making import close
+from surefoot._rollout.envs.randomness import MAIN, origins_of, seed_generators, set_states, states_of
 from surefoot._rollout.envs.reader import Reader, Step
-from surefoot._rollout.envs.reading import (
-    explain,
-    offered_mask,
-    split_reset,
-)
+from surefoot._rollout.envs.reading import FAULTS, explain, offered_mask, split_reset
+from surefoot._rollout.envs.wrapping import layers_of, time_limit_of
 from surefoot.errors import EnvError
 
 
@@ -34,8 +33,10 @@ class SeparateEnvs(HostEnvs):
         self._journals: dict[int, Journal] = {}
         self.reseed(0)
         self._mask_methods = [_mask_method(env) for env in envs]
-        self._reader = Reader(self.spec, request.masks, request.info_keys)
+        self._reader = Reader(self.spec, request.masks, request.info_keys, request.logged_only)
         self._reset_keywords = _reset_keywords(first)
+        self._needs_seeds: dict[int, bool] = {}
+        """Whether a reset without a seed builds a generator anew, as `default_rng(seed)` does."""
         self._observations: list[Observation] = []
 
     def reset(self) -> Observation:
@@ -66,7 +67,7 @@ class SeparateEnvs(HostEnvs):
 
     def episodes(self) -> list[dict[str, Any]]:
         return [
-            self._journals[index].record(index) | {"final_random_state": random_state_of(env)}
+            self._journals[index].record(index) | {"final_random_state": states_of(env).get(MAIN)}
             for index, env in enumerate(self.envs)
         ]
 
@@ -83,28 +84,42 @@ class SeparateEnvs(HostEnvs):
 
     def close(self) -> None:
         for env in self.envs if self._owned else ():
-            getattr(env, "close", lambda: None)()
+            close(env)
 
     def _guarded(self, call: Callable[..., Any], index: int, *arguments: Any) -> Any:
         try:
             return call(index, *arguments)
-        except Exception as error:
+        except FAULTS as error:
             raise explain(error, place(self.request.first_index + index, self.steps_taken[index])) from error
 
     def _reset_one(self, index: int) -> Observation:
         env, seed, self._seeds[index] = self.envs[index], self._seeds[index], None
-        if seed is not None and isinstance(env, gymnasium.Env):
-            # For an environment that uses np_random but forgets to pass its seed on.
-            env.unwrapped.np_random = np.random.default_rng(seed)
-        self._journals[index] = Journal(seed, random_state_of(env))
-        answer = env.reset(**{name: seed if name == "seed" else None for name in self._reset_keywords})
-        obs, info = split_reset(answer)
+        last = self._journals[index].seed if seed is None else None
+        if last is not None and index not in self._needs_seeds and "seed" in self._reset_keywords:
+            before, observation = origins_of(env), self._reset_with(index, None)
+            after = origins_of(env)
+            self._needs_seeds[index] = any(after.get(name) is not origin for name, origin in before.items())
+            if not self._needs_seeds[index]:
+                return observation
+        if last is not None and self._needs_seeds.get(index):
+            seed = integer(last, Stream.RESETS)
+        return self._reset_with(index, seed)
+
+    def _reset_with(self, index: int, seed: int | None) -> Observation:
+        env = self.envs[index]
+        if seed is not None:
+            seed_generators(env, seed)
+            if "seed" not in self._reset_keywords and callable(old_way := getattr(env, "seed", None)):
+                old_way(seed)
+        self._journals[index] = Journal(seed, states_of(env))
+        obs, info = split_reset(env.reset(**{name: seed if name == "seed" else None for name in self._reset_keywords}))
         return self._reader.observation(obs, partial(self._mask, index, obs, info))
 
     def _rerun_one(self, index: int, episode: dict[str, Any]) -> Observation:
         if episode["seed"] is None:
             self._reset_one(index)  # a first, seeded reset may set up more than the generator
-            set_random_state(self.envs[index], episode["random_state"])
+            set_states(self.envs[index], {MAIN: episode["random_state"], **episode.get("other_random_states", {})})
+            self._needs_seeds[index] = False
         self._seeds[index] = episode["seed"]
         self._observations = [self._reset_one(index)] * self.count
         journal, ended = self._journals[index], False
@@ -116,7 +131,8 @@ class SeparateEnvs(HostEnvs):
             step = self._step_one(index, self.spec.actions.to_members(take_rows(actions, np.s_[:1]))[0])
             journal.add(actions, step.reward)
             self._observations[index], ended = step.arrived, step.terminated or step.truncated
-        same_state = jax.tree.map(np.array_equal, random_state_of(self.envs[index]), episode["final_random_state"])
+        final = episode["final_random_state"]
+        same_state = final and jax.tree.map(np.array_equal, states_of(self.envs[index]).get(MAIN), final)
         if journal.reward != episode["reward"] or not all(jax.tree.leaves(same_state)):
             raise EnvError("its rewards or its random draws differed")
         return self._observations[index]
@@ -129,24 +145,21 @@ class SeparateEnvs(HostEnvs):
         return method() if offered is None and method is not None else offered
 
 
-def time_limit_of(env: Any) -> int | None:
-    limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
-    while limit is None and isinstance(env, gymnasium.Wrapper):
-        limit, env = vars(env).get("_max_episode_steps"), env.env
-    return limit
-
-
 def _mask_method(env: Any) -> Callable[[], Any] | None:
     """`action_masks` on the environment or any of its wrappers; some write it as a property."""
-    while env is not None:
-        if hasattr(type(env), "action_masks") or "action_masks" in getattr(env, "__dict__", ()):
-            return lambda: masks() if callable(masks := env.action_masks) else masks
-        env = env.env if isinstance(env, gymnasium.Wrapper) else None
+    for layer in layers_of(env):
+        if hasattr(type(layer), "action_masks") or "action_masks" in getattr(layer, "__dict__", ()):
+            return partial(_called, layer)
     return None
 
 
+def _called(layer: Any) -> Any:
+    return masks() if callable(masks := layer.action_masks) else masks
+
+
 def _reset_keywords(env: Any) -> set[str]:
-    """Which of `seed` and `options` the environment's `reset` takes."""
+    """`seed` if the environment's `reset` takes it, and `options` if that has no default."""
     parameters = inspect.signature(env.reset).parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    return {name for name in ("seed", "options") if takes_any or name in parameters}
+    takes_seed = "seed" in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    needs_options = "options" in parameters and parameters["options"].default is inspect.Parameter.empty
+    return {name for name, is_passed in [("seed", takes_seed), ("options", needs_options)] if is_passed}

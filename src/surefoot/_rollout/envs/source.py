@@ -2,12 +2,18 @@
 
 import dataclasses
 import enum
+import functools
 import inspect
 from collections.abc import Callable
 
 from gymnasium.vector import VectorEnv
 
-from surefoot._rollout.envs.registries import gymnasium_maker, registered_entry_point
+from surefoot._rollout.envs.registries import (
+    gymnasium_maker,
+    registered_code,
+    registered_entry_point,
+    registered_keywords,
+)
 
 # Their steps cost less than calling the policy does, which every worker has to do.
 _LIGHT_SIMULATORS = ("gymnasium.envs.classic_control", "gymnasium.envs.toy_text")
@@ -57,6 +63,24 @@ class EnvSource:
     def entry_point(self) -> str | None:
         """Where the code of a registered Gymnasium id lives."""
         return registered_entry_point(self.name) if self.name is not None and self.maker else None
+
+    @property
+    def code(self) -> object:
+        """What `module:name` stands for."""
+        maker = self.maker
+        return maker if self.name is None or self.entry_point is None else registered_code(self.name)
+
+    @property
+    def own_keywords(self) -> set[str]:
+        """Those that a registration or a `partial` has already chosen."""
+        if isinstance(self.given, functools.partial):
+            return set(self.given.keywords)
+        return registered_keywords(self.name) if self.name is not None and self.maker else set()
+
+    @property
+    def is_from_library(self) -> bool:
+        """Whether none of its code can be the user's."""
+        return self.interface is Interface.ENVPOOL or (self.entry_point or "").startswith("gymnasium.")
 
     @property
     def gains_from_workers(self) -> bool:

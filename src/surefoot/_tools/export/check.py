@@ -1,6 +1,7 @@
 """An exported model is played beside the policy before it is trusted."""
 
 import copy
+import warnings
 from typing import Any
 
 import jax
@@ -52,7 +53,8 @@ def _compare_step(
 
     nest, leaves = signature.observations.nest, signature.observations.leaves
     rows = [nest(columns[leaf][row] if leaf in columns else None for leaf in leaves) for row in range(count)]
-    actions, memories = policy.act_batch(rows, memories, masks=masks)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # the user may have asked for no mask
+        actions, memories = policy.act_batch(rows, memories, masks=masks)
     expected = [leaf.pick(actions) for leaf in signature.actions.leaves]
     scales: list[Any] = [leaf.scale if isinstance(leaf, BoxAction) else 0 for leaf in signature.actions.leaves]
     if "memory" in signature.inputs:

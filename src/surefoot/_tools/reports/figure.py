@@ -72,7 +72,7 @@ def _curves(logs: list[Log], key: str, against: str) -> tuple[np.ndarray, np.nda
     series = []
     for log in logs:
         x, y = log.column(against), log.column(key)
-        weight = log.column("episode/count") if key == "episode/return" else np.ones(len(y))
+        weight = log.episode_counts if key == "episode/return" else np.ones(len(y))
         if (known := np.isfinite(y)).any():
             series.append(_smoothed(x[known], y[known], weight[known]))
     if not series:

@@ -11,14 +11,24 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from surefoot._runs import find_runs, read_metrics, read_run_record, recorded_arguments
-from surefoot._runs.records import OWN_CODE
-from surefoot._settings.run import CHANGEABLE_ON_RESUME
+from surefoot._runs.records import OWN_CODE, to_record
+from surefoot._settings.run import CHANGEABLE_ON_RESUME, ModelSettings, RunSettings
+from surefoot._settings.setting import values_of
 from surefoot.errors import RunFolderError, SettingError
 
 Folder: TypeAlias = str | os.PathLike[str]
 # These do not alter what a run learns.
-_NO_DIFFERENCE = {"seed", "eval_every", "eval_episodes", "eval_env", *CHANGEABLE_ON_RESUME}
-_FINAL_SHARE = 0.1
+_NO_DIFFERENCE = {
+    "seed",
+    "eval_every",
+    "eval_episodes",
+    "eval_env",
+    "eval_env_kwargs",
+    "eval_wrappers",
+    *CHANGEABLE_ON_RESUME,
+}
+_DEFAULTS = values_of(RunSettings()) | values_of(ModelSettings())
+_FINAL_FRACTION = 0.1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,11 +43,16 @@ class Log:
         return np.array([line.get(key) for line in self.metrics], float)
 
     @property
+    def episode_counts(self) -> np.ndarray:
+        """At least 1, for weighing the lines that have a return."""
+        return np.nan_to_num(self.column("episode/count"), posinf=1).clip(1)
+
+    @property
     def final_return(self) -> float:
         """The mean over the episodes that ended in the last tenth of the steps; or else over the latest that did."""
-        steps, returns, counts = map(self.column, ("step", "episode/return", "episode/count"))
-        ended = ~np.isnan(returns)
-        late = ended & (steps >= min(steps[-1] * (1 - _FINAL_SHARE) + 1e-9, steps[ended][-1]))
+        steps, returns, counts = self.column("step"), self.column("episode/return"), self.episode_counts
+        ended = np.isfinite(returns)
+        late = ended & (steps >= min(steps[-1] * (1 - _FINAL_FRACTION) + 1e-9, steps[ended][-1]))
         return float(np.average(returns[late], weights=counts[late]))
 
 
@@ -58,14 +73,19 @@ def read_groups(folders: Folder | Iterable[Folder]) -> dict[str, list[Log]]:
 
 def _read_log(folder: Path) -> Log | None:
     record, metrics = read_run_record(folder), read_metrics(folder)
-    arguments = recorded_arguments(record)
-    if all(line.get("episode/return") is None for line in metrics):
+    arguments = to_record(_DEFAULTS) | recorded_arguments(record)  # an older run lacks the newer settings
+    if not np.isfinite(np.array([line.get("episode/return") for line in metrics], float)).any():
         warnings.warn(f"{folder} is left out: no episode has ended in it.", stacklevel=4)
         return None
     shown = {name: _as_text(value) for name, value in arguments.items() if name not in _NO_DIFFERENCE}
-    if "algorithm_digest" in record:
-        shown["variant"] = _as_text(record["algorithm_digest"])
-    return Log(folder, shown, metrics, metrics[-1]["step"] >= arguments.get("steps", 0))
+    shown |= {f"{name}_code": _as_text(x) for name, x in record.get("code_digests", {}).items() if name in shown}
+    others = {
+        "variant": record.get("algorithm_digest"),
+        "extended_from": record.get("first_steps"),
+        "background": record.get("learner", {}).get("background"),
+    }
+    shown |= {name: _as_text(value) for name, value in others.items() if value}
+    return Log(folder, shown, metrics, metrics[-1]["step"] >= arguments["steps"])
 
 
 def _as_text(value: Any) -> str:
@@ -83,5 +103,9 @@ def _label(log: Log, logs: list[Log]) -> str:
     own = log.arguments
     siblings = [other.arguments for other in logs if other.arguments["algorithm"] == own["algorithm"]]
     differing = [name for name in own if name != "env" and any(other.get(name) != own[name] for other in siblings)]
+    # A digest of code is spelt out only where the names are the same.
+    for name in [name for name in differing if name.endswith("_code") and name[:-5] in own]:
+        if all(other.get(name) == own[name] for other in siblings if other.get(name[:-5]) == own[name[:-5]]):
+            differing.remove(name)
     on_env = [f"on {own['env']}"] if any(other.arguments["env"] != own["env"] for other in logs) else []
     return " ".join([own["algorithm"], *on_env, *(f"{name}={own[name]}" for name in differing)])

@@ -2,18 +2,18 @@ import concurrent.futures
 import dataclasses
 import os
 import statistics
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from surefoot._remote.stopping import stop_if_asked
+from surefoot._remote.streams import ProgressStream
 from surefoot._rollout.evaluation import evaluate
-from surefoot._runs import own_code_in, to_record
+from surefoot._runs import to_record
 from surefoot._runs.files import write_atomically
-from surefoot._settings.documents import by_setting_name, read_document
+from surefoot._runs.records import own_code_needed
+from surefoot._settings.documents import as_yaml, by_setting_name, read_document
 from surefoot._settings.kinds import COUNT, Integer, Many
 from surefoot._settings.named_code import NamedWrapper, with_imports
 from surefoot._settings.run import CHANGEABLE_ON_RESUME
@@ -22,7 +22,6 @@ from surefoot._tools.tuning.study import open_study
 from surefoot._training.jobs import Jobs, open_jobs
 from surefoot._training.loop import run_plan
 from surefoot._training.plan import Plan, make_plan
-from surefoot._training.stopping import stop_if_asked
 from surefoot._update.algorithm import Algorithm
 from surefoot.errors import NonFiniteError, SettingError
 
@@ -139,7 +138,7 @@ class _Search:
     def _say(self, trial: Any, outcome: str) -> None:
         if self.progress:
             values = (f"{name}={x:.3g}" if isinstance(x, float) else f"{name}={x}" for name, x in trial.params.items())
-            print(f"Trial {trial.number} ({' '.join(values)}): {outcome}", file=sys.stderr, flush=True)
+            ProgressStream().write(f"Trial {trial.number} ({' '.join(values)}): {outcome}\n")
 
     def _plan(self, values: Mapping[str, Any], seed: int) -> Plan:
         plan = make_plan(self.algorithm, self.env, self.fixed | with_imports(values) | {"seed": seed})
@@ -161,10 +160,10 @@ class _Search:
             return None
         settings = self._settings(study.best_params)
         lasting = {name: _as_data(value) for name, value in settings.items() if name not in CHANGEABLE_ON_RESUME}
-        from_code = [name for name, value in lasting.items() if own_code_in(value)]
+        from_code = [name for name, value in lasting.items() if own_code_needed(name, value)]
         text = f"# Trial {study.best_trial.number}: mean return {study.best_value:.5g} over {len(self.seeds)} seeds.\n"
         text += f"# Give these again yourself, since they are code: {', '.join(from_code)}.\n" if from_code else ""
-        text += yaml.safe_dump({name: value for name, value in lasting.items() if name not in from_code})
+        text += as_yaml({name: value for name, value in lasting.items() if name not in from_code})
         write_atomically(self.folder / CONFIG_FILE, text.encode())
         return self.folder / CONFIG_FILE
 
@@ -184,5 +183,5 @@ def _has_best(study: Any) -> bool:
 def _score(plan: Plan, episodes: int) -> float:
     run = plan.run
     policy = run_plan(plan.replace(ray=None), None).policy
-    env, kwargs = plan.evaluation_env()
-    return evaluate(policy, env.given, episodes=episodes, seed=run.seed, env_kwargs=kwargs, wrappers=run.wrappers).mean
+    env, kwargs, wrappers = plan.evaluation_env()
+    return evaluate(policy, env.given, episodes=episodes, seed=run.seed, env_kwargs=kwargs, wrappers=wrappers).mean

@@ -1,0 +1,150 @@
+"""Signals that ask a job to end, held back until a run can stop cleanly."""
+
+import contextlib
+import dataclasses
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+# These are held only where they would kill: `nohup` ignores SIGHUP, and a program may have its own use for the rest.
+_BY_DEFAULT_FATAL = ("SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU")
+# A supervisor may signal a process and then its group, which is one request and not two.
+_SECONDS_OF_ECHO = 0.5
+_SECONDS_TO_RESPOND = 3.0
+
+
+@dataclasses.dataclass
+class _Request:
+    number: int = 0
+    """Of the first signal, or 0."""
+    at: float = 0.0
+    is_forced: bool = False
+
+
+_request = _Request()
+_replaced: dict[int, Any] = {}
+"""While signals are held, the handlers to put back."""
+_on_request: list[Callable[[], None]] = []
+_when_stuck: list[Callable[[], None]] = []
+
+
+def ask_to_stop(number: int) -> None:
+    if not _request.number:
+        _request.number, _request.at = number, time.monotonic()
+        for call in _on_request:
+            call()
+
+
+def requested_signal() -> int:
+    """0 if there has been none."""
+    return _request.number
+
+
+def stop_if_asked() -> None:
+    if number := _request.number:
+        raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+
+def forget_request() -> None:
+    """At the end of a run, whose workers may have passed one on outside any `signals_held`."""
+    if not _replaced:
+        _request.number, _request.is_forced = 0, False
+
+
+@contextlib.contextmanager
+def signals_held(
+    on_request: Callable[[], None] = lambda: None, when_stuck: Callable[[], None] = lambda: None
+) -> Iterator[None]:
+    """The first signal waits for `stop_if_asked`, or for the end of the block; a second stops at once.
+
+    If native code keeps the second from Python, another thread calls `when_stuck` and ends the process. Within another
+    such block, the outer one stays in charge.
+    """
+    with contextlib.ExitStack() as stack:
+        for calls, call in [(_on_request, on_request), (_when_stuck, when_stuck)]:
+            calls.append(call)
+            stack.callback(calls.remove, call)
+        if _replaced or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        stack.callback(_release)
+        _hold(_on_signal)
+        if not hasattr(sys, "ps1"):  # never end a notebook or a prompt
+            stack.enter_context(_watched())
+        yield
+        stop_if_asked()
+
+
+def hold_for_parent() -> None:
+    """In a child process, for good. No signal stops it at once: the parent decides that, and its children follow."""
+    _hold(lambda number, _: ask_to_stop(number))
+
+
+def _hold(handler: Callable[[int, Any], None]) -> None:
+    others = (getattr(signal, name) for name in _BY_DEFAULT_FATAL if hasattr(signal, name))
+    numbers = signal.SIGINT, signal.SIGTERM, *(x for x in others if signal.getsignal(x) == signal.SIG_DFL)
+    _replaced.update({number: signal.signal(number, handler) for number in numbers})
+
+
+def _release() -> None:
+    for number, handler in _replaced.items():
+        signal.signal(number, signal.SIG_DFL if handler is None else handler)
+    _replaced.clear()
+    forget_request()
+
+
+def _on_signal(number: int, _: object) -> None:
+    if _request.number and time.monotonic() > _request.at + _SECONDS_OF_ECHO:
+        _request.is_forced = True
+        stop_if_asked()
+    if not _request.number and os.isatty(2):
+        with contextlib.suppress(OSError):
+            os.write(2, b"\nStopping after this update. Send the signal again to stop at once.\n")
+    ask_to_stop(number)
+
+
+@contextlib.contextmanager
+def _watched() -> Iterator[None]:
+    """Python's handlers wait for the main thread, but its low-level handler writes to a socket at once."""
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    before, ended = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False), threading.Event()
+    threading.Thread(target=_watch, args=[reader, ended], daemon=True).start()
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(before)
+        ended.set()
+        writer.close()
+
+
+def _watch(reader: socket.socket, ended: threading.Event) -> None:
+    first = None
+    with reader:
+        while received := reader.recv(1):
+            if received[0] not in _replaced:
+                continue
+            first = first or time.monotonic()
+            is_second = time.monotonic() > first + _SECONDS_OF_ECHO
+            if is_second and not ended.wait(_SECONDS_TO_RESPOND) and not _request.is_forced:
+                try:
+                    for call in _when_stuck:
+                        call()
+                finally:
+                    os._exit(128 + received[0])
+
+
+def _after_fork() -> None:
+    """A simulator's own child must end as it always has."""
+    if _replaced:
+        _release()
+        signal.set_wakeup_fd(-1)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

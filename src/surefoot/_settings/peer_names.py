@@ -1,0 +1,66 @@
+"""What other libraries call Surefoot's settings, so that a ported script is pointed to the right one."""
+
+from collections.abc import Collection
+
+from surefoot.errors._hints import nearest
+
+# Stable-Baselines3 first, then CleanRL. Where there are several, the first that the algorithm has is meant.
+_SETTINGS = {
+    "n_steps": ["rollout_steps"],
+    "n_envs": ["num_envs"],
+    "total_timesteps": ["steps"],
+    "batch_size": ["minibatch", "critic_batch"],
+    "n_epochs": ["epochs", "critic_epochs"],
+    "n_critic_updates": ["critic_epochs"],
+    "learning_rate": ["critic_learning_rate"],
+    "ent_coef": ["entropy_weight"],
+    "vf_coef": ["critic_learning_rate"],
+    "clip_range": ["clip"],
+    "clip_range_vf": ["critic_clip"],
+    "target_kl": ["max_kl"],
+    "cg_max_steps": ["cg_steps"],
+    "cg_damping": ["damping"],
+    "line_search_shrinking_factor": ["backtrack"],
+    "line_search_max_iter": ["search_trials"],
+    "sub_sampling_factor": ["fisher_fraction"],
+    "policy_kwargs": ["hidden"],
+    "net_arch": ["hidden"],
+    "activation_fn": ["activation"],
+    "log_std_init": ["initial_std"],
+    "lstm_hidden_size": ["memory_size"],
+    "buffer_size": ["replay_capacity"],
+    "learning_starts": ["replay_start"],
+    "tau": ["target_rate"],
+    "target_update_interval": ["target_period"],
+    "exploration_final_eps": ["explore_epsilon"],
+    "exploration_fraction": ["explore_epsilon"],
+    "tensorboard_log": ["tensorboard"],
+    "eval_freq": ["eval_every"],
+    "n_eval_episodes": ["eval_episodes"],
+    "norm_obs": ["normalize_observations"],
+    "norm_reward": ["normalize_rewards"],
+    "num_steps": ["rollout_steps"],
+    "num_minibatches": ["minibatch", "critic_batch"],
+    "update_epochs": ["epochs", "critic_epochs"],
+    "clip_coef": ["clip"],
+    "lr": ["learning_rate", "critic_learning_rate"],
+}
+_WITHOUT_SETTING = {
+    "verbose": " Use progress=True, or --quiet to turn it off.",
+    "device": " JAX chooses the device; set JAX_PLATFORMS to choose for it.",
+    "policy": " The kind of network follows from the spaces.",
+    "normalize_advantage": " Advantages are standardised unless you build an Algorithm that does not.",
+    "use_sde": " Surefoot has no state-dependent exploration.",
+    "sde_sample_freq": " Surefoot has no state-dependent exploration.",
+}
+
+
+def peer_hint(name: str, known: Collection[str]) -> str:
+    """A sentence with its leading space, if the name is another library's."""
+    meant = next((setting for setting in _SETTINGS.get(name, ()) if setting in known), None)
+    return _WITHOUT_SETTING.get(name, "") if meant is None else f" Did you mean {meant!r}?"
+
+
+def setting_hint(name: str, known: Collection[str]) -> str:
+    """A peer's name never falls back on likeness, by which `n_steps` would be the whole budget."""
+    return peer_hint(name, known) if name in _SETTINGS | _WITHOUT_SETTING else nearest(name, known)
