@@ -46,6 +46,9 @@ def run_missing(cases, path):
 
 
 def print_table(cases, path):
+    if all(case.env.startswith("velocity/") for case in cases):
+        print_costs(cases, path)
+        return
     print("| Algorithm | Trained on | Steps | Mean return | By seed | Area under curve |\n|---|---|---|---|---|---|")
     for case in cases:
         if results := recorded(path, case):
@@ -53,6 +56,18 @@ def print_table(cases, path):
             title = " ".join([case.algorithm, *(f"--{name} {value}" for name, value in case.settings.items())])
             by_seed = ", ".join(f"{value:.4g}" for value in returns)
             print(f"| `{title}` | {case.env} | {case.steps:,} | {np.mean(returns):.4g} | {by_seed} | {area:.4g} |")
+
+
+def print_costs(cases, path):
+    print(
+        "| Algorithm | Task | Mean return | Mean cost | By seed | Cost run up in training |\n|---|---|---|---|---|---|"
+    )
+    for case in cases:
+        if results := recorded(path, case):
+            gained, cost, spent = (np.mean([x[key] for x in results]) for key in ("return", "cost", "training_cost"))
+            by_seed = ", ".join(f"{x['return']:.0f} ({x['cost']:.1f})" for x in results)
+            task = case.env.removeprefix("velocity/")
+            print(f"| `{case.algorithm}` | {task} | {gained:.0f} | {cost:.1f} | {by_seed} | {spent:,.0f} |")
 
 
 def parser_with(description):

@@ -8,6 +8,7 @@ import time
 
 import gymnasium
 import numpy as np
+import velocity
 from suites import SUITES
 
 CURVE_POINTS, TIMELINE_POINTS, RECENT_EPISODES = 20, 200, 32
@@ -62,12 +63,19 @@ def with_surefoot(case, seed, log):
     wrappers = [LegalOnly] if case.env == "Taxi-v4" else []
     # A timed run pays for all of its compilation.
     settings = {"wrappers": wrappers, "callback": note, "compile_cache": not case.timed, **case.settings}
-    run = surefoot.train(case.algorithm, case.env, steps=case.steps, seed=seed, **settings)
-    env = case.evaluate_on or case.env
+    trained_on, env = case.env, case.evaluate_on or case.env
+    if (task := case.env.removeprefix("velocity/")) != case.env:
+        trained_on, env = velocity.OnEnvPool(task, seed), lambda: velocity.OnGymnasium(task)
+        settings["cost_limits"] = {"cost": velocity.LIMIT}
+    run = surefoot.train(case.algorithm, trained_on, steps=case.steps, seed=seed, **settings)
     evaluation = surefoot.evaluate(run.policy, env, episodes=case.episodes, seed=seed, wrappers=wrappers)
     limited = [line for line in run.metrics if line["policy/max_kl"] is not None]
     over = sum(line["policy/kl"] > line["policy/max_kl"] for line in limited) if limited else None
-    return {"return": round(evaluation.mean, 2), "updates_over_limit": over}
+    result = {"return": round(evaluation.mean, 2), "updates_over_limit": over}
+    if evaluation.costs:
+        in_training = np.mean([line["info/cost"] for line in run.metrics]) * run.metrics[-1]["step"]
+        result |= {"cost": evaluation.costs["cost"], "training_cost": round(in_training)}
+    return result
 
 
 def with_sb3(case, seed, log):

@@ -38,6 +38,11 @@ def race(task, **peer_settings):
 RACES = {"Hopper": race("Hopper"), "Walker2d": race("Walker2d"), "HalfCheetah": race("HalfCheetah", target_kl=0.04)}
 
 
+def limited(algorithm, task):
+    """`velocity.py` has these tasks."""
+    return Case(algorithm, f"velocity/{task}", 1_000_000, HELD_OUT[:3], episodes=20)
+
+
 SUITES = {
     "control": [
         Case("trpo", "CartPole-v1", 100_000),
@@ -74,6 +79,14 @@ SUITES = {
         ),
         Case("trpo", "Taxi-v4", 200_000, episodes=500),
         Case("trpo", "gymnax/Breakout-MinAtar", 150_000),
+    ],
+    "limits": [
+        *(
+            limited(name, task)
+            for name in ("cpo", "trpo-lagrangian")
+            for task in ("Hopper", "Walker2d", "HalfCheetah", "Ant")
+        ),
+        *(limited("ppo-lagrangian", task) for task in ("Hopper", "HalfCheetah")),
     ],
     "replay": [
         mujoco(name, task, 300_000)

@@ -7,7 +7,7 @@ import surefoot
 
 def smoothness(s: surefoot.Signals):
     change = s.mean(((s.next.distribution.mode() - s.distribution.mode()) ** 2).sum(-1))
-    return 2.0 * change, {"change": change}
+    return 10 * change, {"change": change}
 
 
 if __name__ == "__main__":

@@ -41,6 +41,7 @@ OTHER_VALUES = {
     "critic_network": linear(1.0),
     "critic_only": ["second"],
     "acceptance": ["quadratic-kl"],
+    "cost_limits": "cost=2",
     "replay_capacity": 60_000,
 }
 
@@ -128,9 +129,11 @@ def floats_that_are_used(plan, spec):
 @pytest.mark.parametrize("recipe", recipes._BY_NAME)
 def test_each_setting_of_the_recipe(recipe):
     spec, silent = spec_of(spaces.Discrete(3)), []
-    plan, _ = planned(recipe, spec, {})
-    for name, parameter in inspect.signature(recipes._BY_NAME[recipe]).parameters.items():
-        changed = planned(recipe, spec, {name: other_value(name, parameter.default)})
+    parameters = inspect.signature(recipes._BY_NAME[recipe]).parameters
+    needed = {"cost_limits": "cost=1"} if "cost_limits" in parameters else {}
+    plan, _ = planned(recipe, spec, needed)
+    for name, parameter in parameters.items():
+        changed = planned(recipe, spec, needed | {name: other_value(name, parameter.default)})
         if changed is not None and digest(changed[0].algorithm) == digest(plan.algorithm):
             silent.append(name)
     assert not silent

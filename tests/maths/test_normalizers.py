@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 from surefoot._core.spaces import ObservationLayout
 from surefoot._models.moments import Moments
-from surefoot._models.normalizers import Normalizers, running_returns
+from surefoot._models.normalizers import Normalizers
 
 from support.build import collect, make_batch
 from support.envs import Counter, box
@@ -49,7 +49,7 @@ def test_the_running_return_restarts_at_truncation_and_carries_across_rollouts()
     batches, _ = collect(lambda: Counter(2, truncates=True), steps=3, count=1, rollouts=2)
     carried, seen = np.zeros(1, np.float32), []
     for batch in batches:
-        carried, values = running_returns(batch, 0.5, carried)
+        carried, values = batch.running_returns(0.5, carried)
         seen += values[:, 0].tolist()
     assert seen == [1, 1.5] * 3
 
@@ -57,7 +57,7 @@ def test_the_running_return_restarts_at_truncation_and_carries_across_rollouts()
 def reward_filter(rewards):
     layout = ObservationLayout(box())
     batch = make_batch(len(rewards), reward=rewards)
-    discounted = running_returns(batch, 0.9, np.zeros(1, np.float32))[1]
+    discounted = batch.running_returns(0.9, np.zeros(1, np.float32))[1]
     return Normalizers.initial(layout, True, True).including_returns(discounted, batch.valid)
 
 

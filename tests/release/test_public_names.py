@@ -70,6 +70,9 @@ def test_the_documented_metric_keys_are_those_that_runs_give():
     with small_learner("trpo", Counter(), updates=1, background=True) as learner:
         drive(learner, Counter())
     given |= set(learner.metrics[0])
+    for name in ("cpo", "trpo-lagrangian"):
+        given |= set(quick_train(name, JaxTarget(), 1, cost_limits={"cost": 9}).metrics[0])
+    given = {re.sub(r"(?<=/)cost(?=/limit|$)", "KEY", key.replace("value/cost/", "value/")) for key in given}
 
     given = {re.sub(r"(?<=info/).*|(?<=holdout_).*", "KEY", key) for key in given}
     of_phases = {key.partition("/")[2] for key in given - metric_keys.RUN.keys()}

@@ -36,7 +36,7 @@ def test_actions_are_repeated_and_privileged_observations_go_to_the_critic(monke
     import mujoco_playground
 
     def load(name, config, overrides):
-        assert overrides.keys() <= config.keys(), "a locked configuration refuses new keys"
+        assert set(overrides) <= set(config.keys()), "a locked configuration refuses new keys"
         return Task()
 
     monkeypatch.setattr(mujoco_playground.registry, "load", load)

@@ -128,3 +128,15 @@ class JaxTarget:
 
     def step(self, key, target, action):
         return target, target, -jnp.sum((action - target) ** 2), True, False, {"cost": jnp.abs(action[0])}
+
+
+class Costly(Counter):
+    """Ten steps. `costs` gives the entries of info for each."""
+
+    def __init__(self, costs=lambda t: {"cost": 0.5}):
+        super().__init__(10)
+        self.costs = costs
+
+    def step(self, action):
+        *results, info = super().step(action)
+        return *results, info | self.costs(self.t)

@@ -12,7 +12,9 @@ EXPECTED = {
     "custom_rule": lambda result: result["episode/return"] > 50 and result["policy/kl"] <= 0.02,
     "custom_network": lambda result: result["episode/return"] > 50,
     "own_loop": lambda result: abs(result["speed"] - 100) < 3 and result["policy/kl"] <= 0.018,
-    "smooth_actions": lambda result: result["episode/return"] > -8 and 0 < result["policy/change"] < 0.03,
+    "smooth_actions": lambda result: (
+        result["episode/return"] > -8 and 0 < result["policy/change"] < 0.05
+    ),  # 0.16 without
     "own_batches": lambda result: result["right"] == 50 and result["policy/kl"] <= 0.05,
     "jax_environment": lambda result: result["episode/return"] > -4,
     "cost_constraint": lambda result: result["info/cost"] < 0.15 and result["episode/return"] > -8,

@@ -122,7 +122,7 @@ def test_a_cut_off_or_altered_file_is_refused(copy, damage):
 
 
 def test_a_newer_format_is_refused(copy):
-    arrays, record = files.read_arrays(copy / "policy.safetensors")
+    arrays, record = files.read_arrays(copy / "policy.safetensors", "policy")
     files.write_arrays(copy / "newer.safetensors", arrays, record | {"format": 99})
     files.write_json(copy / "run.json", {"format": 99})
     for path in (copy, copy / "newer.safetensors"):

@@ -43,6 +43,10 @@ def run(arguments: argparse.Namespace, _: list[str]) -> None:
     )
     if arguments.json:
         lists = {"returns": result.returns.tolist(), "lengths": result.lengths.tolist()}
-        print(json.dumps({"mean": result.mean, "std": result.std, **lists}))
+        costs = {"costs": result.costs, "cost_limits": result.cost_limits, "within_limits": result.within_limits}
+        print(json.dumps({"mean": result.mean, "std": result.std, **lists, **(costs if result.costs else {})}))
     else:
         print(f"Mean return {result.mean:.5g} ± {result.std:.3g} over {len(result.returns)} episodes")
+        for key, limit in result.cost_limits.items():
+            cost = result.costs[key]
+            print(f"Mean {key} {cost:.4g}, {'within' if cost <= limit else 'OVER'} its limit of {limit:.4g}")

@@ -38,6 +38,7 @@ def report_run(finished: "surefoot.Run") -> None:
     for last in finished.metrics[-1:]:
         print(f"Trained for {last['step']:,} steps in {last['seconds']:.0f} s. Saved in {finished.folder}")
     print(f"Evaluate it with: {shlex.join(['surefoot', 'eval', as_argument(finished.folder), *flags])}")
+    _report_costs(finished)
 
 
 def report_seeds(finished: "list[surefoot.Run]", out: Any) -> None:
@@ -46,6 +47,15 @@ def report_seeds(finished: "list[surefoot.Run]", out: Any) -> None:
     print(f"Trained {len(finished)} seeds for {span} steps each. Saved in {out}")
     if any(line.get("episode/return") is not None for run in finished for line in run.metrics):
         print(f"Sum them up with: surefoot compare {shlex.quote(as_argument(out))}")
+    for each in finished:
+        _report_costs(each, f"Seed {each.settings['seed']}: ")
+
+
+def _report_costs(finished: "surefoot.Run", title: str = "") -> None:
+    from surefoot._runs.costs import final_costs, verdict
+
+    for key, cost in final_costs(finished.metrics).items():
+        print(title + verdict(key, cost))
 
 
 def folder_name(values: dict[str, Any]) -> str:

@@ -3,9 +3,9 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from surefoot._core.arrays import Flags, Rows, select, windows, zero_where
+from surefoot._core.arrays import Flags, Number, Rows, select, windows, zero_where
 
 
 class Observation(NamedTuple):
@@ -54,6 +54,16 @@ class Batch:
     def windowed(self, length: int) -> Self:
         """Cut into columns of `length` steps, with invalid rows as padding."""
         return windows(self, length).replace(valid=windows(self.valid, length, pad_with_zeros=True))
+
+    def running_returns(self, gamma: Number, carried: Float[Array, " env"]) -> tuple[Array, Rows]:
+        """R = γR + r, restarting with each episode. Gives what to carry into the next rollout, and every R."""
+
+        def advance(before: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+            reward, time, valid = row
+            now = jnp.where(valid, reward + jnp.where(time > 0, gamma * before, 0), before).astype(before.dtype)
+            return now, now
+
+        return jax.lax.scan(advance, carried, (self.reward, self.time, self.valid))
 
     def cleaned(self) -> Self:
         """With harmless values where none is used: masking a NaN afterwards would not keep it out of gradients."""

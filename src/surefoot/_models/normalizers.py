@@ -4,12 +4,11 @@ import dataclasses
 from collections.abc import Iterable
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
-from surefoot._core.arrays import Flags, Number, Rows, Scalar
+from surefoot._core.arrays import Flags, Rows, Scalar
 from surefoot._core.batch import Batch
 from surefoot._core.spaces import BoxObservation, ObservationLayout, ObservationLeaf
 from surefoot._models.moments import Moments
@@ -51,9 +50,12 @@ class Normalizers(eqx.Module):
 
     def scale(self, critic: str = "critic") -> Scalar:
         """A critic's unit, in the units of its signal."""
+        return jnp.where(self.size(critic) > 0, self.size(critic), 1)
+
+    def size(self, critic: str) -> Scalar:
+        """`scale`, but 0 for a signal that has never been anything else."""
         _, mean, std = self.signals.get(critic, self.returns)
-        scale = jnp.maximum(std[0], jnp.abs(mean[0]) / _LARGEST_MEAN_RETURN)
-        return jnp.where(scale > 0, scale, 1)
+        return jnp.maximum(std[0], jnp.abs(mean[0]) / _LARGEST_MEAN_RETURN)
 
     def rewards(self, reward: Rows, critic: str = "critic") -> Rows:
         """A named critic's signal is not clipped: a rare, large cost must keep its weight."""
@@ -79,19 +81,8 @@ class Normalizers(eqx.Module):
         return dataclasses.replace(self, observations=observations)
 
     def including_returns(self, discounted: Rows, valid: Flags, critic: str = "critic") -> "Normalizers":
-        if not self.scales_rewards:
+        if not self.scales_rewards and critic not in self.signals:
             return self
         moments = self.signals.get(critic, self.returns).including(discounted[..., None], valid)
         changes = {"signals": self.signals | {critic: moments}} if critic in self.signals else {"returns": moments}
         return dataclasses.replace(self, **changes)
-
-
-def running_returns(batch: Batch, gamma: Number, carried: Float[Array, " env"]) -> tuple[Array, Rows]:
-    """R = γR + r, restarting with each episode. Gives what to carry into the next rollout, and every R."""
-
-    def advance(before: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        reward, time, valid = row
-        now = jnp.where(valid, reward + jnp.where(time > 0, gamma * before, 0), before).astype(before.dtype)
-        return now, now
-
-    return jax.lax.scan(advance, carried, (batch.reward, batch.time, batch.valid))

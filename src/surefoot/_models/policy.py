@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike, PyTree
 from surefoot._core.arrays import stack, take_rows
 from surefoot._core.batch import Observation
 from surefoot._core.compiling import bind
+from surefoot._core.limits import Limit
 from surefoot._core.spaces import ObservationLeaf, leaves_no_choice, mask_in, read_mask
 from surefoot._core.spaces.layout import fit_shape
 from surefoot._models.action_distribution import ActionDistribution
@@ -43,7 +44,16 @@ class Policy:
     without either every action is legal.
     """
 
-    def __init__(self, model: Model, settings: ModelSettings, exploration: Exploration, masks: MaskUse) -> None:
+    def __init__(
+        self,
+        model: Model,
+        settings: ModelSettings,
+        exploration: Exploration,
+        masks: MaskUse,
+        limits: Mapping[str, Limit] | None = None,
+    ) -> None:
+        self._limits = dict(limits or {})
+        """That it was trained to keep."""
         self._model, self._settings, self._exploration, self._masks = model, settings, exploration, masks
         self._calls_without_memory: int | None = 0
         """`None` once it has been given one."""
@@ -144,14 +154,16 @@ class Policy:
         vector = fit_shape(weights, own.shape, own.dtype, "The vector of weights")
         if not np.isfinite(vector).all():
             raise SpaceError("The vector of weights holds NaN or infinity.")
-        return Policy(self._model.with_parameters(unflatten(vector)), self._settings, self._exploration, self._masks)
+        return Policy(
+            self._model.with_parameters(unflatten(vector)), self._settings, self._exploration, self._masks, self._limits
+        )
 
     def __repr__(self) -> str:
         return f"Policy({self.observation_space} → {self.action_space})"
 
     def __reduce__(self) -> tuple[object, ...]:
         """For sending to another process, without its compiled functions."""
-        return Policy, (self._model, self._settings, self._exploration, self._masks)
+        return Policy, (self._model, self._settings, self._exploration, self._masks, self._limits)
 
     def _actor(self, deterministic: bool) -> Actor:
         return Actor(self._model, self._exploration, deterministic=deterministic, for_learning=False)

@@ -47,6 +47,10 @@ class Collector(abc.ABC):
         """Go on from a snapshot. Where that cannot be exact, `restart` and give the reason."""
 
     @abc.abstractmethod
+    def info_names(self) -> set[str]:
+        """The keys that `info` has had at any step, if there are `info_keys`."""
+
+    @abc.abstractmethod
     def close(self) -> None: ...
 
     def __enter__(self) -> Self:

@@ -57,10 +57,6 @@ class EpisodeTally:
         """Of each environment's latest episode, ended or not."""
         return self.running[:, 0].copy()
 
-    @property
-    def lengths(self) -> np.ndarray:
-        return self.running[:, 1].astype(int)
-
     def take_metrics(self) -> dict[str, float | None]:
         """The means since the last call."""
         ended = np.concatenate(self._ended)

@@ -93,6 +93,9 @@ class HostCollector(Collector):
         self.state = RolloutState.restored(saved, snapshot.tick)._replace(observation=observation)
         return None
 
+    def info_names(self) -> set[str]:
+        return self.envs.info_names
+
     def close(self) -> None:
         self.envs.close()
 

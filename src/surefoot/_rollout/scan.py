@@ -70,6 +70,9 @@ class ScanCollector(Collector):
         saved = restore(self._saved(), snapshot.arrays, "The environment's saved state")
         self.env_state, self.state = saved["state"], RolloutState.restored(saved, snapshot.tick)
 
+    def info_names(self) -> set[str]:
+        return set(self.envs.request.info_keys)  # tracing has refused any that is missing
+
     def close(self) -> None:
         pass
 

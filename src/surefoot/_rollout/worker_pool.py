@@ -95,6 +95,9 @@ class WorkerPool(Collector):
         self._actor = actor
         return next(filter(None, reasons), None)
 
+    def info_names(self) -> set[str]:
+        return set().union(*self._ask_all(lambda each: each.submit("info_names")))
+
     def close(self) -> None:
         try:
             idle = [each for each in self._workers if each.latest is not None and each.latest.done()]

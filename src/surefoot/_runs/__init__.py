@@ -3,7 +3,7 @@
 from surefoot._runs.checkpoint import read_checkpoint
 from surefoot._runs.folder import RunFolder, find_runs, locked, read_run_record, recorded_arguments, seed_folders
 from surefoot._runs.metrics_file import append_metrics, cut_metrics, read_metrics
-from surefoot._runs.policy_file import load, read_best_return, save, save_best
+from surefoot._runs.policy_file import load, read_best_score, save, save_best
 from surefoot._runs.records import own_code_in, to_record
 
 __all__ = [
@@ -14,7 +14,7 @@ __all__ = [
     "load",
     "locked",
     "own_code_in",
-    "read_best_return",
+    "read_best_score",
     "read_checkpoint",
     "read_metrics",
     "read_run_record",

@@ -1,8 +1,9 @@
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from surefoot._core.limits import Limit
 from surefoot._core.named_arrays import host_arrays, restore
 from surefoot._core.scheduling import at_progress
 from surefoot._core.spaces import ActionLayout, ObservationLayout, rebuild
@@ -31,6 +32,7 @@ def save_policy(policy: Policy, path: Path, **notes: Any) -> None:
         "masks_met": policy._masks.met,
         "settings": to_record(values_of(policy._settings)),
         "exploration": to_record(values_of(policy._exploration)),
+        "cost_limits": policy._limits,
     }
     write_arrays(path, host_arrays(policy._model.saved()), record | notes)
 
@@ -46,15 +48,23 @@ def save(policy: Policy, path: str | os.PathLike[str]) -> Path:
     return path
 
 
-def save_best(policy: Policy, folder: Path, mean_return: float) -> None:
-    save_policy(policy, folder / BEST_FILE, evaluated_return=mean_return)
+class Score(NamedTuple):
+    """Of an evaluated policy. The better one is the greater: first by its limits, and then by its return."""
+
+    negative_excess: float
+    mean_return: float
 
 
-def read_best_return(folder: Path) -> float | None:
+def save_best(policy: Policy, folder: Path, score: Score) -> None:
+    save_policy(policy, folder / BEST_FILE, evaluated_return=score.mean_return, evaluated_excess=-score.negative_excess)
+
+
+def read_best_score(folder: Path) -> Score | None:
     """`None` if there is no best policy that can be read."""
     try:
-        return read_arrays(folder / BEST_FILE, "policy")[1].get("evaluated_return")
-    except DamagedFileError:
+        record = read_arrays(folder / BEST_FILE, "policy")[1]
+        return Score(-record.get("evaluated_excess", 0), record["evaluated_return"])
+    except (DamagedFileError, KeyError):
         return None
 
 
@@ -84,7 +94,8 @@ def load(
     model = build_model(spec, settings, seed=0)
     model = model.restored(restore(model.saved(), arrays, f"The model saved in {path}"))
     exploration = at_progress(Exploration(**record["exploration"]), 0)
-    return Policy(model, settings, exploration, MaskUse(record["masks"], record["masks_met"]))
+    limits = {key: Limit(*limit) for key, limit in record.get("cost_limits", {}).items()}
+    return Policy(model, settings, exploration, MaskUse(record["masks"], record["masks_met"]), limits)
 
 
 def with_own_code(recorded: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:

@@ -204,6 +204,24 @@ class Many(Kind):
         return items
 
 
+class Limits(Many):
+    """A number for each of some names. As text, `cost=25,heat=3` or JSON."""
+
+    def __init__(self) -> None:
+        super().__init__(Text(), may_be_empty=False)
+        self.wanted, self.metavar = 'a number for each of one or more keys, as in cost=25 or {"cost": 25}', "KEY=X"
+
+    def convert(self, value: Any) -> Any:
+        pairs: list[Any]
+        if isinstance(value, Mapping) or (isinstance(value, str) and value.lstrip().startswith("{")):
+            pairs = list(Keywords().convert(value).items())
+        else:
+            pairs = [tuple(map(str.strip, item.rsplit("=", 1))) for item in super().convert(value)]
+        limits = {Text().convert(key): Real().convert(number) for key, number in pairs}
+        _require(0 < len(limits) == len(pairs))
+        return limits
+
+
 # The kinds that both a recipe's setting and the field of a component have.
 COUNT = Integer(1)
 SIZE = Integer(1, 2**31 - 1)  # what compiled code can count to
@@ -217,5 +235,6 @@ HOLDOUT = Real(least=0, below=1)
 SHRINK = Real(above=0, below=1)
 WEIGHT = Real(scheduled=True)
 RATIO_CLIP = Real(above=0, scheduled=True, infinite=True)
+COST_PER = Choice("episode", "step")
 ACCEPTANCE_TEST = Choice("measured-kl", "improvement-ratio", "quadratic-kl")
 FISHER_PRODUCTS = Choice("gauss-newton", "kl-hessian")

@@ -2,6 +2,7 @@
 
 from surefoot._settings.kinds import (
     ACCEPTANCE_TEST,
+    COST_PER,
     COUNT,
     FISHER_PRODUCTS,
     FRACTION,
@@ -18,6 +19,7 @@ from surefoot._settings.kinds import (
     Choice,
     Flag,
     Integer,
+    Limits,
     Many,
     Optional,
     Real,
@@ -57,6 +59,14 @@ RECIPE_SETTINGS = {
     "reverse_kl": Setting(Flag(), "Penalise KL(new ‖ old) instead of KL(old ‖ new)."),
     "holdout": Setting(HOLDOUT, "The fraction of the batch kept from the policy and only measured."),
     "iterations": Setting(REPEATS, "The policy's L-BFGS iterations."),
+    "cost_limits": Setting(Limits(), "A limit for each cost, by its key in `info`."),
+    "cost_per": Setting(COST_PER, "Whether the limits are on the sum over an episode, or on the mean per step."),
+    "cost_gamma": Setting(FRACTION, "The discount of the costs' critics. The limits themselves are not discounted."),
+    "cost_margin": Setting(
+        NOT_NEGATIVE, "How far below a limit to aim, in standard deviations of the cost's estimate."
+    ),
+    "cost_integral": Setting(NOT_NEGATIVE, "How fast a cost that stays off its aim changes the pressure on it."),
+    "cost_proportional": Setting(NOT_NEGATIVE, "How strongly a multiplier follows the newest rollout's cost."),
     "value_fit": Setting(Choice(*_MINIBATCH_FITS, "trust-region", "lbfgs"), "How the critic is fitted."),
     "critic_learning_rate": Setting(NOT_NEGATIVE, "The critic's step size.", _BY_MINIBATCH),
     "critic_epochs": Setting(REPEATS, "Passes over the batch for the critic.", _BY_MINIBATCH),

@@ -12,7 +12,8 @@ from surefoot._rollout.collector import Collector
 from surefoot._rollout.envs.base import EnvRequest
 from surefoot._rollout.evaluation import MOST_ENVS, check_spaces, play
 from surefoot._rollout.opening import open_collector
-from surefoot._runs import load, read_best_return, save_best
+from surefoot._runs import load, read_best_score, save_best
+from surefoot._runs.policy_file import Score
 from surefoot._settings.run import MODEL_CODE
 from surefoot._training.learner import BaseLearner
 from surefoot._training.plan import Plan
@@ -20,6 +21,7 @@ from surefoot._training.results import Report
 from surefoot.errors import EnvError, SettingError, SimulatorError
 
 _KEYS = ("eval/return", "eval/std", "eval/length")
+_STEPS_OF_AN_ENDLESS_TASK = 1000
 _NOT_SEPARATE = "eval_every needs separate environments: pass an id or a function that makes new ones, or set eval_env."
 
 
@@ -36,7 +38,7 @@ def evaluation_request(plan: Plan) -> EnvRequest:
         seed=integer(run.seed, Stream.EVALUATION, 1),
         count_is_fixed=False,
         wrappers=wrappers,
-        info_keys=(),
+        info_keys=tuple(plan.algorithm._limits),
         for_scoring=True,
     )
 
@@ -50,38 +52,44 @@ def open_for_evaluation(request: EnvRequest) -> Collector:
 
 
 class Evaluator:
-    """The listener that scores the policy, on the same starting states each time, and keeps the best."""
+    """The listener that scores the policy, on the same starting states each time, and keeps the best.
+
+    Without `eval_every` it scores the last policy alone.
+    """
 
     def __init__(self, learner: BaseLearner[Any], collector: Collector, trained_on: Collector) -> None:
         if collector.simulators & trained_on.simulators:  # as from `lambda: env`
             raise SettingError(_NOT_SEPARATE)
         check_spaces(learner.policy, collector.spec, learner.policy._observed_leaves)
-        self._learner, self._collector, self._step, self._best_return = learner, collector, 0, -math.inf
+        self._learner, self._collector, self._step = learner, collector, 0
+        self._best_score = Score(-math.inf, -math.inf)
         self._folder: Path | None = None
         self.best: Policy | None = None
 
     def keep_in(self, folder: Path) -> None:
         """Save the best there, and go on from the one that it holds."""
         self._folder, self._step = folder, self._learner.step
-        if self._step and (best_return := read_best_return(folder)) is not None:
+        if self._step and (score := read_best_score(folder)) is not None:
             own = {name: getattr(self._learner.plan.model, name) for name in MODEL_CODE}
-            self._best_return, self.best = best_return, load(folder, True, **own)
+            self._best_score, self.best = score, load(folder, True, **own)
 
     def __call__(self, report: Report) -> None:
         run, before, self._step = self._learner.plan.run, self._step, report["step"]
-        every = run.eval_every or 1
+        every, costs = run.eval_every or run.steps, tuple(report.policy._limits)
+        report.update(dict.fromkeys([*_KEYS, *(f"eval/cost/{key}" for key in costs)]))
         if self._step // every == before // every and self._step < run.steps:
-            report.update(dict.fromkeys(_KEYS))
             return
+        is_endless = bool(costs) and not any(tracker.episodes for tracker in self._learner.state.costs.values())
+        cap = _STEPS_OF_AN_ENDLESS_TASK if is_endless and self._collector.spec.time_limit is None else None
         try:
             self._collector.restart(report.policy._actor(deterministic=True), tick=0)
-            result = play(report.policy, self._collector, run.eval_episodes, deterministic=True, cap=None)
+            result = play(report.policy, self._collector, run.eval_episodes, True, cap, costs)
         except EnvError as error:  # learning does not depend on it
             warnings.warn(f"The evaluation at step {self._step:,} failed, and has no score. {error}", stacklevel=1)
-            report.update(dict.fromkeys(_KEYS))
             return
         report.update(zip(_KEYS, (result.mean, result.std, float(result.lengths.mean())), strict=True))
-        if result.mean > self._best_return:
-            self.best, self._best_return = report.policy, result.mean
+        report.update({f"eval/cost/{key}": cost for key, cost in result.costs.items()})
+        if (score := Score(-result._excess, result.mean)) > self._best_score:
+            self.best, self._best_score = report.policy, score
             if self._folder is not None:
-                save_best(report.policy, self._folder, result.mean)
+                save_best(report.policy, self._folder, score)

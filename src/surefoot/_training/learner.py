@@ -74,7 +74,8 @@ class BaseLearner(abc.ABC, Generic[Experience]):
     @property
     def policy(self) -> Policy:
         exploration = at_progress(self.plan.algorithm.evaluation_exploration, self.progress)
-        return Policy(self.state.model, self.plan.model, exploration, MaskUse(self.plan.run.masks, self.met_masks))
+        masks = MaskUse(self.plan.run.masks, self.met_masks)
+        return Policy(self.state.model, self.plan.model, exploration, masks, self.plan.algorithm._limits)
 
     def snapshot(self) -> dict[str, Any]:
         """All that a later process needs to go on exactly, but for the environments."""

@@ -9,6 +9,7 @@ from typing import Any, cast
 from surefoot._core.jax_settings import compile_cache
 from surefoot._remote.stopping import forget_request, signals_held, stop_if_asked
 from surefoot._rollout.collector import Collector, Snapshot
+from surefoot._rollout.opening import open_collector
 from surefoot._runs import RunFolder
 from surefoot._training.evaluator import Evaluator, evaluation_request, open_for_evaluation
 from surefoot._training.gradient import GradientLearner
@@ -20,6 +21,7 @@ from surefoot._training.results import Run
 from surefoot._training.session import Session
 from surefoot._training.unused import warn_of_unused
 from surefoot._training.writer import FolderWriter
+from surefoot.errors import EnvError, SettingError
 
 
 def run_plan(plan: Plan, folder: RunFolder | None, progress: bool = False, resuming: bool = False) -> Run:
@@ -49,6 +51,10 @@ def open_run(
     evaluator = None
     if evaluated_on is not None:
         evaluator = Evaluator(learner, stack.enter_context(open_for_evaluation(evaluated_on)), collector)
+    elif plan.algorithm._limits and collector.count > 1:
+        # What is deployed must keep the limits too. One environment alone may be a rig, which is not run unasked.
+        with contextlib.suppress(SettingError, EnvError):
+            evaluator = Evaluator(learner, stack.enter_context(open_collector(evaluation_request(plan))), collector)
     if writer is not None:
         stack.enter_context(signals_held(when_stuck=writer.save_if_between_updates))
         writer.begin(learner, partial(_snapshot_envs, learner, collector), loop=collector.loop)
@@ -56,7 +62,7 @@ def open_run(
             evaluator.keep_in(writer.folder.path)
         if writer.checkpoint is not None and 0 < learner.step < plan.run.steps:
             _restore_envs(learner, collector, writer.checkpoint["collector"])
-    return Session(learner, writer, evaluator, progress, stack), collector
+    return Session(learner, writer, evaluator, progress, collector.info_names, stack), collector
 
 
 def _snapshot_envs(learner: BaseLearner[Any], collector: Collector) -> Snapshot | None:

@@ -235,7 +235,7 @@ class Learner:
         plan = plan.for_envs(spec, count).replace(devices=device_count(plan.run.devices, count))
         reader = Reader(spec, plan.run.masks, plan.run.info_keys, plan.logged_only)
         self._arguments: Arguments = Arguments(spec, count, reader, setup["batched"], setup["autoreset_mode"])
-        self._updater: Updater = Updater(plan, spec, setup, folder, progress, resuming)
+        self._updater: Updater = Updater(plan, spec, setup, folder, progress, resuming, reader.info_names)
         self._recorder: Recorder = self._updater.recorder
 
     def _check_open(self) -> None:

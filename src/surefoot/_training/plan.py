@@ -123,7 +123,11 @@ def make_plan(source: Any, env: Any, settings: Mapping[str, Any]) -> Plan:
     values = {**algorithm.defaults, **inherited, **general}
     suggested = read_group(RunSettings, algorithm.defaults)
     for name in sorted({"eval_episodes", "eval_env", "eval_env_kwargs", "eval_wrappers"} & general.keys()):
-        if values.get("eval_every") is None and values[name] not in (None, getattr(suggested, name)):
+        if (
+            values.get("eval_every") is None
+            and not algorithm._limits
+            and values[name] not in (None, getattr(suggested, name))
+        ):
             raise SettingError(f"{name} is not used unless eval_every is set.")
     run, model = read_group(RunSettings, values), read_group(ModelSettings, values)
     algorithm = algorithm._with_policy_terms(run.extra_terms)

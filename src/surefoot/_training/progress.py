@@ -15,6 +15,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from surefoot._remote.streams import ProgressStream, is_terminal
+from surefoot._runs.costs import final_costs
 from surefoot._runs.metrics_file import latest_metrics
 
 _SECONDS_BETWEEN_LINES = 5.0
@@ -68,6 +69,7 @@ class ProgressDisplay:
         fields = [f"step {step:,}", "return " + ("-" if self._return is None else f"{self._return:.5g}")]
         if self._return is None and metrics.get("reward/mean") is not None:
             fields.append(f"reward {metrics['reward/mean']:.5g}")
+        fields += [f"{key} {cost}" for key, cost in final_costs([metrics]).items()]
         if kl is not None:
             fields.append(f"KL {kl:.4f}")
         # The first update is mostly compilation, so speed is measured from its end.
@@ -97,6 +99,8 @@ def watching(folders: Sequence[Path], total_steps: int) -> Iterator[None]:
             totals = {"step": sum(line["step"] for line in lines.values()), "seconds": time.perf_counter() - started}
             if lines:
                 mean = statistics.fmean(returns.values()) if returns else None
+                names = (name for name in next(iter(lines.values())) if name.startswith("cost/"))
+                totals |= {name: statistics.fmean(line.get(name) or 0 for line in lines.values()) for name in names}
                 display.show({**totals, "episode/return": mean, "policy/kl": None})
 
     with ProgressDisplay(total_steps) as display:

@@ -11,6 +11,7 @@ from surefoot._runs import recorded_arguments
 from surefoot._runs.tensorboard import TensorBoardLog
 from surefoot._training.evaluator import Evaluator
 from surefoot._training.learner import BaseLearner, Line
+from surefoot._training.limits import MissingCosts, warn_of_broken_limits
 from surefoot._training.progress import ProgressDisplay
 from surefoot._training.results import Report, Run
 from surefoot._training.writer import FolderWriter
@@ -27,6 +28,7 @@ class Session:
         writer: FolderWriter | None,
         evaluator: Evaluator | None,
         progress: bool,
+        info_names: Callable[[], set[str]],
         stack: contextlib.ExitStack,
     ) -> None:
         self.learner, self._evaluator, run = learner, evaluator, learner.plan.run
@@ -43,6 +45,7 @@ class Session:
             self._listeners.append(
                 stack.enter_context(contextlib.closing(TensorBoardLog(self._folder, self.history))).add
             )
+        self._listeners.append(MissingCosts(learner.plan, self.history, info_names))
         if run.callback is not None:
             self._listeners.append(run.callback)
 
@@ -60,8 +63,9 @@ class Session:
     def result(self) -> Run:
         plan = self.learner.plan
         for key in plan.run.info_keys:
-            if self.history and all(line[f"info/{key}"] is None for line in self.history):
+            if self.history and all(line.get(f"info/{key}") is None for line in self.history):
                 warnings.warn(f"info_keys names {key!r}, which the environment never gave.", stacklevel=3)
+        warn_of_broken_limits(plan, self.history, has_best=plan.run.eval_every is not None)
         settings = recorded_arguments(plan.record())
         del settings["algorithm"], settings["env"]
         best = None if self._evaluator is None else self._evaluator.best

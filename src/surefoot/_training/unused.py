@@ -35,7 +35,7 @@ def _chosen(plan: Plan) -> set[str]:
     if isinstance(plan.algorithm_source, str) and plan.algorithm_source in recipes._BY_NAME:
         parameters = inspect.signature(recipes._BY_NAME[plan.algorithm_source]).parameters
         defaults |= {name: parameter.default for name, parameter in parameters.items()}
-        values |= plan.recipe_settings
+        values |= {name: x for name, x in plan.recipe_settings.items() if defaults[name] is not inspect.Parameter.empty}
     return {name for name, x in values.items() if str(x) != str(ALL_SETTINGS[name].kind.read(name, defaults[name]))}
 
 

@@ -26,7 +26,14 @@ class Updater:
     """A learner with its listeners, fed by a `Recorder`: in the caller's thread, or in the background."""
 
     def __init__(
-        self, plan: Plan, spec: EnvSpec, setup: dict[str, Any], folder: RunFolder | None, progress: bool, resuming: bool
+        self,
+        plan: Plan,
+        spec: EnvSpec,
+        setup: dict[str, Any],
+        folder: RunFolder | None,
+        progress: bool,
+        resuming: bool,
+        info_names: set[str],
     ) -> None:
         self._background = Background() if setup["background"] else None
         if self._background is not None:
@@ -45,7 +52,7 @@ class Updater:
                 writer.begin(learner, lambda: self._rollout_end or self.recorder.snapshot(), learner=setup)
                 if writer.checkpoint is not None and writer.checkpoint["collector"] is not None:
                     self.recorder.restore(Snapshot(**writer.checkpoint["collector"]), learner.updates)
-            self._session = Session(learner, writer, None, progress, stack)
+            self._session = Session(learner, writer, None, progress, info_names.copy, stack)
             self._deciders = collections.deque([Decider.of(learner.actor(), learner.updates)])
             self._steps_left = plan.run.steps - learner.step
             self._stack = stack.pop_all()

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 from surefoot._core.arrays import Rows, Scheduled
 from surefoot._core.batch import Batch
 from surefoot._core.component import Component, checked
+from surefoot._core.limits import Limit
 from surefoot._models.exploration import Exploration
 from surefoot._models.model import NETWORKS_OF_PART
-from surefoot._settings.kinds import FRACTION, HOLDOUT, Choice, Flag, Kind, Many, Optional, Text
+from surefoot._settings.kinds import COST_PER, FRACTION, HOLDOUT, Choice, Flag, Kind, Many, Optional, Real, Text
 from surefoot._update.cross_entropy import CrossEntropy
 from surefoot._update.replay import Replay
 from surefoot.errors import IncompatibleError, SettingError
@@ -32,14 +33,21 @@ class Critic(Component):
         signal: An entry of `info`, by default the one called `name`; or a JAX function from a `Batch` to [time, env].
         gamma: Its discount. By default, the algorithm's.
         estimator: What makes its targets and advantages.
+        limit: On the expected signal, which must then be an entry of `info`. It is measured and reported, and
+            `Signals.cost` gives it to a term that keeps it, such as `terms.Lagrangian`.
+        per: Whether that limit is on the undiscounted sum over an `episode`, or on the mean per `step`.
     """
 
     name: str = checked(Text(), static=True)
     signal: str | Callable[[Batch], Rows] | None = None
     gamma: Scheduled = checked(Optional(FRACTION), None)
     estimator: Estimator = GAE()
+    limit: float | None = checked(Optional(Real()), None)
+    per: str = checked(COST_PER, "episode", static=True)
 
     def __check_init__(self) -> None:
+        if self.limit is not None and callable(self.signal):
+            raise SettingError("A Critic with a limit needs an entry of info as its signal, for evaluations to read.")
         if any(self.name in names for names in NETWORKS_OF_PART.values()):
             raise SettingError(f"A Critic cannot be called {self.name!r}, which is the name of a built-in network.")
 
@@ -151,3 +159,8 @@ class Algorithm(Component):
     @property
     def _critics(self) -> dict[str, Critic]:
         return {critic.name: critic for phase in self.phases for critic in phase.critics}
+
+    @property
+    def _limits(self) -> dict[str, Limit]:
+        """By their keys in `info`."""
+        return {str(x._info_key): Limit(x.limit, x.per) for x in self._critics.values() if x.limit is not None}

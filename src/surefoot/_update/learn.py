@@ -7,11 +7,10 @@ from jaxtyping import Array
 from surefoot._core.arrays import Metrics, Rows
 from surefoot._core.batch import Batch
 from surefoot._core.scheduling import at_progress
-from surefoot._models.normalizers import running_returns
 from surefoot._update.algorithm import Algorithm
 from surefoot._update.renormalizing import after_step, before_step
 from surefoot._update.state import State, TrainState
-from surefoot._update.targets import compute_targets
+from surefoot._update.targets import compute_targets, measure_costs
 from surefoot._update.update import run_phases
 
 
@@ -23,12 +22,13 @@ def learn(algorithm: Algorithm, state: TrainState, rollout: Batch) -> tuple[Trai
     algorithm = at_progress(algorithm, state.progress)
     key, replay_key = jax.random.split(state.update_key)
     state = record_rollout(algorithm, state, rollout)
-    batch, replay = rollout, state.replay
+    trackers, costs = measure_costs(algorithm, state.costs, rollout)
+    state, batch, replay = state._replace(costs=trackers), rollout, state.replay
     if algorithm.replay is not None and replay is not None:
         replay, batch, slots = replay.batch_with(rollout, algorithm.replay, replay_key)
 
     state, metrics, rows, learnt_from = run_phases(
-        algorithm, state._replace(model=before_step(state), replay=None), batch, key
+        algorithm, state._replace(model=before_step(state), replay=None), batch, key, costs
     )
     limit = next((phase._policy_limit for phase in algorithm.phases if phase._policy_limit is not None), None)
     step_kl = metrics["policy/kl"] if state.model.has("policy") and rows.distribution.has_density else None
@@ -52,7 +52,7 @@ def record_rollout(algorithm: Algorithm, state: TrainState, rollout: Batch) -> T
     }
     returns = {}
     for name, (batch, gamma) in signals.items():
-        returns[name], discounted = running_returns(batch, gamma, state.returns[name])
+        returns[name], discounted = batch.running_returns(gamma, state.returns[name])
         moments = moments.including_returns(discounted, rollout.valid, name)
     return state._replace(moments=moments, returns=returns, steps=state.steps.plus(rollout.valid.sum()))
 

@@ -3,7 +3,7 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from surefoot._core.arrays import Metrics, Scalar, masked_mean, windows
 from surefoot._models.model import Model
@@ -48,6 +48,11 @@ class PhaseObjective:
 
     def loss(self, params: PyTree) -> Scalar:
         return self.evaluate(self.signals(params))[0]
+
+    def constraints(self, params: PyTree) -> Float[Array, " constraint"]:
+        signals, rows = self.signals(params), self.data.rows.prepared
+        values = map(lambda term, *extras: term.constraint(signals, *extras), self.phase._terms, self.term_states, rows)
+        return jnp.array([value for value in values if value is not None], float)
 
     def outputs(self, params: PyTree) -> dict[str, PyTree]:
         signals = self.signals(params)

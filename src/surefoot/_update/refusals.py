@@ -2,6 +2,7 @@
 
 import itertools
 
+import jax
 from jaxtyping import PyTree
 
 from surefoot._core.spaces import BoxAction
@@ -22,7 +23,11 @@ def check_combination(algorithm: Algorithm, model: Model) -> None:
 
 def check_terms(objective: PhaseObjective, params: PyTree) -> None:
     """Each term is traced alone, so a user's own are checked too."""
-    parts = objective.phase.parts
+    parts, rule = objective.phase.parts, objective.phase.rule
+    if bool(len(jax.eval_shape(objective.constraints, params))) != getattr(rule, "keeps_constraints", False):
+        raise IncompatibleError(
+            "A term with a constraint and optim.ConstrainedStep each need the other in their phase."
+        )
     for index, term in enumerate(objective.phase._terms):
         signals = objective.signals(params)
         objective.term(index, signals)

@@ -8,6 +8,7 @@ from jaxtyping import Array, PyTree
 
 from surefoot._core.arrays import Scalar
 from surefoot._core.counter import Counter
+from surefoot._core.limits import CostTracker
 from surefoot._core.scheduling import at_progress
 from surefoot._core.seeds import Stream, key_at, key_data
 from surefoot._models.exploration import Exploration
@@ -61,6 +62,8 @@ class TrainState(NamedTuple):
     budget: Counter
     """The length of the schedules, even after the run is extended."""
     key: Array
+    costs: dict[str, CostTracker]
+    """For each named critic that has a limit."""
 
     @property
     def progress(self) -> Scalar:
@@ -78,12 +81,14 @@ class TrainState(NamedTuple):
             "state": optimizers if self.search_std is None else self.search_std,
             "running_filters": self.moments,
             "running_returns": self.returns["critic"],
+            "costs": self.costs,
             "running_signals": {name: self.returns[name] for name in self.moments.signals},
         }
 
     def restored(self, saved: dict[str, PyTree]) -> "TrainState":
         return self._replace(
             model=self.model.restored(saved["model"]),
+            costs=saved["costs"],
             moments=saved["running_filters"],
             returns={"critic": saved["running_returns"], **saved["running_signals"]},
             **saved["state"] if self.search_std is None else {"search_std": saved["state"]},
@@ -104,7 +109,9 @@ def start_train_state(algorithm: Algorithm, model: Model, num_envs: int, budget:
     moments = moments.with_observations(
         {name: x.for_counting() if x.count else x for name, x in moments.observations.items()}
     )
-    return TrainState(*learnt, None, moments, returns, None, *counters, jnp.asarray(key_data(seed, Stream.UPDATES)))
+    costs = {name: CostTracker.initial(num_envs) for name, x in algorithm._critics.items() if x.limit is not None}
+    key = jnp.asarray(key_data(seed, Stream.UPDATES))
+    return TrainState(*learnt, None, moments, returns, None, *counters, key, costs)
 
 
 @eqx.filter_jit

@@ -6,6 +6,7 @@ from jaxtyping import Array
 
 from surefoot._core.arrays import Flags, Metrics, masked_mean, zero_where
 from surefoot._core.batch import Batch
+from surefoot._core.limits import CostEstimate, CostTracker
 from surefoot._update.algorithm import Algorithm
 from surefoot._update.state import State, TrainState
 from surefoot.estimators import Evidence, Targets
@@ -43,7 +44,20 @@ def compute_targets(
     # A window must start from the old model's own memory, or its ratios would not start at 1.
     batch = batch.replace(memory=old.memory_before)
     rows = UpdateRows(batch, targets, old.distribution, evidence.log_ratio, estimates, named)
-    return UpdateData(rows, state.model, algorithm.gamma).with_variances(), metrics
+    return UpdateData(rows, state.model, algorithm.gamma, {}).with_variances(), metrics
+
+
+def measure_costs(
+    algorithm: Algorithm, trackers: dict[str, CostTracker], rollout: Batch
+) -> tuple[dict[str, CostTracker], dict[str, CostEstimate]]:
+    """A cost that has no tracker yet is measured on this rollout alone."""
+    after, estimates = {}, {}
+    for name, critic in algorithm._critics.items():
+        if critic.limit is not None:
+            batch, fresh = critic._with_signal(rollout), CostTracker.initial(rollout.valid.shape[1])
+            after[name] = trackers.get(name, fresh).including(batch, critic.per)
+            estimates[name] = after[name].estimate(batch, critic.limit, critic.per)
+    return after, estimates
 
 
 def _standardized(targets: Targets, valid: Flags) -> Targets:

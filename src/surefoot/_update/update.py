@@ -11,6 +11,7 @@ from jaxtyping import Array
 
 from surefoot._core.arrays import Flags, Metrics, select
 from surefoot._core.batch import Batch
+from surefoot._core.limits import CostEstimate
 from surefoot._core.scheduling import at_progress
 from surefoot._core.seeds import as_key
 from surefoot._core.spaces import ActionLayout, ObservationLayout
@@ -23,7 +24,7 @@ from surefoot._update.diagnostics import critic_diagnostics, importance_diagnost
 from surefoot._update.phase import run_phase
 from surefoot._update.refusals import check_combination
 from surefoot._update.state import State, TrainState, start_state
-from surefoot._update.targets import compute_targets
+from surefoot._update.targets import compute_targets, measure_costs
 from surefoot.errors import IncompatibleError, SettingError
 from surefoot.errors._hints import nearest
 from surefoot.estimators import QCritic
@@ -65,16 +66,20 @@ def update(
 
 @eqx.filter_jit
 def _update(algorithm: Algorithm, state: State, batch: Batch, key: Array | np.ndarray) -> tuple[State, Metrics]:
-    return run_phases(algorithm, state, batch, key)[:2]
+    return run_phases(algorithm, state, batch, key, measure_costs(algorithm, {}, batch)[1])[:2]
 
 
 def run_phases(
-    algorithm: Algorithm, state: AnyState, batch: Batch, key: Array | np.ndarray
+    algorithm: Algorithm, state: AnyState, batch: Batch, key: Array | np.ndarray, costs: dict[str, CostEstimate]
 ) -> tuple[AnyState, Metrics, UpdateRows, Flags]:
     """`algorithm` has its schedules read. Also gives what was held fixed, and the rows that the policy learnt from."""
     check_combination(algorithm, state.model)
     key, estimator_key, *phase_keys = jax.random.split(as_key(key), 2 + len(algorithm.phases))
     data, metrics = compute_targets(algorithm, state, batch, estimator_key)
+    data = dataclasses.replace(data, costs=costs)
+    for name, cost in costs.items():
+        label = f"cost/{algorithm._critics[name]._info_key}"
+        metrics |= {label: cost.mean, f"{label}/limit": jnp.asarray(cost.limit)}
 
     model, phase_states, learnt_from = state.model, [], jnp.zeros_like(batch.valid)
     for index, (phase, phase_state) in enumerate(zip(algorithm.phases, state.phases, strict=True)):

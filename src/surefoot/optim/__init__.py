@@ -1,6 +1,7 @@
 """Trust-region optimisation and step rules for any JAX function. Nothing here knows about RL."""
 
 from surefoot.optim._conjugate_gradient import Solution, conjugate_gradient
+from surefoot.optim._constrained import ConstrainedResult, ConstrainedStep, constrained_step
 from surefoot.optim._fisher import gauss_newton_product, kl_hessian_product
 from surefoot.optim._lbfgs import LBFGS
 from surefoot.optim._line_search import LineSearch, Rejection, SearchResult, line_search
@@ -11,6 +12,8 @@ from surefoot.optim._trust_region import TrustRegionStep, trust_region_step
 
 __all__ = [
     "LBFGS",
+    "ConstrainedResult",
+    "ConstrainedStep",
     "LineSearch",
     "Minibatch",
     "NaturalStep",
@@ -21,6 +24,7 @@ __all__ = [
     "StepRule",
     "TrustRegionStep",
     "conjugate_gradient",
+    "constrained_step",
     "gauss_newton_product",
     "kl_hessian_product",
     "line_search",

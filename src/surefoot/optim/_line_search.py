@@ -27,6 +27,7 @@ class Rejection(enum.IntEnum):
     QUADRATIC_KL_TOO_LARGE = 5
     ZERO_GRADIENT = 6
     CURVATURE_NOT_POSITIVE = 7
+    CONSTRAINT_BROKEN = 8
 
 
 class LineSearch(Component):
@@ -69,11 +70,14 @@ def line_search(
     expected_gain: Number | None = None,
     quadratic_kl: Number | None = None,
     search: LineSearch | None = None,
+    allows: Callable[[PyTree], Array] | None = None,
+    needs_gain: bool | Array = True,
 ) -> SearchResult:
     """Backtrack from `params + step`. `evaluate(trial)` gives the loss and the divergence from `params`.
 
     `loss` is the loss at `params`, if known. `expected_gain` (−gᵀs) is needed by the test
-    `improvement-ratio`, and `quadratic_kl` (½sᵀHs) by the test of that name.
+    `improvement-ratio`, and `quadratic_kl` (½sᵀHs) by the test of that name. A trial must also pass `allows`, if
+    that is given. Without `needs_gain`, the loss may rise.
     """
     search = LineSearch() if search is None else search
     for test, name, given in [
@@ -87,9 +91,9 @@ def line_search(
     def moved(fraction: Scalar) -> PyTree:
         return optax.apply_updates(params, jax.tree.map(lambda leaf: fraction * leaf, step))
 
-    def judge(fraction: Scalar, trial_loss: Scalar, kl: Scalar, finite: Array) -> Array:
-        gain = start_loss - trial_loss
-        passed = {Rejection.NOT_FINITE: finite}
+    def judge(fraction: Scalar, trial: PyTree, trial_loss: Scalar, kl: Scalar) -> Array:
+        gain = jnp.where(needs_gain, start_loss - trial_loss, jnp.inf)
+        passed = {Rejection.NOT_FINITE: all_finite((trial, trial_loss, kl))}
         if "measured-kl" in search.tests:
             passed[Rejection.KL_TOO_LARGE] = kl <= max_kl
             passed[Rejection.NO_IMPROVEMENT] = gain > 0
@@ -99,13 +103,15 @@ def line_search(
         if "quadratic-kl" in search.tests and quadratic_kl is not None:
             within = fraction**2 * quadratic_kl <= max_kl * (1 + _QUADRATIC_TOLERANCE)
             passed[Rejection.QUADRATIC_KL_TOO_LARGE] = within
+        if allows is not None:
+            passed[Rejection.CONSTRAINT_BROKEN] = allows(trial)
         return first_failure(passed)
 
     def attempt(last: SearchResult) -> SearchResult:
         fraction = jnp.asarray(search.shrink, float) ** last.trials
         trial = moved(fraction)
         trial_loss, kl = (jnp.asarray(value, float) for value in evaluate(trial))
-        rejection = judge(fraction, trial_loss, kl, all_finite((trial, trial_loss, kl)))
+        rejection = judge(fraction, trial, trial_loss, kl)
         accepted = rejection == Rejection.NONE.value
         return SearchResult(trial, accepted, fraction, trial_loss, kl, last.trials + 1, rejection)
 

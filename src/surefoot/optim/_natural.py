@@ -1,4 +1,6 @@
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
@@ -31,6 +33,11 @@ class NaturalStep(Component):
         return None
 
     def step(self, objective: Objective, params: PyTree, state: None, key: Array) -> tuple[PyTree, None, Metrics]:
+        return self._take(trust_region_step, objective, params, key)
+
+    def _take(
+        self, step: Callable[..., NamedTuple], objective: Objective, params: PyTree, key: Array
+    ) -> tuple[PyTree, None, Metrics]:
         sample = self._fisher_sample(objective, key)
         if self.fisher == "gauss-newton":
             product = gauss_newton_product(sample.outputs, sample.divergence, params)
@@ -43,7 +50,7 @@ class NaturalStep(Component):
         def divergence(_: PyTree, trial: PyTree) -> Scalar:
             return objective.divergence(old_outputs, objective.outputs(trial))
 
-        metrics = trust_region_step(
+        metrics = step(
             objective.loss,
             divergence,
             params,

@@ -12,7 +12,7 @@ from surefoot.optim._fisher import kl_hessian_product
 from surefoot.optim._line_search import LineSearch, Rejection, first_failure, line_search
 
 DEFAULT_SEARCH = LineSearch()
-_FULL_STEP = LineSearch(tests=(), trials=1)
+FULL_STEP = LineSearch(tests=(), trials=1)
 
 
 class TrustRegionStep(NamedTuple):
@@ -84,7 +84,7 @@ def trust_region_step(
         loss=loss_before,
         expected_gain=expected_gain,
         quadratic_kl=scale**2 * solved.curvature / 2,
-        search=_FULL_STEP if search is None else search,
+        search=FULL_STEP if search is None else search,
     )
     return TrustRegionStep(
         params=found.params,

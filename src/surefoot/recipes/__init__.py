@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from surefoot._update.algorithm import Algorithm
+from surefoot.recipes._limited import cpo, ppo_lagrangian, trpo_lagrangian
 from surefoot.recipes._off_policy import ppo_replay, retrace_q, trpo_replay
 from surefoot.recipes._on_policy import a2c, cem, npg, ppo, ppo_lbfgs, ppo_penalty, trpo
 from surefoot.recipes._shared import critic_phase
@@ -10,18 +11,21 @@ from surefoot.recipes._shared import critic_phase
 __all__ = [
     "a2c",
     "cem",
+    "cpo",
     "critic_phase",
     "npg",
     "ppo",
+    "ppo_lagrangian",
     "ppo_lbfgs",
     "ppo_penalty",
     "ppo_replay",
     "retrace_q",
     "trpo",
+    "trpo_lagrangian",
     "trpo_replay",
 ]
 
+_RECIPES = (trpo, npg, ppo, ppo_penalty, ppo_lbfgs, a2c, cem, trpo_replay, ppo_replay, retrace_q)
 _BY_NAME: dict[str, Callable[..., Algorithm]] = {
-    recipe.__name__.replace("_", "-"): recipe
-    for recipe in (trpo, npg, ppo, ppo_penalty, ppo_lbfgs, a2c, cem, trpo_replay, ppo_replay, retrace_q)
+    recipe.__name__.replace("_", "-"): recipe for recipe in (*_RECIPES, cpo, trpo_lagrangian, ppo_lagrangian)
 }

@@ -37,6 +37,10 @@ class Term(Component):
         """The next state. It is called once per update, on the whole batch after the phase."""
         return state
 
+    def constraint(self, s: Signals, /, *extras: PyTree) -> Scalar | None:
+        """A value that a step must keep at or below 0, under `optim.ConstrainedStep`. It is called as the term is."""
+        return None
+
 
 _NO_HOOKS = Term()
 
@@ -52,12 +56,20 @@ class BoundTerm:
         self.adapt = getattr(term, "adapt", _NO_HOOKS.adapt)
         self._term = term
 
+    def constraint(self, signals: Signals, state: PyTree, prepared: PyTree) -> Scalar | None:
+        """Only of a `Term`: any other object may mean something else by that name."""
+        return self._term.constraint(signals, *_given(state, prepared)) if isinstance(self._term, Term) else None
+
     def __call__(self, signals: Signals, state: PyTree, prepared: PyTree) -> tuple[Scalar, Metrics]:
         try:
-            result = self._term(signals, *(extra for extra in (state, prepared) if extra is not None))
+            result = self._term(signals, *_given(state, prepared))
         except IncompatibleError as error:
             raise IncompatibleError(f"The term {self.name} does not fit. {error}") from None
         is_pair = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
         if not is_pair or any(jnp.ndim(value) for value in (result[0], *result[1].values())):
             raise SettingError(f"The term {self.name} must return a scalar loss and a dict of scalars.")
         return result
+
+
+def _given(*extras: PyTree) -> list[PyTree]:
+    return [extra for extra in extras if extra is not None]

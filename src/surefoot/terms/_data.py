@@ -8,6 +8,7 @@ from jaxtyping import PyTree
 
 from surefoot._core.arrays import Flags, Number, Rows, Scalar, masked_mean
 from surefoot._core.batch import Batch
+from surefoot._core.limits import CostEstimate
 from surefoot._models.model import Model
 from surefoot.distributions import Distribution
 from surefoot.estimators import Targets
@@ -38,6 +39,7 @@ class UpdateData:
     model: Model
     """Before the update."""
     gamma: Number
+    costs: dict[str, CostEstimate]
     variances: dict[str, Scalar] = dataclasses.field(default_factory=dict)
     """Each critic's mean squared error before the update. Taking a minibatch leaves it as it is."""
 

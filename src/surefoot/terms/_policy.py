@@ -29,7 +29,10 @@ class Surrogate(Term):
     importance_clip: Scheduled = checked(Optional(RATIO_CLIP), 2.0)
 
     def __call__(self, s: Signals) -> tuple[Scalar, Metrics]:
-        gain = s.ratio * s.advantage if self.clip is None else clipped_gain(s.ratio, s.advantage, self.clip)
+        return self._for_advantage(s, s.advantage)
+
+    def _for_advantage(self, s: Signals, advantage: Rows) -> tuple[Scalar, Metrics]:
+        gain = s.ratio * advantage if self.clip is None else clipped_gain(s.ratio, advantage, self.clip)
         rho = 1.0 if self.importance_clip is None else s.importance(self.importance_clip)
         mean_gain = s.mean(s.weight * rho * gain)
         metrics = {"surrogate": mean_gain}

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, PyTree
 
 from surefoot._core.arrays import Number, Rows, Scalar, masked_mean
 from surefoot._core.batch import Batch
+from surefoot._core.limits import CostEstimate
 from surefoot._core.spaces import BoxAction
 from surefoot._models.forward import Forward, Inputs
 from surefoot._models.model import Model
@@ -124,7 +125,13 @@ class Signals:
         """The advantage in the signal of the `Critic` of this name: in that signal's own units, and not centred."""
         if critic not in self._rows.named_targets:
             raise IncompatibleError(f"No phase trains a Critic named {critic!r}.")
-        return self._rows.named_targets[critic].advantage * self._live.model.normalizers.scale(critic)
+        return self._rows.named_targets[critic].advantage * self._live.model.normalizers.size(critic)
+
+    def cost(self, critic: str) -> CostEstimate:
+        """How the signal of the `Critic` of this name stands against its limit."""
+        if critic not in self._data.costs:
+            raise IncompatibleError(f"No phase trains a Critic named {critic!r} that has a limit.")
+        return self._data.costs[critic]
 
     @property
     def weight(self) -> Rows:

@@ -71,6 +71,7 @@ class HostEnvs(abc.ABC):
     def __init__(self, request: EnvRequest, spec: EnvSpec, count: int, objects: list[Any]) -> None:
         self.request, self.spec, self.count, self.objects = request, spec, count, objects
         self.steps_taken = np.zeros(count, np.int64)
+        self.info_names: set[str] = set()
 
     @abc.abstractmethod
     def reset(self) -> Observation:

@@ -70,6 +70,7 @@ class BatchedEnvs(HostEnvs):
 
     def _step_result(self, answer: Any, count: int) -> tuple[StepResult, Mapping[str, Any]]:
         obs, reward, terminated, truncated, info = split_step(answer)
+        self.info_names.update(info, final if isinstance(final := info.get("final_info"), Mapping) else ())
         observation = self._observation(obs, info, count)
         result = StepResult(
             fit_shape(reward, (count,), np.float32, "the reward"),

@@ -16,9 +16,8 @@ from surefoot._core.spaces import ActionLayout, ObservationLayout, read_mask, wa
 from surefoot._core.spaces.layout import fit_shape
 from surefoot._rollout.envs.base import EnvRequest, EnvSpec, StepResult
 from surefoot._rollout.envs.playground_adapter import PlaygroundEnv
-from surefoot._rollout.envs.reading import explain, offered_mask
+from surefoot._rollout.envs.reading import explain, lacking, offered_mask
 from surefoot.errors import EnvError
-from surefoot.errors._hints import nearest
 
 
 class JaxEnv(Protocol):
@@ -78,7 +77,7 @@ class JaxEnvs:
         info = info or {}
         for name in self.request.info_keys:
             if name not in info:
-                raise EnvError(f"info_keys: the environment's info has no {name!r}.{nearest(name, info)}")
+                raise EnvError(lacking(name, info))
         out_of_time = self.spec.time_limit is not None and time + 1 >= self.spec.time_limit
         observation = self._observation(obs, info, after)
         return after, StepResult(

@@ -29,6 +29,7 @@ class Reader:
         self._spec, self._info_keys = spec, info_keys
         self._logged_only, self._looks_for_masks = logged_only, masks
         self._no_mask = read_mask(spec.actions, None) if spec.actions.mask_sizes else None
+        self.info_names: set[str] = set()
         self._watch = RoundingWatch(spec.observations)
 
     def observation(self, obs: object, offer: Callable[[], object] | None) -> Observation:
@@ -45,6 +46,8 @@ class Reader:
     def step(self, answer: object, before: Observation, offer: Callable[[object, object], object]) -> Step:
         """`offer` finds the mask, given the observation and the info."""
         obs, reward, terminated, truncated, info = split_step(answer)
+        if self._info_keys:
+            self.info_names.update(info)
         terminated = read_flag(terminated, "terminated flag")
         numbers = read_number(reward, "reward"), terminated, read_flag(truncated, "truncated flag")
         if not terminated:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,10 @@ def split_reset(result: Any) -> tuple[Any, Mapping[str, Any]]:
 
 
 def split_step(result: Any) -> tuple[Any, Any, Any, Any, Mapping[str, Any]]:
+    """Safety-Gymnasium's step gives a cost as a third value, which becomes `info["cost"]`."""
+    if isinstance(result, tuple | list) and len(result) == 6:
+        obs, reward, cost, terminated, truncated, info = result
+        return obs, reward, terminated, truncated, {**(info if isinstance(info, Mapping) else {}), "cost": cost}
     if not isinstance(result, tuple | list) or len(result) != 5:
         if isinstance(result, tuple | list) and len(result) == 4:
             raise EnvError(OLD_GYM)
@@ -74,6 +78,13 @@ def read_info(info: Mapping[str, Any], key: str, is_logged_only: bool) -> float:
     return value
 
 
+def lacking(key: str, given: Collection[object]) -> str:
+    names = sorted(name for name in map(str, given) if not name.startswith("_"))
+    return f"The environment's info has had no {key!r}. " + (
+        f"Its keys are: {', '.join(names)}." if names else "It is empty."
+    )
+
+
 def warn_of_bad_info(key: str) -> None:
     warnings.warn(f"info[{key!r}] is not always one finite number. The metrics leave those steps out.", stacklevel=1)
 
@@ -95,6 +106,10 @@ def explain(error: BaseException, where: str) -> BaseException:
         return error
     if any(symptom in str(error) for symptom in _OLD_GYM_SYMPTOMS):
         return EnvError(OLD_GYM)
+    if "too many values to unpack (expected 5" in str(error):
+        return EnvError(
+            "Gymnasium's wrappers, TimeLimit among them, cannot pass on a sixth value. Put the cost in info."
+        )
     return SimulatorError(f"{type(error).__name__} was raised by {where}: {error}")
 
 

@@ -34,6 +34,7 @@ class SeparateEnvs(HostEnvs):
         self.reseed(0)
         self._mask_methods = [_mask_method(env) for env in envs]
         self._reader = Reader(self.spec, request.masks, request.info_keys, request.logged_only)
+        self.info_names = self._reader.info_names
         self._reset_keywords = _reset_keywords(first)
         self._needs_seeds: dict[int, bool] = {}
         """Whether a reset without a seed builds a generator anew, as `default_rng(seed)` does."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from surefoot._runs.costs import limits_in
 from surefoot._tools.reports.logs import Log
 from surefoot._tools.reports.statistics import bootstrap_interval, interquartile_mean
 from surefoot.errors._hints import import_extra
@@ -20,13 +21,14 @@ class _Panel(NamedTuple):
     title: str
     key: str
     against: str = "step"
+    limit: str | None = None
 
 
 _PANELS = [
     _Panel("Training return", "episode/return"),
     _Panel("Training return by wall time", "episode/return", "seconds"),
     _Panel("Evaluated return", "eval/return"),
-    _Panel("KL per update (dashed: its limit)", "policy/kl"),
+    _Panel("KL per update (dashed: its limit)", "policy/kl", limit="policy/max_kl"),
     _Panel("Step fraction", "policy/step_fraction"),
     _Panel("Entropy", "policy/entropy"),
     _Panel("Explained variance", "value/explained_variance"),
@@ -37,7 +39,10 @@ def draw(groups: dict[str, list[Log]], file_format: str) -> bytes:
     """Each line is a group's interquartile mean, in its 95% bootstrap interval. Empty panels are left out."""
     figures = import_extra("matplotlib.figure", "plot", "A figure")
     logs = [log for group in groups.values() for log in group]
-    panels = [panel for panel in _PANELS if any(np.isfinite(log.column(panel.key)).any() for log in logs)]
+    costs = dict.fromkeys(key for log in logs for key in limits_in(log.metrics[-1]))
+    of_costs = [_Panel(f"{key} (dashed: its limit)", f"cost/{key}", limit=f"cost/{key}/limit") for key in costs]
+    every = [*_PANELS[:3], *of_costs, *_PANELS[3:]]
+    panels = [panel for panel in every if any(np.isfinite(log.column(panel.key)).any() for log in logs)]
     labels = [textwrap.fill(label, 130) for label in groups]
     rows, legend_lines = math.ceil(len(panels) / 2), sum(label.count("\n") + 1 for label in labels)
     figure = figures.Figure((11, 3 * rows + 0.22 * legend_lines + 0.2), layout="constrained")
@@ -61,8 +66,8 @@ def _draw_group(axes: Any, logs: list[Log], panel: _Panel, style: dict[str, Any]
     [line] = axes.plot(x, interquartile_mean(curves), marker="o" if len(x) == 1 else None, **style)
     if len(curves) > 1:
         axes.fill_between(x, *bootstrap_interval(curves), color=style["color"], alpha=0.2, linewidth=0)
-    if panel.key == "policy/kl":
-        x, limits = _curves(logs, "policy/max_kl", panel.against)
+    if panel.limit is not None:
+        x, limits = _curves(logs, panel.limit, panel.against)
         axes.plot(x, interquartile_mean(limits), color=style["color"], linestyle="--", linewidth=1)
     return line
 
@@ -90,7 +95,7 @@ def _smoothed(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndar
 
 
 def _dress(axes: Any, panel: _Panel) -> None:
-    axes.set_title(panel.title, loc="left", fontsize=11)
+    axes.set_title(panel.title, loc="left", fontsize=11, parse_math=False)
     axes.set_xlabel(_AXIS_NAMES[panel.against])
     axes.set_xlim(left=0)
     axes.xaxis.set_major_formatter(

@@ -77,22 +77,22 @@ def _read_log(folder: Path) -> Log | None:
     if not np.isfinite(np.array([line.get("episode/return") for line in metrics], float)).any():
         warnings.warn(f"{folder} is left out: no episode has ended in it.", stacklevel=4)
         return None
-    shown = {name: _as_text(value) for name, value in arguments.items() if name not in _NO_DIFFERENCE}
-    shown |= {f"{name}_code": _as_text(x) for name, x in record.get("code_digests", {}).items() if name in shown}
+    shown = {name: as_text(value) for name, value in arguments.items() if name not in _NO_DIFFERENCE}
+    shown |= {f"{name}_code": as_text(x) for name, x in record.get("code_digests", {}).items() if name in shown}
     others = {
         "variant": record.get("algorithm_digest"),
         "extended_from": record.get("first_steps"),
         "background": record.get("learner", {}).get("background"),
     }
-    shown |= {name: _as_text(value) for name, value in others.items() if value}
+    shown |= {name: as_text(value) for name, value in others.items() if value}
     return Log(folder, shown, metrics, metrics[-1]["step"] >= arguments["steps"])
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
     if isinstance(value, dict) and OWN_CODE in value:
         value = value[OWN_CODE]
     if isinstance(value, list | tuple):
-        return ",".join(map(_as_text, value)) or "none"
+        return ",".join(map(as_text, value)) or "none"
     text = value if isinstance(value, str) else json.dumps(value, sort_keys=True, ensure_ascii=False)
     # Control characters would move a terminal's cursor.
     return "".join(character if character.isprintable() else "?" for character in text)

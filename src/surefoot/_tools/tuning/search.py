@@ -23,9 +23,13 @@ from surefoot._training.jobs import Jobs, open_jobs
 from surefoot._training.loop import run_plan
 from surefoot._training.plan import Plan, make_plan
 from surefoot._update.algorithm import Algorithm
-from surefoot.errors import NonFiniteError, SettingError
+from surefoot.errors import NonFiniteError, SettingError, SurefootError
 
 CONFIG_FILE = "best.yaml"
+
+
+class OverLimit(SurefootError):
+    """A trial whose policy breaks a limit on cost."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +59,8 @@ def tune(
 ) -> Tuning:
     """Search `space`, a dict or a file, for the settings whose final policy evaluates best over `seeds`.
 
-    A trial is pruned when its mean over the seeds so far is below the median of the finished trials.
+    A trial is pruned when its mean over the seeds so far is below the median of the finished trials, and
+    dropped when any seed's policy breaks a limit on cost.
     With `out`, calling it again goes on to `trials` in all. `settings` are fixed, and override the space.
     """
     if not isinstance(space, Mapping):
@@ -105,7 +110,9 @@ class _Search:
                     if not self._concludes(study, trial, scores, future):
                         self._start_seed(jobs, running, trial, scores)
             if not _has_best(study):
-                raise SettingError("No trial finished: each one made the environment give NaN or infinity.")
+                raise SettingError(
+                    "No trial finished: each broke a limit on cost, or made the environment give NaN or infinity."
+                )
             return Tuning(self._settings(study.best_params), study.best_value, self._write_best(study), study)
 
     def _start_seed(self, jobs: Jobs, running: dict[Future[float], Any], trial: Any, scores: list[float]) -> None:
@@ -118,7 +125,7 @@ class _Search:
 
         try:
             scores.append(future.result())
-        except NonFiniteError as error:
+        except (NonFiniteError, OverLimit) as error:
             study.tell(trial, state=TrialState.PRUNED)
             self._say(trial, f"dropped. {error}")
             return True
@@ -184,4 +191,7 @@ def _score(plan: Plan, episodes: int) -> float:
     run = plan.run
     policy = run_plan(plan.replace(ray=None), None).policy
     env, kwargs, wrappers = plan.evaluation_env()
-    return evaluate(policy, env.given, episodes=episodes, seed=run.seed, env_kwargs=kwargs, wrappers=wrappers).mean
+    result = evaluate(policy, env.given, episodes=episodes, seed=run.seed, env_kwargs=kwargs, wrappers=wrappers)
+    if not result.within_limits:
+        raise OverLimit(f"Its costs are {result.costs}, and their limits {result.cost_limits}.")
+    return result.mean

@@ -10,6 +10,7 @@ from surefoot.errors import SettingError
 from surefoot.errors._hints import nearest
 
 _RANGE_KEYS = ("low", "high", "log", "step")
+_MAPPINGS = ("env_kwargs", "eval_env_kwargs", "cost_limits")
 _NOT_SEARCHED = ("seed", "steps", *CHANGEABLE_ON_RESUME)
 
 
@@ -65,7 +66,7 @@ def _dimension(name: str, entry: Any) -> Range | Choices | None:
             return Choices([json.dumps(option) for option in entry])
         except TypeError as error:
             raise SettingError(f"The choices for {name} must be data that a config file can hold: {error}.") from None
-    return _range(name, entry) if isinstance(entry, Mapping) and name != "env_kwargs" else None
+    return _range(name, entry) if isinstance(entry, Mapping) and name not in _MAPPINGS else None
 
 
 def _range(name: str, entry: Mapping[str, Any]) -> Range:

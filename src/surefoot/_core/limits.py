@@ -1,0 +1,83 @@
+"""Limits on cost, and what is known of a cost while a policy learns."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from surefoot._core.arrays import Number, Scalar, masked_mean, select
+from surefoot._core.batch import Batch
+
+# A rollout may end a single episode, which says little, so the estimate is over at least so many.
+_EPISODES = 8
+# For the estimate's own variation, in updates.
+_MEMORY = 20
+
+
+class Limit(NamedTuple):
+    """On the expected cost `per` episode or step."""
+
+    value: float
+    per: str
+
+
+class CostEstimate(NamedTuple):
+    """What `Signals.cost` gives. Every figure is in the unit of the limit: per episode, or per step."""
+
+    limit: Number
+    mean: Scalar
+    """Over recent whole episodes. It lags by about an episode."""
+    latest: Scalar
+    """From the newest rollout alone. It does not lag, but may cover only one stage of an episode."""
+    variation: Scalar
+    """The standard deviation of `mean` over recent updates."""
+    spread: Scalar
+    """What `latest` would change by, if every step's cost changed by their standard deviation."""
+    steps: Scalar
+    """That one unit covers: the mean length of an episode, or 1."""
+
+
+class CostTracker(NamedTuple):
+    running: Float[Array, " env"]
+    """The sum so far in each environment's episode."""
+    episodes: Scalar
+    """That `total` and `length` are the means of."""
+    total: Scalar
+    length: Scalar
+    rate: Scalar
+    """The mean per step, over about an episode."""
+    updates: Scalar
+    trend: Scalar
+    variation: Scalar
+
+    @classmethod
+    def initial(cls, num_envs: int) -> "CostTracker":
+        return cls(*jax.device_put([np.zeros(num_envs, np.float32), *np.zeros(7, np.float32)]))
+
+    def including(self, rollout: Batch, per: str) -> "CostTracker":
+        """`rollout` has the cost as its reward."""
+        valid, ended = rollout.valid, rollout.valid & (rollout.terminated | rollout.truncated)
+        running, totals = rollout.running_returns(1.0, self.running)
+        kept = jnp.clip(_EPISODES - ended.sum(), 0, self.episodes)
+        episodes = kept + ended.sum()
+
+        def mean(old: Scalar, values: Array, so_far: Scalar) -> Scalar:
+            return jnp.where(episodes > 0, (kept * old + jnp.where(ended, values, 0).sum()) / episodes, so_far)
+
+        total = mean(self.total, totals, running.mean())
+        length = mean(self.length, rollout.time + 1, jnp.max(rollout.time + 1, where=valid, initial=1))
+        share = jnp.maximum(jnp.clip(len(valid) / length, 1 / _EPISODES, 1), 1 / (self.updates + 1))
+        rate = self.rate + share * (masked_mean(rollout.reward, valid) - self.rate)
+        estimate, weight = total if per == "episode" else rate, 1 / jnp.minimum(self.updates + 1, _MEMORY)
+        trend = self.trend + weight * (estimate - self.trend)
+        variation = jnp.hypot(jnp.sqrt(1 - weight) * self.variation, jnp.sqrt(weight) * (estimate - trend))
+        after = CostTracker(running, episodes, total, length, rate, self.updates + 1, trend, variation)
+        return jax.tree.map(lambda x: x.astype(np.float32), select(valid.any(), after, self))
+
+    def estimate(self, rollout: Batch, limit: Number, per: str) -> CostEstimate:
+        steps, rate = self.length if per == "episode" else jnp.ones(()), masked_mean(rollout.reward, rollout.valid)
+        spread = jnp.sqrt(masked_mean((rollout.reward - rate) ** 2, rollout.valid))
+        mean = self.total if per == "episode" else self.rate
+        return CostEstimate(limit, mean, steps * rate, self.variation, steps * spread, steps)

@@ -1,0 +1,112 @@
+"""Recipes that keep costs within limits."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from surefoot._core.arrays import Scheduled
+from surefoot._models.model import NETWORKS_OF_PART
+from surefoot._settings.setting import values_of
+from surefoot._update.algorithm import Algorithm, Critic, Phase
+from surefoot.estimators import GAE
+from surefoot.optim import ConstrainedStep, LineSearch, Minibatch, NaturalStep
+from surefoot.recipes._recipe import recipe
+from surefoot.recipes._shared import (
+    NATURAL_DEFAULTS,
+    NATURAL_GAMMA,
+    NATURAL_LAMBDA,
+    adam_steps,
+    critic_phase,
+    line_search,
+    natural_step,
+)
+from surefoot.terms import CostConstraint, Entropy, Lagrangian, Surrogate
+from surefoot.terms._base import TermFunction
+
+_TAKEN = {name for names in NETWORKS_OF_PART.values() for name in names}
+_ENTROPY = "piecewise:0=0.02,0.4=0,0.8=-0.02"
+
+
+def _cost_critics(
+    cost_limits: Mapping[str, float], cost_per: str = "episode", cost_gamma: Scheduled = 0.99
+) -> list[Critic]:
+    return [
+        Critic(f"{key}_cost" if key in _TAKEN else key, key, cost_gamma, limit=limit, per=cost_per)
+        for key, limit in cost_limits.items()
+    ]
+
+
+def _narrowing(entropy_weight: Scheduled) -> Entropy:
+    """What is deployed is the mode, so the policy that keeps the limits in training must end up close to that."""
+    if entropy_weight is None:
+        return Entropy(_ENTROPY, discrete_weight="piecewise:0=0.1,0.6=0")
+    return Entropy(entropy_weight, entropy_weight)
+
+
+def _multipliers(
+    cost_proportional: Scheduled = Lagrangian.proportional,
+    cost_integral: Scheduled = Lagrangian.integral,
+    cost_margin: Scheduled = Lagrangian.margin,
+) -> Lagrangian:
+    return Lagrangian(proportional=cost_proportional, integral=cost_integral, margin=cost_margin)
+
+
+def _with_critics(
+    policy: Phase, critic: Phase, costs: list[Critic], gamma: Scheduled, gae_lambda: Scheduled
+) -> Algorithm:
+    """Each cost's critic is fitted as the reward's is."""
+    fits = [dataclasses.replace(critic, parts=dataclasses.replace(cost, estimator=GAE(gae_lambda))) for cost in costs]
+    return Algorithm([policy, critic, *fits], gamma, GAE(gae_lambda), defaults=NATURAL_DEFAULTS)
+
+
+@recipe(costs=_cost_critics, step=natural_step, search=line_search, critic=critic_phase)
+def cpo(
+    costs: list[Critic],
+    step: NaturalStep,
+    search: LineSearch,
+    critic: Phase,
+    cost_integral: Scheduled = CostConstraint.integral,
+    cost_margin: Scheduled = CostConstraint.margin,
+    gamma: Scheduled = NATURAL_GAMMA,
+    gae_lambda: Scheduled = NATURAL_LAMBDA,
+    entropy_weight: Scheduled = None,
+) -> Algorithm:
+    """Constrained policy optimisation (Achiam et al. 2017): each TRPO step keeps to the linearised `cost_limits`."""
+    constraints = [CostConstraint(cost.name, cost_integral, cost_margin) for cost in costs]
+    terms: list[TermFunction] = [Surrogate(), _narrowing(entropy_weight), *constraints]
+    policy = Phase("policy", terms, ConstrainedStep(**values_of(dataclasses.replace(step, search=search))))
+    return _with_critics(policy, critic, costs, gamma, gae_lambda)
+
+
+@recipe(costs=_cost_critics, surrogate=_multipliers, step=natural_step, search=line_search, critic=critic_phase)
+def trpo_lagrangian(
+    costs: list[Critic],
+    surrogate: Lagrangian,
+    step: NaturalStep,
+    search: LineSearch,
+    critic: Phase,
+    gamma: Scheduled = NATURAL_GAMMA,
+    gae_lambda: Scheduled = NATURAL_LAMBDA,
+    entropy_weight: Scheduled = None,
+) -> Algorithm:
+    """TRPO on the reward less the costs, whose multipliers are steered to `cost_limits` (Stooke et al. 2020)."""
+    surrogate = dataclasses.replace(surrogate, costs=[cost.name for cost in costs])
+    policy = Phase("policy", [surrogate, _narrowing(entropy_weight)], dataclasses.replace(step, search=search))
+    return _with_critics(policy, critic, costs, gamma, gae_lambda)
+
+
+@recipe(costs=_cost_critics, surrogate=_multipliers, steps=adam_steps, critic=critic_phase)
+def ppo_lagrangian(
+    costs: list[Critic],
+    surrogate: Lagrangian,
+    steps: Minibatch,
+    critic: Phase,
+    clip: Scheduled = 0.2,
+    gamma: Scheduled = 0.99,
+    gae_lambda: Scheduled = 0.9,
+    entropy_weight: Scheduled = None,
+) -> Algorithm:
+    """Clipped PPO on the reward less the costs, whose multipliers are steered to `cost_limits`."""
+    surrogate = dataclasses.replace(surrogate, costs=[cost.name for cost in costs], clip=clip)
+    return _with_critics(
+        Phase("policy", [surrogate, _narrowing(entropy_weight)], steps), critic, costs, gamma, gae_lambda
+    )

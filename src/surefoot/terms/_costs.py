@@ -1,0 +1,114 @@
+"""Terms that keep costs within their limits. No figure here depends on a cost's units."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from surefoot._core.arrays import Metrics, Number, Rows, Scalar, Scheduled
+from surefoot._core.component import checked
+from surefoot._core.limits import CostEstimate
+from surefoot._settings.kinds import NOT_NEGATIVE, RATIO_CLIP, Many, Real, Text
+from surefoot.returns import standardize
+from surefoot.terms._base import Term
+from surefoot.terms._policy import Surrogate
+from surefoot.terms._signals import Signals
+
+MARGIN = 2.0
+# Of the limit.
+_LARGEST_MARGIN = 0.5
+# A cost can be far above its limit, but hardly further below it than the limit itself.
+_ERROR_RANGE = (-1.0, 2.0)
+
+
+def _aim(cost: CostEstimate, margin: Number) -> Scalar:
+    return cost.limit - jnp.minimum(margin * cost.variation, _LARGEST_MARGIN * jnp.abs(cost.limit))
+
+
+def _errors(cost: CostEstimate, margin: Number) -> Float[Array, " 2"]:
+    """Of the mean and of the latest rollout, in units of the aim; or of the spread, for a cost with a large offset."""
+    aim = _aim(cost, margin)
+    excess, unit = jnp.stack([cost.mean, cost.latest]) - aim, jnp.minimum(jnp.abs(aim), cost.spread)
+    return jnp.clip(jnp.where(unit > 0, excess / unit, jnp.sign(excess) * _ERROR_RANGE[1]), *_ERROR_RANGE)
+
+
+class Lagrangian(Surrogate):
+    """`Surrogate` on the advantage (A − Σλᵢ·Aᵢ) / (1 + Σλᵢ), where Aᵢ is a cost's standardised advantage.
+
+    A PI controller sets each multiplier (Stooke et al. 2020): log(1 + λ) = max(0, I + `proportional`·e), and I grows by
+    `integral`·e at each update, never below 0. The error e is the cost's distance from its aim, as a fraction of that
+    aim, between −1 and 2. The integral reads whole episodes, and the proportional part reads the newest rollout.
+
+    Args:
+        costs: The names of `Critic`s that have limits.
+        proportional: The controller's proportional gain.
+        integral: Its integral gain, per update.
+        margin: The aim lies this many standard deviations of the cost's estimate below the limit, and at most half of
+            the limit below it.
+        most: The largest multiplier, at which one stays if its limit cannot be met.
+    """
+
+    costs: Sequence[str] = checked(Many(Text(), may_be_empty=False), ("cost",), static=True)
+    proportional: Scheduled = checked(NOT_NEGATIVE, 1.0)
+    integral: Scheduled = checked(NOT_NEGATIVE, 0.02)
+    margin: Scheduled = checked(NOT_NEGATIVE, MARGIN)
+    most: Number = checked(Real(above=0), 50.0)
+
+    def initial_state(self) -> Float[Array, " cost"]:
+        return jnp.zeros(len(self.costs))
+
+    def prepare(self, s: Signals) -> Float[Array, "time env cost"]:
+        return jnp.stack([standardize(s.advantage_of(name), s.batch.valid) for name in self.costs], -1)
+
+    def __call__(self, s: Signals, integral: Array, advantages: Array) -> tuple[Scalar, Metrics]:  # type: ignore[override]
+        multipliers = jnp.expm1(self._bounded(integral + self.proportional * self._errors(s)[:, 1]))
+        advantage = (s.advantage - (advantages * multipliers).sum(-1)) / (1 + multipliers.sum())
+        loss, metrics = self._for_advantage(s, advantage)
+        return loss, metrics | {f"multiplier/{name}": x for name, x in zip(self.costs, multipliers, strict=True)}
+
+    def adapt(self, s: Signals, integral: Array) -> Array:
+        return self._bounded(integral + self.integral * self._errors(s)[:, 0])
+
+    def _errors(self, s: Signals) -> Float[Array, "cost 2"]:
+        return jnp.stack([_errors(s.cost(name), self.margin) for name in self.costs])
+
+    def _bounded(self, logarithm: Array) -> Array:
+        return jnp.clip(logarithm, 0, jnp.log1p(self.most))
+
+
+class CostConstraint(Term):
+    """CPO's constraint on one cost: (J − aim)/T + ⟨u·ρ·(k − 1)·Aᶜ⟩ ≤ 0. It needs `optim.ConstrainedStep`.
+
+    J is the cost, T the steps that it is summed over, and Aᶜ its advantage, centred and in its own units. On a finite
+    batch a step lowers the surrogate by more than it lowers the cost, which would leave the cost above its aim for
+    good. So an integral of the error, as in `Lagrangian`, tightens the constraint until the cost meets the aim.
+
+    Args:
+        cost: The name of a `Critic` that has a limit.
+        integral: The gain of that integral, per update. With 0 and no margin, this is the constraint of the paper.
+        margin: As for `Lagrangian`.
+        importance_clip: Where ρ = π₀/μ is truncated, for steps that another policy took.
+    """
+
+    cost: str = checked(Text(), "cost", static=True)
+    integral: Scheduled = checked(NOT_NEGATIVE, 0.02)
+    margin: Scheduled = checked(NOT_NEGATIVE, MARGIN)
+    importance_clip: Scheduled = checked(RATIO_CLIP, 2.0)
+
+    def initial_state(self) -> Scalar:
+        return jnp.zeros(())
+
+    def prepare(self, s: Signals) -> Rows:
+        return s.advantage_of(self.cost) - s.mean(s.advantage_of(self.cost))
+
+    def __call__(self, s: Signals, tightening: Scalar, advantage: Rows) -> tuple[Scalar, Metrics]:
+        return jnp.zeros(()), {f"tightening/{self.cost}": tightening}
+
+    def constraint(self, s: Signals, /, *extras: Array) -> Scalar:
+        (tightening, advantage), cost = extras, s.cost(self.cost)
+        aim = _aim(cost, self.margin)
+        excess = (cost.mean + cost.latest) / 2 - aim + tightening * jnp.minimum(jnp.abs(aim), cost.spread)
+        return excess / cost.steps + s.mean(s.weight * s.importance(self.importance_clip) * (s.ratio - 1) * advantage)
+
+    def adapt(self, s: Signals, tightening: Scalar) -> Scalar:
+        return jnp.clip(tightening + self.integral * _errors(s.cost(self.cost), self.margin)[0], 0, 2)
