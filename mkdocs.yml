@@ -36,6 +36,7 @@ nav:
       - algorithms.md
       - environments.md
       - own-loop.md
+      - limits.md
       - runs.md
       - scaling.md
       - extending.md

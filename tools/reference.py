@@ -23,6 +23,8 @@ def table(headings, rows):
 
 
 def shown(value):
+    if value is inspect.Parameter.empty:
+        return "required"
     text = " ".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()
     return "none" if text in ("", "{}", "none") else f"`{text}`"
 
@@ -48,8 +50,12 @@ def row(name, setting, default):
     return [f"`{name}`", meaning, setting.kind.wanted, default]
 
 
+def built(recipe):
+    return recipe(cost_limits="cost=1") if "cost_limits" in inspect.signature(recipe).parameters else recipe()
+
+
 def general_rows(group):
-    suggestions = {name: recipe().defaults for name, recipe in recipes._BY_NAME.items()}
+    suggestions = {name: built(recipe).defaults for name, recipe in recipes._BY_NAME.items()}
     for name, default in values_of(group()).items():
         others = by_recipe({recipe: values[name] for recipe, values in suggestions.items() if name in values})
         yield row(name, settings_of(group)[name], "; ".join(filter(None, [shown(default), others])))
