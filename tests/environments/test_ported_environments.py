@@ -62,6 +62,13 @@ def test_a_peer_s_setting_points_to_ours(algorithm, name, meant):
         surefoot.train(algorithm, Counter, **{name: 1})
 
 
+def test_a_package_s_own_space_is_named_with_its_key():
+    env = Counter()
+    env.observation_space = spaces.Dict(image=box(), mission=type("MissionSpace", (gym.Space,), {})())
+    with pytest.raises(SpaceError, match=r"key 'mission'.*MissionSpace.*FilterObservation"):
+        collect(env, 1)
+
+
 def test_a_constructor_may_take_from_its_arguments_or_share_them():
     config, made = {"pay": [5.0]}, []
     batch, _ = collect(lambda config: Pays(config["pay"].pop()), 2, count=3, env_kwargs={"config": config})

@@ -13,7 +13,8 @@ from surefoot._core.batch import Batch
 # A rollout may end a single episode, which says little, so the estimate is over at least so many.
 _EPISODES = 8
 # For the estimate's own variation, in updates.
-_MEMORY = 20
+_MEMORY = 10
+_STD_PER_DEVIATION = 1.25
 
 
 class Limit(NamedTuple):
@@ -30,11 +31,12 @@ class CostEstimate(NamedTuple):
     mean: Scalar
     """Over recent whole episodes. It lags by about an episode."""
     latest: Scalar
-    """From the newest rollout alone. It does not lag, but may cover only one stage of an episode."""
+    """`mean`, moved towards the newest rollout's cost. That does not lag, but may cover only one stage of an episode,
+    so its scatter is shrunk to `variation`."""
     variation: Scalar
     """The standard deviation of `mean` over recent updates."""
     spread: Scalar
-    """What `latest` would change by, if every step's cost changed by their standard deviation."""
+    """The standard deviation of the newest steps' costs, times `steps`."""
     steps: Scalar
     """That one unit covers: the mean length of an episode, or 1."""
 
@@ -51,10 +53,12 @@ class CostTracker(NamedTuple):
     updates: Scalar
     trend: Scalar
     variation: Scalar
+    scatter: Scalar
+    """Of single rollouts' costs around the estimate."""
 
     @classmethod
     def initial(cls, num_envs: int) -> "CostTracker":
-        return cls(*jax.device_put([np.zeros(num_envs, np.float32), *np.zeros(7, np.float32)]))
+        return cls(*jax.device_put([np.zeros(num_envs, np.float32), *np.zeros(8, np.float32)]))
 
     def including(self, rollout: Batch, per: str) -> "CostTracker":
         """`rollout` has the cost as its reward."""
@@ -72,12 +76,16 @@ class CostTracker(NamedTuple):
         rate = self.rate + share * (masked_mean(rollout.reward, valid) - self.rate)
         estimate, weight = total if per == "episode" else rate, 1 / jnp.minimum(self.updates + 1, _MEMORY)
         trend = self.trend + weight * (estimate - self.trend)
-        variation = jnp.hypot(jnp.sqrt(1 - weight) * self.variation, jnp.sqrt(weight) * (estimate - trend))
-        after = CostTracker(running, episodes, total, length, rate, self.updates + 1, trend, variation)
+        newest = masked_mean(rollout.reward, valid) * (length if per == "episode" else 1)
+        # Mean absolute deviations forget a large start sooner than squares do.
+        variation = self.variation + weight * (_STD_PER_DEVIATION * jnp.abs(estimate - trend) - self.variation)
+        scatter = self.scatter + weight * (_STD_PER_DEVIATION * jnp.abs(newest - estimate) - self.scatter)
+        after = CostTracker(running, episodes, total, length, rate, self.updates + 1, trend, variation, scatter)
         return jax.tree.map(lambda x: x.astype(np.float32), select(valid.any(), after, self))
 
     def estimate(self, rollout: Batch, limit: Number, per: str) -> CostEstimate:
         steps, rate = self.length if per == "episode" else jnp.ones(()), masked_mean(rollout.reward, rollout.valid)
         spread = jnp.sqrt(masked_mean((rollout.reward - rate) ** 2, rollout.valid))
         mean = self.total if per == "episode" else self.rate
-        return CostEstimate(limit, mean, steps * rate, self.variation, steps * spread, steps)
+        trust = jnp.where(self.scatter > self.variation, self.variation / self.scatter, 1)
+        return CostEstimate(limit, mean, mean + trust * (steps * rate - mean), self.variation, steps * spread, steps)

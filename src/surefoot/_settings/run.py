@@ -32,7 +32,9 @@ class RunSettings:
         256, COUNT, "Steps of each environment per update. With fewer environments the default grows to match."
     )
     workers: int | None = setting(
-        None, Optional(COUNT), "Processes that step the environments; 1 is in-process. By default, a fixed rule."
+        None,
+        Optional(Integer(1, 4096)),
+        "Processes that step the environments; 1 is in-process. By default, a fixed rule.",
     )
     ray: str | None = setting(None, Optional(Text()), "A Ray cluster's address, or `local`, for workers and seeds.")
     devices: int | None = setting(

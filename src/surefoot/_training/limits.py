@@ -35,12 +35,15 @@ class MissingCosts:
 
 def warn_of_broken_limits(plan: Plan, history: Sequence[Line], has_best: bool) -> None:
     for key, cost in final_costs(history).items():
-        if plan.algorithm._limits[key].per == "episode" and not any(line["episode/count"] for line in history):
+        if plan.algorithm._limits[key].per == "episode" and not any(line.get("episode/count") for line in history):
             warnings.warn(f"No episode ended, so {key} has no sum over one. Set cost_per='step'.", stacklevel=4)
         if cost.is_over:
             series = f"eval/cost/{key}" if has_best else f"cost/{key}"
             least = min(
-                [cost.value, *(x for line in history if line["episode/count"] and (x := line.get(series)) is not None)]
+                [
+                    cost.value,
+                    *(x for line in history if line.get("episode/count") and (x := line.get(series)) is not None),
+                ]
             )
             advice = (
                 "The limit may be out of reach." if least > cost.limit else "Train for longer, or raise cost_margin."

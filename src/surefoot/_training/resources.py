@@ -15,7 +15,6 @@ from surefoot.errors import SettingError
 
 # Starting workers takes a few seconds, which a shorter run would not win back.
 _STEPS_WORTH_WORKERS = 200_000
-_MOST_HOST_ENVS = 2**16
 
 
 def open_resources(plan: Plan, stack: contextlib.ExitStack) -> tuple[Plan, Collector]:
@@ -23,8 +22,6 @@ def open_resources(plan: Plan, stack: contextlib.ExitStack) -> tuple[Plan, Colle
     run, request = plan.run, plan.env_request()
     if plan.env.is_compiled and (run.ray is not None or (run.workers or 1) > 1):
         warnings.warn("workers and ray have no effect: a JAX environment runs in compiled code.", stacklevel=1)
-    if not plan.env.is_compiled and run.num_envs > _MOST_HOST_ENVS:
-        raise SettingError(f"num_envs may be at most {_MOST_HOST_ENVS:,} outside JAX, not {run.num_envs:,}.")
     ray = None if plan.env.is_compiled else run.ray
     cluster = stack.enter_context(open_cluster(ray))
     workers = _worker_count(plan, cluster.cores)

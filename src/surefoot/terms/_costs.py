@@ -14,7 +14,7 @@ from surefoot.terms._base import Term
 from surefoot.terms._policy import Surrogate
 from surefoot.terms._signals import Signals
 
-MARGIN = 2.0
+MARGIN = 1.0
 # Of the limit.
 _LARGEST_MARGIN = 0.5
 # A cost can be far above its limit, but hardly further below it than the limit itself.
@@ -25,10 +25,16 @@ def _aim(cost: CostEstimate, margin: Number) -> Scalar:
     return cost.limit - jnp.minimum(margin * cost.variation, _LARGEST_MARGIN * jnp.abs(cost.limit))
 
 
+def _size(cost: CostEstimate, aim: Scalar) -> Scalar:
+    """The aim; or the spread, for a cost with a large offset."""
+    return jnp.minimum(jnp.abs(aim), cost.spread)
+
+
 def _errors(cost: CostEstimate, margin: Number) -> Float[Array, " 2"]:
-    """Of the mean and of the latest rollout, in units of the aim; or of the spread, for a cost with a large offset."""
+    """Of the mean and of the latest rollout. The steadier a cost's estimate is, the more a given excess counts."""
     aim = _aim(cost, margin)
-    excess, unit = jnp.stack([cost.mean, cost.latest]) - aim, jnp.minimum(jnp.abs(aim), cost.spread)
+    size = _size(cost, aim)
+    excess, unit = jnp.stack([cost.mean, cost.latest]) - aim, jnp.clip(4 * cost.variation, size / 4, size)
     return jnp.clip(jnp.where(unit > 0, excess / unit, jnp.sign(excess) * _ERROR_RANGE[1]), *_ERROR_RANGE)
 
 
@@ -36,8 +42,9 @@ class Lagrangian(Surrogate):
     """`Surrogate` on the advantage (A − Σλᵢ·Aᵢ) / (1 + Σλᵢ), where Aᵢ is a cost's standardised advantage.
 
     A PI controller sets each multiplier (Stooke et al. 2020): log(1 + λ) = max(0, I + `proportional`·e), and I grows by
-    `integral`·e at each update, never below 0. The error e is the cost's distance from its aim, as a fraction of that
-    aim, between −1 and 2. The integral reads whole episodes, and the proportional part reads the newest rollout.
+    `integral`·e at each update, never below 0. The error e is the cost's distance from its aim, kept between −1 and 2.
+    Its unit is four standard deviations of the cost's estimate, kept between a quarter of the aim and all of it. The
+    integral reads whole episodes, and the proportional part also reads the newest rollout.
 
     Args:
         costs: The names of `Critic`s that have limits.
@@ -107,7 +114,7 @@ class CostConstraint(Term):
     def constraint(self, s: Signals, /, *extras: Array) -> Scalar:
         (tightening, advantage), cost = extras, s.cost(self.cost)
         aim = _aim(cost, self.margin)
-        excess = (cost.mean + cost.latest) / 2 - aim + tightening * jnp.minimum(jnp.abs(aim), cost.spread)
+        excess = cost.latest - aim + tightening * _size(cost, aim)
         return excess / cost.steps + s.mean(s.weight * s.importance(self.importance_clip) * (s.ratio - 1) * advantage)
 
     def adapt(self, s: Signals, tightening: Scalar) -> Scalar:

@@ -28,7 +28,7 @@ def describe(space: Space[Any]) -> dict[str, Any]:
         case spaces.Dict():
             if not all(isinstance(key, str | int) for key in space.spaces):
                 raise SpaceError(f"The keys of a Dict space must be strings or integers: {list(space.spaces)}.")
-            return {"kind": "Dict", "spaces": [[key, describe(leaf)] for key, leaf in space.spaces.items()]}
+            return {"kind": "Dict", "spaces": [[key, _describe_entry(key, leaf)] for key, leaf in space.spaces.items()]}
         case spaces.Tuple():
             return {"kind": "Tuple", "spaces": [describe(leaf) for leaf in space.spaces]}
         case spaces.OneOf():
@@ -42,6 +42,13 @@ def describe(space: Space[Any]) -> dict[str, Any]:
         f"{space!r} (a {type(space).__module__}.{type(space).__name__}) is not a supported space. Use "
         "Gymnasium's Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them."
     )
+
+
+def _describe_entry(key: object, space: Space[Any]) -> dict[str, Any]:
+    try:
+        return describe(space)
+    except SpaceError as error:
+        raise SpaceError(f"Under the key {key!r}: {error} The wrapper FilterObservation leaves keys out.") from None
 
 
 def rebuild(description: dict[str, Any]) -> Space[Any]:

@@ -9,6 +9,9 @@ from surefoot._core.batch import Observation
 from surefoot._core.seeds import Stream, integer
 from surefoot._core.spaces import ActionLayout, ObservationLayout
 from surefoot._rollout.envs.source import EnvSource
+from surefoot.errors import SettingError
+
+_MOST_HOST_ENVS = 2**16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +32,10 @@ class EnvRequest:
     """Those of `info_keys` that learning does not read, so that a bad value need not stop a run."""
     for_scoring: bool = False
     """Whether to leave out what distorts a return, such as clipped rewards."""
+
+    def __post_init__(self) -> None:
+        if self.count > _MOST_HOST_ENVS and not self.source.is_compiled:
+            raise SettingError(f"num_envs may be at most {_MOST_HOST_ENVS:,} outside JAX, not {self.count:,}.")
 
     def global_seed(self, *stage: int) -> int:
         return integer(self.seed, Stream.GLOBALS, self.first_index, *stage)
