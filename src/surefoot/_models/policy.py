@@ -1,9 +1,8 @@
 """A trained policy, as a user holds it."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -22,12 +21,11 @@ from surefoot._models.actor import Actor
 from surefoot._models.exploration import Exploration
 from surefoot._models.forward import Forward, Inputs
 from surefoot._models.model import Model
+from surefoot._models.slips import SlipWatch, input_hint
 from surefoot._settings.run import ModelSettings
 from surefoot.errors import IncompatibleError, SettingError, SpaceError
 
 _VALUE_SAMPLES = 64
-# So many calls in a row that are each right in themselves show a mistake in a loop.
-_CALLS_OF_A_LOOP = 8
 
 
 class MaskUse(NamedTuple):
@@ -55,9 +53,6 @@ class Policy:
         self._limits = dict(limits or {})
         """That it was trained to keep."""
         self._model, self._settings, self._exploration, self._masks = model, settings, exploration, masks
-        self._calls_without_memory: int | None = 0
-        """`None` once it has been given one."""
-        self._last_seed, self._calls_with_seed = cast(int | None, None), 0
 
     @property
     def observation_space(self) -> Space[Any]:
@@ -76,7 +71,7 @@ class Policy:
         mask: Any = None,
     ) -> tuple[Any, Any]:
         """The action, and the memory for the next step."""
-        self._warn_of_slips(obs, memory, mask, None if deterministic else rng)
+        self._slips.check(obs, memory, mask, None if deterministic else rng)
         row = self._read(obs, memory, mask, self._parts_kept([obs], [memory]))
         unit, memory = jax.tree.map(
             np.array, self._compiled["one mode" if deterministic else "one sample"](*row, _keys(1, deterministic, rng))
@@ -106,9 +101,7 @@ class Policy:
             masks = [_row(masks, index) for index in range(count)]
         if not count or len(memories) != count or len(masks) != count:
             raise SpaceError(f"act_batch got {count} observations, {len(memories)} memories and {len(masks)} masks.")
-        self._warn_of_slips(
-            observations[0], next(filter(None, memories), None), masks[0], None if deterministic else rng
-        )
+        self._slips.check(observations[0], next(filter(None, memories), None), masks[0], None if deterministic else rng)
         parts = self._parts_kept(observations, memories)
         rows = stack([self._read(*row, parts) for row in zip(observations, memories, masks, strict=True)])
         output = self._compiled["mode" if deterministic else "sample"](*rows, _keys(count, deterministic, rng))
@@ -180,6 +173,10 @@ class Policy:
         }
 
     @cached_property
+    def _slips(self) -> SlipWatch:
+        return SlipWatch(self._masks.met and self._masks.obeyed, self._model.acting_part in self._initial_memory)
+
+    @cached_property
     def _observed_leaves(self) -> list[ObservationLeaf]:
         return self._leaves_by_part[self._model.acting_part]
 
@@ -190,21 +187,6 @@ class Policy:
     @cached_property
     def _leaves_by_part(self) -> dict[str, list[ObservationLeaf]]:
         return {part: self._model.observed_by(part) for part in self._model.spec.parts}
-
-    def _warn_of_slips(self, obs: object, memory: object, mask: object, rng: object) -> None:
-        slips = []
-        if mask is None and self._masks.met and self._masks.obeyed and mask_in(obs) is None:
-            slips.append("was trained under action masks, but got none, so it may act illegally. Pass the mask")
-        if self._calls_without_memory is not None and self._model.acting_part in self._initial_memory:
-            self._calls_without_memory = self._calls_without_memory + 1 if memory is None else None
-            if self._calls_without_memory == _CALLS_OF_A_LOOP:
-                slips.append("has a memory, but is never given it. Write `action, memory = policy.act(obs, memory)`")
-        seed = rng if isinstance(rng, int) else None
-        self._last_seed, self._calls_with_seed = seed, 1 + self._calls_with_seed * (seed == self._last_seed)
-        if seed is not None and self._calls_with_seed == _CALLS_OF_A_LOOP:
-            slips.append("gets the same seed as rng at every step, and so the same noise. Pass a NumPy generator")
-        for slip in slips:
-            warnings.warn(f"This policy {slip}.", stacklevel=3)
 
     def _parts_kept(self, observations: Sequence[object], memories: Sequence[object]) -> list[str]:
         """A critic's memory moves on with the policy's, for as long as it is given what it observes."""
@@ -221,16 +203,9 @@ class Policy:
         try:
             observation = self._observation(obs, mask, [leaf for part in parts for leaf in self._leaves_by_part[part]])
         except SpaceError as error:
-            raise SpaceError(f"Cannot use this input: {error}.{self._hint(obs)}") from None
+            raise SpaceError(f"Cannot use this input: {error}.{input_hint(obs, self._observed_leaves[0])}") from None
         initial = {part: memory for part, memory in self._initial_memory.items() if part in parts}
         return observation, initial if memory is None else _checked_memory(memory, initial)
-
-    def _hint(self, obs: object) -> str:
-        if isinstance(obs, tuple) and len(obs) in (2, 5) and isinstance(obs[-1], Mapping):
-            return " It looks like all that reset or step returned. Pass the observation alone: `obs, info = ...`."
-        [leaf, *_] = self._observed_leaves
-        is_batch = _has(obs, leaf) and np.shape(np.array(leaf.pick(obs), object))[1:] == leaf.space.shape
-        return " For a batch, use act_batch." if is_batch and np.ndim(leaf.pick(obs)) else ""
 
     def _observation(self, obs: object, mask: object, seen: list[ObservationLeaf]) -> Observation:
         observations, actions = self._model.spec.observations, self._model.spec.actions

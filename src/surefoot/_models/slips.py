@@ -1,0 +1,48 @@
+"""The mistakes that people make when they call a policy in a loop of their own."""
+
+import contextlib
+import dataclasses
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+
+from surefoot._core.spaces import ObservationLeaf, mask_in
+
+# So many calls in a row that are each right in themselves show a mistake in a loop.
+_CALLS_OF_A_LOOP = 8
+
+
+@dataclasses.dataclass
+class SlipWatch:
+    needs_mask: bool
+    awaits_memory: bool
+    """Whether the policy has a memory, and has not been given one yet."""
+    calls: int = 0
+    seed: int | None = None
+    calls_with_seed: int = 0
+
+    def check(self, obs: object, memory: object, mask: object, rng: object) -> None:
+        seed, self.calls = rng if isinstance(rng, int) else None, self.calls + 1
+        self.seed, self.calls_with_seed = seed, 1 + self.calls_with_seed * (seed == self.seed)
+        self.awaits_memory &= memory is None
+        if self.needs_mask and mask is None and mask_in(obs) is None:
+            _warn("was trained under action masks, but got none, so it may act illegally. Pass the mask")
+        if self.awaits_memory and self.calls == _CALLS_OF_A_LOOP:
+            _warn("has a memory, but is never given it. Write `action, memory = policy.act(obs, memory)`")
+        if seed is not None and self.calls_with_seed == _CALLS_OF_A_LOOP:
+            _warn("gets the same seed as rng at every step, and so the same noise. Pass a NumPy generator")
+
+
+def input_hint(obs: object, leaf: ObservationLeaf) -> str:
+    """For an observation that does not fit: a sentence with its leading space, or nothing."""
+    if isinstance(obs, tuple) and len(obs) in (2, 5) and isinstance(obs[-1], Mapping):
+        return " It looks like all that reset or step returned. Pass the observation alone: `obs, info = ...`."
+    with contextlib.suppress(ValueError):  # it lacks the leaf, or is ragged
+        if (shape := np.shape(leaf.pick(obs))) and shape[1:] == leaf.space.shape:
+            return " For a batch, use act_batch."
+    return ""
+
+
+def _warn(slip: str) -> None:
+    warnings.warn(f"This policy {slip}.", stacklevel=4)
