@@ -1,5 +1,4 @@
 import argparse
-from typing import Any
 
 import surefoot
 
@@ -7,7 +6,7 @@ SUMMARY = "Group runs by their settings, and compare their returns."
 TAKES_OTHER_FLAGS = False
 
 
-def add_arguments(parser: Any) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folders", nargs="+", metavar="DIR", help="Runs, or folders that hold runs.")
     parser.add_argument("--out", metavar="FILE", help="Also write an HTML report.")
 

@@ -1,6 +1,5 @@
 import argparse
 import json
-from typing import Any
 
 import surefoot
 from surefoot._cli.flags import add_flags
@@ -12,7 +11,7 @@ TAKES_OTHER_FLAGS = False
 ENVIRONMENT = ("env", "env_kwargs", "wrappers")
 
 
-def add_arguments(parser: Any) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--episodes", default="10", metavar="N", help="(default: 10)")
     parser.add_argument("--seed", default="0", metavar="N", help="(default: 0)")
     parser.add_argument("--stochastic", action="store_true", help="Sample actions instead of taking the mode.")

@@ -1,5 +1,4 @@
 import argparse
-from typing import Any
 
 import surefoot
 from surefoot._cli.own_code import add_policy_flags, open_policy
@@ -8,7 +7,7 @@ SUMMARY = "Write a saved policy as one ONNX file, from raw observation to valid 
 TAKES_OTHER_FLAGS = False
 
 
-def add_arguments(parser: Any) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", default="policy.onnx", metavar="FILE", help="(default: policy.onnx)")
     parser.add_argument(
         "--mask",

@@ -34,7 +34,7 @@ def add_flags(group: Any, settings: Mapping[str, Setting]) -> None:
         group.add_argument(flag(name), default=argparse.SUPPRESS, metavar=setting.kind.metavar, help=text, **shape)
 
 
-def add_training_flags(parser: Any) -> None:
+def add_training_flags(parser: argparse.ArgumentParser) -> None:
     """What `train` and `tune` share."""
     algorithms = "trpo, npg, ppo, ppo-penalty, ppo-lbfgs, a2c, cem, trpo-replay, ppo-replay, retrace-q"
     algorithms += ", cpo, trpo-lagrangian, ppo-lagrangian"

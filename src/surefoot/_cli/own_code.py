@@ -12,7 +12,7 @@ from surefoot._settings.run import GENERAL_SETTINGS, MODEL_CODE
 from surefoot.errors import SettingError
 
 
-def add_policy_flags(parser: Any) -> Any:
+def add_policy_flags(parser: argparse.ArgumentParser) -> Any:
     """The arguments that `open_policy` reads. Gives their group of flags."""
     parser.add_argument("folder", metavar="DIR", help="A run's folder.")
     parser.add_argument("--best", action="store_true", help="Take the best evaluated policy instead of the last.")

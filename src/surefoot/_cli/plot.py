@@ -1,5 +1,4 @@
 import argparse
-from typing import Any
 
 import surefoot
 
@@ -7,7 +6,7 @@ SUMMARY = "Draw learning curves and the health of the trust region."
 TAKES_OTHER_FLAGS = False
 
 
-def add_arguments(parser: Any) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folders", nargs="+", metavar="DIR", help="Runs, or folders that hold runs.")
     parser.add_argument("--out", default="curves.png", metavar="FILE", help="PNG, SVG or PDF. (default: curves.png)")
 

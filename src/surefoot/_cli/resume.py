@@ -1,5 +1,4 @@
 import argparse
-from typing import Any
 
 import surefoot
 from surefoot._cli.flags import add_flags, given_settings, read_other_flags
@@ -12,7 +11,7 @@ SUMMARY = "Go on with an interrupted run, or extend a finished one."
 TAKES_OTHER_FLAGS = True
 
 
-def add_arguments(parser: Any) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", help="A run's folder, or one made with --seeds.")
     parser.add_argument("--steps", default=argparse.SUPPRESS, metavar="N", help="A new total of steps.")
     parser.add_argument("--quiet", action="store_true", help="Show no progress.")

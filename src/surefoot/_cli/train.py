@@ -15,7 +15,7 @@ SUMMARY = "Train a policy and save it in a run folder."
 TAKES_OTHER_FLAGS = True
 
 
-def add_arguments(parser: Any) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="DIR", help="The run's folder. (default: a fresh one under runs/)")
     parser.add_argument("--seeds", nargs="+", metavar="N", help="Train each of these seeds, into DIR/seed-N.")
     add_training_flags(parser)
@@ -41,7 +41,7 @@ def report_run(finished: "surefoot.Run") -> None:
     _report_costs(finished)
 
 
-def report_seeds(finished: "list[surefoot.Run]", out: Any) -> None:
+def report_seeds(finished: "list[surefoot.Run]", out: object) -> None:
     steps = sorted({run.metrics[-1]["step"] for run in finished if run.metrics} or {0})
     span = f"{steps[0]:,}" + (f" to {steps[-1]:,}" if len(steps) > 1 else "")
     print(f"Trained {len(finished)} seeds for {span} steps each. Saved in {out}")

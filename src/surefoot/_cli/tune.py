@@ -1,7 +1,6 @@
 import argparse
 import shlex
 from pathlib import Path
-from typing import Any
 
 import surefoot
 from surefoot._cli.flags import add_training_flags, training_arguments
@@ -12,7 +11,7 @@ SUMMARY = "Search for the best settings, and write them as a config file."
 TAKES_OTHER_FLAGS = True
 
 
-def add_arguments(parser: Any) -> None:
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--space", required=True, metavar="FILE", help="What to search, in TOML, YAML or JSON.")
     parser.add_argument("--trials", default="20", metavar="N", help="In all, with earlier ones. (default: 20)")
     parser.add_argument("--seeds", nargs="+", metavar="N", help="Each trial is scored over these. (default: 0 1 2)")

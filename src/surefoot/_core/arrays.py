@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PyTree
 
 Tree = TypeVar("Tree")
 Scalar: TypeAlias = Float[Array, ""]
@@ -19,17 +19,17 @@ Number: TypeAlias = float | Array
 Scheduled: TypeAlias = Any
 
 
-def select(condition: Any, chosen: Tree, other: Any) -> Tree:
+def select(condition: PyTree, chosen: Tree, other: PyTree) -> Tree:
     """`where` over pytrees. The condition's axes are the leading axes of every leaf."""
 
-    def where(first: Any, second: Any) -> Array:
+    def where(first: PyTree, second: PyTree) -> Array:
         trailing = (1,) * (jnp.ndim(first) - jnp.ndim(condition))
         return jnp.where(jnp.reshape(condition, jnp.shape(condition) + trailing), first, second)
 
     return jax.tree.map(where, chosen, other)
 
 
-def zero_where(condition: Any, tree: Tree) -> Tree:
+def zero_where(condition: PyTree, tree: Tree) -> Tree:
     return select(condition, jax.tree.map(jnp.zeros_like, tree), tree)
 
 
@@ -38,7 +38,7 @@ def with_types_of(like: Tree, tree: Tree) -> Tree:
     return jax.tree.map(lambda x, like: x if x.dtype == like.dtype else x.astype(like.dtype), tree, like)
 
 
-def all_finite(tree: Any) -> Array:
+def all_finite(tree: PyTree) -> Array:
     finite = (jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
     return functools.reduce(jnp.logical_and, finite, jnp.array(True))
 
@@ -64,7 +64,7 @@ def _leading_axis() -> int:
     return int(jax.local_device_count() > 1)
 
 
-def map_rows(function: Callable[..., Any], *trees: Any) -> Any:
+def map_rows(function: Callable[..., Any], *trees: PyTree) -> PyTree:
     """Apply a function of one row to every row of [time, env, ...] pytrees."""
     rows = jax.tree.leaves(trees)[0].shape[:2]
     results = jax.vmap(lambda *row: function(*row))(*_merge_rows(trees))
@@ -77,7 +77,7 @@ def windows(tree: Tree, length: int, pad_with_zeros: bool = False) -> Tree:
     The last window of each environment is filled up with copies of its last row, or with zeros.
     """
 
-    def cut(x: Any) -> Any:
+    def cut(x: PyTree) -> PyTree:
         count = -(-x.shape[0] // length)
         padding = [(0, count * length - x.shape[0])] + [(0, 0)] * (x.ndim - 1)
         x = jnp.pad(x, padding, "constant" if pad_with_zeros else "edge")
@@ -100,5 +100,5 @@ def zero_rows(row: Tree, shape: tuple[int, ...]) -> Tree:
     return jax.tree.map(lambda x: np.zeros((*shape, *x.shape), x.dtype), row)
 
 
-def take_rows(tree: Tree, rows: Any) -> Tree:
+def take_rows(tree: Tree, rows: PyTree) -> Tree:
     return jax.tree.map(lambda x: x[rows], tree)

@@ -11,8 +11,8 @@ from surefoot._core.arrays import Flags, Number, Rows, select, windows, zero_whe
 class Observation(NamedTuple):
     """What the policy is shown. `mask` is `None` exactly when no part of the action is discrete."""
 
-    obs: Any
-    mask: Any
+    obs: PyTree
+    mask: PyTree
 
 
 @jax.tree_util.register_dataclass
@@ -20,16 +20,16 @@ class Observation(NamedTuple):
 class Batch:
     """Raw experience. Every array is [time, env, ...], and each column is consecutive in time."""
 
-    obs: Any
+    obs: PyTree
     """Not normalised, arranged as the observation space is. Discrete values count from 0."""
-    action: Any
+    action: PyTree
     """The policy's own sample, before it was scaled and clipped for the environment."""
     log_prob: Rows
     """log μ: under the policy that acted, exploration included."""
     reward: Rows
     terminated: Flags
     truncated: Flags
-    next_obs: Any
+    next_obs: PyTree
     """What the step led to. Where an episode ended it is the final observation, not the reset."""
     time: Int[Array, "time env"]
     """Steps since the episode began. Memory resets where it is 0."""
@@ -43,7 +43,7 @@ class Batch:
     """The entries named by `info_keys`; NaN where the environment left one out."""
     weight: Rows | None = None
     """Replay weights."""
-    behaviour: Any = None
+    behaviour: PyTree = None
     """The distribution that acted, where a term asks for it."""
     replayed: Flags | None = None
     """True in rows that are older than the newest rollout."""

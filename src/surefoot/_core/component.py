@@ -8,7 +8,7 @@ import equinox as eqx
 from surefoot._settings.kinds import Kind
 
 
-def checked(kind: Kind, default: Any = dataclasses.MISSING, static: bool = False) -> Any:
+def checked(kind: Kind, default: object = dataclasses.MISSING, static: bool = False) -> Any:
     """A field whose value is read by `kind`, just as a setting of that kind is."""
     return eqx.field(default=default, static=static, metadata={"kind": kind})
 

@@ -6,13 +6,14 @@ from typing import Any
 import equinox as eqx
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from surefoot._core.arrays import Tree
 from surefoot._core.seeds import is_key
 from surefoot.errors import SettingError
 
 
-def named_arrays(tree: Any) -> dict[str, Any]:
+def named_arrays(tree: PyTree) -> dict[str, Any]:
     """The arrays of a pytree, by their paths."""
     return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree) if eqx.is_array(leaf)}
 
@@ -24,7 +25,7 @@ def _with_named_arrays(tree: Tree, arrays: Mapping[str, Any]) -> Tree:
     )
 
 
-def host_arrays(tree: Any) -> dict[str, np.ndarray]:
+def host_arrays(tree: PyTree) -> dict[str, np.ndarray]:
     """`named_arrays` as NumPy arrays, which for a random key are its words."""
     return {name: np.asarray(jax.random.key_data(x) if is_key(x) else x) for name, x in named_arrays(tree).items()}
 

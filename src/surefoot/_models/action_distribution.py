@@ -2,6 +2,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from surefoot._core.seeds import as_key
 from surefoot._core.spaces import ActionLayout, BoxAction
@@ -42,6 +43,6 @@ class ActionDistribution:
         """KL(self ‖ other)."""
         return float(self.unit.kl(other.unit))
 
-    def _member(self, sample: Any) -> Any:
+    def _member(self, sample: PyTree) -> Any:
         unit = jax.tree.map(lambda x: np.asarray(x)[None], self.unit.to_action(sample))
         return self._actions.to_members(unit)[0]

@@ -1,4 +1,4 @@
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,13 +13,13 @@ from surefoot._models.model import Model
 
 
 class PolicyOutput(NamedTuple):
-    sample: Any
-    action: Any
+    sample: PyTree
+    action: PyTree
     """The sample as a unit action."""
     log_prob: Array
     memory: dict[str, PyTree]
     """After this step."""
-    distribution: Any
+    distribution: PyTree
 
 
 class Actor(eqx.Module):
@@ -45,7 +45,7 @@ class Actor(eqx.Module):
             distribution, memory = self._distribution(self.model, observation, time, memory)
         else:
 
-            def alone(parameters: dict[str, PyTree], *row: Any) -> Any:
+            def alone(parameters: dict[str, PyTree], *row: PyTree) -> PyTree:
                 model = self.model.with_parameters(parameters)
                 return _first(self._distribution(model, *jax.tree.map(lambda x: x[None], row)))
 
@@ -65,10 +65,10 @@ class Actor(eqx.Module):
         return self.decide(observation, jnp.ones(len(keys), jnp.int32), memory, keys, jnp.uint32(0))
 
     @staticmethod
-    def _distribution(model: Model, observation: Observation, time: Array, memory: dict[str, PyTree]) -> Any:
+    def _distribution(model: Model, observation: Observation, time: Array, memory: dict[str, PyTree]) -> PyTree:
         forward = Forward(model, Inputs.of_one_step(*observation, time, memory))
         return _first((forward.distribution, forward.memory_after))
 
 
-def _first(tree: Any) -> Any:
+def _first(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda x: x[0], tree)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import BrokenExecutor, Executor, Future
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from surefoot._remote.cluster import Cluster, ThisMachine
@@ -82,7 +83,7 @@ class _Answerer:
 
 
 class _ActorExecutor(Executor):
-    def __init__(self, ray: Any, actor: Any) -> None:
+    def __init__(self, ray: ModuleType, actor: Any) -> None:
         self._ray, self._actor = ray, actor
 
     def submit(self, function: Callable[..., Result], /, *arguments: object, **keywords: object) -> Future[Result]:

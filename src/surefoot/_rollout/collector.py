@@ -72,9 +72,9 @@ class RolloutState(NamedTuple):
     """Where the environments stand between two steps."""
 
     observation: Observation
-    time: Any
+    time: PyTree
     memory: dict[str, Any]
-    tick: Any
+    tick: PyTree
     """Steps taken side by side, which keys the noise. It wraps around as a uint32."""
 
     def saved(self) -> dict[str, PyTree]:

@@ -12,6 +12,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from jaxtyping import PyTree
 
 from surefoot._rollout.envs.base import EnvRequest
 from surefoot._rollout.envs.source import Interface
@@ -57,7 +58,7 @@ class VideoRecorder:
         self._switched_on: Any = None
         self.steps_per_frame = 1
 
-    def wrap(self, env: Any) -> Any:
+    def wrap(self, env: object) -> Any:
         if self._writer is not None:
             return env
         if not isinstance(env, gymnasium.Env):
@@ -106,7 +107,7 @@ class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._shoot()
         return answer
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: PyTree) -> Any:
         answer = self.env.step(action)
         self._steps += 1
         self._shoot()

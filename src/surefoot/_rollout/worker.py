@@ -42,7 +42,7 @@ def open_share(
     return _share.collector.spec, _share.collector.count, _share.collector.loop
 
 
-def call(method: str, actor: SentActor | None, *arguments: Any) -> Any:
+def call(method: str, actor: SentActor | None, *arguments: object) -> Any:
     """A method of the collector, whose first argument is the actor if there is one."""
     if actor is not None:
         if actor.whole is not None:

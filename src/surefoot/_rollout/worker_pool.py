@@ -35,7 +35,7 @@ class _Worker:
     forms: dict[Form, int] = dataclasses.field(default_factory=dict)
     latest: Future[Any] | None = None
 
-    def submit(self, method: str, actor: Actor | None = None, *arguments: Any) -> Future[Any]:
+    def submit(self, method: str, actor: Actor | None = None, *arguments: object) -> Future[Any]:
         self.latest = self.remote.submit(worker.call, method, None if actor is None else self._sent(actor), *arguments)
         return self.latest
 

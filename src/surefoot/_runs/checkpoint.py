@@ -16,7 +16,7 @@ _ARRAY = "saved array"
 def write_checkpoint(folder: Path, state: dict[str, Any]) -> None:
     arrays: dict[str, np.ndarray] = {}
 
-    def outline(value: Any, name: str) -> Any:
+    def outline(value: object, name: str) -> Any:
         if isinstance(value, np.ndarray):
             arrays[name] = value
             return {_ARRAY: name}
@@ -46,7 +46,7 @@ def read_checkpoint(folder: Path) -> dict[str, Any]:
     raise RunFolderError(" ".join([f"{folder} has no checkpoint to resume from.", *damage]))
 
 
-def _filled(outline: Any, arrays: dict[str, np.ndarray]) -> Any:
+def _filled(outline: object, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(outline, dict):
         return arrays[outline[_ARRAY]] if _ARRAY in outline else {k: _filled(v, arrays) for k, v in outline.items()}
     return [_filled(entry, arrays) for entry in outline] if isinstance(outline, list) else outline

@@ -6,7 +6,6 @@ import hashlib
 import sys
 import types
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import jax
 import numpy as np
@@ -24,7 +23,7 @@ def digest(value: object) -> str:
     return hashlib.sha256(repr(_outline(value, ())).encode()).hexdigest()[:6]
 
 
-def _outline(value: Any, above: tuple[int, ...]) -> object:
+def _outline(value: object, above: tuple[int, ...]) -> object:
     if isinstance(value, _SCALARS):
         return value
     if isinstance(value, np.ndarray | jax.Array):
@@ -36,7 +35,7 @@ def _outline(value: Any, above: tuple[int, ...]) -> object:
     return name if isinstance(name, str) else None, [_outline(part, (*above, id(value))) for part in _parts(value)]
 
 
-def _parts(value: Any) -> Sequence[object]:
+def _parts(value: object) -> Sequence[object]:
     if isinstance(value, list | tuple):
         return list(value)
     if isinstance(value, set | frozenset):

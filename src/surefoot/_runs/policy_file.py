@@ -20,7 +20,7 @@ from surefoot.errors import RunFolderError, SettingError
 RUN_FILE, POLICY_FILE, BEST_FILE = "run.json", "policy.safetensors", "best.safetensors"
 
 
-def save_policy(policy: Policy, path: Path, **notes: Any) -> None:
+def save_policy(policy: Policy, path: Path, **notes: object) -> None:
     spec = policy._model.spec
     record = {
         "observation_space": spec.observations.description,

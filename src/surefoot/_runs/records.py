@@ -49,7 +49,7 @@ def to_record(value: Any, exact: bool = False) -> Any:
     return {OWN_CODE: text_of(f"{module}:{named.__qualname__}", fields)}
 
 
-def from_record(record: Any) -> Any:
+def from_record(record: object) -> Any:
     if isinstance(record, list):
         return [from_record(entry) for entry in record]
     if not isinstance(record, dict):
@@ -59,7 +59,7 @@ def from_record(record: Any) -> Any:
     return float(record[_FLOAT]) if record.keys() == {_FLOAT} else {k: from_record(v) for k, v in record.items()}
 
 
-def own_code_in(record: Any) -> list[str]:
+def own_code_in(record: object) -> list[str]:
     """The names of the user's objects that a record mentions, and so cannot bring back."""
     if isinstance(record, dict):
         return [str(record[OWN_CODE])] if OWN_CODE in record else own_code_in(list(record.values()))
@@ -79,7 +79,7 @@ def pass_again(name: str, sources: list[str]) -> SettingError:
     )
 
 
-def check_format(record: Any, path: Path) -> None:
+def check_format(record: object, path: Path) -> None:
     number = record.get("format") if isinstance(record, dict) else None
     if not isinstance(number, int) or number < 1:
         raise RunFolderError(f"{path} has no format number, so it is not a Surefoot file.")

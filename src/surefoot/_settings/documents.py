@@ -72,7 +72,7 @@ def _unique(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     return values
 
 
-def _count(value: Any, depth: int) -> int:
+def _count(value: object, depth: int) -> int:
     if depth > MOST_DEPTH:
         raise ValueError(_TOO_DEEP)
     children = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
@@ -104,7 +104,7 @@ class _Loader(yaml.SafeLoader):
         _unique((key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode))
         return super().construct_mapping(node, deep)
 
-    def construct_document(self, node: Any) -> Any:
+    def construct_document(self, node: object) -> Any:
         # A setting knows whether it is a flag. What goes to the user's own code may have meant the word.
         self._of_settings = [value for _, value in node.value] if isinstance(node, yaml.MappingNode) else []
         return super().construct_document(node)

@@ -20,7 +20,7 @@ class Kind:
     wanted = "any value"
     metavar = "VALUE"
 
-    def read(self, name: str, value: Any) -> Any:
+    def read(self, name: str, value: object) -> Any:
         """The value in its standard form, or a `SettingError` that names the setting."""
         try:
             return self.convert(value)
@@ -29,10 +29,10 @@ class Kind:
         except (ValueError, TypeError, ArithmeticError, RecursionError):
             raise SettingError(f"{name} must be {self.wanted}, not {value!r:.200}.{self.hint(value)}") from None
 
-    def convert(self, value: Any) -> Any:
+    def convert(self, value: object) -> Any:
         return value
 
-    def hint(self, value: Any) -> str:
+    def hint(self, value: object) -> str:
         return ""
 
     @property
@@ -110,7 +110,7 @@ class Flag(Kind):
     wanted = "true or false"
     metavar = "BOOL"
 
-    def convert(self, value: Any) -> bool:
+    def convert(self, value: object) -> bool:
         text = str(value).strip().lower()
         _require(text in ("true", "yes", "on", "1", "false", "no", "off", "0"))
         return text in ("true", "yes", "on", "1")
@@ -133,14 +133,14 @@ class Choice(Kind):
         self.wanted = f"one of {', '.join(options)}" + (", or a function" if or_function else "")
         self.metavar = "|".join(options)
 
-    def convert(self, value: Any) -> Any:
+    def convert(self, value: object) -> Any:
         if self.or_function and callable(value):
             return value
         name = Text().convert(value).strip().lower().replace("_", "-")
         _require(name in self.options)
         return name
 
-    def hint(self, value: Any) -> str:
+    def hint(self, value: object) -> str:
         hint = nearest(value, self.options)
         return hint if hint.endswith("?") else ""
 
@@ -151,7 +151,7 @@ class Function(Kind):
     wanted = "a function or a class"
     metavar = "MODULE:NAME"
 
-    def convert(self, value: Any) -> Any:
+    def convert(self, value: object) -> Any:
         _require(callable(value))
         return value
 
@@ -171,11 +171,11 @@ class Optional(Kind):
         self.kind = kind
         self.wanted, self.metavar = f"{kind.wanted}, or none", kind.metavar
 
-    def convert(self, value: Any) -> Any:
+    def convert(self, value: object) -> Any:
         absent = value is None or (isinstance(value, str) and value.strip().lower() in ("none", "null"))
         return None if absent else self.kind.convert(value)
 
-    def hint(self, value: Any) -> str:
+    def hint(self, value: object) -> str:
         return self.kind.hint(value)
 
     @property
@@ -190,7 +190,7 @@ class Many(Kind):
         self.kind, self.may_be_empty, self.metavar, self._most = kind, may_be_empty, kind.metavar, most
         self.wanted = f"a list{'' if may_be_empty else ' of at least one item'}, each item {kind.wanted}"
 
-    def convert(self, value: Any) -> tuple[Any, ...]:
+    def convert(self, value: object) -> tuple[Any, ...]:
         if isinstance(value, str):
             value = [item for item in re.split(r"\s*,\s*", value.strip("()[] ")) if item and item != "none"]
         elif value is None:
@@ -211,7 +211,7 @@ class Limits(Many):
         super().__init__(Text(), may_be_empty=False)
         self.wanted, self.metavar = 'a number for each of one or more keys, as in cost=25 or {"cost": 25}', "KEY=X"
 
-    def convert(self, value: Any) -> Any:
+    def convert(self, value: object) -> Any:
         pairs: list[Any]
         if isinstance(value, Mapping) or (isinstance(value, str) and value.lstrip().startswith("{")):
             pairs = list(Keywords().convert(value).items())

@@ -23,7 +23,7 @@ class NamedWrapper:
     wrapper: Callable[..., Any]
     kwargs: Mapping[str, Any]
 
-    def __call__(self, env: Any) -> Any:
+    def __call__(self, env: object) -> Any:
         return self.wrapper(env, **self.kwargs)
 
     def __repr__(self) -> str:
@@ -35,7 +35,7 @@ def with_imports(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _imported(name, value) for name, value in settings.items()}
 
 
-def _imported(name: str, value: Any) -> Any:
+def _imported(name: str, value: object) -> Any:
     if name in WITH_ARGUMENTS and value is not None:
         given, build = (
             value if isinstance(value, list | tuple) else [value],
@@ -50,7 +50,7 @@ def _imported(name: str, value: Any) -> Any:
     return value
 
 
-def _split(entry: Any) -> list[Any]:
+def _split(entry: object) -> list[Any]:
     return re.split(r"\s*,\s*", entry) if isinstance(entry, str) and "=" not in entry else [entry]
 
 

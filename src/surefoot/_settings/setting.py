@@ -18,7 +18,7 @@ class Setting:
         return values[self.only_with[0]] in self.only_with[1]
 
 
-def setting(default: Any, kind: Kind, help: str) -> Any:
+def setting(default: object, kind: Kind, help: str) -> Any:
     """A dataclass field that is a setting."""
     how = {"default_factory": default.copy} if isinstance(default, dict) else {"default": default}
     return dataclasses.field(**how, metadata={"setting": Setting(kind, help)})

@@ -114,7 +114,7 @@ class Plan:
         }
 
 
-def make_plan(source: Any, env: Any, settings: Mapping[str, Any]) -> Plan:
+def make_plan(source: object, env: object, settings: Mapping[str, Any]) -> Plan:
     algorithm, recipe_settings, general = _build_algorithm(source, settings)
     for name in algorithm.defaults.keys() - set(_GENERAL):
         raise SettingError(f"The algorithm's defaults name the unknown run setting {name!r}.{nearest(name, _GENERAL)}")
@@ -158,7 +158,7 @@ def _code_digests(arguments: Mapping[str, Any], algorithm: Algorithm) -> dict[st
     return {name: digest(value) for name, value in own.items() if name not in ("init", "callback")}
 
 
-def _build_algorithm(source: Any, settings: Mapping[str, Any]) -> tuple[Algorithm, dict[str, Any], dict[str, Any]]:
+def _build_algorithm(source: object, settings: Mapping[str, Any]) -> tuple[Algorithm, dict[str, Any], dict[str, Any]]:
     """The algorithm, its recipe's settings, and the settings that are left for the run and the model."""
     if isinstance(source, Algorithm):
         for name in settings.keys() - set(_GENERAL):
@@ -181,7 +181,7 @@ def _build_algorithm(source: Any, settings: Mapping[str, Any]) -> tuple[Algorith
     return algorithm, arguments, general
 
 
-def _find_recipe(source: Any) -> Callable[..., Any]:
+def _find_recipe(source: object) -> Callable[..., Any]:
     if callable(source):
         return source
     if isinstance(source, str) and ":" in source:

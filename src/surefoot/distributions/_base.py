@@ -2,7 +2,7 @@ import abc
 from typing import Any, Self
 
 import equinox as eqx
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from surefoot._core.arrays import Number
 
@@ -21,7 +21,7 @@ class Distribution(eqx.Module):
         """The sample that a deterministic policy takes."""
 
     @abc.abstractmethod
-    def log_prob(self, sample: Any) -> Array: ...
+    def log_prob(self, sample: PyTree) -> Array: ...
 
     @abc.abstractmethod
     def entropy(self) -> Array: ...
@@ -34,11 +34,11 @@ class Distribution(eqx.Module):
     def has_density(self) -> bool:
         return True
 
-    def to_action(self, sample: Any) -> Any:
+    def to_action(self, sample: PyTree) -> Any:
         """The action that a sample stands for: an index, or −1 to 1 between the bounds of a Box."""
         return sample
 
-    def from_action(self, action: Any) -> Any:
+    def from_action(self, action: PyTree) -> Any:
         return action
 
     def tempered(self, temperature: Number) -> "Distribution":

@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from surefoot._core.arrays import Number, Scalar, select
 class Solution(NamedTuple):
     """The result of `conjugate_gradient`."""
 
-    solution: Any
+    solution: PyTree
     """x, with the structure of b."""
     residual: Scalar
     """‖b − Hx‖."""

@@ -1,6 +1,6 @@
 import enum
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -49,7 +49,7 @@ class LineSearch(Component):
 class SearchResult(NamedTuple):
     """The result of `line_search`. After a rejection it describes the start, whose params it holds exactly."""
 
-    params: Any
+    params: PyTree
     accepted: Array
     fraction: Scalar
     """The fraction of the step that was taken."""

@@ -43,7 +43,7 @@ class Minibatch(Component):
     def init(self, params: PyTree) -> Any:
         return self._transformation().init(params)
 
-    def step(self, objective: Objective, params: PyTree, state: Any, key: Array) -> tuple[PyTree, Any, Metrics]:
+    def step(self, objective: Objective, params: PyTree, state: PyTree, key: Array) -> tuple[PyTree, Any, Metrics]:
         if self.optimizer not in _ELEMENTWISE:
             return self._descend(objective, params, state, key, lambda params: params)
         # One vector needs a few kernels, where many small arrays need so many that a second core slows them.
@@ -55,7 +55,7 @@ class Minibatch(Component):
         return unflatten(flat), map_moments(unflatten, state), metrics
 
     def _descend(
-        self, objective: Objective, params: PyTree, state: Any, key: Array, unpack: Callable[[PyTree], PyTree]
+        self, objective: Objective, params: PyTree, state: PyTree, key: Array, unpack: Callable[[PyTree], PyTree]
     ) -> tuple[PyTree, Any, Metrics]:
         count, minibatch = self._plan(objective, key)
         optimizer = self._transformation()

@@ -48,7 +48,7 @@ class StepRule(Protocol):
     def init(self, params: PyTree) -> Any:
         """The state that is kept between updates; `None` if there is none."""
 
-    def step(self, objective: Objective, params: PyTree, state: Any, key: Array) -> tuple[PyTree, Any, Metrics]:
+    def step(self, objective: Objective, params: PyTree, state: PyTree, key: Array) -> tuple[PyTree, Any, Metrics]:
         """New parameters, new state and diagnostics."""
 
 

@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +18,8 @@ FULL_STEP = LineSearch(tests=(), trials=1)
 class TrustRegionStep(NamedTuple):
     """The result of `trust_region_step`. After a rejection, `params` are exactly those given."""
 
-    params: Any
-    full_step: Any
+    params: PyTree
+    full_step: PyTree
     """s, before the search shortened it."""
     accepted: Array
     rejection: Array

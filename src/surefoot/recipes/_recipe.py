@@ -31,7 +31,7 @@ def recipe(**builders: Callable[..., Any]) -> Callable[[Callable[..., Result]], 
         borrowed = {name: p for builder in builders.values() for name, p in _parameters(builder).items()}
 
         @functools.wraps(function)
-        def build(**given: Any) -> Result:
+        def build(**given: object) -> Result:
             extra_terms = Many(Function()).read("extra_terms", given.pop("extra_terms", ()))
             values = read_arguments(build, given)
 
@@ -103,12 +103,12 @@ def _setting_for(name: str, parameter: inspect.Parameter | None) -> Setting:
 class _Declared(Kind):
     """An argument of a user's recipe. Only text is converted: by the annotation, or else by the default."""
 
-    def __init__(self, *type_names: Any) -> None:
+    def __init__(self, *type_names: object) -> None:
         kinds = {"bool": Flag(), "int": Integer(-(2**63)), "float": Real(scheduled=True, infinite=True), "str": Kind()}
         self.kind = next((kinds[name] for name in type_names if isinstance(name, str) and name in kinds), None)
         self.wanted = "a whole number" if isinstance(self.kind, Integer) else getattr(self.kind, "wanted", "")
 
-    def convert(self, value: Any) -> Any:
+    def convert(self, value: object) -> Any:
         if not isinstance(value, str):
             return value
         for read in (json.loads, schedules.parse) if self.kind is None else ():

@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space, spaces
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
+from numpy.typing import DTypeLike
 
 from surefoot._core.spaces.layout import Layout, Leaf, Path, Shape, fit_shape
 from surefoot.errors import SpaceError
@@ -32,26 +33,26 @@ class ActionLeaf(Leaf):
         super().__init__("action", path, space)
         self.unit_shape = (math.prod(space.shape),)
 
-    def to_env(self, unit: Any, xp: ModuleType = np) -> Any:
+    def to_env(self, unit: PyTree, xp: ModuleType = np) -> PyTree:
         """A member of the space, in a new array."""
         raise NotImplementedError
 
-    def from_env(self, action: Any) -> Array:
+    def from_env(self, action: PyTree) -> Array:
         raise NotImplementedError
 
     def features(self, unit: Array) -> Array:
         """What a Q critic is told about the action."""
         return unit.astype(float)
 
-    def _shaped(self, unit: Any) -> Any:
+    def _shaped(self, unit: PyTree) -> PyTree:
         return unit.reshape(unit.shape[: unit.ndim - len(self.unit_shape)] + self.space.shape)
 
-    def _flat(self, action: Any) -> np.ndarray:
+    def _flat(self, action: PyTree) -> np.ndarray:
         action = np.asarray(action)
         lead = action.shape[: max(action.ndim - len(self.space.shape), 0)]
         return fit_shape(action, lead + self.unit_shape, None, self.label)
 
-    def _dtype(self, xp: ModuleType) -> Any:
+    def _dtype(self, xp: ModuleType) -> DTypeLike:
         return self.space.dtype if xp is np else jax.dtypes.canonicalize_dtype(self.space.dtype)
 
 
@@ -74,21 +75,21 @@ class BoxAction(ActionLeaf):
         self._limits = np.clip(low, -farthest, farthest), np.clip(high, -farthest, farthest)
 
     @property
-    def signature(self) -> Any:
+    def signature(self) -> object:
         mapping = np.float32([self.centre, self.scale, self.bounded_below, self.bounded_above])  # type: ignore[arg-type]
         return type(self), self.space.shape, self.whole, mapping.tolist()
 
-    def unclipped(self, unit: Any) -> Any:
+    def unclipped(self, unit: PyTree) -> PyTree:
         return self._shaped(self.centre + self.scale * unit)
 
-    def to_env(self, unit: Any, xp: ModuleType = np) -> Any:
+    def to_env(self, unit: PyTree, xp: ModuleType = np) -> PyTree:
         action = self.centre + self.scale * unit
         action = xp.minimum(xp.maximum(action, self._limits[0]), self._limits[1])
         action = self._shaped((xp.rint(action) if self.whole else action).astype(self._dtype(xp)))
         # The limits of a 64-bit integer Box need not be exact as floats.
         return np.asarray(np.clip(action, self.space.low, self.space.high)) if self.whole and xp is np else action
 
-    def from_env(self, action: Any) -> Array:
+    def from_env(self, action: PyTree) -> Array:
         return jnp.asarray((self._flat(action) - self.centre) / np.where(self.scale > 0, self.scale, 1))
 
     def features(self, unit: Array) -> Array:
@@ -110,13 +111,13 @@ class DiscreteAction(ActionLeaf):
             raise SpaceError(f"{space} has over {_MOST_CHOICES:,} choices. Split it into a MultiDiscrete space.")
 
     @property
-    def signature(self) -> Any:
+    def signature(self) -> object:
         return type(self), self.space.shape, self.mask_sizes, np.ravel(self.space.start).tolist()
 
-    def to_env(self, unit: Any, xp: ModuleType = np) -> Any:
+    def to_env(self, unit: PyTree, xp: ModuleType = np) -> PyTree:
         return (self._shaped(unit).astype(int) + self.space.start).astype(self._dtype(xp))
 
-    def from_env(self, action: Any) -> Array:
+    def from_env(self, action: PyTree) -> Array:
         return jnp.asarray(self._flat(np.asarray(action, np.int64) - self.space.start), np.int32)
 
     def features(self, unit: Array) -> Array:
@@ -133,13 +134,13 @@ class MultiBinaryAction(ActionLeaf):
         self.mask_sizes = (2,) * self.feature_size
 
     @property
-    def signature(self) -> Any:
+    def signature(self) -> object:
         return type(self), self.space.shape
 
-    def to_env(self, unit: Any, xp: ModuleType = np) -> Any:
+    def to_env(self, unit: PyTree, xp: ModuleType = np) -> PyTree:
         return self._shaped(unit).astype(self._dtype(xp))
 
-    def from_env(self, action: Any) -> Array:
+    def from_env(self, action: PyTree) -> Array:
         return jnp.asarray(self._flat(action), np.int32)
 
 
@@ -168,18 +169,18 @@ class ActionLayout(Layout[ActionLeaf]):
         [first, *others] = self.leaves
         return first.feature_size if isinstance(first, DiscreteAction) and first.single and not others else None
 
-    def blank(self, count: int) -> Any:
+    def blank(self, count: int) -> PyTree:
         """Unit actions of 0."""
         zeros = tuple(np.zeros((count, *leaf.unit_shape), np.float32) for leaf in self.leaves)
         return zeros if len(zeros) > 1 else zeros[0]
 
-    def pair(self, unit: Any) -> list[tuple[ActionLeaf, Any]]:
+    def pair(self, unit: PyTree) -> list[tuple[ActionLeaf, Any]]:
         return list(zip(self.leaves, unit if len(self.leaves) > 1 else [unit], strict=True))
 
-    def to_env(self, unit: Any, xp: ModuleType = np) -> Any:
+    def to_env(self, unit: PyTree, xp: ModuleType = np) -> PyTree:
         return self.nest(leaf.to_env(value, xp) for leaf, value in self.pair(unit))
 
-    def to_members(self, unit: Any) -> list[Any]:
+    def to_members(self, unit: PyTree) -> list[Any]:
         """One member of the space for each row of a batch of unit actions."""
         columns = [
             # A Box member is an array even with shape (); a Discrete member is a scalar.
@@ -189,9 +190,9 @@ class ActionLayout(Layout[ActionLeaf]):
         ]
         return [self.nest(row) for row in zip(*columns, strict=True)]
 
-    def from_env(self, action: Any) -> Any:
+    def from_env(self, action: PyTree) -> PyTree:
         values = tuple(leaf.from_env(leaf.pick(action)) for leaf in self.leaves)
         return values if len(values) > 1 else values[0]
 
-    def features(self, unit: Any) -> Array:
+    def features(self, unit: PyTree) -> Array:
         return jnp.concatenate([leaf.features(value) for leaf, value in self.pair(unit)], -1)

@@ -84,7 +84,7 @@ def _describe_bound(bound: np.ndarray, bounded: np.ndarray) -> Any:
 
 
 def _rebuild_bound(
-    described: Any, shape: tuple[int, ...], dtype: np.dtype[Any], upper: bool
+    described: object, shape: tuple[int, ...], dtype: np.dtype[Any], upper: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     values = np.array(described, dtype=object)
     values = values.reshape(shape) if values.ndim else np.full(shape, described, dtype=object)

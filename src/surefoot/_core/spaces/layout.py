@@ -25,7 +25,7 @@ class Leaf:
         self.label = role + "".join(f"[{key!r}]" for key in path)
 
     @property
-    def signature(self) -> Any:
+    def signature(self) -> object:
         """Equal for leaves that one network can serve."""
         raise NotImplementedError
 
@@ -69,7 +69,7 @@ class Layout(Generic[LeafT]):
         return isinstance(other, type(self)) and self._text == other._text
 
 
-def fit_shape(value: Any, shape: Shape, dtype: Any, label: str, xp: ModuleType = np) -> Any:
+def fit_shape(value: object, shape: Shape, dtype: object, label: str, xp: ModuleType = np) -> Any:
     """A copy of `value` in the given shape. Flat values and extra axes of size 1 are forgiven."""
     try:
         array = xp.array(value, dtype)

@@ -3,10 +3,10 @@
 import warnings
 from collections.abc import Mapping
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from jaxtyping import PyTree
 
 from surefoot._core.spaces.actions import ActionLayout, ActionLeaf, MultiBinaryAction
 from surefoot._core.spaces.layout import fit_shape
@@ -16,7 +16,7 @@ MASK_KEY = "action_mask"
 _PGX_KEY = "legal_action_mask"
 
 
-def mask_in(container: Any) -> Any:
+def mask_in(container: object) -> PyTree:
     """The mask in an observation or an `info`, if it has one."""
     return container.get(MASK_KEY, container.get(_PGX_KEY)) if isinstance(container, Mapping) else None
 
@@ -31,7 +31,7 @@ def warn_of_unusable_mask(actions: ActionLayout, mask: object) -> None:
         )
 
 
-def read_mask(actions: ActionLayout, mask: Any, xp: ModuleType = np) -> Any:
+def read_mask(actions: ActionLayout, mask: PyTree, xp: ModuleType = np) -> PyTree:
     """The stored form of one mask, which is flat or arranged as the action space is. `None` allows all."""
     leaves = [leaf for leaf in actions.leaves if leaf.mask_sizes]
     if not leaves:
@@ -45,24 +45,24 @@ def read_mask(actions: ActionLayout, mask: Any, xp: ModuleType = np) -> Any:
     return _read_flat(leaves, mask, xp)
 
 
-def leaves_no_choice(actions: ActionLayout, mask: Any) -> Any:
+def leaves_no_choice(actions: ActionLayout, mask: PyTree) -> PyTree:
     """For each stored mask, whether some choice has no legal option."""
     starts = np.cumsum([0, *actions.mask_sizes[:-1]])
     return ~np.logical_or.reduceat(mask, starts, axis=-1).all(-1)
 
 
-def _is_nested(mask: Any) -> bool:
+def _is_nested(mask: PyTree) -> bool:
     return isinstance(mask, tuple | list) and any(entry is None or np.iterable(entry) for entry in mask)
 
 
-def _entry(mask: Any, leaf: ActionLeaf) -> Any:
+def _entry(mask: PyTree, leaf: ActionLeaf) -> PyTree:
     try:
         return leaf.pick(mask)
     except SpaceError:
         return None
 
 
-def _read_flat(leaves: list[ActionLeaf], mask: Any, xp: ModuleType) -> Any:
+def _read_flat(leaves: list[ActionLeaf], mask: PyTree, xp: ModuleType) -> PyTree:
     sizes = [size for leaf in leaves for size in leaf.mask_sizes]
     if mask is None:
         return xp.ones(sum(sizes), bool)
@@ -74,7 +74,7 @@ def _read_flat(leaves: list[ActionLeaf], mask: Any, xp: ModuleType) -> Any:
     return flat
 
 
-def _flatten(mask: Any, xp: ModuleType) -> Any:
+def _flatten(mask: PyTree, xp: ModuleType) -> PyTree:
     if _is_nested(mask):
         return xp.concatenate([_flatten(entry, xp) for entry in mask])
     return fit_shape(mask, (int(np.size(mask)),), np.float32, "the action mask", xp) > 0

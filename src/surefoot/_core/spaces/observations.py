@@ -28,14 +28,14 @@ class ObservationLeaf(Leaf):
     feature_shape: Shape
     dtype: Any = np.float32
 
-    def __init__(self, path: Path, space: Any) -> None:
+    def __init__(self, path: Path, space: Space[Any]) -> None:
         super().__init__("observation", path, space)
 
     @property
-    def signature(self) -> Any:
+    def signature(self) -> object:
         return type(self), self.shape, self.feature_shape, self.dtype
 
-    def read(self, value: Any, lead: Shape, xp: ModuleType) -> Any:
+    def read(self, value: object, lead: Shape, xp: ModuleType) -> Any:
         """A copy of the environment's value, as it is stored."""
         return fit_shape(value, lead + self.shape, self.dtype, self.label, xp)
 
@@ -59,7 +59,7 @@ class BoxObservation(ObservationLeaf):
 
     centre, spread = 0.0, 1.0
 
-    def __init__(self, path: Path, space: Any, shape: Shape) -> None:
+    def __init__(self, path: Path, space: Space[Any], shape: Shape) -> None:
         super().__init__(path, space)
         self.shape, self.feature_shape = shape, (math.prod(shape),)
 
@@ -76,7 +76,7 @@ class Image(BoxObservation):
             self.dtype = np.uint8
             self.spread = max(float(space.high.max()), 1.0)
 
-    def read(self, value: Any, lead: Shape, xp: ModuleType) -> Any:
+    def read(self, value: object, lead: Shape, xp: ModuleType) -> Any:
         pixels = fit_shape(value, lead + self.shape, None, self.label, xp)
         if xp is np and self.dtype == np.uint8 and pixels.dtype != np.uint8:
             fits = pixels.dtype.kind in "biuf" and ((pixels >= 0) & (pixels <= 255)).all()
@@ -128,10 +128,10 @@ class DiscreteObservation(ObservationLeaf):
         self.feature_shape = (int(self._widths.sum()),)
 
     @property
-    def signature(self) -> Any:
+    def signature(self) -> object:
         return type(self), self.sizes.tolist(), self.start.tolist()
 
-    def read(self, value: Any, lead: Shape, xp: ModuleType) -> Any:
+    def read(self, value: object, lead: Shape, xp: ModuleType) -> Any:
         given = fit_shape(value, lead + self.sizes.shape, None, self.label, xp)
         if xp is np:
             whole = given.dtype.kind in "biu" or (given.dtype.kind == "f" and (given == np.rint(given)).all())
@@ -171,7 +171,7 @@ class ObservationLayout(Layout[ObservationLeaf]):
         return BoxObservation(path, space, space.shape) if rows_axis is None else Image(path, space, rows_axis)
 
     def read(
-        self, value: Any, lead: Shape = (), xp: ModuleType = np, only: Sequence[ObservationLeaf] | None = None
+        self, value: object, lead: Shape = (), xp: ModuleType = np, only: Sequence[ObservationLeaf] | None = None
     ) -> Any:
         """The stored form of an observation. Parts left out of `only` become `None`."""
         if not self.leaves[0].path and only is None:  # the common case, which runs once per step and environment

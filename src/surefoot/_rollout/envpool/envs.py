@@ -74,7 +74,7 @@ class PoolEnvs(BatchedEnvs):
         has_masks = self.request.masks and any(MASK_KEY in key for key in self.env.spec.state_array_spec)
         return None if has_masks else traced_step(self.env, self.spec)
 
-    def _step_some(self, actions: Any, rows: np.ndarray) -> StepResult:
+    def _step_some(self, actions: PyTree, rows: np.ndarray) -> StepResult:
         zeros, flags = np.zeros(self.count, np.float32), np.zeros(self.count, bool)
         info = dict.fromkeys(self.request.info_keys, zeros)
         result = StepResult(zeros, flags, flags, flags, info, self._current, self._current)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
+from jaxtyping import PyTree
 
 from surefoot._core.batch import Observation
 from surefoot._rollout.envs.base import EnvSpec, StepResult
@@ -30,7 +31,7 @@ def traced_step(pool: Any, spec: EnvSpec) -> TracedStep | None:
     count, options = len(pool), sum(spec.actions.mask_sizes)
     action_type = pool.spec.action_array_spec["action"].dtype
 
-    def advance(actions: Any) -> StepResult:
+    def advance(actions: PyTree) -> StepResult:
         with jax.enable_x64():
             in_its_units = spec.actions.to_env(actions, jnp).astype(action_type)
             obs, reward, terminated, truncated, _ = step(handle, in_its_units)[1]
@@ -41,7 +42,7 @@ def traced_step(pool: Any, spec: EnvSpec) -> TracedStep | None:
     return lambda actions: _call_opaquely(advance, actions)
 
 
-def _call_opaquely(function: Callable[[Any], Any], array: Any) -> Any:
+def _call_opaquely(function: Callable[[Any], Any], array: object) -> Any:
     """XLA still sees the function's side effects, but JAX, which would spend 0.5 ms more on each call, does not."""
     shapes, structure = jax.tree.flatten(jax.eval_shape(function, array))
     results = tuple(jax.core.ShapedArray(x.shape, x.dtype) for x in shapes)

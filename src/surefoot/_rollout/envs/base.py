@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import PyTree
 
 from surefoot._core.batch import Observation
 from surefoot._core.seeds import Stream, integer
@@ -61,10 +62,10 @@ class EnvSpec:
 class StepResult(NamedTuple):
     """One step of every environment."""
 
-    reward: Any
-    terminated: Any
-    truncated: Any
-    valid: Any
+    reward: PyTree
+    terminated: PyTree
+    truncated: PyTree
+    valid: PyTree
     info: dict[str, Any]
     arrived: Observation
     """Where the step led, before any reset."""
@@ -85,7 +86,7 @@ class HostEnvs(abc.ABC):
         """Start new episodes. The first call seeds the environments."""
 
     @abc.abstractmethod
-    def step(self, actions: Any, active: np.ndarray | None) -> StepResult:
+    def step(self, actions: PyTree, active: np.ndarray | None) -> StepResult:
         """Apply unit actions and reset what ends. With `active`, only those rows count, and need no reset."""
 
     @abc.abstractmethod

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from jaxtyping import PyTree
 
 from surefoot._core.arrays import take_rows
 from surefoot._core.batch import Observation
@@ -30,7 +31,7 @@ class BatchedEnvs(HostEnvs):
         except FAULTS as error:
             raise explain(error, "the vector environment's reset") from error
 
-    def step(self, actions: Any, active: np.ndarray | None) -> StepResult:
+    def step(self, actions: PyTree, active: np.ndarray | None) -> StepResult:
         try:
             result = self._step(self.spec.actions.to_env(actions), active)
         except FAULTS as error:
@@ -46,12 +47,12 @@ class BatchedEnvs(HostEnvs):
     def _reset(self) -> Observation: ...
 
     @abc.abstractmethod
-    def _step(self, actions: Any, active: np.ndarray | None) -> StepResult: ...
+    def _step(self, actions: PyTree, active: np.ndarray | None) -> StepResult: ...
 
     def _masks_by_method(self) -> Any:
         return None
 
-    def _observation(self, obs: Any, info: Mapping[str, Any], count: int) -> Observation:
+    def _observation(self, obs: PyTree, info: Mapping[str, Any], count: int) -> Observation:
         actions, mask = self.spec.actions, None
         if actions.mask_sizes:
             mask = np.ones((count, sum(actions.mask_sizes)), bool)
@@ -63,12 +64,12 @@ class BatchedEnvs(HostEnvs):
         self._watch.see(obs, count)
         return Observation(stored, mask)
 
-    def _offered_masks(self, obs: Any, info: Mapping[str, Any], count: int) -> Any:
+    def _offered_masks(self, obs: PyTree, info: Mapping[str, Any], count: int) -> Any:
         if offered_mask(obs, info) is None:
             return self._masks_by_method()
         return [offered_mask(row_of(obs, index), row_of(info, index)) for index in range(count)]
 
-    def _step_result(self, answer: Any, count: int) -> tuple[StepResult, Mapping[str, Any]]:
+    def _step_result(self, answer: object, count: int) -> tuple[StepResult, Mapping[str, Any]]:
         obs, reward, terminated, truncated, info = split_step(answer)
         self.info_names.update(info, final if isinstance(final := info.get("final_info"), Mapping) else ())
         observation = self._observation(obs, info, count)
@@ -118,7 +119,7 @@ class VectorEnvs(BatchedEnvs):
         self._awaiting_reset[:] = False
         return self._observation(*split_reset(self.env.reset(seed=seed)), self.count)
 
-    def _step(self, actions: Any, active: np.ndarray | None) -> StepResult:
+    def _step(self, actions: PyTree, active: np.ndarray | None) -> StepResult:
         result, info = self._step_result(self.env.step(actions), self.count)
         real = ~self._awaiting_reset
         ended = (result.terminated | result.truncated) & real
@@ -162,7 +163,7 @@ def for_dummy_step(observation: Observation, ended: np.ndarray) -> Observation:
     return Observation(obs, None if observation.mask is None else observation.mask | ended[:, None])
 
 
-def with_rows(tree: Any, rows: Any, values: Any) -> Any:
+def with_rows(tree: PyTree, rows: PyTree, values: PyTree) -> Any:
     def replaced(whole: np.ndarray, new: np.ndarray) -> np.ndarray:
         whole = whole.copy()
         whole[rows] = new

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 from gymnasium import Space, spaces
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from surefoot.errors import EnvError, SpaceError
 from surefoot.errors._hints import import_extra, nearest
@@ -14,7 +14,7 @@ from surefoot.errors._hints import import_extra, nearest
 class GymnaxEnv:
     """A gymnax environment with its parameters, as a `JaxEnv`."""
 
-    def __init__(self, env: Any, params: Any = None) -> None:
+    def __init__(self, env: Any, params: PyTree = None) -> None:
         self.env, self.params = env, env.default_params if params is None else params
         self.observation_space = _convert(env.observation_space(self.params))
         self.action_space = _convert(env.action_space(self.params))
@@ -23,7 +23,7 @@ class GymnaxEnv:
     def reset(self, key: Array) -> tuple[Any, Any]:
         return self.env.reset(key, self.params)
 
-    def step(self, key: Array, state: Any, action: Any) -> tuple[Any, Any, Any, Any, Any, Mapping[str, Any]]:
+    def step(self, key: Array, state: PyTree, action: PyTree) -> tuple[Any, Any, Any, Any, Any, Mapping[str, Any]]:
         if type(self.env).__module__.startswith("gymnax.environments"):
             # `step` would compute a reset that Surefoot then computes again.
             obs, state, reward, terminated, info = self.env.step_env(key, state, action, self.params)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from surefoot._core.arrays import select, with_types_of
 from surefoot._core.batch import Observation
@@ -33,7 +33,7 @@ class JaxEnv(Protocol):
     def reset(self, key: Array) -> tuple[Any, ...]:
         """(observation, state)."""
 
-    def step(self, key: Array, state: Any, action: Any) -> tuple[Any, Any, Any, Any, Any, Mapping[str, Any]]:
+    def step(self, key: Array, state: PyTree, action: PyTree) -> tuple[Any, Any, Any, Any, Any, Mapping[str, Any]]:
         """(observation, state, reward, terminated, truncated, info)."""
 
 
@@ -50,7 +50,9 @@ class JaxEnvs:
     def reset(self, keys: Array) -> tuple[Any, Observation]:
         return jax.vmap(self._reset_one)(keys)
 
-    def step(self, keys: Array, reset_keys: Array, state: Any, action: Any, time: Array) -> tuple[Any, StepResult]:
+    def step(
+        self, keys: Array, reset_keys: Array, state: PyTree, action: PyTree, time: Array
+    ) -> tuple[Any, StepResult]:
         try:
             state, result = jax.vmap(self._advance)(keys, state, action, time)
         except Exception as error:
@@ -69,7 +71,7 @@ class JaxEnvs:
         except Exception as error:
             raise explain(error, "the JAX environment's reset") from error
 
-    def _advance(self, key: Array, state: Any, action: Any, time: Array) -> tuple[Any, StepResult]:
+    def _advance(self, key: Array, state: PyTree, action: PyTree, time: Array) -> tuple[Any, StepResult]:
         answer = self.env.step(key, state, self.spec.actions.to_env(action, jnp))
         if len(answer) != 6:
             raise EnvError("A JAX environment's step returns (obs, state, reward, terminated, truncated, info).")
@@ -90,7 +92,7 @@ class JaxEnvs:
             observation,
         )
 
-    def _observation(self, obs: Any, info: Any, state: Any) -> Observation:
+    def _observation(self, obs: PyTree, info: object, state: PyTree) -> Observation:
         mask, offered = None, offered_mask(obs, info)
         if offered is None and hasattr(self.env, "action_masks"):
             offered = self.env.action_masks(state)
@@ -101,6 +103,6 @@ class JaxEnvs:
         return Observation(self.spec.observations.read(obs, xp=jnp), mask)
 
 
-def _strongly_typed(leaf: Any) -> Array:
+def _strongly_typed(leaf: PyTree) -> Array:
     leaf = jnp.asarray(leaf)
     return leaf if is_key(leaf) else leaf.astype(leaf.dtype)

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import jax
+from jaxtyping import PyTree
 
 from surefoot._core.arrays import stack, take_rows
 from surefoot._rollout.envs.randomness import MAIN, State
@@ -21,7 +22,7 @@ class Journal:
     """Each step's unit actions for all environments; `None` once there are too many."""
     reward: float = 0.0
 
-    def add(self, actions: Any, reward: float) -> None:
+    def add(self, actions: PyTree, reward: float) -> None:
         self.reward += reward
         if self.actions is not None and len(self.actions) < LONGEST_RERUN:
             self.actions.append(actions)

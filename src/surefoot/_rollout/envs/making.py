@@ -72,14 +72,14 @@ def _call(maker: Callable[..., object], kwargs: dict[str, object]) -> object:
         raise explain(error, "the environment's constructor") from error
 
 
-def _copied(value: Any) -> Any:
+def _copied(value: object) -> Any:
     """Only the containers: what they hold may be a connection or a lock."""
     if type(value) is dict:
         return {key: _copied(entry) for key, entry in value.items()}
     return list(map(_copied, value)) if type(value) is list else value
 
 
-def _still_holds(now: Any, before: Any) -> bool:
+def _still_holds(now: object, before: object) -> bool:
     if type(before) is dict is type(now):
         return all(key in now and _still_holds(now[key], entry) for key, entry in before.items())
     if type(before) is list is type(now):

@@ -4,7 +4,7 @@ from typing import Any
 import jax
 import numpy as np
 from gymnasium import spaces
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from surefoot._core.arrays import with_types_of
 from surefoot.errors import EnvError
@@ -29,8 +29,8 @@ class PlaygroundEnv:
         state = self.env.reset(key)
         return state.obs, state
 
-    def step(self, key: Array, state: Any, action: Any) -> tuple[Any, Any, Any, Any, Any, Mapping[str, Any]]:
-        def repeat(state: Any, _: None) -> tuple[Any, Array]:
+    def step(self, key: Array, state: PyTree, action: PyTree) -> tuple[Any, Any, Any, Any, Any, Mapping[str, Any]]:
+        def repeat(state: PyTree, _: None) -> tuple[Any, Array]:
             state = self.env.step(state, action)
             return state, state.reward
 

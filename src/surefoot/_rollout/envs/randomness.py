@@ -18,7 +18,7 @@ _KINDS = {np.random.Generator, np.random.RandomState, random.Random}
 MAIN = "np_random"
 
 
-def generators_of(env: Any) -> dict[str, Generator]:
+def generators_of(env: object) -> dict[str, Generator]:
     """Those among the attributes of an environment and its wrappers. Gymnasium's own is called `MAIN`."""
     found = {
         f"{depth}.{name}": value
@@ -30,7 +30,7 @@ def generators_of(env: Any) -> dict[str, Generator]:
     return found | {MAIN: main} if main is not None and type(main) in _KINDS else found
 
 
-def seed_generators(env: Any, seed: int) -> None:
+def seed_generators(env: object, seed: int) -> None:
     """For an environment that does not pass its seed on. It is done in place, so each keeps its type and aliases."""
     own = np.random.default_rng([seed, 1])
     for name, generator in generators_of(env).items():
@@ -45,17 +45,17 @@ def seed_generators(env: Any, seed: int) -> None:
                 space.seed(int(own.integers(2**31)))
 
 
-def states_of(env: Any) -> dict[str, State]:
+def states_of(env: object) -> dict[str, State]:
     return {name: _state(generator) for name, generator in generators_of(env).items()}
 
 
-def set_states(env: Any, states: Mapping[str, State]) -> None:
+def set_states(env: object, states: Mapping[str, State]) -> None:
     for name, generator in generators_of(env).items():
         if states.get(name) is not None:
             _set_state(generator, states[name])
 
 
-def origins_of(env: Any) -> dict[str, object]:
+def origins_of(env: object) -> dict[str, object]:
     """Objects that stay the same for as long as no generator is built or seeded anew."""
     current = get_bit_generator()
     if current.seed_seq is None:  # `np.random.seed` has dropped it, and would have nothing to drop again

@@ -31,14 +31,14 @@ class NonFiniteValue(ValueError):
     pass
 
 
-def split_reset(result: Any) -> tuple[Any, Mapping[str, Any]]:
+def split_reset(result: object) -> tuple[Any, Mapping[str, Any]]:
     """The observation and the info, which may be `None` or left out."""
     if isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | None):
         return result[0], result[1] or {}
     return result, {}
 
 
-def split_step(result: Any) -> tuple[Any, Any, Any, Any, Mapping[str, Any]]:
+def split_step(result: object) -> tuple[Any, Any, Any, Any, Mapping[str, Any]]:
     """Safety-Gymnasium's step gives a cost as a third value, which becomes `info["cost"]`."""
     if isinstance(result, tuple | list) and len(result) == 6:
         obs, reward, cost, terminated, truncated, info = result
@@ -51,7 +51,7 @@ def split_step(result: Any) -> tuple[Any, Any, Any, Any, Mapping[str, Any]]:
     return obs, reward, terminated, truncated, info if isinstance(info, Mapping) else {}
 
 
-def read_number(value: Any, field: str) -> float:
+def read_number(value: object, field: str) -> float:
     try:
         return float(value) if isinstance(value, float | int) else float(np.asarray(value).item())
     except (TypeError, ValueError):
@@ -59,7 +59,7 @@ def read_number(value: Any, field: str) -> float:
         raise BadValue(f"the {field} must be one number, not {value!r}{hint}") from None
 
 
-def read_flag(value: Any, field: str) -> bool:
+def read_flag(value: object, field: str) -> bool:
     return value is True or (value is not False and value is not None and read_number(value, field) != 0)
 
 
@@ -89,7 +89,7 @@ def warn_of_bad_info(key: str) -> None:
     warnings.warn(f"info[{key!r}] is not always one finite number. The metrics leave those steps out.", stacklevel=1)
 
 
-def offered_mask(obs: Any, info: Any) -> Any:
+def offered_mask(obs: object, info: object) -> Any:
     mask = mask_in(obs)
     return mask_in(info) if mask is None else mask
 

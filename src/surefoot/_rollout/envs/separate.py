@@ -87,7 +87,7 @@ class SeparateEnvs(HostEnvs):
         for env in self.envs if self._owned else ():
             close(env)
 
-    def _guarded(self, call: Callable[..., Any], index: int, *arguments: Any) -> Any:
+    def _guarded(self, call: Callable[..., Any], index: int, *arguments: object) -> Any:
         try:
             return call(index, *arguments)
         except FAULTS as error:
@@ -146,7 +146,7 @@ class SeparateEnvs(HostEnvs):
         return method() if offered is None and method is not None else offered
 
 
-def _mask_method(env: Any) -> Callable[[], Any] | None:
+def _mask_method(env: object) -> Callable[[], Any] | None:
     """`action_masks` on the environment or any of its wrappers; some write it as a property."""
     for layer in layers_of(env):
         if hasattr(type(layer), "action_masks") or "action_masks" in getattr(layer, "__dict__", ()):

@@ -15,16 +15,16 @@ _STATEFUL = {
 }
 
 
-def layers_of(env: Any) -> list[Any]:
+def layers_of(env: object) -> list[Any]:
     """The wrappers from the outside in, and then the environment itself."""
     return [env, *layers_of(env.env)] if isinstance(env, gymnasium.Wrapper | VectorWrapper) else [env]
 
 
-def time_limit_of(env: Any) -> int | None:
+def time_limit_of(env: object) -> int | None:
     return min(_time_limits(env), default=getattr(getattr(env, "spec", None), "max_episode_steps", None))
 
 
-def warn_of_wrappers(env: Any) -> None:
+def warn_of_wrappers(env: object) -> None:
     for name in _STATEFUL.keys() & {type(layer).__name__ for layer in layers_of(env)}:
         warnings.warn(
             f"The wrapper {name} {_STATEFUL[name]}. Leave it out: Surefoot has normalisers of its own.", stacklevel=1
@@ -58,7 +58,7 @@ def warn_left_out(aid: str) -> None:
     warnings.warn(f"Evaluation leaves out {aid}, which is meant for training and would distort a score.", stacklevel=1)
 
 
-def _time_limits(env: Any) -> list[int]:
+def _time_limits(env: object) -> list[int]:
     """From the wrappers themselves: a spec does not follow a change to `_max_episode_steps`."""
     wrappers = layers_of(env)[:-1]
     return [limit for layer in wrappers if (limit := vars(layer).get("_max_episode_steps")) is not None]

@@ -88,7 +88,7 @@ def _read_log(folder: Path) -> Log | None:
     return Log(folder, shown, metrics, metrics[-1]["step"] >= arguments["steps"])
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
     if isinstance(value, dict) and OWN_CODE in value:
         value = value[OWN_CODE]
     if isinstance(value, list | tuple):

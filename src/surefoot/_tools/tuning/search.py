@@ -115,7 +115,7 @@ class _Search:
                 )
             return Tuning(self._settings(study.best_params), study.best_value, self._write_best(study), study)
 
-    def _start_seed(self, jobs: Jobs, running: dict[Future[float], Any], trial: Any, scores: list[float]) -> None:
+    def _start_seed(self, jobs: Jobs, running: dict[Future[float], Any], trial: object, scores: list[float]) -> None:
         values = {name: each.value(each.suggest(trial, name)) for name, each in self.searched.items()}
         running[jobs.submit(_score, self._plan(values, self.seeds[len(scores)]), self.episodes)] = trial, scores
 
@@ -175,7 +175,7 @@ class _Search:
         return self.folder / CONFIG_FILE
 
 
-def _as_data(value: Any) -> Any:
+def _as_data(value: object) -> Any:
     if isinstance(value, Mapping):
         return {key: _as_data(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):

@@ -28,7 +28,7 @@ class Range(NamedTuple):
             return trial.suggest_int(name, self.low, self.high, step=self.step or 1, log=self.log)
         return trial.suggest_float(name, self.low, self.high, step=self.step, log=self.log)
 
-    def value(self, suggested: Any) -> Any:
+    def value(self, suggested: object) -> Any:
         return suggested
 
 
@@ -56,7 +56,7 @@ def read_space(space: Mapping[str, Any]) -> tuple[dict[str, Range | Choices], di
     return searched, {name: entry for name, entry in space.items() if name not in searched}
 
 
-def _dimension(name: str, entry: Any) -> Range | Choices | None:
+def _dimension(name: str, entry: object) -> Range | Choices | None:
     if isinstance(entry, Mapping) and entry.keys() == {"choices"}:
         entry = entry["choices"]
     if isinstance(entry, list | tuple):
