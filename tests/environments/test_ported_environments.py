@@ -182,6 +182,15 @@ def test_a_value_that_learning_does_not_use_stops_nothing(mode):
     assert run.metrics[-1]["info/ratio"] == 2 and same_bits(run.policy._model, train(3).policy._model)
 
 
+def test_a_terminal_nan_reaches_no_gradient_of_a_term_that_looks_ahead():
+    def env():
+        made = Crashes(np.float32([np.nan]))
+        made.action_space = box(-1, 1)
+        return made
+
+    assert all(line["policy/accepted"] for line in quick_train("trpo", env, extra_terms=[terms.Smoothness()]).metrics)
+
+
 def test_the_same_holds_for_a_discrete_state_past_the_end_and_in_jax():
     class Blows(JaxCounter):
         def step(self, key, t, action):

@@ -10,7 +10,7 @@ import pytest
 import surefoot
 
 from support.build import jostled, quick_train
-from support.envs import Bandit, box
+from support.envs import Bandit, Counter, box
 
 
 class Drift(gym.Env):
@@ -137,3 +137,14 @@ def test_an_input_that_float32_loses_is_named(arguments, cause):
         quick_train("a2c", Faint(*arguments), 2, num_envs=1, rollout_steps=512)
     said = [str(warning.message) for warning in caught]
     assert any(cause in text for text in said) if cause else not said
+
+
+def test_the_first_layers_absorb_the_normaliser_s_move():
+    start = quick_train("ppo", lambda: Counter(99, action_space=box(-1, 1)), learning_rate=0.01).policy
+    frozen = {"init": start, "learning_rate": 1e-4, "critic_learning_rate": 0, "normalize_rewards": False}
+    after = quick_train("ppo", lambda: Counter(99, offset=9, action_space=box(-1, 1)), **frozen).policy
+    old, new = (policy._model.normalizers.observations["observation"] for policy in (start, after))
+    assert new.mean > old.mean + 4
+    for obs in ([0], [12], [20]):
+        assert after.act(obs)[0] == pytest.approx(start.act(obs)[0], abs=0.01)
+        assert after.value(obs) == pytest.approx(start.value(obs), rel=1e-3)

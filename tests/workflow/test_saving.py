@@ -133,7 +133,7 @@ def test_a_newer_format_is_refused(copy):
 def test_init_starts_from_a_policy_under_another_algorithm(run):
     sizes = {"num_envs": 2, "rollout_steps": 8, "steps": 16}
     policies = [run.policy]
-    longer = sizes | {"steps": 48, "callback": lambda report: policies.append(report.policy)}
+    longer = sizes | {"steps": 48, "seed": 1, "callback": lambda report: policies.append(report.policy)}
     again = surefoot.train("ppo", far_from_zero, init=run.folder, **longer)
     # Each update moves on from the last, and the first from what was given: its critic, normaliser and policy.
     visited = [[100 + t] for t in range(8)]
