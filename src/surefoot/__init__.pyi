@@ -37,6 +37,7 @@ from ._update.cross_entropy import CrossEntropy as CrossEntropy
 from ._update.replay import Replay as Replay
 from ._update.state import State as State
 from ._update.state import policy_of as policy_of
+from ._update.step_replay import StepReplay as StepReplay
 from ._update.update import initial_state as initial_state
 from ._update.update import update as update
 from ._version import __version__ as __version__

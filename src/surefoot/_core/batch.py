@@ -47,6 +47,8 @@ class Batch:
     """The distribution that acted, where a term asks for it."""
     replayed: Flags | None = None
     """True in rows that are older than the newest rollout."""
+    span: Int[Array, "time env"] | None = None
+    """The steps that a row stands for, if not one: `reward` is their discounted sum, and `next_obs` the last's."""
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)

@@ -18,7 +18,7 @@ from surefoot._core.seeds import Stream, as_key, key_data
 from surefoot._core.spaces import ActionLayout, BoxAction
 from surefoot._models.forward import SHARED_FEATURES, TIME_FEATURE
 from surefoot._models.heads import build_head
-from surefoot._models.layers import GRU, LSTM, Chain, Dense, hidden_layers, small_cnn
+from surefoot._models.layers import GRU, LSTM, Chain, Dense, Ensemble, hidden_layers, small_cnn
 from surefoot._models.model import Model, ModelSpec
 from surefoot._models.network import Network
 from surefoot._models.normalizers import Normalizers
@@ -31,7 +31,7 @@ Shapes = dict[str, tuple[int, ...]]
 # A small last layer starts the policy near its prior, whatever the observation.
 _POLICY_GAIN = 0.01
 _MOST_WEIGHTS, _BYTES_PER_WEIGHT = 10**9, 24
-_FOR_ANY_ACTIONS = ("auto", "gaussian", "deterministic")
+_FOR_ANY_ACTIONS = ("auto", "state-auto", "gaussian", "deterministic")
 _NETWORK_STREAMS = {"shared": 0, "policy": 1, "critic": 2, "q": 3}
 
 
@@ -76,6 +76,8 @@ def build_model(spec: ModelSpec, settings: ModelSettings, seed: int, blank: bool
         networks |= _q_networks(q_style, seen | privileged, spec, settings)
     scales = settings.normalize_observations, settings.normalize_rewards
     normalizers = Normalizers.initial(spec.observations, *scales, spec.named_critics)
+    if spec.q_form.bins is not None:
+        normalizers = dataclasses.replace(normalizers, largest_return=np.zeros((), np.float32))
     model = Model(networks, normalizers, spec, settings.temperature, settings.epsilon)
     return placed(model)
 
@@ -88,8 +90,14 @@ class _Style:
     norm: bool
     last_gain: float
     own: Callable[..., Any] | None
+    copies: int = 1
 
     def mlp(self, inputs: int, outputs: int) -> Any:
+        if self.copies > 1:
+            members = tuple(dataclasses.replace(self, copies=1).mlp(inputs, outputs) for _ in range(self.copies))
+            if hasattr(members[0], "initial_memory"):
+                raise IncompatibleError("Several Q networks cannot have a memory.")
+            return Ensemble(members)
         if self.own is not None:
             return _own_network(self.own, inputs, outputs, self.rng)
         layers, width = hidden_layers(self.rng, inputs, self.hidden, self.activation, self.norm)
@@ -127,9 +135,12 @@ def _shared_network(style: _Style, shapes: Shapes) -> tuple[Network, int]:
 
 
 def _q_networks(style: _Style, shapes: Shapes, spec: ModelSpec, settings: ModelSettings) -> dict[str, Any]:
-    count = spec.actions.choice_count
+    count, form = spec.actions.choice_count, spec.q_form
+    if form.count > 1 and settings.memory is not None:
+        raise IncompatibleError("Several Q networks cannot have a memory. Leave the setting memory unset, or use trpo.")
+    style = dataclasses.replace(style, copies=form.count)
     if count is not None:
-        return {"q": _network(style, shapes, count + spec.dueling, settings)}
+        return {"q": _network(style, shapes, (count + spec.dueling) * form.width, settings)}
     # The state is embedded once, so that many actions can be valued in it.
     if settings.memory is None:
         encoders, widths = style.encoders(shapes)
@@ -138,7 +149,7 @@ def _q_networks(style: _Style, shapes: Shapes, spec: ModelSpec, settings: ModelS
     else:
         width = settings.memory_size
         embedding = _network(dataclasses.replace(style, hidden=style.hidden[:1], own=None), shapes, width, settings)
-    head = style.mlp(width + sum(leaf.feature_size for leaf in spec.actions.leaves), 1)
+    head = style.mlp(width + sum(leaf.feature_size for leaf in spec.actions.leaves), form.width)
     if hasattr(head, "initial_memory"):
         raise IncompatibleError("A Q critic with its own memory needs a Discrete action space. Set memory instead.")
     return {"q": embedding, "q_head": head}
@@ -215,6 +226,8 @@ def _check_fit(spec: ModelSpec, settings: ModelSettings) -> None:
     if actions.choice_count is None and (spec.dueling or "policy" not in spec.parts):
         what = "A dueling Q critic" if "policy" in spec.parts else "A policy that is greedy in Q"
         raise IncompatibleError(f"{what} needs a Discrete action space, not {actions.space}.")
+    if spec.q_form.bins is not None and not settings.normalize_rewards:
+        raise IncompatibleError("A Q critic with bins needs normalize_rewards. Set critic_bins=None to do without.")
     if settings.critic_time and spec.time_limit is None:
         raise IncompatibleError("critic_time needs an environment with a time limit (max_episode_steps).")
     if settings.epsilon and not actions.mask_sizes:

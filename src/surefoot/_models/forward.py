@@ -67,9 +67,7 @@ class Forward:
 
     @property
     def all_q(self) -> Float[Array, "time env action"]:
-        outputs = self._unroll("q")[0]
-        if self.model.spec.actions.choice_count is None:
-            raise IncompatibleError("Values for all actions need a Discrete action space.")
+        outputs = self.model.spec.q_form.value(self._q_table())
         if not self.model.spec.dueling:
             return outputs
         value, advantage = outputs[..., :1], outputs[..., 1:]
@@ -77,12 +75,26 @@ class Forward:
 
     def q(self, action: PyTree) -> Rows:
         """Q(s, a), for actions in unit coordinates."""
-        actions = self.model.spec.actions
-        if actions.choice_count is not None:
+        if self.model.spec.actions.choice_count is not None:
             return jnp.take_along_axis(self.all_q, action[..., None], -1)[..., 0]
-        joined = jnp.concatenate([self._unroll("q")[0], actions.features(action)], -1)
+        return self.model.spec.q_form.value(self.q_outputs(action))
+
+    def q_outputs(self, action: PyTree) -> Float[Array, "time env count width"]:
+        """What each Q network gives for these actions."""
+        spec = self.model.spec
+        if spec.dueling:
+            return self.q(action)[..., None, None]
+        if spec.actions.choice_count is not None:
+            return jnp.take_along_axis(self._q_table(), action[..., None, None, None], -3)[..., 0, :, :]
+        joined = jnp.concatenate([self._unroll("q")[0], spec.actions.features(action)], -1)
         with jax.default_matmul_precision("highest"):
-            return map_rows(lambda row: self.model.networks["q_head"](row).reshape(()), joined)
+            return map_rows(lambda row: self.model.networks["q_head"](row).reshape(spec.q_form.count, -1), joined)
+
+    def _q_table(self) -> Float[Array, "time env action count width"]:
+        outputs, form = self._unroll("q")[0], self.model.spec.q_form
+        if self.model.spec.actions.choice_count is None:
+            raise IncompatibleError("Values for all actions need a Discrete action space.")
+        return outputs.reshape(*outputs.shape[:2], form.count, -1, form.width).swapaxes(2, 3)
 
     def expected_q(self, policy: Distribution, key: Array, samples: int) -> Rows:
         """Σ π(b|s)·Q(s, b); a mean over samples of π where the actions cannot be listed."""

@@ -109,8 +109,8 @@ def build_head(leaf: ActionLeaf, distribution: str | Callable[[Any], Any], initi
     if isinstance(leaf, MultiBinaryAction):
         return BitHead(leaf.feature_size)
     assert isinstance(leaf, BoxAction)
-    if distribution == "auto":
-        distribution = "squashed" if (leaf.bounded_below & leaf.bounded_above).all() else "gaussian"
+    is_bounded = (leaf.bounded_below & leaf.bounded_above).all()
+    distribution = distribution.replace("auto", "squashed" if is_bounded else "gaussian")
     _check_bounds(leaf, distribution)
     size = leaf.feature_size
     if distribution in ("beta", "gamma"):

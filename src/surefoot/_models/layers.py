@@ -68,6 +68,15 @@ class Chain(eqx.Module):
         return x
 
 
+class Ensemble(eqx.Module):
+    """Several networks on one input, with their outputs side by side."""
+
+    members: tuple[Any, ...]
+
+    def __call__(self, x: Array) -> Array:
+        return jnp.concatenate([member(x).ravel() for member in self.members])
+
+
 def hidden_layers(
     rng: np.random.Generator, inputs: int, sizes: Sequence[int], activation: str, norm: bool
 ) -> tuple[list[Any], int]:

@@ -9,6 +9,7 @@ from jaxtyping import PyTree
 
 from surefoot._core.spaces import ActionLayout, ObservationLayout, ObservationLeaf
 from surefoot._models.normalizers import Normalizers
+from surefoot._models.q_form import QForm
 
 # The parts that a phase can train, and the networks that each moves. Saved files use these names.
 NETWORKS_OF_PART = {
@@ -28,6 +29,7 @@ class ModelSpec:
     dueling: bool = False
     time_limit: int | None = None
     """Set only where the critic is told the time."""
+    q_form: QForm = QForm()
 
     @property
     def named_critics(self) -> list[str]:

@@ -8,14 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from surefoot._core.arrays import Flags, Rows, Scalar
+from surefoot._core.arrays import Flags, Number, Rows, Scalar
 from surefoot._core.batch import Batch
 from surefoot._core.spaces import BoxObservation, ObservationLayout, ObservationLeaf
 from surefoot._models.moments import Moments
+from surefoot._models.q_form import SUPPORT
 
 _CLIP = 10.0
 # Returns that hardly vary would otherwise push every reward past the clip, and all would look alike.
 _LARGEST_MEAN_RETURN = 5.0
+# The rest is for policies that are better than any so far.
+_SUPPORT_USED = 0.8
 
 
 class Normalizers(eqx.Module):
@@ -27,6 +30,8 @@ class Normalizers(eqx.Module):
     scales_rewards: bool = eqx.field(static=True)
     signals: dict[str, Moments] = eqx.field(default_factory=dict)
     """Of each named critic's discounted signal, as `returns` are of the reward."""
+    largest_return: Array | np.ndarray | None = None
+    """Kept for a critic with bins, whose support must hold every return."""
 
     @classmethod
     def initial(
@@ -55,7 +60,10 @@ class Normalizers(eqx.Module):
     def size(self, critic: str) -> Scalar:
         """`scale`, but 0 for a signal that has never been anything else."""
         _, mean, std = self.signals.get(critic, self.returns)
-        return jnp.maximum(std[0], jnp.abs(mean[0]) / _LARGEST_MEAN_RETURN)
+        size = jnp.maximum(std[0], jnp.abs(mean[0]) / _LARGEST_MEAN_RETURN)
+        if self.largest_return is None or critic in self.signals:
+            return size
+        return jnp.maximum(size, self.largest_return / (_SUPPORT_USED * SUPPORT))
 
     def rewards(self, reward: Rows, critic: str = "critic") -> Rows:
         """A named critic's signal is not clipped: a rare, large cost must keep its weight."""
@@ -86,3 +94,12 @@ class Normalizers(eqx.Module):
         moments = self.signals.get(critic, self.returns).including(discounted[..., None], valid)
         changes = {"signals": self.signals | {critic: moments}} if critic in self.signals else {"returns": moments}
         return dataclasses.replace(self, **changes)
+
+    def including_largest(self, discounted: Rows, rollout: Batch, gamma: Number) -> "Normalizers":
+        """Q bootstraps past a time limit, so there the sum counts as if the episode had gone on alike."""
+        if self.largest_return is None:
+            return self
+        is_cut = rollout.truncated & ~rollout.terminated & (gamma < 1)
+        whole = jnp.abs(discounted) / jnp.where(is_cut, 1 - gamma ** (rollout.time + 1), 1)
+        largest = jnp.max(whole, where=rollout.valid, initial=0).astype(np.float32)
+        return dataclasses.replace(self, largest_return=jnp.maximum(self.largest_return, largest))

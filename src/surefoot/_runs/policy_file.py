@@ -11,6 +11,7 @@ from surefoot._models.build import build_model
 from surefoot._models.exploration import Exploration
 from surefoot._models.model import ModelSpec
 from surefoot._models.policy import MaskUse, Policy, check_policy
+from surefoot._models.q_form import QForm
 from surefoot._runs.files import DamagedFileError, make_folder_of, read_arrays, read_json, write_arrays
 from surefoot._runs.records import own_code_in, pass_again, to_record
 from surefoot._settings.run import ModelSettings
@@ -28,6 +29,7 @@ def save_policy(policy: Policy, path: Path, **notes: object) -> None:
         "parts": spec.parts,
         "dueling": spec.dueling,
         "time_limit": spec.time_limit,
+        "q_form": spec.q_form,
         "masks": policy._masks.obeyed,
         "masks_met": policy._masks.met,
         "settings": to_record(values_of(policy._settings)),
@@ -90,6 +92,7 @@ def load(
         tuple(record["parts"]),
         record["dueling"],
         record["time_limit"],
+        QForm(*record.get("q_form", ())),
     )
     model = build_model(spec, settings, seed=0)
     model = model.restored(restore(model.saved(), arrays, f"The model saved in {path}"))

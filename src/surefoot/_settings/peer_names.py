@@ -6,7 +6,7 @@ from surefoot.errors._hints import nearest
 
 # Stable-Baselines3 first, then CleanRL. Where there are several, the first that the algorithm has is meant.
 _SETTINGS = {
-    "n_steps": ["rollout_steps"],
+    "n_steps": ["n_step", "rollout_steps"],
     "n_envs": ["num_envs"],
     "total_timesteps": ["steps"],
     "batch_size": ["minibatch", "critic_batch"],
@@ -30,6 +30,9 @@ _SETTINGS = {
     "lstm_hidden_size": ["memory_size"],
     "buffer_size": ["replay_capacity"],
     "learning_starts": ["replay_start"],
+    "train_freq": ["rollout_steps"],
+    "gradient_steps": ["replay_ratio"],
+    "n_critics": ["critic_count"],
     "tau": ["target_rate"],
     "target_update_interval": ["target_period"],
     "exploration_final_eps": ["explore_epsilon"],

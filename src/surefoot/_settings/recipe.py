@@ -45,7 +45,11 @@ RECIPE_SETTINGS = {
     "search_trials": Setting(REPEATS, "The most step lengths that the line search tries."),
     "entropy_weight": Setting(
         Optional(WEIGHT),
-        "The entropy bonus's weight. None: 0.02, or 0.1 if no action is continuous, falling to 0 by 60% of the run.",
+        "The entropy bonus's weight. None: 0.02, or 0.1 if no action is continuous, falling to 0 by 60% of the run. "
+        "Under trpo-q it is α in the reward's units, and none adapts it.",
+    ),
+    "target_entropy": Setting(
+        Optional(Real()), "The entropy that α is steered to. None: −0.5 per dimension, or 0.4·ln n for n choices."
     ),
     "learning_rate": Setting(NOT_NEGATIVE, "The policy's step size."),
     "epochs": Setting(REPEATS, "Passes over the batch for the policy."),
@@ -78,10 +82,18 @@ RECIPE_SETTINGS = {
     "critic_iterations": Setting(REPEATS, "The critic's L-BFGS iterations.", ("value_fit", ("lbfgs",))),
     "critic_l2": Setting(Optional(NOT_NEGATIVE), "L2 penalty on the critic's weights; none is 0, or 1e-3 for lbfgs."),
     "replay_capacity": Setting(
-        Optional(COUNT), "Steps that replay holds, the newest rollout included; none is just what one update uses."
+        Optional(COUNT), "Steps that replay holds. None: what one update uses; under trpo-q the run, up to a million."
     ),
     "replay_ratio": Setting(Real(above=0), "Replayed steps per new step in each update."),
-    "replay_start": Setting(Integer(0), "Steps that replay must hold before it is sampled."),
+    "replay_start": Setting(
+        Optional(Integer(0)),
+        "Steps that replay must hold before it is sampled; under trpo-q, before the policy moves. None: up to 5,000.",
+    ),
+    "replay_batch": Setting(COUNT, "Stored steps in each draw: for the critics' targets, and for the policy's step."),
+    "n_step": Setting(REPEATS, "Rewards that a target sums before it bootstraps."),
+    "critic_count": Setting(Integer(1, 64), "Networks that each predict Q."),
+    "pessimism": Setting(Real(least=0, most=1), "Where Q lies between those networks' mean (0) and minimum (1)."),
+    "critic_bins": Setting(Optional(Integer(3, 4096)), "Bins of the Q critic's histogram; none predicts one number."),
     "sequence_length": Setting(Optional(COUNT), "Steps in a replayed sequence; none is a whole rollout."),
     "priority_alpha": Setting(Real(least=0), "α of rank-based priorities; 0 is uniform replay."),
     "priority_beta": Setting(FRACTION, "β of the replay weights; 1 undoes the bias of priorities."),

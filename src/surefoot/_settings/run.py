@@ -12,6 +12,7 @@ _SIZES = Many(COUNT, most=256)
 _ACTIVATION = Choice("tanh", "relu", "elu", "silu")
 _DISTRIBUTIONS = (
     "auto",
+    "state-auto",
     "gaussian",
     "state-gaussian",
     "fixed-gaussian",
@@ -54,7 +55,9 @@ class RunSettings:
         (), Many(Function()), "Terms to add to the phase that trains the policy."
     )
     init: Any = setting(None, Kind(), "A policy, or the folder of one, to start from.")
-    checkpoint_every: int = setting(50, COUNT, "Updates between saves to the run folder.")
+    checkpoint_every: int | None = setting(
+        50, Optional(COUNT), "Updates between saves to the run folder. None: as often as takes 3% of the time."
+    )
     restore_episodes: bool | None = setting(
         None,
         Optional(Flag()),

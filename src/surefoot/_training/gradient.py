@@ -17,6 +17,7 @@ from surefoot._update.algorithm import Algorithm
 from surefoot._update.learn import learn
 from surefoot._update.replay import ReplayBuffer
 from surefoot._update.state import TrainState
+from surefoot._update.step_replay import StepBuffer, StepReplay
 
 
 class GradientLearner(BaseLearner[Batch]):
@@ -72,19 +73,24 @@ class GradientLearner(BaseLearner[Batch]):
     def _blank_rollout(self) -> Batch:
         return zero_rows(self._row, (self.plan.run.rollout_steps, self.plan.run.num_envs))
 
-    def _empty_replay(self) -> ReplayBuffer | None:
+    def _empty_replay(self) -> ReplayBuffer | StepBuffer | None:
         replay, run = self.plan.algorithm.replay, self.plan.run
         if replay is None:
             return None
+        if isinstance(replay, StepReplay):
+            steps = run.steps + run.num_envs * run.rollout_steps
+            return StepBuffer.empty(replay, self._row, steps, run.num_envs, self._devices)
         return ReplayBuffer.empty(replay, self._row, run.rollout_steps, run.num_envs, self._devices)
 
-    def _split(self, rollout: Batch) -> tuple[tuple[Algorithm, TrainState, Batch], ReplayBuffer | None]:
+    def _split(self, rollout: Batch) -> tuple[tuple[Algorithm, TrainState, Batch], ReplayBuffer | StepBuffer | None]:
         state = self._devices.copied(self.state)
         return (self.algorithm, state._replace(replay=None), self._devices.split_batch(rollout)), state.replay
 
 
 @eqx.filter_jit(donate="all-except-first")
-def _learn(kept: tuple[Algorithm, TrainState, Batch], replay: ReplayBuffer | None) -> tuple[TrainState, Metrics]:
+def _learn(
+    kept: tuple[Algorithm, TrainState, Batch], replay: ReplayBuffer | StepBuffer | None
+) -> tuple[TrainState, Metrics]:
     """The replay is given away, so that it changes in place. The weights stay, since policies hold them."""
     algorithm, state, rollout = kept
     return learn(algorithm, state._replace(replay=replay), rollout)

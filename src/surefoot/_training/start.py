@@ -17,7 +17,7 @@ def starting_model(plan: Plan, spec: EnvSpec) -> Model:
     algorithm = plan.algorithm
     time_limit = spec.time_limit if plan.model.critic_time else None
     dueling = algorithm.q_critic.dueling and "q" in algorithm.parts
-    model_spec = ModelSpec(spec.observations, spec.actions, algorithm.parts, dueling, time_limit)
+    model_spec = ModelSpec(spec.observations, spec.actions, algorithm.parts, dueling, time_limit, algorithm._q_form)
     model = build_model(model_spec, plan.model, plan.run.seed, blank=algorithm.population is None)
     if plan.init is None:
         return model
@@ -28,18 +28,23 @@ def starting_model(plan: Plan, spec: EnvSpec) -> Model:
 
     # A critic that the old algorithm lacked starts fresh.
     names, signals = model.networks.keys() & old.networks.keys(), model.normalizers.signals
+    if model.spec.q_form[:2] != old.spec.q_form[:2]:
+        names -= {"q", "q_head"}
 
     def common(each: Model) -> dict[str, PyTree]:
         own = {name: each.normalizers.signals[name] for name in names & signals.keys()}
         return {
             "networks": {name: each.networks[name] for name in names},
-            "filters": dataclasses.replace(each.normalizers, signals=own),
+            "filters": dataclasses.replace(each.normalizers, signals=own, largest_return=None),
         }
 
     if "initial_std" in plan.given and not callable(plan.model.distribution):  # the fresh heads have it
         names.discard("heads")
     carried = restore(common(model), host_arrays(common(old)), "The policy given as init")
-    normalizers = dataclasses.replace(carried["filters"], signals=signals | carried["filters"].signals)
+    largest = (old if "q" in names else model).normalizers.largest_return
+    normalizers = dataclasses.replace(
+        carried["filters"], signals=signals | carried["filters"].signals, largest_return=largest
+    )
     # The policy has learnt under these moments, so they carry weight even if they came from no data.
     observations = {name: x._replace(count=x.for_counting().count) for name, x in normalizers.observations.items()}
     return model.restored(

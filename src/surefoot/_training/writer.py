@@ -1,6 +1,7 @@
 """The listener that keeps a run's folder."""
 
 import contextlib
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,7 @@ from surefoot._training.results import Report
 from surefoot.errors import NonFiniteError, RunFolderError, SettingError
 
 _LASTING_CHANGES = [name for name in ("steps", *CHANGEABLE_ON_RESUME) if name not in ("callback", "ray")]
+_SHARE_OF_TIME = 0.03
 
 
 class FolderWriter:
@@ -23,6 +25,7 @@ class FolderWriter:
     ) -> None:
         """With `saves_every_step`, the last checkpoint also holds the steps since the last update."""
         self.folder, self._stack, self._resuming, self._saves_every_step = folder, stack, resuming, saves_every_step
+        self._next_save = 0.0
         self.history: list[Line] = []
         self.checkpoint: dict[str, Any] | None = None
         """The one that a resumed run goes on from."""
@@ -59,8 +62,10 @@ class FolderWriter:
     def __call__(self, report: Report) -> None:
         append_metrics(self.folder.path, report)
         self._logged = self._learner.updates
-        if self._logged % self._learner.plan.run.checkpoint_every == 0:
+        every, started = self._learner.plan.run.checkpoint_every, time.perf_counter()
+        if started >= self._next_save if every is None else self._logged % every == 0:
             self._save()
+            self._next_save = started + (time.perf_counter() - started) / _SHARE_OF_TIME
 
     def save_if_between_updates(self) -> None:
         """From another thread, while the run's own is stuck in a simulator."""

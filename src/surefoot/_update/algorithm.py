@@ -13,11 +13,13 @@ from surefoot._core.component import Component, checked
 from surefoot._core.limits import Limit
 from surefoot._models.exploration import Exploration
 from surefoot._models.model import NETWORKS_OF_PART
+from surefoot._models.q_form import QForm
 from surefoot._settings.kinds import COST_PER, FRACTION, HOLDOUT, Choice, Flag, Kind, Many, Optional, Real, Text
 from surefoot._update.cross_entropy import CrossEntropy
 from surefoot._update.replay import Replay
+from surefoot._update.step_replay import StepReplay
 from surefoot.errors import IncompatibleError, SettingError
-from surefoot.estimators import GAE, Estimator, MonteCarlo, QCritic
+from surefoot.estimators import GAE, Estimator, MaxEntropy, MonteCarlo, QCritic
 from surefoot.optim import StepRule
 from surefoot.terms._base import BoundTerm, TermFunction
 
@@ -118,11 +120,13 @@ class Algorithm(Component):
     """How the policy acts in training."""
     evaluation_exploration: Exploration = Exploration()
     """How the saved policy acts when it is asked to sample."""
-    replay: Replay | None = None
+    replay: Replay | StepReplay | None = None
     population: CrossEntropy | None = None
     """Search the policy's parameters directly, in place of phases."""
     defaults: Mapping[str, Any] = eqx.field(default_factory=dict)
     """Run settings that this algorithm suggests, such as `num_envs`."""
+    max_entropy: MaxEntropy | None = None
+    """An entropy bonus inside the values of a Q critic."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -133,6 +137,8 @@ class Algorithm(Component):
             raise IncompatibleError("A population search takes the place of phases and replay; it cannot have them.")
         if not {"policy", "q"} & set(self.parts):
             raise IncompatibleError("Nothing here learns to act: an Algorithm needs a phase for 'policy' or for 'q'.")
+        if self.max_entropy is not None and ("critic" in self.parts or not {"policy", "q"} <= set(self.parts)):
+            raise IncompatibleError("max_entropy needs phases for 'policy' and for 'q', and none for 'critic'.")
         if self.estimator is None:
             object.__setattr__(self, "estimator", GAE() if {"critic", "q"} & set(self.parts) else MonteCarlo())
 
@@ -155,6 +161,10 @@ class Algorithm(Component):
             raise IncompatibleError("extra_terms go to the phase that trains the policy, and this algorithm has none.")
         phases[index] = dataclasses.replace(phases[index], terms=[*phases[index].terms, *terms])
         return dataclasses.replace(self, phases=phases)
+
+    @property
+    def _q_form(self) -> QForm:
+        return self.q_critic._form if "q" in self.parts else QForm()
 
     @property
     def _critics(self) -> dict[str, Critic]:

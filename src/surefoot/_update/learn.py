@@ -1,5 +1,6 @@
 """The learning step of every gradient algorithm."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -9,9 +10,11 @@ from surefoot._core.batch import Batch
 from surefoot._core.scheduling import at_progress
 from surefoot._update.algorithm import Algorithm
 from surefoot._update.renormalizing import after_step, before_step
+from surefoot._update.replay import Replay, ReplayBuffer
 from surefoot._update.state import State, TrainState
+from surefoot._update.step_replay import StepBuffer, StepReplay
 from surefoot._update.targets import compute_targets, measure_costs
-from surefoot._update.update import run_phases
+from surefoot._update.update import run_critic_phases, run_phases
 
 
 def learn(algorithm: Algorithm, state: TrainState, rollout: Batch) -> tuple[TrainState, Metrics]:
@@ -23,23 +26,47 @@ def learn(algorithm: Algorithm, state: TrainState, rollout: Batch) -> tuple[Trai
     key, replay_key = jax.random.split(state.update_key)
     state = record_rollout(algorithm, state, rollout)
     trackers, costs = measure_costs(algorithm, state.costs, rollout)
-    state, batch, replay = state._replace(costs=trackers), rollout, state.replay
-    if algorithm.replay is not None and replay is not None:
-        replay, batch, slots = replay.batch_with(rollout, algorithm.replay, replay_key)
+    state, batch, replay, waits = state._replace(costs=trackers), rollout, state.replay, None
+    state, setting = state._replace(model=before_step(state), replay=None), algorithm.replay
+    if isinstance(replay, ReplayBuffer) and isinstance(setting, Replay):
+        replay, batch, slots = replay.batch_with(rollout, setting, replay_key)
+    elif isinstance(replay, StepBuffer) and isinstance(setting, StepReplay):
+        replay, keys = replay.added(rollout), jax.random.split(replay_key, 1 + setting._draws(rollout))
+        state = _train_critics(algorithm, setting, state, replay, keys[1:])
+        batch = replay.batch_with(rollout, setting.batch, keys[0])
+        waits = ~setting._is_ready(replay, state.budget.as_float())
 
-    state, metrics, rows, learnt_from = run_phases(
-        algorithm, state._replace(model=before_step(state), replay=None), batch, key, costs
-    )
+    state, metrics, rows, learnt_from = run_phases(algorithm, state, batch, key, costs, waits)
     limit = next((phase._policy_limit for phase in algorithm.phases if phase._policy_limit is not None), None)
     step_kl = metrics["policy/kl"] if state.model.has("policy") and rows.distribution.has_density else None
     state, measured = after_step(state, rows, learnt_from, step_kl, limit)
     metrics |= measured
 
-    if algorithm.replay is not None and replay is not None:
-        if algorithm.replay.alpha:
-            replay = replay.refreshed(slots, value_errors(algorithm, state, batch, key), algorithm.replay.priority)
-        metrics |= {"replay/size": replay.held * replay.length, "replay/batch": batch.valid.sum()}
+    if isinstance(replay, ReplayBuffer) and isinstance(setting, Replay) and setting.alpha:
+        replay = replay.refreshed(slots, value_errors(algorithm, state, batch, key), setting.priority)
+    if replay is not None:
+        metrics |= {"replay/size": replay.steps_held, "replay/batch": batch.valid.sum()}
     return state._replace(replay=replay, updates=state.updates.plus(1)), metrics
+
+
+def _train_critics(
+    algorithm: Algorithm, replay: StepReplay, state: TrainState, buffer: StepBuffer, keys: Array
+) -> TrainState:
+    """On a fresh draw for each key."""
+    arrays, others = eqx.partition(state, eqx.is_array)
+
+    def on_a_draw(arrays: TrainState, key: Array) -> tuple[TrainState, None]:
+        draw_key, key = jax.random.split(key)
+        batch = buffer.draw(replay.batch, replay.n_step, algorithm.gamma, draw_key)
+        return eqx.filter(run_critic_phases(algorithm, eqx.combine(arrays, others), batch, key), eqx.is_array), None
+
+    return eqx.combine(jax.lax.scan(on_a_draw, arrays, keys)[0], others)
+
+
+def remember(algorithm: Algorithm, state: TrainState, steps: Batch) -> TrainState:
+    """With steps in the buffer and in the moments, which do not count towards the budget."""
+    assert isinstance(state.replay, StepBuffer)
+    return record_rollout(algorithm, state, steps)._replace(steps=state.steps, replay=state.replay.added(steps))
 
 
 def record_rollout(algorithm: Algorithm, state: TrainState, rollout: Batch) -> TrainState:
@@ -54,6 +81,7 @@ def record_rollout(algorithm: Algorithm, state: TrainState, rollout: Batch) -> T
     for name, (batch, gamma) in signals.items():
         returns[name], discounted = batch.running_returns(gamma, state.returns[name])
         moments = moments.including_returns(discounted, rollout.valid, name)
+        moments = moments.including_largest(discounted, rollout, gamma) if name == "critic" else moments
     return state._replace(moments=moments, returns=returns, steps=state.steps.plus(rollout.valid.sum()))
 
 

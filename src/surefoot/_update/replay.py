@@ -76,6 +76,10 @@ class ReplayBuffer(eqx.Module):
     def length(self) -> int:
         return self.sequences.valid.shape[1]
 
+    @property
+    def steps_held(self) -> Array:
+        return self.held * self.length
+
     def added(self, rollout: Batch) -> tuple["ReplayBuffer", Int[Array, " slot"]]:
         """With a rollout over the oldest sequences, at top priority. Also gives its slots."""
         new, size = rollout.windowed(self.length), len(self.priorities)
@@ -114,7 +118,7 @@ class ReplayBuffer(eqx.Module):
         newest, weight, real = len(slots), jnp.ones(len(slots), np.float32), jnp.ones(len(slots), bool)
         if self.per_update:
             older = buffer.draw(self.per_update, replay, key, skip=newest)
-            ready = buffer.held * self.length >= replay.start
+            ready = buffer.steps_held >= replay.start
             slots, real = jnp.append(slots, older.slots), jnp.append(real, older.real & ready)
             weight = jnp.append(weight, older.weight.astype(np.float32))
         batch = jax.tree.map(lambda x: x[slots].swapaxes(0, 1), buffer.sequences)
@@ -140,7 +144,7 @@ class ReplayBuffer(eqx.Module):
         size, saved, names = len(self.priorities), snapshot["sequences"], named_arrays(self.sequences)
         if names.keys() != saved.keys() or snapshot["priorities"].shape != (size,):
             raise SettingError("The saved replay does not fit this algorithm's.")
-        filled = [_with_first_rows(array, saved.pop(name)) for name, array in names.items()]
+        filled = [with_first_rows(array, saved.pop(name)) for name, array in names.items()]
         sequences, added = jax.tree.unflatten(jax.tree.structure(self.sequences), filled), snapshot["added"]
         counts = snapshot["priorities"].astype(np.float32), np.int32(added % size), np.int32(min(added, size))
         priorities, cursor, held = jax.device_put(counts)
@@ -148,7 +152,7 @@ class ReplayBuffer(eqx.Module):
 
 
 @partial(jax.jit, donate_argnums=0)
-def _with_first_rows(whole: Array, first: Array) -> Array:
+def with_first_rows(whole: Array, first: Array) -> Array:
     return whole.at[: len(first)].set(first)
 
 

@@ -18,6 +18,7 @@ from surefoot._models.policy import MaskUse, Policy
 from surefoot._settings.run import ModelSettings
 from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.replay import ReplayBuffer
+from surefoot._update.step_replay import StepBuffer
 from surefoot.errors import SettingError
 
 
@@ -37,6 +38,8 @@ class State(NamedTuple):
     """Updates since it last moved."""
     settings: ModelSettings | None = None
     """What the model was built with."""
+    log_alpha: Scalar | None = None
+    """Under `max_entropy`."""
 
 
 jax.tree_util.register_static(ModelSettings)
@@ -56,7 +59,7 @@ class TrainState(NamedTuple):
     """Of every step so far."""
     returns: dict[str, Array]
     """Each environment's discounted sum so far in its episode: of the reward (`critic`), and of each named signal."""
-    replay: ReplayBuffer | None
+    replay: ReplayBuffer | StepBuffer | None
     steps: Counter
     updates: Counter
     budget: Counter
@@ -64,6 +67,7 @@ class TrainState(NamedTuple):
     key: Array
     costs: dict[str, CostTracker]
     """For each named critic that has a limit."""
+    log_alpha: Scalar | None
 
     @property
     def progress(self) -> Scalar:
@@ -82,6 +86,7 @@ class TrainState(NamedTuple):
             "running_filters": self.moments,
             "running_returns": self.returns["critic"],
             "costs": self.costs,
+            "log_alpha": self.log_alpha,
             "running_signals": {name: self.returns[name] for name in self.moments.signals},
         }
 
@@ -89,6 +94,7 @@ class TrainState(NamedTuple):
         return self._replace(
             model=self.model.restored(saved["model"]),
             costs=saved["costs"],
+            log_alpha=saved["log_alpha"],
             moments=saved["running_filters"],
             returns={"critic": saved["running_returns"], **saved["running_signals"]},
             **saved["state"] if self.search_std is None else {"search_std": saved["state"]},
@@ -98,20 +104,22 @@ class TrainState(NamedTuple):
 def start_state(algorithm: Algorithm, model: Model) -> State:
     has_target = model.has("q") and algorithm.q_critic.target_rate is not None
     phases = _start_phases(at_progress(tuple(algorithm.phases), 0), model)
-    return State(model, phases, model.parameters(["q"]) if has_target else None, jnp.zeros((), jnp.int32))
+    target, soft = model.parameters(["q"]) if has_target else None, algorithm.max_entropy
+    log_alpha = None if soft is None else jax.device_put(np.log(np.float32(soft.initial)))
+    return State(model, phases, target, jnp.zeros((), jnp.int32), None, log_alpha)
 
 
 def start_train_state(algorithm: Algorithm, model: Model, num_envs: int, budget: int, seed: int) -> TrainState:
     """Without the replay or the search, which belong to one kind of learner each."""
     returns = {name: jax.device_put(np.zeros(num_envs, np.float32)) for name in ("critic", *algorithm._critics)}
     counters = Counter.of(0), Counter.of(0), Counter.of(budget)
-    learnt, moments = start_state(algorithm, model)[:4], model.normalizers
+    learnt, moments = start_state(algorithm, model), model.normalizers
     moments = moments.with_observations(
         {name: x.for_counting() if x.count else x for name, x in moments.observations.items()}
     )
     costs = {name: CostTracker.initial(num_envs) for name, x in algorithm._critics.items() if x.limit is not None}
     key = jnp.asarray(key_data(seed, Stream.UPDATES))
-    return TrainState(*learnt, None, moments, returns, None, *counters, key, costs)
+    return TrainState(*learnt[:4], None, moments, returns, None, *counters, key, costs, learnt.log_alpha)
 
 
 @eqx.filter_jit

@@ -10,6 +10,7 @@ from surefoot._core.limits import CostEstimate, CostTracker
 from surefoot._update.algorithm import Algorithm
 from surefoot._update.state import State, TrainState
 from surefoot.estimators import Evidence, Targets
+from surefoot.estimators._entropy import EntropyBonus
 from surefoot.returns import standardize
 from surefoot.terms._data import UpdateData, UpdateRows
 
@@ -22,7 +23,10 @@ def compute_targets(
     if not batch.memory:  # a caller's own batch may leave it out
         initial = state.model.initial_memory(batch.valid.shape[1])
         batch = batch.replace(memory=jax.tree.map(lambda x: jnp.broadcast_to(x, (len(batch.valid), *x.shape)), initial))
-    evidence = Evidence(state.model, state.target, algorithm.q_critic, batch, algorithm.gamma, key)
+    bonus = None
+    if algorithm.max_entropy is not None and state.log_alpha is not None:
+        bonus = EntropyBonus.of(algorithm.max_entropy, state.model, state.log_alpha)
+    evidence = Evidence(state.model, state.target, algorithm.q_critic, batch, algorithm.gamma, key, bonus=bonus)
     assert algorithm.estimator is not None
     targets = algorithm.estimator(evidence)
     metrics = {f"estimator/{name}": value for name, value in (targets.metrics or {}).items()}
@@ -44,7 +48,7 @@ def compute_targets(
     # A window must start from the old model's own memory, or its ratios would not start at 1.
     batch = batch.replace(memory=old.memory_before)
     rows = UpdateRows(batch, targets, old.distribution, evidence.log_ratio, estimates, named)
-    return UpdateData(rows, state.model, algorithm.gamma, {}).with_variances(), metrics
+    return UpdateData(rows, state.model, algorithm.gamma, {}, bonus).with_variances(), metrics
 
 
 def measure_costs(

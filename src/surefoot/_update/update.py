@@ -23,6 +23,7 @@ from surefoot._update.algorithm import Algorithm
 from surefoot._update.diagnostics import critic_diagnostics, importance_diagnostics, policy_diagnostics, prefix_of
 from surefoot._update.phase import run_phase
 from surefoot._update.refusals import check_combination
+from surefoot._update.replay import Replay
 from surefoot._update.state import State, TrainState, start_state
 from surefoot._update.targets import compute_targets, measure_costs
 from surefoot.errors import IncompatibleError, SettingError
@@ -41,7 +42,7 @@ def initial_state(
     for name in settings.keys() - settings_of(ModelSettings).keys():
         raise SettingError(f"Unknown model setting {name!r}.{nearest(name, settings_of(ModelSettings))}")
     layouts = ObservationLayout(observation_space), ActionLayout(action_space)
-    spec = ModelSpec(*layouts, algorithm.parts, algorithm.q_critic.dueling)
+    spec = ModelSpec(*layouts, algorithm.parts, algorithm.q_critic.dueling, None, algorithm._q_form)
     model_settings = settled(read_group(ModelSettings, {**algorithm.defaults, **settings}), spec.actions)
     model = build_model(spec, model_settings, seed)
     check_combination(algorithm, model)
@@ -70,7 +71,12 @@ def _update(algorithm: Algorithm, state: State, batch: Batch, key: Array | np.nd
 
 
 def run_phases(
-    algorithm: Algorithm, state: AnyState, batch: Batch, key: Array | np.ndarray, costs: dict[str, CostEstimate]
+    algorithm: Algorithm,
+    state: AnyState,
+    batch: Batch,
+    key: Array | np.ndarray,
+    costs: dict[str, CostEstimate],
+    policy_waits: Array | None = None,
 ) -> tuple[AnyState, Metrics, UpdateRows, Flags]:
     """`algorithm` has its schedules read. Also gives what was held fixed, and the rows that the policy learnt from."""
     check_combination(algorithm, state.model)
@@ -83,9 +89,11 @@ def run_phases(
 
     model, phase_states, learnt_from = state.model, [], jnp.zeros_like(batch.valid)
     for index, (phase, phase_state) in enumerate(zip(algorithm.phases, state.phases, strict=True)):
-        model, phase_state, phase_metrics, rows = run_phase(phase, model, phase_state, data, phase_keys[index])
+        waits = False if policy_waits is None or "policy" not in phase.parts else policy_waits
+        own = data if waits is False else data.counting_only(batch.valid & ~waits)
+        model, phase_state, phase_metrics, rows = run_phase(phase, model, phase_state, own, phase_keys[index])
         phase_states.append(phase_state)
-        learnt_from |= rows & ("policy" in phase.parts)
+        learnt_from |= jnp.where(waits, batch.valid, rows) & ("policy" in phase.parts)
         prefix = _prefix(algorithm, index)
         metrics |= {f"{prefix}/{name}": value for name, value in phase_metrics.items()}
 
@@ -99,10 +107,27 @@ def run_phases(
         metrics |= measured
     for part in data.rows.estimates:
         metrics |= critic_diagnostics(final, part)
-    if algorithm.replay is not None or jax.tree.leaves(algorithm.exploration):
+    if data.bonus is not None:
+        bonus, mask = data.bonus, final.batch.mask
+        metrics["policy/alpha"] = bonus.alpha * model.normalizers.scale()
+        if bonus.setting.alpha is None:
+            metrics["policy/target_entropy"] = final.mean(jnp.broadcast_to(bonus.target(mask), batch.valid.shape))
+            rows = batch.valid if policy_waits is None else batch.valid & ~policy_waits
+            state = state._replace(log_alpha=bonus.adapted(final.distribution, mask, rows).astype(np.float32))
+    if isinstance(algorithm.replay, Replay) or jax.tree.leaves(algorithm.exploration):
         metrics |= importance_diagnostics(final, algorithm)
     state = _move_target(algorithm.q_critic, state._replace(model=model, phases=tuple(phase_states)))
     return state, jax.tree.map(jnp.asarray, metrics), data.rows, learnt_from
+
+
+def run_critic_phases(algorithm: Algorithm, state: TrainState, batch: Batch, key: Array) -> TrainState:
+    """Those that leave the policy alone and use replay."""
+    estimator_key, *phase_keys = jax.random.split(key, 1 + len(algorithm.phases))
+    data, model, states = compute_targets(algorithm, state, batch, estimator_key)[0], state.model, list(state.phases)
+    for index, phase in enumerate(algorithm.phases):
+        if "policy" not in phase.parts and phase.uses_replay:
+            model, states[index] = run_phase(phase, model, states[index], data, phase_keys[index])[:2]
+    return _move_target(algorithm.q_critic, state._replace(model=model, phases=tuple(states)))
 
 
 def _prefix(algorithm: Algorithm, index: int) -> str:

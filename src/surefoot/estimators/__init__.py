@@ -4,6 +4,7 @@ An estimator is any function from `Evidence` to `Targets`. The arithmetic is in 
 """
 
 from surefoot.estimators._builtin import GAE, Critics, Difference, MonteCarlo, OneStep, Retrace, VTrace
+from surefoot.estimators._entropy import MaxEntropy
 from surefoot.estimators._evidence import Estimator, Evidence, QCritic, Targets
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "Difference",
     "Estimator",
     "Evidence",
+    "MaxEntropy",
     "MonteCarlo",
     "OneStep",
     "QCritic",

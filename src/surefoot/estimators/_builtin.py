@@ -90,10 +90,10 @@ class OneStep(_Weighted):
 
     def __call__(self, e: Evidence) -> Targets:
         value = e.value + returns.v_error(e.steps, e.value, e.next_value, self._log_ratio(e), self.clip)
-        if e.has_q_critic or self.sampled:
-            q = e.q + returns.q_error(e.steps, e.q, e.next_expected_q, self.sampled)
+        if self.sampled:
+            q = e.q + returns.q_error(e.steps, e.q, e.next_expected_q, sampled=True)
         else:
-            q = e.steps.one_step(e.next_value)
+            q = e.steps.one_step(e.next_expected_q if e.has_q_critic else e.next_value)
         return Targets(returns.advantages(q, e.value), value, q)
 
 

@@ -10,9 +10,11 @@ from surefoot._core.batch import Batch
 from surefoot._core.component import Component, checked
 from surefoot._models.forward import Forward, Inputs
 from surefoot._models.model import Model
-from surefoot._settings.kinds import COUNT, RATE, Flag, Optional
+from surefoot._models.q_form import QForm
+from surefoot._settings.kinds import COUNT, RATE, Flag, Integer, Optional, Real
 from surefoot.distributions import Distribution
 from surefoot.errors import IncompatibleError
+from surefoot.estimators._entropy import EntropyBonus
 from surefoot.returns import Steps
 
 
@@ -28,6 +30,20 @@ class QCritic(Component):
     """Whether a greedy policy picks the next action by the live network. A policy network always does."""
     samples: int = checked(COUNT, 8, static=True)
     """Samples of π for the mean of Q, where the actions cannot be listed."""
+    count: int = checked(Integer(1, 64), 1, static=True)
+    """Networks that each predict Q. Fit several with `terms.QLoss`."""
+    pessimism: float = checked(Real(least=0, most=1), 0.5, static=True)
+    """Where Q lies between their mean (0) and their minimum (1)."""
+    bins: int | None = checked(Optional(Integer(3, 4096)), None, static=True)
+    """Predict a histogram over this many returns, whose mean is Q. Rewards are scaled so that returns fit in it."""
+
+    def __check_init__(self) -> None:
+        if self.dueling and self._form != QForm():
+            raise IncompatibleError("A dueling Q critic is one network without bins.")
+
+    @property
+    def _form(self) -> QForm:
+        return QForm(self.count, self.bins, self.pessimism if self.count > 1 else 0.0)
 
 
 class Targets(NamedTuple):
@@ -54,8 +70,10 @@ class Evidence:
         gamma: Number,
         key: Array,
         critic: str = "critic",
+        bonus: EntropyBonus | None = None,
     ) -> None:
-        self.batch = batch
+        self.batch, self._bonus = batch, bonus
+        gamma = gamma if batch.span is None else gamma**batch.span
         rewards = model.normalizers.rewards(batch.reward, critic)
         self.steps = Steps(rewards, batch.terminated, batch.truncated, gamma=gamma, valid=batch.valid)
         self.has_v_critic, self.has_q_critic = model.has(critic), model.has("q") and critic == "critic"
@@ -97,14 +115,18 @@ class Evidence:
 
     @cached_property
     def expected_q(self) -> Rows:
-        """Σ π(b|s)·Q(s, b)."""
-        return self._target_now.expected_q(self.distribution, self._key, self._q_critic.samples)
+        """Σ π(b|s)·Q(s, b). Under `MaxEntropy` it includes the entropy bonus, as `next_expected_q` does."""
+        return self._soft_value(self._target_now, self.distribution, self._key)
 
     @cached_property
     def next_expected_q(self) -> Rows:
         valuer = self._next if self._target_now is self._now else self._target_now.following(self.batch)
         chooser = self._next if self._q_critic.double or self._now.model.has("policy") else valuer
-        return valuer.expected_q(chooser.distribution, jax.random.fold_in(self._key, 1), self._q_critic.samples)
+        return self._soft_value(valuer, chooser.distribution, jax.random.fold_in(self._key, 1))
+
+    def _soft_value(self, valuer: Forward, policy: Distribution, key: Array) -> Rows:
+        value = valuer.expected_q(policy, key, self._q_critic.samples)
+        return value if self._bonus is None else value + self._bonus(policy, valuer.inputs.mask)
 
     @cached_property
     def _next(self) -> Forward:

@@ -7,6 +7,7 @@ from surefoot.recipes._limited import cpo, ppo_lagrangian, trpo_lagrangian
 from surefoot.recipes._off_policy import ppo_replay, retrace_q, trpo_replay
 from surefoot.recipes._on_policy import a2c, cem, npg, ppo, ppo_lbfgs, ppo_penalty, trpo
 from surefoot.recipes._shared import critic_phase
+from surefoot.recipes._soft import trpo_q
 
 __all__ = [
     "a2c",
@@ -22,10 +23,11 @@ __all__ = [
     "retrace_q",
     "trpo",
     "trpo_lagrangian",
+    "trpo_q",
     "trpo_replay",
 ]
 
 _RECIPES = (trpo, npg, ppo, ppo_penalty, ppo_lbfgs, a2c, cem, trpo_replay, ppo_replay, retrace_q)
 _BY_NAME: dict[str, Callable[..., Algorithm]] = {
-    recipe.__name__.replace("_", "-"): recipe for recipe in (*_RECIPES, cpo, trpo_lagrangian, ppo_lagrangian)
+    recipe.__name__.replace("_", "-"): recipe for recipe in (*_RECIPES, trpo_q, cpo, trpo_lagrangian, ppo_lagrangian)
 }

@@ -1,6 +1,7 @@
 """Recipes that keep costs within limits."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 
 from surefoot._core.arrays import Scheduled
@@ -12,7 +13,6 @@ from surefoot.optim import ConstrainedStep, LineSearch, Minibatch, NaturalStep
 from surefoot.recipes._recipe import recipe
 from surefoot.recipes._shared import (
     NATURAL_DEFAULTS,
-    NATURAL_GAMMA,
     NATURAL_LAMBDA,
     adam_steps,
     critic_phase,
@@ -24,6 +24,7 @@ from surefoot.terms._base import TermFunction
 
 _TAKEN = {name for names in NETWORKS_OF_PART.values() for name in names}
 _ENTROPY = "piecewise:0=0.02,0.4=0,0.8=-0.02"
+_step = functools.partial(natural_step, damping=0.2)
 
 
 def _cost_critics(
@@ -58,7 +59,7 @@ def _with_critics(
     return Algorithm([policy, critic, *fits], gamma, GAE(gae_lambda), defaults=NATURAL_DEFAULTS)
 
 
-@recipe(costs=_cost_critics, step=natural_step, search=line_search, critic=critic_phase)
+@recipe(costs=_cost_critics, step=_step, search=line_search, critic=critic_phase)
 def cpo(
     costs: list[Critic],
     step: NaturalStep,
@@ -66,7 +67,7 @@ def cpo(
     critic: Phase,
     cost_integral: Scheduled = CostConstraint.integral,
     cost_margin: Scheduled = CostConstraint.margin,
-    gamma: Scheduled = NATURAL_GAMMA,
+    gamma: Scheduled = 0.99,
     gae_lambda: Scheduled = NATURAL_LAMBDA,
     entropy_weight: Scheduled = None,
 ) -> Algorithm:
@@ -77,14 +78,14 @@ def cpo(
     return _with_critics(policy, critic, costs, gamma, gae_lambda)
 
 
-@recipe(costs=_cost_critics, surrogate=_multipliers, step=natural_step, search=line_search, critic=critic_phase)
+@recipe(costs=_cost_critics, surrogate=_multipliers, step=_step, search=line_search, critic=critic_phase)
 def trpo_lagrangian(
     costs: list[Critic],
     surrogate: Lagrangian,
     step: NaturalStep,
     search: LineSearch,
     critic: Phase,
-    gamma: Scheduled = NATURAL_GAMMA,
+    gamma: Scheduled = 0.99,
     gae_lambda: Scheduled = NATURAL_LAMBDA,
     entropy_weight: Scheduled = None,
 ) -> Algorithm:

@@ -4,9 +4,9 @@ from surefoot._core.limits import CostEstimate
 from surefoot.terms._base import Term
 from surefoot.terms._constrained import AnalyticValue, ClippedValue, SampledValue
 from surefoot.terms._costs import CostConstraint, Lagrangian
-from surefoot.terms._policy import AllActions, DifferentiableLoss, Entropy, KLPenalty, Smoothness, Surrogate
+from surefoot.terms._policy import AllActions, DifferentiableLoss, Entropy, KLPenalty, Smoothness, SoftValue, Surrogate
 from surefoot.terms._signals import Fit, Signals
-from surefoot.terms._value import L2, Huber, SquaredError
+from surefoot.terms._value import L2, Huber, QLoss, SquaredError
 
 __all__ = [
     "L2",
@@ -21,9 +21,11 @@ __all__ = [
     "Huber",
     "KLPenalty",
     "Lagrangian",
+    "QLoss",
     "SampledValue",
     "Signals",
     "Smoothness",
+    "SoftValue",
     "SquaredError",
     "Surrogate",
     "Term",

@@ -12,6 +12,7 @@ from surefoot._core.limits import CostEstimate
 from surefoot._models.model import Model
 from surefoot.distributions import Distribution
 from surefoot.estimators import Targets
+from surefoot.estimators._entropy import EntropyBonus
 
 _SMALLEST_VARIANCE = 1e-8
 
@@ -40,6 +41,7 @@ class UpdateData:
     """Before the update."""
     gamma: Number
     costs: dict[str, CostEstimate]
+    bonus: EntropyBonus | None = None
     variances: dict[str, Scalar] = dataclasses.field(default_factory=dict)
     """Each critic's mean squared error before the update. Taking a minibatch leaves it as it is."""
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from surefoot._core.arrays import Metrics, Number, Rows, Scalar, Scheduled, map_rows, masked_mean
 from surefoot._core.component import checked
-from surefoot._settings.kinds import NOT_NEGATIVE, POSITIVE, RATIO_CLIP, WEIGHT, Flag, Function, Optional, Real
+from surefoot._settings.kinds import NOT_NEGATIVE, POSITIVE, RATIO_CLIP, REPEATS, WEIGHT, Flag, Function, Optional, Real
 from surefoot.distributions import Categorical
 from surefoot.errors import IncompatibleError
 from surefoot.terms._base import Term
@@ -51,6 +51,24 @@ class AllActions(Term):
             raise IncompatibleError("AllActions needs a categorical policy and Difference(..., all_actions=True).")
         gain = s.mean(s.weight * (s.distribution.probs * s.targets.all_advantages).sum(-1))
         return -self.weight * gain, {"expected_advantage": gain}
+
+
+class SoftValue(Term):
+    """A step up the Q critic: −⟨Q(s, a) + αH(π)⟩, with a drawn from π itself, so that any stored state will do.
+
+    α is that of the algorithm's `max_entropy`, and 0 without one. A line search holds the noise fixed.
+
+    Args:
+        weight: It may be a schedule.
+        samples: Reparameterised samples of a Box action in each state. A Discrete action is summed over.
+    """
+
+    weight: Scheduled = checked(WEIGHT, 1.0)
+    samples: int = checked(REPEATS, 1, static=True)
+
+    def __call__(self, s: Signals) -> tuple[Scalar, Metrics]:
+        value = s.mean(s.soft_value(self.samples))
+        return -self.weight * value, {"soft_value": value}
 
 
 class Entropy(Term):

@@ -19,6 +19,7 @@ from surefoot._models.model import Model
 from surefoot.distributions import Distribution
 from surefoot.errors import IncompatibleError
 from surefoot.estimators import Targets
+from surefoot.estimators._entropy import check_differentiable_or_listed
 from surefoot.returns import truncated_ratio
 from surefoot.terms._data import UpdateData, UpdateRows, replay_weight
 
@@ -216,6 +217,17 @@ class Signals:
     @property
     def all_q(self) -> Float[Array, "time env action"]:
         return self._live.all_q
+
+    def soft_value(self, samples: int = 1) -> Rows:
+        """⟨Q(s, a)⟩ over π, plus the entropy bonus if the algorithm has `max_entropy`.
+
+        Args:
+            samples: Reparameterised samples of a Box action. A Discrete action is summed over, and needs none.
+        """
+        actions, bonus = self._live.model.spec.actions, self._data.bonus
+        check_differentiable_or_listed(actions)
+        value = self._live.expected_q(self.distribution, self.key, samples)
+        return value if bonus is None else value + bonus(self.distribution, self.batch.mask)
 
     def fit(self, of: str | None = None) -> Fit:
         """The fit of `critic`, `q` or a named critic; by default, of the one that this phase trains."""

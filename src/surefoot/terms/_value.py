@@ -37,6 +37,24 @@ class Huber(Term):
         return self.weight * loss, {"fit_loss": loss}
 
 
+class QLoss(Term):
+    """Fit each network of the Q critic to the target.
+
+    The loss is the squared error or, if the critic has `bins`, the cross-entropy to a Gaussian around the target
+    (HL-Gauss; Farebrother et al. 2024).
+
+    Args:
+        weight: It may be a schedule.
+    """
+
+    weight: Scheduled = checked(WEIGHT, 1.0)
+
+    def __call__(self, s: Signals) -> tuple[Scalar, Metrics]:
+        outputs = s._live.q_outputs(s.old_distribution.to_action(s.batch.action))
+        loss = s.mean(s.weight * s._live.model.spec.q_form.loss(outputs, s.targets.q))
+        return self.weight * loss, {"fit_loss": loss}
+
+
 class L2(Term):
     """The sum of the squared weights that the phase moves. Biases and other vectors are left free."""
 

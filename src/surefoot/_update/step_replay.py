@@ -1,0 +1,177 @@
+"""Replay of single steps, from which critics learn many times between two steps of the policy."""
+
+import dataclasses
+import math
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int, PyTree
+
+from surefoot._core.arrays import Number, take_rows
+from surefoot._core.batch import Batch
+from surefoot._core.component import Component, checked
+from surefoot._core.devices import Devices
+from surefoot._core.named_arrays import host_arrays, named_arrays
+from surefoot._remote.resources import check_fits
+from surefoot._settings.kinds import COUNT, REPEATS, Integer, Optional, Real
+from surefoot._update.replay import with_first_rows
+from surefoot.errors import SettingError
+
+_DEFAULT_CAPACITY, _LATEST_START = 1_000_000, 5000
+# The final observation of each episode takes a place too.
+_PLACES_PER_STEP = 1.25
+
+
+class StepReplay(Component):
+    """Keep every step, and learn from uniform draws of them.
+
+    In each update, the phases that do not move the policy run on several fresh draws, and the Q critic's target
+    network moves after each. Then every phase runs once, on the newest rollout beside one more draw of single steps.
+
+    Args:
+        capacity: The observations held, after which the oldest go. By default, enough for the run, up to a million.
+        ratio: Steps that the critics replay for each new step.
+        batch: Steps in a draw.
+        n_step: Rewards that are summed before a target bootstraps. A sum stops where its episode does.
+        start: Steps held before the policy first moves. By default a twentieth of the run, and at most 5,000.
+    """
+
+    capacity: int | None = checked(Optional(COUNT), None, static=True)
+    ratio: float = checked(Real(above=0), 128.0, static=True)
+    batch: int = checked(COUNT, 1024, static=True)
+    n_step: int = checked(REPEATS, 3, static=True)
+    start: int | None = checked(Optional(Integer(0, 2**31 - 1)), None, static=True)
+
+    def _draws(self, rollout: Batch) -> int:
+        return math.ceil(self.ratio * rollout.valid.size / self.batch)
+
+    def _is_ready(self, buffer: "StepBuffer", budget: Number) -> Array:
+        start = jnp.minimum(budget / 20, _LATEST_START) if self.start is None else self.start
+        return (buffer.steps_held >= start) | (buffer.held == buffer.size).any()
+
+
+class StepBuffer(eqx.Module):
+    """A ring for each environment. What a step led to is in the next place, so each observation is held once.
+
+    An observation that no step starts from, such as an episode's last, has a place that is not `valid`.
+    """
+
+    places: Batch
+    """[place, env, ...], without the next observations and masks."""
+    newest: Int[Array, " env"]
+    held: Int[Array, " env"]
+    devices: Devices = eqx.field(static=True)
+
+    @classmethod
+    def empty(cls, replay: StepReplay, row: Batch, steps: int, num_envs: int, devices: Devices) -> "StepBuffer":
+        """`row` gives the shapes of one step of one environment, and `steps` is how many there will be."""
+        capacity = replay.capacity or min(math.ceil(_PLACES_PER_STEP * steps) + 2 * num_envs, _DEFAULT_CAPACITY)
+        if capacity < 2 * num_envs:
+            raise SettingError(f"replay_capacity ({capacity}) must be at least 2 for each of {num_envs} environments.")
+        if (replay.start or 0) > (replay.capacity or _DEFAULT_CAPACITY):
+            raise SettingError(f"replay_start ({replay.start}) is more than replay can hold ({capacity} steps).")
+        counts = jax.device_put((np.full(num_envs, -1, np.int32), np.zeros(num_envs, np.int32)))
+        return cls(_blank(_departure(row), capacity // num_envs, num_envs), *counts, devices)
+
+    @property
+    def size(self) -> int:
+        return len(self.places.valid)
+
+    @property
+    def steps_held(self) -> Array:
+        return self.places.valid.sum()
+
+    @property
+    def nbytes(self) -> int:
+        return sum(x.nbytes for x in jax.tree.leaves(self.places))
+
+    def added(self, rollout: Batch) -> Self:
+        return jax.lax.scan(lambda buffer, row: (buffer._with(row), None), self, rollout)[0]
+
+    def _with(self, row: Batch) -> Self:
+        envs = jnp.arange(len(self.held))
+        last = take_rows(self.places, (self.newest % self.size, envs))
+        same = jax.tree.map(lambda a, b: (a == b).reshape(len(envs), -1).all(1), last.obs, row.obs)
+        # A rollout may follow a restart or a gap, so nothing is joined on trust.
+        goes_on = (row.time > 0) & (last.time == row.time) & ~(last.terminated | last.truncated)
+        gain = jnp.where(goes_on & jnp.stack(jax.tree.leaves(same)).all(0), 1, 2).astype(np.int32)
+        arrival = row.replace(obs=row.next_obs, mask=row.next_mask, time=row.time + 1, valid=jnp.zeros_like(row.valid))
+        where = jnp.where(row.valid, (self.newest + gain + jnp.array([[-1], [0]])) % self.size, self.size)
+        places = jax.tree.map(
+            lambda old, *new: old.at[where, envs].set(jnp.stack(new), mode="drop"),
+            self.places,
+            _departure(row),
+            _departure(arrival),
+        )
+        newest, held = (self.newest + gain) % self.size, jnp.minimum(self.held + gain, self.size)
+        newest, held = jnp.where(row.valid, newest, self.newest), jnp.where(row.valid, held, self.held)
+        return dataclasses.replace(self, places=places, newest=newest, held=held)
+
+    def draw(self, count: int, n_step: int, gamma: Number, key: Array) -> Batch:
+        """[1, count] rows, each of up to `n_step` steps taken as one. Those that fell on no step are invalid."""
+        ends = self.held.cumsum()
+        index = jax.random.randint(key, (count,), 0, jnp.maximum(ends[-1], 1), np.int32)
+        env = jnp.minimum(jnp.searchsorted(ends, index, side="right", method="scan_unrolled"), len(ends) - 1)
+        start = self.newest[env] - (ends[env] - 1 - index)
+
+        def at(offset: Array | int) -> Batch:
+            return take_rows(self.places, ((start + offset) % self.size, env))
+
+        offsets = jnp.arange(n_step)[:, None]
+        stretch = at(offsets)
+        counts = stretch.valid.cumprod(0) > 0
+        span = jnp.maximum(counts.sum(0), 1).astype(np.int32)
+        first, last, arrival = at(0), at(span - 1), at(span)
+        rows = first.replace(
+            reward=jnp.where(counts, gamma**offsets * stretch.reward, 0).sum(0).astype(first.reward.dtype),
+            terminated=last.terminated,
+            truncated=last.truncated,
+            next_obs=arrival.obs,
+            next_mask=arrival.mask,
+            span=span,
+            replayed=jnp.ones(count, bool),
+        )
+        return self.devices.split_batch(jax.tree.map(lambda x: x[None], rows))
+
+    def batch_with(self, rollout: Batch, count: int, key: Array) -> Batch:
+        """A rollout's steps beside a draw of single steps."""
+        newest = rollout.windowed(1)
+        newest = newest.replace(span=jnp.ones_like(newest.time), replayed=jnp.zeros_like(newest.valid))
+        joined = jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), newest, self.draw(count, 1, 1.0, key))
+        return self.devices.split_batch(joined)
+
+    def snapshot(self) -> dict[str, PyTree]:
+        """The arrays are views, and no copies."""
+        filled = int(self.held.max())
+        places = {name: array[:filled] for name, array in host_arrays(self.places).items()}
+        return {"places": places, "newest": np.array(self.newest), "held": np.array(self.held), "size": self.size}
+
+    def restored(self, snapshot: dict[str, PyTree]) -> Self:
+        """This buffer is used up. If it is the larger, as in a run that is extended, it keeps its size."""
+        saved, newest, held = snapshot.get("places", {}), snapshot.get("newest"), snapshot.get("held")
+        own = named_arrays(self.places)
+        if own.keys() != saved.keys() or any(x.shape[1:] != saved[name].shape[1:] for name, x in own.items()):
+            raise SettingError("The saved replay does not fit this algorithm's.")
+        if self.size > snapshot["size"]:
+            for env in np.flatnonzero(held == snapshot["size"]):  # a full ring is opened at its oldest place
+                for array in saved.values():
+                    array[:, env] = np.roll(array[:, env], -1 - newest[env], 0)
+            newest = held - 1
+        elif self.size < snapshot["size"]:
+            own = named_arrays(_blank(take_rows(self.places, (0, 0)), snapshot["size"], len(held)))
+        filled = [with_first_rows(array, saved.pop(name)) for name, array in own.items()]
+        places = jax.tree.unflatten(jax.tree.structure(self.places), filled)
+        return dataclasses.replace(self, places=places, newest=jnp.asarray(newest), held=jnp.asarray(held))
+
+
+def _departure(row: Batch) -> Batch:
+    return row.replace(next_obs=None, next_mask=None)
+
+
+def _blank(row: Batch, size: int, num_envs: int) -> Batch:
+    row_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(row))
+    check_fits(size * num_envs * row_bytes, f"replay_capacity of {size * num_envs:,} steps")
+    return jax.tree.map(lambda x: jnp.zeros((size, num_envs, *x.shape), x.dtype), row)

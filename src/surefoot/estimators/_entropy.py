@@ -1,0 +1,102 @@
+"""The entropy bonus of maximum-entropy learning, and the temperature α that weighs it."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from surefoot._core.arrays import Flags, Number, Rows, Scalar, Scheduled, masked_mean
+from surefoot._core.component import Component, checked
+from surefoot._core.spaces import ActionLayout, BoxAction
+from surefoot._models.model import Model
+from surefoot._settings.kinds import NOT_NEGATIVE, Optional, Real
+from surefoot.distributions import Distribution
+from surefoot.errors import IncompatibleError, SettingError
+
+_TARGET_PER_DIMENSION, _DISCRETE_SHARE = -0.5, 0.4
+# In the critic's units, where returns are at most 4.
+_ALPHA_RANGE = (1e-8, 0.3)
+
+
+class MaxEntropy(Component):
+    """Maximise the return and α times the policy's entropy, as SAC does (Haarnoja et al. 2018).
+
+    The value of a state is then ⟨Q⟩ + αH, both in a Q critic's targets and in `terms.SoftValue`. While α adapts,
+    H is counted from its target, so that the bonus neither pays for staying alive nor charges for it.
+
+    Args:
+        target: The mean entropy, in nats, that α is steered to. The bounds of a Box count as ±1. By default it is −0.5
+            for each dimension, or 0.4·ln n for n discrete actions. Under a mask it shrinks with ln(legal actions).
+        alpha: A fixed α, in the reward's own units, in place of a target. It may be a schedule.
+        rate: The most that ln α changes in one update.
+        initial: The first α, in the critic's units.
+    """
+
+    target: float | None = checked(Optional(Real()), None, static=True)
+    alpha: Scheduled = checked(Optional(NOT_NEGATIVE), None)
+    rate: Scheduled = checked(NOT_NEGATIVE, 0.1)
+    initial: float = checked(Real(above=0), 0.01, static=True)
+
+    def __check_init__(self) -> None:
+        if self.target is not None and self.alpha is not None:
+            raise SettingError("Give target_entropy or entropy_weight, not both: α either adapts or is fixed.")
+
+    def _check(self, actions: ActionLayout) -> None:
+        check_differentiable_or_listed(actions)
+        boxes = [leaf for leaf in actions.leaves if isinstance(leaf, BoxAction)]
+        if actions.choice_count is not None:
+            ceiling, formula = math.log(actions.choice_count), f"ln {actions.choice_count}"
+        else:
+            size = sum(box.feature_size for box in boxes)
+            is_bounded = all((box.bounded_below & box.bounded_above).all() for box in boxes)
+            ceiling, formula = size * math.log(2) if is_bounded else math.inf, f"{size} × " * (size > 1) + "ln 2"
+        if self.target is not None and self.target >= ceiling:
+            raise SettingError(
+                f"target_entropy ({self.target:g}) must be below {formula} = {ceiling:.3f}, "
+                f"the entropy of a uniform choice from {actions.space}."
+            )
+        if self.target is not None and self.target <= 0 and not boxes:
+            raise SettingError(f"target_entropy ({self.target:g}) must be above 0 for a discrete action.")
+
+
+class EntropyBonus(NamedTuple):
+    """A `MaxEntropy` as it stands in one update."""
+
+    setting: MaxEntropy
+    actions: ActionLayout
+    alpha: Number
+    """In the critic's units."""
+
+    @classmethod
+    def of(cls, setting: MaxEntropy, model: Model, log_alpha: Scalar) -> "EntropyBonus":
+        alpha = jnp.exp(log_alpha) if setting.alpha is None else setting.alpha / model.normalizers.scale()
+        return cls(setting, model.spec.actions, alpha)
+
+    def __call__(self, policy: Distribution, mask: Array | None) -> Rows:
+        return self.alpha * (policy.entropy() - (self.target(mask) if self.setting.alpha is None else 0))
+
+    def target(self, mask: Array | None) -> Number:
+        given, choices = self.setting.target, self.actions.choice_count
+        if choices is None:
+            return _TARGET_PER_DIMENSION * self._dimensions if given is None else given
+        share = _DISCRETE_SHARE if given is None else given / math.log(choices)
+        return share * jnp.log(choices if mask is None else jnp.maximum(mask.sum(-1), 1))
+
+    def adapted(self, policy: Distribution, mask: Array | None, rows: Flags) -> Scalar:
+        """The next ln α."""
+        lack = masked_mean(self.target(mask) - policy.entropy(), rows) / self._dimensions
+        alpha = self.alpha * jnp.exp(self.setting.rate * jnp.clip(jnp.nan_to_num(lack), -1, 1))
+        return jnp.log(jnp.clip(alpha, *_ALPHA_RANGE))
+
+    @property
+    def _dimensions(self) -> float:
+        """The entropy of a choice has a narrow range, so an error in it counts for more."""
+        if self.actions.choice_count is not None:
+            return math.log(max(self.actions.choice_count, 2)) / 2
+        return sum(leaf.feature_size for leaf in self.actions.leaves)
+
+
+def check_differentiable_or_listed(actions: ActionLayout) -> None:
+    if actions.choice_count is None and not all(isinstance(leaf, BoxAction) for leaf in actions.leaves):
+        raise IncompatibleError(f"A step up Q needs Box actions or one Discrete action, not {actions.space}. Use trpo.")

@@ -1,0 +1,70 @@
+"""A trust-region step up a learned Q."""
+
+from dataclasses import replace
+from functools import partial
+
+import optax
+
+from surefoot._core.arrays import Scheduled
+from surefoot._update.algorithm import Algorithm, Phase
+from surefoot._update.step_replay import StepReplay
+from surefoot.estimators import MaxEntropy, OneStep, QCritic
+from surefoot.optim import LineSearch, Minibatch, NaturalStep
+from surefoot.recipes._recipe import recipe
+from surefoot.recipes._shared import NATURAL_DEFAULTS, line_search, natural_step
+from surefoot.terms import QLoss, SoftValue
+
+_DEFAULTS = NATURAL_DEFAULTS | {
+    "num_envs": 4,
+    "rollout_steps": 16,
+    "distribution": "state-auto",
+    "initial_std": 0.8,
+    "checkpoint_every": None,
+}
+
+
+def _step_replay(
+    replay_capacity: int | None = None,
+    replay_ratio: float = StepReplay.ratio,
+    replay_batch: int = StepReplay.batch,
+    n_step: int = StepReplay.n_step,
+    replay_start: int | None = None,
+) -> StepReplay:
+    return StepReplay(replay_capacity, replay_ratio, replay_batch, n_step, replay_start)
+
+
+def _q_critic(
+    critic_count: int = 2, pessimism: float = 0.5, critic_bins: int | None = 51, target_rate: Scheduled = 0.05
+) -> QCritic:
+    return QCritic(target_rate=target_rate, samples=1, count=critic_count, pessimism=pessimism, bins=critic_bins)
+
+
+@recipe(
+    step=partial(natural_step, max_kl=0.05, damping=0.03),
+    search=line_search,
+    replay=_step_replay,
+    q_critic=_q_critic,
+)
+def trpo_q(
+    step: NaturalStep,
+    search: LineSearch,
+    replay: StepReplay,
+    q_critic: QCritic,
+    gamma: Scheduled = 0.99,
+    target_entropy: float | None = None,
+    entropy_weight: Scheduled = None,
+    critic_learning_rate: Scheduled = "linear:1e-3,2e-4",
+    critic_batch: int = 256,
+) -> Algorithm:
+    """TRPO's step up soft Q critics that learn from every step so far. It needs few samples, and more computing."""
+    policy = Phase("policy", [SoftValue()], replace(step, search=search))
+    critics = Phase("q", [QLoss()], Minibatch(optax.adam, critic_learning_rate, epochs=1, size=critic_batch))
+    return Algorithm(
+        [policy, critics],
+        gamma,
+        OneStep(),
+        q_critic=q_critic,
+        replay=replay,
+        max_entropy=MaxEntropy(target_entropy, entropy_weight),
+        defaults=_DEFAULTS,
+    )
