@@ -140,3 +140,28 @@ class Costly(Counter):
     def step(self, action):
         *results, info = super().step(action)
         return *results, info | self.costs(self.t)
+
+
+class Levitation(gym.Env):
+    """A steel ball under a magnet, at 200 Hz. It is unstable: left alone, the ball is lost within 0.2 s."""
+
+    observation_space = box(shape=(2,))
+    action_space = box(0, 2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.gap, self.speed, self.time = 0.02 + self.np_random.uniform(-0.004, 0.004), 0.0, 0
+        return np.float32([self.gap, self.speed]), {}
+
+    def step(self, action):
+        for _ in range(5):
+            self.speed += 0.001 * 9.81 * (1 - (float(action[0]) * 0.02 / self.gap) ** 2)
+            self.gap += 0.001 * self.speed
+        self.time, error = self.time + 1, 1000 * (self.gap - 0.02)
+        lost = abs(error) > 10
+        reward = -100.0 if lost else -0.01 * error**2 - 0.01 * (float(action[0]) - 1) ** 2
+        return np.float32([self.gap, self.speed]), reward, lost, self.time == 100, {}
+
+
+def levitation_pd(obs):
+    return [1 + 65 * (obs[0] - 0.02) + 0.4 * obs[1]]

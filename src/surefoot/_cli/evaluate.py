@@ -1,51 +1,76 @@
 import argparse
 import json
+from pathlib import Path
+from typing import Any
 
 import surefoot
-from surefoot._cli.flags import add_flags
-from surefoot._cli.own_code import add_policy_flags, open_policy
-from surefoot._settings.run import GENERAL_SETTINGS
+from surefoot._cli.controllers import add_controller_flags, open_controllers
+from surefoot.errors import SettingError
 
-SUMMARY = "Play episodes with a saved policy and report their returns."
+SUMMARY = "Play the same episodes with saved policies or other controllers, and report their returns."
 TAKES_OTHER_FLAGS = False
-ENVIRONMENT = ("env", "env_kwargs", "wrappers")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--episodes", default="10", metavar="N", help="(default: 10)")
-    parser.add_argument("--seed", default="0", metavar="N", help="(default: 0)")
+    add_controller_flags(parser, episodes=10)
     parser.add_argument("--stochastic", action="store_true", help="Sample actions instead of taking the mode.")
-    parser.add_argument("--max-episode-steps", metavar="N", help="Cut episodes here. (default: the time limit)")
-    parser.add_argument("--json", action="store_true", help="Print one object with mean, std, returns and lengths.")
-    parser.add_argument("--video", metavar="FILE", help="Record the first episode, as MP4 or GIF.")
+    parser.add_argument(
+        "--json", action="store_true", help="Print an object with mean, std, returns, lengths and seeds."
+    )
+    parser.add_argument("--video", metavar="FILE", help="Film the first episode, as MP4 or GIF.")
+    parser.add_argument("--record", metavar="FILE", help="Write every step, as CSV or Parquet.")
+    parser.add_argument("--plot", metavar="FILE", help="Draw the first episode against time, as PNG, SVG or PDF.")
     parser.add_argument(
         "--num-envs", default=argparse.SUPPRESS, metavar="N", help="Played side by side. (default: up to 20)"
     )
-    group = add_policy_flags(parser)
-    group.add_argument("--env", default=argparse.SUPPRESS, help="The environment to play in.")
-    add_flags(group, {name: GENERAL_SETTINGS[name] for name in ("env_kwargs", "wrappers")})
 
 
 def run(arguments: argparse.Namespace, _: list[str]) -> None:
-    policy, values = open_policy(arguments, also=[*ENVIRONMENT, "num_envs"])
-    result = surefoot.evaluate(
-        policy,
-        values["env"],
-        episodes=arguments.episodes,
-        seed=arguments.seed,
-        deterministic=not arguments.stochastic,
-        num_envs=values["num_envs"],
-        env_kwargs=values["env_kwargs"],
-        wrappers=values["wrappers"],
-        max_episode_steps=arguments.max_episode_steps,
-        video=arguments.video,
-    )
+    from surefoot._runs.episode_tables import table_library
+    from surefoot._tools.evaluating import shared_limits
+    from surefoot._tools.reports.picture import picture_path
+
+    if arguments.video and len(arguments.controllers) > 1:
+        raise SettingError("--video films one controller.")
+    # A wrong name must not come to light only after the episodes.
+    table, picture = arguments.record and Path(arguments.record), arguments.plot and picture_path(arguments.plot)
+    if table:
+        table_library(table)
+    controllers, options = open_controllers(arguments)
+    if len(controllers) > 1:
+        options |= shared_limits(list(controllers.values()), options.get("cost_limits"), options.get("cost_per"))
+    options |= {"deterministic": not arguments.stochastic, "video": arguments.video, "record": bool(table or picture)}
+    results = {name: surefoot.evaluate(each, **options) for name, each in controllers.items()}
     if arguments.json:
-        lists = {"returns": result.returns.tolist(), "lengths": result.lengths.tolist()}
-        costs = {"costs": result.costs, "cost_limits": result.cost_limits, "within_limits": result.within_limits}
-        print(json.dumps({"mean": result.mean, "std": result.std, **lists, **(costs if result.costs else {})}))
+        objects = {name: _as_object(result) for name, result in results.items()}
+        print(json.dumps(objects if len(objects) > 1 else next(iter(objects.values()))))
     else:
-        print(f"Mean return {result.mean:.5g} ± {result.std:.3g} over {len(result.returns)} episodes")
-        for key, limit in result.cost_limits.items():
-            cost = result.costs[key]
-            print(f"Mean {key} {cost:.4g}, {'within' if cost <= limit else 'OVER'} its limit of {limit:.4g}")
+        for name, result in results.items():
+            print(*(f"{name}: " * (len(results) > 1) + line for line in _as_lines(result)), sep="\n")
+    for path, write in [(table, surefoot.save_episodes), (picture, surefoot.plot_episodes)]:
+        if path and (written := write(results, path)) and not arguments.json:  # type: ignore[operator]
+            print(f"Saved in {written}")
+
+
+def _as_object(result: "surefoot.Evaluation") -> dict[str, Any]:
+    lists = {"returns": result.returns.tolist(), "lengths": result.lengths.tolist(), "seeds": result.seeds}
+    costs = {"costs": result.costs, "cost_limits": result.cost_limits, "within_limits": result.within_limits}
+    info = {"info": {key: sums.tolist() for key, sums in result.info.items()}}
+    return {
+        "mean": result.mean,
+        "std": result.std,
+        **lists,
+        **(info if result.info else {}),
+        **(costs if result.costs else {}),
+    }
+
+
+def _as_lines(result: "surefoot.Evaluation") -> list[str]:
+    lines = [f"Mean return {result.mean:.5g} ± {result.std:.3g} over {len(result.returns)} episodes"]
+    lines += [
+        f"Mean {key} {sums.mean():.4g} an episode" for key, sums in result.info.items() if key not in result.costs
+    ]
+    for key, limit in result.cost_limits.items():
+        cost = result.costs[key]
+        lines.append(f"Mean {key} {cost:.4g}, {'within' if cost <= limit else 'OVER'} its limit of {limit:.4g}")
+    return lines

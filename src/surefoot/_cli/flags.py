@@ -37,7 +37,7 @@ def add_flags(group: Any, settings: Mapping[str, Setting]) -> None:
 def add_training_flags(parser: argparse.ArgumentParser) -> None:
     """What `train` and `tune` share."""
     algorithms = "trpo, npg, ppo, ppo-penalty, ppo-lbfgs, a2c, cem, trpo-replay, ppo-replay, retrace-q"
-    algorithms += ", cpo, trpo-lagrangian, ppo-lagrangian"
+    algorithms += ", trpo-q, cpo, trpo-lagrangian, ppo-lagrangian"
     environments = "A Gymnasium id, module:Id, module:Class, envpool/Id, gymnax/Id or playground/Id."
     parser.add_argument("algorithm", metavar="ALGORITHM", nargs="?", help=f"{algorithms}, or module:recipe.")
     parser.add_argument("env", metavar="ENV", nargs="?", help=environments)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from surefoot._cli import compare, evaluate, export, plot, resume, train, tune
+from surefoot._cli import assess, clone, compare, evaluate, export, plot, resume, train, tune
 from surefoot._cli.flags import flag
 from surefoot._remote.streams import forgive_closed_output
 from surefoot._settings.run import ALL_SETTINGS
@@ -18,6 +18,8 @@ _COMMANDS = {
     "train": train,
     "resume": resume,
     "eval": evaluate,
+    "assess": assess,
+    "clone": clone,
     "compare": compare,
     "plot": plot,
     "export": export,

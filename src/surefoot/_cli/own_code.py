@@ -14,18 +14,19 @@ from surefoot.errors import SettingError
 
 def add_policy_flags(parser: argparse.ArgumentParser) -> Any:
     """The arguments that `open_policy` reads. Gives their group of flags."""
-    parser.add_argument("folder", metavar="DIR", help="A run's folder.")
     parser.add_argument("--best", action="store_true", help="Take the best evaluated policy instead of the last.")
     group = parser.add_argument_group("in place of what the run recorded")
     add_flags(group, {name: GENERAL_SETTINGS[name] for name in MODEL_CODE})
     return group
 
 
-def open_policy(arguments: argparse.Namespace, also: Sequence[str] = ()) -> tuple["surefoot.Policy", dict[str, Any]]:
+def open_policy(
+    arguments: argparse.Namespace, folder: str, also: Sequence[str] = ()
+) -> tuple["surefoot.Policy", dict[str, Any]]:
     """The policy, and each of `also`: from its flag, or else from the run's record."""
     from surefoot._runs import read_run_record, recorded_arguments
 
-    recorded = recorded_arguments(read_run_record(arguments.folder))
+    recorded = recorded_arguments(read_run_record(folder))
     # Own code that trained as one copy may be a rig, or keep its state in globals.
     is_single = recorded.get("num_envs") == 1 and bool(own_code_flags({"env": recorded["env"]}))
     recorded["num_envs"] = 1 if is_single else None
@@ -33,10 +34,12 @@ def open_policy(arguments: argparse.Namespace, also: Sequence[str] = ()) -> tupl
     given = given_settings(arguments) | ({"env": arguments.env} if "env" in arguments else {})
     require_own_code(arguments, recorded, given)
     if (recorded | given).get("env", "") is None:
-        raise SettingError("A Learner wrote this run, so it records no environment. Name one with --env.")
+        raise SettingError(
+            "A Learner or a clone of data wrote this run, so it records no environment. Name one with --env."
+        )
     values = recorded | with_imports(given)
     own = {name: values[name] for name in MODEL_CODE if callable(values[name])}
-    return surefoot.load(arguments.folder, arguments.best, **own), values
+    return surefoot.load(folder, arguments.best, **own), values
 
 
 def require_own_code(arguments: argparse.Namespace, recorded: Mapping[str, Any], given: Collection[str]) -> None:

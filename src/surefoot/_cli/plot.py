@@ -9,7 +9,8 @@ TAKES_OTHER_FLAGS = False
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folders", nargs="+", metavar="DIR", help="Runs, or folders that hold runs.")
     parser.add_argument("--out", default="curves.png", metavar="FILE", help="PNG, SVG or PDF. (default: curves.png)")
+    parser.add_argument("--metrics", nargs="+", default=(), metavar="KEY", help="Further metrics to show.")
 
 
 def run(arguments: argparse.Namespace, _: list[str]) -> None:
-    print(f"The figure is in {surefoot.plot(arguments.folders, arguments.out)}")
+    print(f"The figure is in {surefoot.plot(arguments.folders, arguments.out, metrics=arguments.metrics)}")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import surefoot
-from surefoot._cli.evaluate import ENVIRONMENT
+from surefoot._cli.controllers import ENVIRONMENT
 from surefoot._cli.flags import add_training_flags, training_arguments
 from surefoot._cli.own_code import as_argument, own_code_flags
 from surefoot._settings.run import MODEL_CODE
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, other_flags: list[str]) -> None:
     values = training_arguments(arguments, other_flags)
-    values["out"] = values.get("out") or _fresh_folder(folder_name(values))
+    values["out"] = values.get("out") or fresh_folder(folder_name(values))
     if "seeds" in values:
         report_seeds(surefoot.train_seeds(**values, progress=not arguments.quiet), values["out"])
     else:
@@ -62,5 +62,5 @@ def folder_name(values: dict[str, Any]) -> str:
     return re.sub(r"[^\w.-]+", "-", f"{values['algorithm']}-{values['env']}")
 
 
-def _fresh_folder(stem: str) -> Path:
+def fresh_folder(stem: str) -> Path:
     return next(path for number in itertools.count(1) if not (path := Path("runs", f"{stem}-{number}")).exists())

@@ -7,6 +7,7 @@ from jaxtyping import Array, PyTree
 
 from surefoot._core.batch import Observation
 from surefoot._core.seeds import key_at
+from surefoot._models.absorbing import is_blank
 from surefoot._models.exploration import Exploration
 from surefoot._models.forward import Forward, Inputs
 from surefoot._models.model import Model
@@ -32,7 +33,7 @@ class Actor(eqx.Module):
     deterministic: bool = eqx.field(static=True, default=False)
     keeps_distribution: bool = eqx.field(static=True, default=False)
     for_learning: bool = eqx.field(static=True, default=True)
-    """Whether the critics' memories must be kept up too."""
+    """Whether the critics' memories must be kept up too. If not, a batch holds unit actions in place of samples."""
 
     def initial_memory(self, count: int) -> dict[str, PyTree]:
         return self.model.initial_memory(count, None if self.for_learning else [self.model.acting_part])
@@ -54,11 +55,14 @@ class Actor(eqx.Module):
             sample = distribution.mode()
         else:
             distribution = self.exploration(distribution)
+            if (hold := self.exploration.start_hold) > 1:
+                tick = jnp.where(is_blank(self.model), tick - tick % hold, tick)
             draw = jax.vmap(lambda row, key: row.sample(key_at(key, tick)))
             sample = draw(distribution, keys)
         log_prob = distribution.log_prob(sample) if distribution.has_density else jnp.zeros(time.shape)
         kept = distribution if self.keeps_distribution else None
-        return PolicyOutput(sample, distribution.to_action(sample), log_prob, memory, kept)
+        action = distribution.to_action(sample)
+        return PolicyOutput(sample if self.for_learning else action, action, log_prob, memory, kept)
 
     def carry_on(self, observation: Observation, memory: dict[str, PyTree], keys: Array) -> PolicyOutput:
         """`decide` from exactly this memory, for a caller who keeps no time."""

@@ -2,7 +2,7 @@
 
 from surefoot._core.arrays import Scheduled
 from surefoot._core.component import Component, checked
-from surefoot._settings.kinds import FRACTION, POSITIVE, Optional
+from surefoot._settings.kinds import FRACTION, POSITIVE, SIZE, Optional
 from surefoot.distributions import Distribution
 
 
@@ -14,6 +14,8 @@ class Exploration(Component):
     """The fraction of uniform choices among the legal discrete actions."""
     scale: Scheduled = checked(Optional(POSITIVE), None)
     """A fixed Gaussian standard deviation, where the bounds are ±1."""
+    start_hold: int = checked(SIZE, 1, static=True)
+    """Until a fresh policy first moves, each draw of its noise is held for this many steps, and so reaches further."""
 
     def __call__(self, policy: Distribution) -> Distribution:
         if self.scale is not None:

@@ -1,6 +1,7 @@
 """What all collectors share."""
 
 import abc
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, NamedTuple, Self
 
@@ -9,10 +10,12 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from surefoot._core.arrays import take_rows
 from surefoot._core.batch import Batch, Observation
 from surefoot._core.seeds import Stream, key_data
 from surefoot._models.actor import Actor, PolicyOutput
-from surefoot._rollout.envs.base import EnvSpec, StepResult
+from surefoot._rollout.envs.base import UNREACHABLE, EnvSpec, Reach, StepResult
+from surefoot.errors import IncompatibleError
 
 
 class Collector(abc.ABC):
@@ -43,8 +46,12 @@ class Collector(abc.ABC):
     def snapshot(self) -> "Snapshot": ...
 
     @abc.abstractmethod
-    def restore(self, actor: Actor, snapshot: "Snapshot", may_rerun: bool) -> str | None:
-        """Go on from a snapshot. Where that cannot be exact, `restart` and give the reason."""
+    def restore(self, actor: Actor, snapshot: "Snapshot", may_rerun: bool, changes: Sequence[Reach] = ()) -> str | None:
+        """Go on from a snapshot, with `changes` made again. If that cannot be exact, `restart` and say why."""
+
+    def reach(self, request: Reach) -> list[Any]:
+        """A result for each environment."""
+        raise IncompatibleError(UNREACHABLE)
 
     @abc.abstractmethod
     def info_names(self) -> set[str]:
@@ -58,6 +65,32 @@ class Collector(abc.ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class LocalCollector(Collector):
+    """One in this process, which can also play numbered episodes, and actions that come from elsewhere."""
+
+    state: "RolloutState"
+
+    @abc.abstractmethod
+    def reset(self, actor: Actor | None) -> None: ...
+
+    @abc.abstractmethod
+    def number_episodes(self, first: int) -> list[int] | None:
+        """Make the next `reset` start episodes `first`, `first + 1` and so on. Gives their seeds, if they have any."""
+
+    @abc.abstractmethod
+    def apply(self, actions: PyTree, active: np.ndarray) -> StepResult:
+        """One step of unit actions, as `collect` takes it with `active`."""
+
+    def raw_observation(self) -> Any:
+        """What the first environment is to act on."""
+        return self.spec.observations.raw(take_rows(self.state.observation.obs, 0))
+
+    @property
+    def has_drawn_globals(self) -> bool:
+        """Whether the environments have used a global random generator since `number_episodes`."""
+        return False
 
 
 class Snapshot(NamedTuple):
@@ -85,9 +118,9 @@ class RolloutState(NamedTuple):
     def restored(cls, saved: dict[str, PyTree], tick: int) -> "RolloutState":
         return cls(saved["view"], np.asarray(saved["time"]), saved["memory"], np.uint32(tick))
 
-    def after(self, output: PolicyOutput, result: StepResult, xp: ModuleType) -> "RolloutState":
+    def after(self, memory: dict[str, PyTree], result: StepResult, xp: ModuleType) -> "RolloutState":
         goes_on = result.valid & ~(result.terminated | result.truncated)
-        return RolloutState(result.current, (self.time + 1) * goes_on, output.memory, xp.add(self.tick, 1))
+        return RolloutState(result.current, (self.time + 1) * goes_on, memory, xp.add(self.tick, 1))
 
 
 def batch_row(state: RolloutState, output: PolicyOutput, result: StepResult) -> dict[str, Any]:

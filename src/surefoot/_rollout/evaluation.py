@@ -1,24 +1,21 @@
 import dataclasses
-import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
-from surefoot._core.seeds import Stream, integer
+from surefoot._core.arrays import concatenate, take_rows
+from surefoot._core.batch import Batch
+from surefoot._core.episode import Episode, episode_of
+from surefoot._core.limits import Limit
 from surefoot._core.spaces import ObservationLeaf
-from surefoot._models.policy import Policy, check_policy
-from surefoot._rollout.collector import Collector
-from surefoot._rollout.envs.base import EnvRequest, EnvSpec
-from surefoot._rollout.envs.reading import lacking
-from surefoot._rollout.envs.source import EnvSource
+from surefoot._models.policy import Policy
+from surefoot._rollout.collector import LocalCollector
+from surefoot._rollout.controllers import Controller, Driver, drive_episode
+from surefoot._rollout.envs.base import EnvSpec
 from surefoot._rollout.episodes import EpisodeTally, play_episodes
-from surefoot._rollout.opening import open_collector
-from surefoot._rollout.video import recording
-from surefoot._settings.kinds import COUNT, Flag
-from surefoot._settings.run import RunSettings
-from surefoot._settings.setting import read_group
 from surefoot.errors import SpaceError
 
 MOST_ENVS = 20
@@ -28,7 +25,7 @@ _CAP_WITHOUT_TIME_LIMIT = 30_000
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """The raw return and the length of each episode, and its costs if the policy was trained to limits."""
+    """The raw return and the length of each episode, and its costs if there are limits."""
 
     returns: np.ndarray
     lengths: np.ndarray
@@ -37,6 +34,12 @@ class Evaluation:
     costs: dict[str, float] = dataclasses.field(default_factory=dict)
     """The mean of each cost that has a limit, in that limit's unit: per episode, or per step."""
     cost_limits: dict[str, float] = dataclasses.field(default_factory=dict)
+    seeds: list[int] | None = None
+    """`env.reset(seed=seeds[i])` starts episode i again. `None` where an episode has no seed of its own, as in JAX."""
+    episodes: list[Episode] | None = dataclasses.field(default=None, repr=False)
+    """Every step, if `record` was set."""
+    observation_space: Space[Any] | None = dataclasses.field(default=None, repr=False)
+    action_space: Space[Any] | None = dataclasses.field(default=None, repr=False)
 
     @property
     def within_limits(self) -> bool:
@@ -57,73 +60,59 @@ class Evaluation:
         return float(self.returns.std())
 
 
-def evaluate(
-    policy: Policy,
-    env: Any,
-    *,
-    episodes: int = 10,
-    seed: int = 0,
-    deterministic: bool = True,
-    num_envs: int | None = None,
-    env_kwargs: Mapping[str, Any] | None = None,
-    wrappers: Sequence[Callable[[Any], Any]] = (),
-    max_episode_steps: int | None = None,
-    video: str | os.PathLike[str] | None = None,
-    info_keys: Sequence[str] = (),
-) -> Evaluation:
-    """Play whole episodes on any environment that `train` takes. The policy and its normalizers do not change.
-
-    Episodes are cut at `max_episode_steps`: by default, 30,000 steps past the environment's time limit, if any.
-    What is meant for training alone, such as clipped rewards and an episode for each life, is left out.
-    `video` names an MP4 or GIF file to record the first episode in. The entries of `info` that `info_keys` names
-    are summed over each episode, as are the costs of a policy that was trained to limits.
-    """
-    check_policy(policy, "evaluate")
-    episodes = COUNT.read("episodes", episodes)
-    count = min(episodes, MOST_ENVS) if num_envs is None else num_envs
-    given = {"seed": seed, "num_envs": count, "env_kwargs": env_kwargs or {}, "wrappers": wrappers}
-    run = read_group(RunSettings, given | {"info_keys": info_keys})
-    cap = None if max_episode_steps is None else COUNT.read("max_episode_steps", max_episode_steps)
-    request = EnvRequest(
-        EnvSource.of(env),
-        run.num_envs,
-        integer(run.seed, Stream.EVALUATION),
-        count_is_fixed=num_envs is not None,
-        kwargs=run.env_kwargs,
-        wrappers=run.wrappers,
-        masks=policy._masks.obeyed,
-        info_keys=tuple(dict.fromkeys([*run.info_keys, *policy._limits])),
-        logged_only=frozenset(run.info_keys) - policy._limits.keys(),
-        for_scoring=True,
-    )
-    with recording(request, video) as request, open_collector(request) as collector:
-        check_spaces(policy, collector.spec, policy._observed_leaves)
-        result = play(policy, collector, episodes, Flag().read("deterministic", deterministic), cap, request.info_keys)
-        for key in result.info.keys() - (given_keys := collector.info_names()):
-            warnings.warn(f"{lacking(key, given_keys)} It counts as 0.", stacklevel=2)
-    return result
-
-
 def play(
-    policy: Policy, collector: Collector, episodes: int, deterministic: bool, cap: int | None, keys: tuple[str, ...]
+    controller: Controller,
+    collector: LocalCollector,
+    episodes: int,
+    keys: tuple[str, ...],
+    limits: Mapping[str, Limit],
+    cap: int | None = None,
+    deterministic: bool = True,
+    record: bool = False,
+    numbered: bool = True,
 ) -> Evaluation:
-    """`keys` are the `info_keys` that the collector was opened with."""
-    # An environment with a time limit ends its own episodes, perhaps later than it says.
-    actor, chosen_cap = policy._actor(deterministic), cap or (collector.spec.time_limit or 0) + _CAP_WITHOUT_TIME_LIMIT
-    sums = []
-    for played in range(0, episodes, collector.count):
-        count, tally = min(collector.count, episodes - played), EpisodeTally(collector.count, keys)
-        for batch in play_episodes(collector, actor, count, chosen_cap):
+    """`keys` are the `info_keys` that the collector was opened with. Unless `numbered`, its streams just go on."""
+    spec, is_policy = collector.spec, isinstance(controller, Policy)
+    chosen_cap, width = cap or episode_cap(spec), collector.count if is_policy else 1
+    sums, seeds, recorded = [], list[int](), []
+    for played in range(0, episodes, width):
+        count, tally, kept = min(width, episodes - played), EpisodeTally(collector.count, keys), []
+        seeds += ((collector.number_episodes(played) if numbered else None) or [])[:count]
+        if isinstance(controller, Policy):
+            batches = play_episodes(collector, controller._actor(deterministic), count, chosen_cap)
+        else:
+            batches = drive_episode(collector, Driver(controller), chosen_cap)
+        for batch in batches:
             tally.add(batch)
+            kept += [batch.replace(memory={})] * record
         sums.append(tally.running[:count])
+        recorded += [episode_in(kept, index, spec) for index in range(count * record)]
     returns, lengths, *columns = np.concatenate(sums).T
     info, units = dict(zip(keys, columns, strict=True)), {"episode": episodes, "step": lengths.sum()}
-    costs = {key: float(info[key].sum() / units[limit.per]) for key, limit in policy._limits.items()}
-    result = Evaluation(returns, lengths.astype(int), info, costs, {key: x.value for key, x in policy._limits.items()})
-    if cap is None and result.lengths.max() == chosen_cap:
+    if cap is None and lengths.max() == chosen_cap:
         message = f"An episode was cut after {chosen_cap:,} steps. Set max_episode_steps to change that."
         warnings.warn(message, stacklevel=3)
-    return result
+    return Evaluation(
+        returns,
+        lengths.astype(int),
+        info,
+        {key: float(info[key].sum() / units[limit.per]) for key, limit in limits.items()},
+        {key: limit.value for key, limit in limits.items()},
+        seeds or None,
+        recorded if record else None,
+        spec.observations.space,
+        spec.actions.space,
+    )
+
+
+def episode_cap(spec: EnvSpec) -> int:
+    """An environment with a time limit ends its own episodes, perhaps later than it says."""
+    return (spec.time_limit or 0) + _CAP_WITHOUT_TIME_LIMIT
+
+
+def episode_in(batches: Sequence[Batch], index: int, spec: EnvSpec) -> Episode:
+    steps = concatenate([take_rows(batch, (batch.valid[:, index], index)) for batch in batches], 0)
+    return episode_of(steps, spec.observations, spec.actions)
 
 
 def check_spaces(policy: Policy, spec: EnvSpec, needed: Sequence[ObservationLeaf]) -> None:

@@ -1,7 +1,10 @@
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from surefoot._core.arrays import stack
 from surefoot._core.batch import Batch, Observation
@@ -9,32 +12,62 @@ from surefoot._core.compiling import bind
 from surefoot._core.named_arrays import host_arrays, restore
 from surefoot._core.seeds import Stream
 from surefoot._models.actor import Actor
-from surefoot._rollout.collector import Collector, RolloutState, Snapshot, batch_row, keys_by_environment
-from surefoot._rollout.envs.base import HostEnvs, NotRestorable, StepResult
+from surefoot._rollout.collector import LocalCollector, RolloutState, Snapshot, batch_row, keys_by_environment
+from surefoot._rollout.envs.base import HostEnvs, NotRestorable, Reach, StepResult
 from surefoot._rollout.envs.checks import check_observation, check_step_result
 from surefoot._rollout.envs.randomness import GlobalGenerators
 
 
-class HostCollector(Collector):
+class HostCollector(LocalCollector):
     """A Python loop that calls the compiled policy once per step."""
 
     loop = "python"
 
     def __init__(self, envs: HostEnvs) -> None:
         self.envs, self.spec, self.count = envs, envs.spec, envs.count
-        keys = keys_by_environment(envs.request.seed, Stream.ACTIONS, envs.count, envs.request.first_index)
-        self._keys = jax.device_put(keys)
         self.simulators = frozenset(id(getattr(env, "unwrapped", env)) for env in envs.objects)
-        self._globals = GlobalGenerators(envs.request.global_seed(0))
         self._everyone = np.ones(envs.count, bool)
+        self._start_streams()
+
+    def _start_streams(self) -> None:
+        request = self.envs.request
+        self._keys = jax.device_put(keys_by_environment(request.seed, Stream.ACTIONS, self.count, request.first_index))
+        self._globals = GlobalGenerators(request.global_seed(0))
         self.state = RolloutState(Observation(None, None), None, {}, np.uint32(0))
 
-    def reset(self, actor: Actor) -> None:
+    def reset(self, actor: Actor | None) -> None:
         with self._globals.in_force():
             observation = self.envs.reset()
         self._check_observation(observation, self._everyone)
-        time = np.zeros(self.count, np.int32)
-        self.state = RolloutState(observation, time, actor.initial_memory(self.count), self.state.tick)
+        memory = {} if actor is None else actor.initial_memory(self.count)
+        self.state = RolloutState(observation, np.zeros(self.count, np.int32), memory, self.state.tick)
+
+    def number_episodes(self, first: int) -> list[int] | None:
+        if first != self.envs.request.first_index:
+            self.envs.request = dataclasses.replace(self.envs.request, first_index=first)
+            self.envs.reseed(0)
+        self._start_streams()
+        return self.envs.request.seeds(self.count) if self.envs.has_own_seeds else None
+
+    def apply(self, actions: PyTree, active: np.ndarray) -> StepResult:
+        with self._globals.in_force():
+            result = self.envs.step(actions, active)
+        self._check_step_result(result)
+        self._check_observation(result.current, active & ~(result.terminated | result.truncated))
+        self.state = self.state.after({}, result, np)
+        return result
+
+    def raw_observation(self) -> Any:
+        return self.envs.raw_observation(self.state.observation.obs)
+
+    @property
+    def has_drawn_globals(self) -> bool:
+        fresh = GlobalGenerators(self.envs.request.global_seed(0))
+        return not all(map(np.array_equal, jax.tree.leaves(fresh.saved()), jax.tree.leaves(self._globals.saved())))
+
+    def reach(self, request: Reach) -> list[Any]:
+        with self._globals.in_force():
+            return self.envs.reach(request)
 
     def collect(self, actor: Actor, steps: int, active: np.ndarray | None = None) -> Batch:
         with self._globals.in_force():
@@ -52,7 +85,7 @@ class HostCollector(Collector):
             if active is not None:
                 active = active & ~(result.terminated | result.truncated)
             self._check_observation(result.current, self._everyone if active is None else active)
-            self.state = state.after(output, result, np)
+            self.state = state.after(output.memory, result, np)
             rows.append(batch_row(state, output, result))
         # Steps that nobody played still count, so that noise does not depend on how environments are grouped.
         self.state = self.state._replace(tick=np.add(self.state.tick, np.uint32(steps - len(rows))))
@@ -72,14 +105,16 @@ class HostCollector(Collector):
             episodes[0]["global_random_states"] = self._globals.saved()
         return Snapshot(int(self.state.tick), arrays, episodes)
 
-    def restore(self, actor: Actor, snapshot: Snapshot, may_rerun: bool) -> str | None:
+    def restore(self, actor: Actor, snapshot: Snapshot, may_rerun: bool, changes: Sequence[Reach] = ()) -> str | None:
         arrays = dict(snapshot.arrays)
         self.envs.steps_taken[:] = arrays.pop("steps")
         try:
             if not may_rerun and all(snapshot.episodes):
+                for change in changes:
+                    self.reach(change)
                 raise NotRestorable("restore_episodes is off, as it is by default for anything but a registered id")
             with self._globals.in_force():
-                observation = self.envs.rerun(snapshot.episodes)
+                observation = self.envs.rerun(snapshot.episodes, changes)
             found = host_arrays({"view": observation})
             if not all(np.array_equal(x, arrays.get(name, ())) for name, x in found.items()):
                 raise NotRestorable("playing an episode again led to another observation")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from surefoot._rollout.collector import Collector
+from surefoot._rollout.collector import LocalCollector
 from surefoot._rollout.envs.base import EnvRequest
 from surefoot._rollout.envs.batched import VectorEnvs
 from surefoot._rollout.envs.foreign import check_interface, refuse_foreign
@@ -20,7 +20,7 @@ from surefoot._rollout.scan import ScanCollector
 from surefoot.errors import SettingError
 
 
-def open_collector(request: EnvRequest) -> Collector:
+def open_collector(request: EnvRequest) -> LocalCollector:
     with GlobalGenerators(request.global_seed()).in_force():
         collector = _collector(request, _first_environment(request))
     if request.count_is_fixed and collector.count != request.count:
@@ -45,7 +45,7 @@ def _first_environment(request: EnvRequest) -> object:
     return (make_gymnax if source.interface is Interface.GYMNAX else make_playground)(source.name, request.kwargs)
 
 
-def _collector(request: EnvRequest, env: Any) -> Collector:
+def _collector(request: EnvRequest, env: Any) -> LocalCollector:
     source = request.source
     interface = source.interface if source.interface is Interface.ENVPOOL else interface_of(env)
     if request.wrappers and interface not in (Interface.GYMNASIUM, Interface.VECTOR):

@@ -100,7 +100,7 @@ class Recorder:
         for whole, values in zip(self._leaves, jax.tree.leaves(row), strict=True):
             whole[self._filled] = values
         self._reset_due = result.valid & (result.terminated | result.truncated)
-        self.state, self._output, self._filled = self.state.after(output, result, np), None, self._filled + 1
+        self.state, self._output, self._filled = self.state.after(output.memory, result, np), None, self._filled + 1
 
     def abandon_episodes(self, rows: np.ndarray | np.bool_) -> None:
         """These begin anew. Their last step is left out, which keeps every trace from crossing the gap."""

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import equinox as eqx
@@ -13,8 +14,8 @@ from surefoot._core.named_arrays import host_arrays, restore
 from surefoot._core.seeds import Stream, key_at
 from surefoot._core.spaces import leaves_no_choice
 from surefoot._models.actor import Actor
-from surefoot._rollout.collector import Collector, RolloutState, Snapshot, batch_row, keys_by_environment
-from surefoot._rollout.envs.base import StepResult
+from surefoot._rollout.collector import LocalCollector, RolloutState, Snapshot, batch_row, keys_by_environment
+from surefoot._rollout.envs.base import Reach, StepResult
 from surefoot._rollout.envs.checks import check_observation, check_step_result, non_finite, place
 from surefoot._rollout.envs.jax_env import JaxEnvs
 from surefoot._rollout.envs.reading import warn_of_bad_info
@@ -23,7 +24,7 @@ _Carry: TypeAlias = tuple[PyTree, RolloutState, Array | None]
 _keys_at = jax.vmap(key_at, (0, None))
 
 
-class ScanCollector(Collector):
+class ScanCollector(LocalCollector):
     """A whole rollout as one `lax.scan`."""
 
     loop = "scan"
@@ -31,17 +32,29 @@ class ScanCollector(Collector):
     def __init__(self, envs: JaxEnvs) -> None:
         self.envs, self.spec, self.count = envs, envs.spec, envs.count
         self.devices = Devices()
-        streams = (Stream.ACTIONS, Stream.ENVIRONMENT, Stream.RESETS)
-        seed, first = envs.request.seed, envs.request.first_index
-        self._keys = [keys_by_environment(seed, stream, envs.count, first) for stream in streams]
         self.env_state: PyTree = None
+        self.number_episodes(envs.request.first_index)
+
+    def number_episodes(self, first: int) -> None:
+        streams = (Stream.ACTIONS, Stream.ENVIRONMENT, Stream.RESETS)
+        self._keys = [keys_by_environment(self.envs.request.seed, stream, self.count, first) for stream in streams]
         self.state = RolloutState(Observation(None, None), None, {}, np.uint32(0))
 
-    def reset(self, actor: Actor) -> None:
+    def apply(self, actions: PyTree, active: np.ndarray) -> StepResult:
+        state, first = self.state, self.envs.request.first_index
+        self.env_state, result = _compiled_step(
+            self.envs, self._keys[1:], self.env_state, actions, state.time, np.asarray(state.tick)
+        )
+        result, steps = jax.tree.map(np.asarray, result)._replace(valid=active), np.full(self.count, state.tick + 1)
+        check_step_result(self.spec, result, steps, first)
+        self.state = state.after({}, result, np)
+        return result
+
+    def reset(self, actor: Actor | None) -> None:
         # The complement keeps these keys apart from those of resets within a rollout.
         self.env_state, observation = _reset(self.envs, self._keys[2], ~np.asarray(self.state.tick))
-        time = np.zeros(self.count, np.int32)
-        self.state = RolloutState(observation, time, actor.initial_memory(self.count), self.state.tick)
+        memory = {} if actor is None else actor.initial_memory(self.count)
+        self.state = RolloutState(observation, np.zeros(self.count, np.int32), memory, self.state.tick)
 
     def collect(self, actor: Actor, steps: int, active: np.ndarray | None = None) -> Batch:
         return self.accept(*scan_rollout(*self.arguments(actor, steps, active)))
@@ -65,7 +78,7 @@ class ScanCollector(Collector):
     def snapshot(self) -> Snapshot:
         return Snapshot(int(self.state.tick), host_arrays(self._saved()), [{} for _ in range(self.count)])
 
-    def restore(self, actor: Actor, snapshot: Snapshot, may_rerun: bool) -> None:
+    def restore(self, actor: Actor, snapshot: Snapshot, may_rerun: bool, changes: Sequence[Reach] = ()) -> None:
         self.restart(actor, snapshot.tick)
         saved = restore(self._saved(), snapshot.arrays, "The environment's saved state")
         self.env_state, self.state = saved["state"], RolloutState.restored(saved, snapshot.tick)
@@ -106,6 +119,15 @@ def _reset(envs: JaxEnvs, keys: PyTree, tick: PyTree) -> tuple[PyTree, Observati
     return envs.reset(_keys_at(keys, tick))
 
 
+def _step(
+    envs: JaxEnvs, keys: list[PyTree], env_state: PyTree, action: PyTree, time: Array, tick: PyTree
+) -> tuple[PyTree, StepResult]:
+    return envs.step(_keys_at(keys[0], tick), _keys_at(keys[1], tick), env_state, action, time)
+
+
+_compiled_step = eqx.filter_jit(_step)
+
+
 @eqx.filter_jit
 def scan_rollout(envs: JaxEnvs, actor: Actor, steps: int, keys: list[Array], start: _Carry) -> tuple[_Carry, Batch]:
     action_keys, *env_keys = keys
@@ -113,10 +135,9 @@ def scan_rollout(envs: JaxEnvs, actor: Actor, steps: int, keys: list[Array], sta
     def step(carry: _Carry, _: None) -> tuple[_Carry, Batch]:
         env_state, state, active = carry
         output = actor.decide(state.observation, state.time, state.memory, action_keys, state.tick)
-        step_keys, reset_keys = (_keys_at(keys, state.tick) for keys in env_keys)
-        env_state, result = envs.step(step_keys, reset_keys, env_state, output.action, state.time)
+        env_state, result = _step(envs, env_keys, env_state, output.action, state.time, state.tick)
         if active is not None:
             result, active = (result._replace(valid=active), active & ~(result.terminated | result.truncated))
-        return (env_state, state.after(output, result, jnp), active), Batch(**batch_row(state, output, result))
+        return (env_state, state.after(output.memory, result, jnp), active), Batch(**batch_row(state, output, result))
 
     return jax.lax.scan(step, with_types_of(jax.eval_shape(step, start, None)[0], start), length=steps)

@@ -3,7 +3,7 @@
 import concurrent.futures
 import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ from surefoot._remote.cluster import Cluster
 from surefoot._remote.retries import Retries
 from surefoot._rollout import worker
 from surefoot._rollout.collector import Collector, Snapshot
-from surefoot._rollout.envs.base import EnvRequest
+from surefoot._rollout.envs.base import EnvRequest, Reach
 from surefoot._rollout.envs.registries import own_registrations
 from surefoot.errors import SettingError
 
@@ -52,6 +52,7 @@ class WorkerPool(Collector):
         self._cores = cluster.cores / workers
         self._registrations = own_registrations()
         self._tick = 0
+        self._changes: list[Reach] = []
         self._actor: Actor | None = None
         self._workers: list[_Worker] = []
         try:
@@ -85,15 +86,20 @@ class WorkerPool(Collector):
         episodes = [episode for share in shares for episode in share.episodes]
         return Snapshot(self._tick, concatenate([share.arrays for share in shares], axis=0), episodes)
 
-    def restore(self, actor: Actor, snapshot: Snapshot, may_rerun: bool) -> str | None:
+    def restore(self, actor: Actor, snapshot: Snapshot, may_rerun: bool, changes: Sequence[Reach] = ()) -> str | None:
         def restore_share(each: _Worker) -> Future[Any]:
             share = Snapshot(snapshot.tick, take_rows(snapshot.arrays, each.rows), snapshot.episodes[each.rows])
-            return each.submit("restore", actor, share, may_rerun)
+            return each.submit("restore", actor, share, may_rerun, changes)
 
         self._tick = snapshot.tick
         reasons = self._ask_all(restore_share)
-        self._actor = actor
+        self._actor, self._changes = actor, list(changes)
         return next(filter(None, reasons), None)
+
+    def reach(self, request: Reach) -> list[Any]:
+        shares = self._ask_all(lambda each: each.submit("reach", None, request))
+        self._changes += [request] * (request.kind != "get")
+        return [result for share in shares for result in share]
 
     def info_names(self) -> set[str]:
         return set().union(*self._ask_all(lambda each: each.submit("info_names")))
@@ -131,6 +137,10 @@ class WorkerPool(Collector):
                 if are_open:
                     self._open(each).result()
                 if self._actor is not None:
+                    if self._changes:  # as at first, they reach environments that have been reset
+                        each.submit("reset", self._actor).result()
+                    for change in self._changes:
+                        each.submit("reach", None, change).result()
                     each.submit("restart", self._actor, self._tick).result()
             return ask(each)
 

@@ -2,6 +2,7 @@ import contextlib
 import importlib.metadata
 import os
 import platform
+import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,14 @@ class RunFolder:
         if self.holds_run:
             raise RunFolderError(
                 f"{self.path} already holds a run, which is unchanged. Choose another folder, or resume that run."
+            )
+
+    def check_room(self, size: float, what: str) -> None:
+        nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
+        if size > (free := shutil.disk_usage(nearest).free):
+            raise RunFolderError(
+                f"{what} need {size / 1e9:,.1f} GB, but the disk of {self.path} has {free / 1e9:,.1f} GB free. "
+                "Lower replay_capacity."
             )
 
     def reserve(self, record: Mapping[str, Any]) -> None:

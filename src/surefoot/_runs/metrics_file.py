@@ -24,6 +24,14 @@ def append_metrics(folder: Path, metrics: Mapping[str, Any]) -> None:
             raise
 
 
+def replace_last_metrics(folder: Path, old: Mapping[str, Any], new: Mapping[str, Any]) -> None:
+    """`new` is the longer, so the line is written over in place, and is never missing."""
+    path, (before, after) = folder / METRICS_FILE, (json.dumps(x, allow_nan=False).encode() + b"\n" for x in (old, new))
+    with writing(path), path.open("r+b") as file:
+        file.seek(-len(before), os.SEEK_END)
+        file.write(after)
+
+
 def sync_metrics(folder: Path) -> None:
     path = folder / METRICS_FILE
     with writing(path), path.open("ab") as file:

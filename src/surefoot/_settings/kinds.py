@@ -156,6 +156,15 @@ class Function(Kind):
         return value
 
 
+class Functions(Function):
+    """One, which stays as it is, or several, as a tuple."""
+
+    wanted = "a function, or a list of them"
+
+    def convert(self, value: object) -> Any:
+        return tuple(map(super().convert, value)) or None if isinstance(value, list | tuple) else super().convert(value)
+
+
 class Keywords(Kind):
     wanted = 'a dict with string keys, or a JSON object such as {"g": 9.8}'
     metavar = "JSON"

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from surefoot._settings.kinds import Choice, Function, Keywords
+from surefoot._settings.kinds import Choice, Function, Functions, Keywords
 from surefoot._settings.run import GENERAL_SETTINGS
 from surefoot.errors import SettingError
 from surefoot.errors._hints import import_object
@@ -43,6 +43,8 @@ def _imported(name: str, value: object) -> Any:
         )
         return [build(item) for entry in given if entry not in (None, "none") for item in _split(entry)]
     kind = GENERAL_SETTINGS[name].kind.when_given if name in GENERAL_SETTINGS else None
+    if isinstance(kind, Functions) and (isinstance(value, list) or (isinstance(value, str) and "," in value)):
+        return [_imported(name, item) for item in (value if isinstance(value, list) else _split(value))]
     if isinstance(value, str) and value != "none" and isinstance(kind, Function):
         return import_object(value)
     if isinstance(value, str) and isinstance(kind, Choice) and kind.or_function and ":" in value:

@@ -91,6 +91,7 @@ RECIPE_SETTINGS = {
     ),
     "replay_batch": Setting(COUNT, "Stored steps in each draw: for the critics' targets, and for the policy's step."),
     "n_step": Setting(REPEATS, "Rewards that a target sums before it bootstraps."),
+    "start_hold": Setting(SIZE, "Steps for which a fresh policy holds each draw of its noise, until it first moves."),
     "critic_count": Setting(Integer(1, 64), "Networks that each predict Q."),
     "pessimism": Setting(Real(least=0, most=1), "Where Q lies between those networks' mean (0) and minimum (1)."),
     "critic_bins": Setting(Optional(Integer(3, 4096)), "Bins of the Q critic's histogram; none predicts one number."),

@@ -4,7 +4,20 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from surefoot._settings.kinds import COUNT, Choice, Flag, Function, Integer, Keywords, Kind, Many, Optional, Real, Text
+from surefoot._settings.kinds import (
+    COUNT,
+    Choice,
+    Flag,
+    Function,
+    Functions,
+    Integer,
+    Keywords,
+    Kind,
+    Many,
+    Optional,
+    Real,
+    Text,
+)
 from surefoot._settings.recipe import RECIPE_SETTINGS
 from surefoot._settings.setting import setting, settings_of
 
@@ -48,13 +61,16 @@ class RunSettings:
     )
     masks: bool = setting(True, Flag(), "Obey the environment's action masks.")
     info_keys: tuple[str, ...] = setting((), Many(Text()), "Entries of `info` to carry into the batch and metrics.")
-    callback: Callable[[Any], Any] | None = setting(
-        None, Optional(Function()), "Called with a `Report` after each update; returning True stops the run."
+    callback: Callable[[Any], Any] | tuple[Callable[[Any], Any], ...] | None = setting(
+        None, Optional(Functions()), "One or several, called with a `Report` after each update; True stops the run."
     )
     extra_terms: tuple[Callable[..., Any], ...] = setting(
         (), Many(Function()), "Terms to add to the phase that trains the policy."
     )
-    init: Any = setting(None, Kind(), "A policy, or the folder of one, to start from.")
+    init: Any = setting(None, Kind(), "A policy, a run or the folder of one, to start from. Steps then start gently.")
+    replay_data: Any = setting(
+        None, Kind(), "Recorded episodes to fill trpo-q's replay with: an evaluation, its file, or minari/ID."
+    )
     checkpoint_every: int | None = setting(
         50, Optional(COUNT), "Updates between saves to the run folder. None: as often as takes 3% of the time."
     )
@@ -124,3 +140,4 @@ CHANGEABLE_ON_RESUME = (
     "restore_episodes",
     "tensorboard",
 )
+CLONE_SETTINGS = ("env_kwargs", "wrappers", "masks", "compile_cache", *settings_of(ModelSettings))

@@ -8,7 +8,7 @@ from typing import Any
 
 from surefoot._core.seeds import Stream, integer
 from surefoot._models.policy import Policy
-from surefoot._rollout.collector import Collector
+from surefoot._rollout.collector import Collector, LocalCollector
 from surefoot._rollout.envs.base import EnvRequest
 from surefoot._rollout.evaluation import MOST_ENVS, check_spaces, play
 from surefoot._rollout.opening import open_collector
@@ -43,7 +43,7 @@ def evaluation_request(plan: Plan) -> EnvRequest:
     )
 
 
-def open_for_evaluation(request: EnvRequest) -> Collector:
+def open_for_evaluation(request: EnvRequest) -> LocalCollector:
     try:
         return open_collector(request)
     except SimulatorError as error:
@@ -57,7 +57,7 @@ class Evaluator:
     Without `eval_every` it scores the last policy alone.
     """
 
-    def __init__(self, learner: BaseLearner[Any], collector: Collector, trained_on: Collector) -> None:
+    def __init__(self, learner: BaseLearner[Any], collector: LocalCollector, trained_on: Collector) -> None:
         if collector.simulators & trained_on.simulators:  # as from `lambda: env`
             raise SettingError(_NOT_SEPARATE)
         check_spaces(learner.policy, collector.spec, learner.policy._observed_leaves)
@@ -83,7 +83,9 @@ class Evaluator:
         cap = _STEPS_OF_AN_ENDLESS_TASK if is_endless and self._collector.spec.time_limit is None else None
         try:
             self._collector.restart(report.policy._actor(deterministic=True), tick=0)
-            result = play(report.policy, self._collector, run.eval_episodes, True, cap, costs)
+            result = play(
+                report.policy, self._collector, run.eval_episodes, costs, report.policy._limits, cap, numbered=False
+            )
         except EnvError as error:  # learning does not depend on it
             warnings.warn(f"The evaluation at step {self._step:,} failed, and has no score. {error}", stacklevel=1)
             return

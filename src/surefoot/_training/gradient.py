@@ -13,8 +13,9 @@ from surefoot._rollout.collector import Collector, blank_row
 from surefoot._rollout.envs.base import EnvSpec
 from surefoot._training.learner import BaseLearner, Line
 from surefoot._training.plan import Plan
+from surefoot._training.prefill import recorded_steps
 from surefoot._update.algorithm import Algorithm
-from surefoot._update.learn import learn
+from surefoot._update.learn import learn, remember
 from surefoot._update.replay import ReplayBuffer
 from surefoot._update.state import TrainState
 from surefoot._update.step_replay import StepBuffer, StepReplay
@@ -25,10 +26,16 @@ class GradientLearner(BaseLearner[Batch]):
 
     def __init__(self, plan: Plan, spec: EnvSpec) -> None:
         super().__init__(plan, spec)
+        data = plan.run.replay_data
+        self._data = None if data is None else recorded_steps(data, self.actor(), spec, plan.run)
         self._devices = Devices(plan.run.devices or 1)
         self._row = blank_row(self.actor(), spec, plan.run.info_keys)
         self._check_size()
         self.state = self.state._replace(replay=self._empty_replay())
+        if self._data is not None:
+            returns = self.state.returns
+            self.remember(self._data)
+            self.state, self._data = self.state._replace(returns=returns), None
         # Tracing makes the refusals before any step is taken, and the first update reuses the trace.
         eqx.filter_eval_shape(_learn, *self._split(self._blank_rollout()))
 
@@ -58,8 +65,15 @@ class GradientLearner(BaseLearner[Batch]):
 
     def warm_up(self) -> None:
         """Compile the learning step, by a call whose result is dropped. Nothing may have been replayed yet."""
-        jax.block_until_ready(_learn(*self._split(self._blank_rollout())))
-        self.state = self.state._replace(replay=self._empty_replay())
+        replay = jax.block_until_ready(_learn(*self._split(self._blank_rollout())))[0].replay
+        self.state = self.state._replace(replay=replay if isinstance(replay, StepBuffer) else self._empty_replay())
+
+    def remember(self, steps: Batch) -> None:
+        """Put them in the replay of single steps, without an update."""
+        self.is_whole = False
+        state = _remember(*self._split(steps))
+        self.state = self._devices.gathered(state._replace(replay=None))._replace(replay=state.replay)
+        self.is_whole = True
 
     def _check_size(self) -> None:
         """A rollout is held on the host and on the device, beside at least one layer's outputs for all of it."""
@@ -79,6 +93,7 @@ class GradientLearner(BaseLearner[Batch]):
             return None
         if isinstance(replay, StepReplay):
             steps = run.steps + run.num_envs * run.rollout_steps
+            steps += 0 if self._data is None else self._data.valid.size
             return StepBuffer.empty(replay, self._row, steps, run.num_envs, self._devices)
         return ReplayBuffer.empty(replay, self._row, run.rollout_steps, run.num_envs, self._devices)
 
@@ -94,3 +109,9 @@ def _learn(
     """The replay is given away, so that it changes in place. The weights stay, since policies hold them."""
     algorithm, state, rollout = kept
     return learn(algorithm, state._replace(replay=replay), rollout)
+
+
+@eqx.filter_jit(donate="all-except-first")
+def _remember(kept: tuple[Algorithm, TrainState, Batch], replay: ReplayBuffer | StepBuffer | None) -> TrainState:
+    algorithm, state, steps = kept
+    return remember(algorithm, state._replace(replay=replay), steps)

@@ -83,3 +83,12 @@ def open_jobs(plan: Plan, most: int) -> Iterator[Jobs]:
         jobs = Jobs(cluster, at_once, cores, plan.env) if moves else Jobs(None, 1, cores, plan.env)
         with contextlib.closing(jobs), signals_held(jobs.stop) if moves else contextlib.nullcontext():
             yield jobs
+
+
+@contextlib.contextmanager
+def open_local_jobs(env: EnvSource, at_once: int) -> Iterator[Jobs]:
+    """For calls that have nothing to save. One at a time, they run here."""
+    with open_cluster(None) as cluster:
+        jobs = Jobs(cluster if at_once > 1 else None, at_once, max(cluster.cores // at_once, 1), env)
+        with contextlib.closing(jobs):
+            yield jobs

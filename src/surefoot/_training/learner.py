@@ -117,7 +117,7 @@ class BaseLearner(abc.ABC, Generic[Experience]):
         timing = {"time/collect": collect_seconds, "time/update": self.lap()}
         totals = {"step": self.step, "seconds": self._lapped - self.started}
         line = {**totals, **timing, **self.tally.take_metrics(), "policy/kl": None, "policy/max_kl": None, **numbers}
-        return {name: _plain(value) for name, value in line.items()}
+        return {name: plain(value) for name, value in line.items()}
 
     def _warn_of_ignored_inputs(self) -> None:
         for leaf in self.spec.observations.leaves:
@@ -130,7 +130,7 @@ class BaseLearner(abc.ABC, Generic[Experience]):
                 )
 
 
-def _plain(value: object) -> object:
+def plain(value: object) -> object:
     """A strict JSON value. A float32 becomes the shortest decimal that stands for it."""
     if isinstance(value, np.ndarray | np.generic):
         value = float(str(value)) if value.dtype == np.float32 else value.item()

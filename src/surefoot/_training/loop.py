@@ -11,6 +11,7 @@ from surefoot._remote.stopping import forget_request, signals_held, stop_if_aske
 from surefoot._rollout.collector import Collector, Snapshot
 from surefoot._rollout.opening import open_collector
 from surefoot._runs import RunFolder
+from surefoot._training.envs import Envs
 from surefoot._training.evaluator import Evaluator, evaluation_request, open_for_evaluation
 from surefoot._training.gradient import GradientLearner
 from surefoot._training.learner import BaseLearner
@@ -55,27 +56,35 @@ def open_run(
         # What is deployed must keep the limits too. One environment alone may be a rig, which is not run unasked.
         with contextlib.suppress(SettingError, EnvError):
             evaluator = Evaluator(learner, stack.enter_context(open_collector(evaluation_request(plan))), collector)
+    envs = Envs(collector)
     if writer is not None:
+        writer.envs = envs
         stack.enter_context(signals_held(when_stuck=writer.save_if_between_updates))
         writer.begin(learner, partial(_snapshot_envs, learner, collector), loop=collector.loop)
         if evaluator is not None:
             evaluator.keep_in(writer.folder.path)
         if writer.checkpoint is not None and 0 < learner.step < plan.run.steps:
-            _restore_envs(learner, collector, writer.checkpoint["collector"])
-    return Session(learner, writer, evaluator, progress, collector.info_names, stack), collector
+            _restore_envs(learner, collector, envs, writer.checkpoint)
+    return Session(learner, writer, evaluator, progress, collector.info_names, stack, envs), collector
 
 
 def _snapshot_envs(learner: BaseLearner[Any], collector: Collector) -> Snapshot | None:
     return None if learner.is_gathering else collector.snapshot()
 
 
-def _restore_envs(learner: BaseLearner[Any], collector: Collector, saved: dict[str, Any] | None) -> None:
+def _restore_envs(learner: BaseLearner[Any], collector: Collector, envs: Envs, checkpoint: dict[str, Any]) -> None:
     run, reason = learner.plan.run, cast(str | None, "it had stopped in the middle of a rollout")
-    if saved is None:
+    may_rerun = learner.plan.env.entry_point is not None if run.restore_episodes is None else run.restore_episodes
+    changes = envs._restore(checkpoint.get("env_changes", []), learner.updates, run.rollout_steps, may_rerun)
+    if changes and run.callback is None:
+        warnings.warn(
+            "A callback steered this run's environments. Pass it again, or they stay as they are.", stacklevel=1
+        )
+    if checkpoint["collector"] is None:
+        for change in changes:
+            collector.reach(change)
         collector.restart(learner.actor(), learner.step % 2**32)
     else:
-        is_registered = learner.plan.env.entry_point is not None
-        may_rerun = is_registered if run.restore_episodes is None else run.restore_episodes
-        reason = collector.restore(learner.actor(), Snapshot(**saved), may_rerun)
+        reason = collector.restore(learner.actor(), Snapshot(**checkpoint["collector"]), may_rerun, changes)
     if reason:
         warnings.warn(f"The run goes on with new episodes, so not exactly as it would have: {reason}.", stacklevel=1)

@@ -13,19 +13,22 @@ from surefoot._models.build import settled
 from surefoot._models.policy import Policy
 from surefoot._rollout.envs.base import EnvRequest, EnvSpec
 from surefoot._rollout.envs.source import EnvSource
-from surefoot._runs import load, to_record
+from surefoot._runs import to_record
 from surefoot._runs.digests import digest
 from surefoot._runs.records import own_code_needed
 from surefoot._settings.peer_names import setting_hint
 from surefoot._settings.recipe import RECIPE_SETTINGS
-from surefoot._settings.run import GENERAL_SETTINGS, MODEL_CODE, ModelSettings, RunSettings
+from surefoot._settings.run import GENERAL_SETTINGS, ModelSettings, RunSettings
 from surefoot._settings.setting import read_group, values_of
+from surefoot._training.fine_tuning import gentle_settings, starting_policy
 from surefoot._update.algorithm import Algorithm
+from surefoot._update.step_replay import StepReplay
 from surefoot.errors import SettingError
 from surefoot.errors._hints import import_object, nearest
 from surefoot.recipes._recipe import read_arguments
 
 _GENERAL = list(GENERAL_SETTINGS)
+NOT_DIGESTED = ("init", "replay_data", "callback")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,7 +102,11 @@ class Plan:
         return record | {"settings": {name: value for name, value in record["settings"].items() if name in kept}}
 
     def record(self) -> dict[str, Any]:
-        settings = to_record(values_of(self.run) | values_of(self.model))
+        folder = getattr(self.run.init, "folder", None)
+        settings = values_of(self.run) | values_of(self.model) | {"init": folder or self.run.init}
+        if not isinstance(self.run.replay_data, str | os.PathLike | None):
+            settings["replay_data"] = type(self.run.replay_data)
+        settings = to_record(settings)
         exact = {name: to_record(getattr(self.run, name), exact=True) for name in ("env_kwargs", "eval_env_kwargs")}
         return {
             "algorithm": to_record(self.algorithm_source),
@@ -115,10 +122,12 @@ class Plan:
 
 
 def make_plan(source: object, env: object, settings: Mapping[str, Any]) -> Plan:
-    algorithm, recipe_settings, general = _build_algorithm(source, settings)
+    # A user's recipe may have an `init` of its own.
+    is_claimed = not isinstance(source, Algorithm) and "init" in inspect.signature(_find_recipe(source)).parameters
+    init = None if is_claimed else starting_policy(settings)
+    algorithm, recipe_settings, general = _build_algorithm(source, settings, init)
     for name in algorithm.defaults.keys() - set(_GENERAL):
         raise SettingError(f"The algorithm's defaults name the unknown run setting {name!r}.{nearest(name, _GENERAL)}")
-    init = _starting_policy(general)
     inherited = {} if init is None else values_of(init._settings)
     values = {**algorithm.defaults, **inherited, **general}
     suggested = read_group(RunSettings, algorithm.defaults)
@@ -130,6 +139,8 @@ def make_plan(source: object, env: object, settings: Mapping[str, Any]) -> Plan:
         ):
             raise SettingError(f"{name} is not used unless eval_every is set.")
     run, model = read_group(RunSettings, values), read_group(ModelSettings, values)
+    if run.replay_data is not None and not isinstance(algorithm.replay, StepReplay):
+        raise SettingError("replay_data fills the replay of trpo-q. For another recipe, clone the data and use init.")
     algorithm = algorithm._with_policy_terms(run.extra_terms)
     signals = filter(None, (critic._info_key for critic in algorithm._critics.values()))
     source = next((name for name, recipe in recipes._BY_NAME.items() if recipe is source), source)
@@ -155,10 +166,12 @@ def _code_digests(arguments: Mapping[str, Any], algorithm: Algorithm) -> dict[st
         own["algorithm"] = algorithm
     if isinstance(own.get("env"), str):
         own["env"] = EnvSource.of(own["env"]).code
-    return {name: digest(value) for name, value in own.items() if name not in ("init", "callback")}
+    return {name: digest(value) for name, value in own.items() if name not in NOT_DIGESTED}
 
 
-def _build_algorithm(source: object, settings: Mapping[str, Any]) -> tuple[Algorithm, dict[str, Any], dict[str, Any]]:
+def _build_algorithm(
+    source: object, settings: Mapping[str, Any], init: Policy | None
+) -> tuple[Algorithm, dict[str, Any], dict[str, Any]]:
     """The algorithm, its recipe's settings, and the settings that are left for the run and the model."""
     if isinstance(source, Algorithm):
         for name in settings.keys() - set(_GENERAL):
@@ -174,6 +187,8 @@ def _build_algorithm(source: object, settings: Mapping[str, Any]) -> tuple[Algor
     general = {name: value for name, value in settings.items() if name in _GENERAL and name not in claimed}
     general |= {name: settings[name] for name in ("steps", "seed") if name in settings}
     own = {name: value for name, value in settings.items() if name in claimed or name not in _GENERAL}
+    if init is not None and recipe in recipes._BY_NAME.values():
+        own |= gentle_settings(init, claimed, settings)
     arguments = read_arguments(recipe, own, _GENERAL)
     algorithm = recipe(**arguments)
     if not isinstance(algorithm, Algorithm):
@@ -191,12 +206,3 @@ def _find_recipe(source: object) -> Callable[..., Any]:
     if name not in recipes._BY_NAME:
         raise SettingError(f"Unknown algorithm {source!r}.{nearest(name, recipes._BY_NAME)}")
     return recipes._BY_NAME[name]
-
-
-def _starting_policy(settings: Mapping[str, Any]) -> Policy | None:
-    init = settings.get("init")
-    if init is None or isinstance(init, Policy):
-        return init
-    if not isinstance(init, str | os.PathLike):
-        raise SettingError(f"init must be a Policy or the folder of one, not {type(init).__name__}.")
-    return load(init, **{name: settings[name] for name in MODEL_CODE if callable(settings.get(name))})

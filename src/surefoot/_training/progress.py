@@ -3,23 +3,24 @@
 import collections
 import contextlib
 import datetime
+import itertools
 import statistics
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TextIO, cast
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from surefoot._remote.streams import ProgressStream, is_terminal
 from surefoot._runs.costs import final_costs
 from surefoot._runs.metrics_file import latest_metrics
 
 _SECONDS_BETWEEN_LINES = 5.0
-_UPDATES_IN_SPEED = 20
+_UPDATES_IN_SPEED, _LINES = 20, 10
 
 
 class ProgressDisplay:
@@ -111,3 +112,20 @@ def watching(folders: Sequence[Path], total_steps: int) -> Iterator[None]:
         finally:
             ended.set()
             watcher.join()
+
+
+@contextlib.contextmanager
+def counting(total: int, things: str, is_shown: bool) -> Iterator[Callable[[], None]]:
+    """Gives a function to call as each is done."""
+    stream, done = cast(TextIO, ProgressStream()), itertools.count(1)
+    columns = BarColumn(bar_width=None), TextColumn(f"{{task.completed}} of {total} {things}"), TimeRemainingColumn()
+    bar = Progress(*columns, console=Console(file=stream), redirect_stdout=is_terminal(sys.stdout))
+    task, is_live = bar.add_task("", total=total), is_shown and stream.isatty()
+
+    def count() -> None:
+        bar.advance(task)
+        if is_shown and not is_live and (number := next(done)) * _LINES // total > (number - 1) * _LINES // total:
+            stream.write(f"{number} of {total} {things}\n")
+
+    with bar if is_live else contextlib.nullcontext():
+        yield count

@@ -13,7 +13,7 @@ from surefoot._runs.policy_file import RUN_FILE
 from surefoot._runs.records import own_code_in, own_code_needed, pass_again, to_record
 from surefoot._settings.run import CHANGEABLE_ON_RESUME, GENERAL_SETTINGS, RunSettings
 from surefoot._training.loop import run_plan
-from surefoot._training.plan import Plan, make_plan
+from surefoot._training.plan import NOT_DIGESTED, Plan, make_plan
 from surefoot._training.results import Run
 from surefoot.errors import RunFolderError, SettingError
 from surefoot.errors._hints import nearest
@@ -31,11 +31,13 @@ def resume(folder: str | os.PathLike[str], *, steps: int | None = None, progress
 
 
 def arguments_to_resume(folder: str | os.PathLike[str]) -> dict[str, Any]:
-    recorded = recorded_arguments(read_run_record(folder, or_reserved=True))
+    if "clone" in (record := read_run_record(folder, or_reserved=True)):
+        raise RunFolderError(f"{folder} holds a clone, which is finished. To improve it, train with init.")
+    recorded = recorded_arguments(record)
     # A folder does not get to choose a cluster to connect to.
     recorded |= {"callback": None, "ray": None}
     if RunFolder(folder).holds_run:
-        recorded["init"] = None  # the checkpoint holds what it gave
+        recorded |= {"init": None, "replay_data": None}  # the checkpoint holds what they gave
     if (recorded.get("devices") or 1) > jax.local_device_count():
         recorded["devices"] = None
     return recorded
@@ -48,7 +50,9 @@ def plan_to_resume(folder: str | os.PathLike[str], steps: int | None, again: Map
         if name not in recorded and name not in GENERAL_SETTINGS:
             raise SettingError(f"Unknown setting {name!r}.{nearest(name, recorded)}")
         old, new = recorded.get(name), to_record(value)
-        is_free = name in (*CHANGEABLE_ON_RESUME, "init") or own_code_needed(name, old) or own_code_in(new)
+        is_free = (
+            name in (*CHANGEABLE_ON_RESUME, "init", "replay_data") or own_code_needed(name, old) or own_code_in(new)
+        )
         if name in GENERAL_SETTINGS and not is_free:  # a flag's text may spell the same value
             new = to_record(GENERAL_SETTINGS[name].kind.read(name, value))
             old = recorded.get(name, getattr(RunSettings, name, None))
@@ -57,6 +61,8 @@ def plan_to_resume(folder: str | os.PathLike[str], steps: int | None, again: Map
     for name, value in recorded.items():
         if name not in again and (names := own_code_needed(name, value)):
             raise pass_again(name, names)
+    if RunFolder(folder).holds_run:
+        again.pop("replay_data", None)
     settings = recorded | again | ({} if steps is None else {"steps": steps})
     try:
         plan = make_plan(settings.pop("algorithm"), settings.pop("env"), settings)
@@ -71,7 +77,7 @@ def _warn_of_other_code(record: Mapping[str, Any], plan: Plan) -> None:
     old, new = recorded_arguments(record), recorded_arguments(plan.record())
     digests = record.get("code_digests")
     for name in sorted({*plan.code_digests, *(digests or ()), *(x for x in old if own_code_needed(x, old[x]))}):
-        if name in ("init", "callback"):
+        if name in NOT_DIGESTED:
             continue
         names = [own_code_needed(name, each.get(name)) for each in (old, new)]
         if digests is None:

@@ -3,20 +3,20 @@
 import contextlib
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
+import jax
 import numpy as np
 
 from surefoot._runs import recorded_arguments
 from surefoot._runs.tensorboard import TensorBoardLog
+from surefoot._training.envs import Envs
 from surefoot._training.evaluator import Evaluator
-from surefoot._training.learner import BaseLearner, Line
+from surefoot._training.learner import BaseLearner, Line, plain
 from surefoot._training.limits import MissingCosts, warn_of_broken_limits
 from surefoot._training.progress import ProgressDisplay
 from surefoot._training.results import Report, Run
 from surefoot._training.writer import FolderWriter
-
-Listener: TypeAlias = Callable[[Report], object]
 
 
 class Session:
@@ -30,35 +30,49 @@ class Session:
         progress: bool,
         info_names: Callable[[], set[str]],
         stack: contextlib.ExitStack,
+        envs: Envs | None = None,
     ) -> None:
         self.learner, self._evaluator, run = learner, evaluator, learner.plan.run
         self._folder = None if writer is None else writer.folder.path
         self.history = [] if writer is None else writer.history
         self._stopped = False
-        self._listeners: list[Listener] = [] if evaluator is None else [evaluator]  # first, since it adds keys
-        self._listeners.append(lambda report: self.history.append(dict(report)))
-        if writer is not None:
-            self._listeners.append(writer)
+        self._writer, self._envs = writer, envs or Envs(None)
+        self._callbacks = (
+            run.callback if isinstance(run.callback, tuple) else (run.callback,) * (run.callback is not None)
+        )
+        self._missing_costs = MissingCosts(learner.plan, self.history, info_names)
+        self._displays: list[Callable[[Line], object]] = []
         if progress:
-            self._listeners.append(stack.enter_context(ProgressDisplay(run.steps)).show)
+            self._displays.append(stack.enter_context(ProgressDisplay(run.steps)).show)
         if run.tensorboard and self._folder is not None:
-            self._listeners.append(
+            self._displays.append(
                 stack.enter_context(contextlib.closing(TensorBoardLog(self._folder, self.history))).add
             )
-        self._listeners.append(MissingCosts(learner.plan, self.history, info_names))
-        if run.callback is not None:
-            self._listeners.append(run.callback)
 
     @property
     def finished(self) -> bool:
         return self._stopped or self.learner.step >= self.learner.plan.run.steps
 
     def announce(self, line: Line) -> None:
-        """A listener that answers True stops the run."""
-        report = Report(line, self.learner.policy)
-        for listener in self._listeners:
-            answer = listener(report)
-            self._stopped |= isinstance(answer, bool | np.bool_) and bool(answer)
+        """The update is saved before any callback runs, and again with what they add. True stops the run."""
+        report, changes = Report(line, self.learner.policy, self._envs), len(self._envs._changes)
+        self._envs._update = self.learner.updates
+        if self._evaluator is not None:
+            self._evaluator(report)
+        self.history.append(logged := dict(report))
+        if self._writer is not None:
+            self._writer(report)
+        try:
+            self._missing_costs(report)
+            for callback in self._callbacks:
+                answer = callback(report)
+                self._stopped |= isinstance(answer, bool | np.bool_) and bool(answer)
+        finally:
+            logged |= (added := _numbers({name: x for name, x in report.items() if name not in logged}))
+            if self._writer is not None:
+                self._writer.amend(logged, added.keys(), envs_changed=len(self._envs._changes) > changes)
+            for show in self._displays:
+                show(logged)
 
     def result(self) -> Run:
         plan = self.learner.plan
@@ -70,3 +84,14 @@ class Session:
         del settings["algorithm"], settings["env"]
         best = None if self._evaluator is None else self._evaluator.best
         return Run(self.learner.policy, self.history, settings, self._folder, best)
+
+
+def _numbers(added: dict[Any, Any]) -> Line:
+    numbers = {}
+    for name, value in added.items():
+        is_number = isinstance(value, int | float | np.generic | np.ndarray | jax.Array) and np.size(value) == 1
+        if isinstance(name, str) and (value is None or (is_number and np.asarray(value).dtype.kind in "biuf")):
+            numbers[name] = None if value is None else plain(np.asarray(value).reshape(()))
+        else:
+            warnings.warn(f"A callback added {name!r}, which is not logged: a metric is one number.", stacklevel=1)
+    return numbers

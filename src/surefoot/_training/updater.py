@@ -20,6 +20,7 @@ from surefoot._training.plan import Plan
 from surefoot._training.session import Session
 from surefoot._training.unused import warn_of_unused
 from surefoot._training.writer import FolderWriter
+from surefoot._update.step_replay import StepReplay
 
 
 class Updater:
@@ -136,6 +137,8 @@ class Updater:
     def _drop(self, rollout: Batch) -> None:
         self._learner.count_episodes(rollout)
         self._dropped += int(rollout.valid.sum())
+        if isinstance(self._learner.plan.algorithm.replay, StepReplay):
+            self._learner.remember(rollout)
         warnings.warn(
             "Rollouts come faster than the background can learn from them, so some are dropped, and do not count "
             "towards steps. Raise rollout_steps, or set background=False.",

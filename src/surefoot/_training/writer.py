@@ -2,19 +2,25 @@
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from surefoot._rollout.collector import Snapshot
 from surefoot._runs import RunFolder, append_metrics, cut_metrics, locked, read_checkpoint, read_run_record
+from surefoot._runs.files import read_json
+from surefoot._runs.metrics_file import replace_last_metrics
 from surefoot._runs.policy_file import RUN_FILE
 from surefoot._settings.run import CHANGEABLE_ON_RESUME
+from surefoot._training.envs import Envs
 from surefoot._training.learner import BaseLearner, Line
 from surefoot._training.results import Report
+from surefoot._update.step_replay import StepBuffer
 from surefoot.errors import NonFiniteError, RunFolderError, SettingError
 
 _LASTING_CHANGES = [name for name in ("steps", *CHANGEABLE_ON_RESUME) if name not in ("callback", "ray")]
 _SHARE_OF_TIME = 0.03
+# The checkpoint, the one before it, and the one that is being written.
+_COPIES_ON_DISK = 3
 
 
 class FolderWriter:
@@ -29,9 +35,12 @@ class FolderWriter:
         self.history: list[Line] = []
         self.checkpoint: dict[str, Any] | None = None
         """The one that a resumed run goes on from."""
+        self.envs = Envs(None)
+        self._added_keys: dict[str, None] = {}
         if resuming:
             stack.enter_context(locked(folder.path))
             self.record, self.checkpoint = read_run_record(folder.path), read_checkpoint(folder.path)
+            self._added_keys = dict.fromkeys(self.record.get("callback_keys", ()))
 
     def begin(
         self, learner: BaseLearner[Any], snapshot_envs: Callable[[], Snapshot | None], /, **notes: object
@@ -39,6 +48,8 @@ class FolderWriter:
         """Create the run, with `notes` in its record, or put the learner where the checkpoint left it."""
         self._learner, self._snapshot_envs, record = learner, snapshot_envs, learner.plan.record()
         if self.checkpoint is None:
+            if isinstance(learner.state.replay, StepBuffer):
+                self.folder.check_room(_COPIES_ON_DISK * learner.state.replay.nbytes, "Checkpoints of a full replay")
             self._stack.enter_context(locked(self.folder.path))
             self.folder.create(record | notes, learner.snapshot() | {"collector": None})
         else:
@@ -67,6 +78,17 @@ class FolderWriter:
             self._save()
             self._next_save = started + (time.perf_counter() - started) / _SHARE_OF_TIME
 
+    def amend(self, line: Line, added: Collection[str], envs_changed: bool) -> None:
+        """With what the callbacks made of the update that was just logged."""
+        if added:
+            replace_last_metrics(self.folder.path, {name: x for name, x in line.items() if name not in added}, line)
+        if self._added_keys.keys() < (self._added_keys | dict.fromkeys(added)).keys():
+            self._added_keys |= dict.fromkeys(added)
+            self.folder.write_record(read_json(self.folder.path / RUN_FILE) | {"callback_keys": list(self._added_keys)})
+        if envs_changed and self._saved == self._logged:
+            self._saved -= 1
+            self._save()
+
     def save_if_between_updates(self) -> None:
         """From another thread, while the run's own is stuck in a simulator."""
         if self._learner.is_gathering:
@@ -81,7 +103,7 @@ class FolderWriter:
             and (self._logged > self._saved or self._saves_every_step)
         ):
             envs = self._snapshot_envs()
-            checkpoint = learner.snapshot() | {"collector": envs and envs._asdict()}
+            checkpoint = learner.snapshot() | {"collector": envs and envs._asdict(), "env_changes": self.envs._changes}
         self.folder.save(learner.policy, checkpoint)
         if checkpoint is not None:
             self._saved, self._saved_step = learner.updates, learner.step

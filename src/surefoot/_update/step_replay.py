@@ -36,20 +36,20 @@ class StepReplay(Component):
         ratio: Steps that the critics replay for each new step.
         batch: Steps in a draw.
         n_step: Rewards that are summed before a target bootstraps. A sum stops where its episode does.
-        start: Steps held before the policy first moves. By default a twentieth of the run, and at most 5,000.
+        start: Steps held before the policy first moves. By default an eighth of the run, and at most 5,000.
     """
 
     capacity: int | None = checked(Optional(COUNT), None, static=True)
     ratio: float = checked(Real(above=0), 128.0, static=True)
     batch: int = checked(COUNT, 1024, static=True)
-    n_step: int = checked(REPEATS, 3, static=True)
+    n_step: int = checked(REPEATS, 2, static=True)
     start: int | None = checked(Optional(Integer(0, 2**31 - 1)), None, static=True)
 
     def _draws(self, rollout: Batch) -> int:
         return math.ceil(self.ratio * rollout.valid.size / self.batch)
 
     def _is_ready(self, buffer: "StepBuffer", budget: Number) -> Array:
-        start = jnp.minimum(budget / 20, _LATEST_START) if self.start is None else self.start
+        start = jnp.minimum(budget / 8, _LATEST_START) if self.start is None else self.start
         return (buffer.steps_held >= start) | (buffer.held == buffer.size).any()
 
 

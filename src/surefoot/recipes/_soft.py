@@ -6,6 +6,7 @@ from functools import partial
 import optax
 
 from surefoot._core.arrays import Scheduled
+from surefoot._models.exploration import Exploration
 from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.step_replay import StepReplay
 from surefoot.estimators import MaxEntropy, OneStep, QCritic
@@ -40,7 +41,7 @@ def _q_critic(
 
 
 @recipe(
-    step=partial(natural_step, max_kl=0.05, damping=0.03),
+    step=partial(natural_step, max_kl=0.1, damping=0.03),
     search=line_search,
     replay=_step_replay,
     q_critic=_q_critic,
@@ -55,6 +56,7 @@ def trpo_q(
     entropy_weight: Scheduled = None,
     critic_learning_rate: Scheduled = "linear:1e-3,2e-4",
     critic_batch: int = 256,
+    start_hold: int = 32,
 ) -> Algorithm:
     """TRPO's step up soft Q critics that learn from every step so far. It needs few samples, and more computing."""
     policy = Phase("policy", [SoftValue()], replace(step, search=search))
@@ -64,6 +66,7 @@ def trpo_q(
         gamma,
         OneStep(),
         q_critic=q_critic,
+        exploration=Exploration(start_hold=start_hold),
         replay=replay,
         max_entropy=MaxEntropy(target_entropy, entropy_weight),
         defaults=_DEFAULTS,

@@ -37,7 +37,7 @@ class ActionLeaf(Leaf):
         """A member of the space, in a new array."""
         raise NotImplementedError
 
-    def from_env(self, action: PyTree) -> Array:
+    def from_env(self, action: PyTree, xp: ModuleType = jnp) -> Array:
         raise NotImplementedError
 
     def features(self, unit: Array) -> Array:
@@ -89,8 +89,8 @@ class BoxAction(ActionLeaf):
         # The limits of a 64-bit integer Box need not be exact as floats.
         return np.asarray(np.clip(action, self.space.low, self.space.high)) if self.whole and xp is np else action
 
-    def from_env(self, action: PyTree) -> Array:
-        return jnp.asarray((self._flat(action) - self.centre) / np.where(self.scale > 0, self.scale, 1))
+    def from_env(self, action: PyTree, xp: ModuleType = jnp) -> Array:
+        return xp.asarray((self._flat(action) - self.centre) / np.where(self.scale > 0, self.scale, 1))
 
     def features(self, unit: Array) -> Array:
         return jnp.clip(unit, np.where(self.bounded_below, -1, -np.inf), np.where(self.bounded_above, 1, np.inf))
@@ -117,8 +117,8 @@ class DiscreteAction(ActionLeaf):
     def to_env(self, unit: PyTree, xp: ModuleType = np) -> PyTree:
         return (self._shaped(unit).astype(int) + self.space.start).astype(self._dtype(xp))
 
-    def from_env(self, action: PyTree) -> Array:
-        return jnp.asarray(self._flat(np.asarray(action, np.int64) - self.space.start), np.int32)
+    def from_env(self, action: PyTree, xp: ModuleType = jnp) -> Array:
+        return xp.asarray(self._flat(np.asarray(action, np.int64) - self.space.start), np.int32)
 
     def features(self, unit: Array) -> Array:
         indices = unit[..., None] if self.single else unit
@@ -140,8 +140,8 @@ class MultiBinaryAction(ActionLeaf):
     def to_env(self, unit: PyTree, xp: ModuleType = np) -> PyTree:
         return self._shaped(unit).astype(self._dtype(xp))
 
-    def from_env(self, action: PyTree) -> Array:
-        return jnp.asarray(self._flat(action), np.int32)
+    def from_env(self, action: PyTree, xp: ModuleType = jnp) -> Array:
+        return xp.asarray(self._flat(action), np.int32)
 
 
 class ActionLayout(Layout[ActionLeaf]):
@@ -190,9 +190,28 @@ class ActionLayout(Layout[ActionLeaf]):
         ]
         return [self.nest(row) for row in zip(*columns, strict=True)]
 
-    def from_env(self, action: PyTree) -> PyTree:
-        values = tuple(leaf.from_env(leaf.pick(action)) for leaf in self.leaves)
+    def from_env(self, action: PyTree, xp: ModuleType = jnp) -> PyTree:
+        values = tuple(leaf.from_env(leaf.pick(action), xp) for leaf in self.leaves)
         return values if len(values) > 1 else values[0]
+
+    def read(self, action: object, lead: Shape) -> PyTree:
+        """Someone else's actions as unit actions. A Box is clipped to its bounds, and a choice must be a member."""
+        values = []
+        for leaf in self.leaves:
+            given = fit_shape(leaf.pick(action), lead + leaf.space.shape, np.float64, leaf.label)
+            if not np.isfinite(given).all():
+                raise SpaceError(f"{leaf.label} is None, NaN or infinite")
+            if isinstance(leaf, BoxAction):
+                given = np.clip(given, leaf.space.low, leaf.space.high)
+            else:
+                index = given - getattr(leaf.space, "start", 0)
+                is_member = (
+                    (index == np.rint(index)) & (index >= 0) & (index < np.reshape(leaf.mask_sizes, leaf.space.shape))
+                )
+                if not is_member.all():
+                    raise SpaceError(f"{leaf.label} holds {given[~is_member][0]:g}, which is not in {leaf.space}")
+            values.append(leaf.from_env(given, np))
+        return tuple(values) if len(values) > 1 else values[0]
 
     def features(self, unit: PyTree) -> Array:
         return jnp.concatenate([leaf.features(value) for leaf, value in self.pair(unit)], -1)

@@ -51,6 +51,13 @@ def leaves_no_choice(actions: ActionLayout, mask: PyTree) -> PyTree:
     return ~np.logical_or.reduceat(mask, starts, axis=-1).all(-1)
 
 
+def is_legal(actions: ActionLayout, unit: PyTree, mask: np.ndarray) -> np.ndarray:
+    """For each of a row of unit actions, whether its stored mask allows it."""
+    choices = [np.reshape(x, (len(mask), -1)) for leaf, x in actions.pair(unit) if leaf.mask_sizes]
+    places = np.concatenate(choices, 1) + np.cumsum([0, *actions.mask_sizes[:-1]])
+    return np.asarray(np.take_along_axis(mask, places, 1).all(1))
+
+
 def _is_nested(mask: PyTree) -> bool:
     return isinstance(mask, tuple | list) and any(entry is None or np.iterable(entry) for entry in mask)
 

@@ -39,10 +39,14 @@ class ObservationLeaf(Leaf):
         """A copy of the environment's value, as it is stored."""
         return fit_shape(value, lead + self.shape, self.dtype, self.label, xp)
 
+    def raw(self, stored: np.ndarray) -> np.ndarray:
+        """Undo `read`."""
+        return stored.astype(self.space.dtype)
+
     def features(self, stored: Array) -> Array:
         return stored.reshape(self._lead(stored) + self.feature_shape).astype(np.float32)
 
-    def _lead(self, stored: Array) -> Shape:
+    def _lead(self, stored: Array | np.ndarray) -> Shape:
         return stored.shape[: stored.ndim - len(self.shape)]
 
 
@@ -110,6 +114,9 @@ class OneOfObservation(BoxObservation):
         stored[index] = 1
         return stored
 
+    def raw(self, stored: np.ndarray) -> np.ndarray:
+        raise SpaceError(f"{self.label} is a OneOf, which has no fixed shape to be recorded in.")
+
 
 class DiscreteObservation(ObservationLeaf):
     """A Discrete or MultiDiscrete space, stored counting from 0, with one-hot features."""
@@ -147,6 +154,10 @@ class DiscreteObservation(ObservationLeaf):
             index = xp.stack(places, -1)
         return xp.asarray(index, self.dtype)
 
+    def raw(self, stored: np.ndarray) -> np.ndarray:
+        index = stored @ _LARGEST_ONE_HOT ** np.arange(self.digits) if self.digits > 1 else stored
+        return (index + self.start).astype(self.space.dtype)
+
     def features(self, stored: Array) -> Array:
         places = stored.reshape(*self._lead(stored), len(self._widths))
         # Neighbouring places of one width are coded together.
@@ -179,6 +190,9 @@ class ObservationLayout(Layout[ObservationLeaf]):
         return self.nest(
             leaf.read(leaf.pick(value), lead, xp) if only is None or leaf in only else None for leaf in self.leaves
         )
+
+    def raw(self, stored: object) -> Any:
+        return self.nest(leaf.raw(np.asarray(leaf.pick(stored))) for leaf in self.leaves)
 
     def blank(self, lead: Shape) -> Any:
         """The shapes and types of stored observations."""

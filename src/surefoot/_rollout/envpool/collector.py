@@ -89,7 +89,7 @@ def _fill_rows(
         result = step(output.action)
         row = Batch(**batch_row(state, output, result))
         rows = jax.tree.map(lambda rows, row: rows.at[filled].set(row), rows, row)
-        return rows, filled + 1, state.after(output, result, jnp), result[:3]
+        return rows, filled + 1, state.after(output.memory, result, jnp), result[:3]
 
     calm = jnp.zeros(len(keys), bool)
     start = rows, filled, state, (calm.astype(jnp.float32), calm, calm)

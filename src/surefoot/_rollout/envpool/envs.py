@@ -39,6 +39,7 @@ class PoolEnvs(BatchedEnvs):
         layouts = ObservationLayout(pool.observation_space), ActionLayout(pool.action_space)
         spec = EnvSpec(*layouts, limit if limit < self._NO_LIMIT else None)
         super().__init__(request, spec, pool.config["num_envs"], pool, request.source.can_make_more)
+        self.has_own_seeds = self._name is not None
         self._any_action = spec.actions.to_env(spec.actions.blank(self.count))
 
     def reseed(self, restart: int) -> None:

@@ -1,18 +1,20 @@
 import abc
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import PyTree
 
+from surefoot._core.arrays import take_rows
 from surefoot._core.batch import Observation
 from surefoot._core.seeds import Stream, integer
 from surefoot._core.spaces import ActionLayout, ObservationLayout
 from surefoot._rollout.envs.source import EnvSource
-from surefoot.errors import SettingError
+from surefoot.errors import IncompatibleError, SettingError
 
 _MOST_HOST_ENVS = 2**16
+UNREACHABLE = "report.envs reaches only Gymnasium environments: not EnvPool, a JAX environment or a Learner's own loop."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +48,18 @@ class EnvRequest:
         return [integer(self.seed, Stream.ENVIRONMENT, index, restart) for index in indices]
 
 
+class Reach(NamedTuple):
+    """A callback's request to every environment."""
+
+    kind: str
+    """`call`, `set` or `get`."""
+    name: str
+    args: tuple[Any, ...] = ()
+    kwargs: Mapping[str, Any] = {}
+    age: int = 0
+    """On resume, how many steps each environment has taken since."""
+
+
 class NotRestorable(Exception):
     """Why environments cannot be put back where they stood."""
 
@@ -76,6 +90,9 @@ class StepResult(NamedTuple):
 class HostEnvs(abc.ABC):
     """Environments that run outside JAX. Every array that they give is new, with a row per environment."""
 
+    has_own_seeds = True
+    """Whether each is started by its own one of the request's seeds."""
+
     def __init__(self, request: EnvRequest, spec: EnvSpec, count: int, objects: list[Any]) -> None:
         self.request, self.spec, self.count, self.objects = request, spec, count, objects
         self.steps_taken = np.zeros(count, np.int64)
@@ -100,6 +117,16 @@ class HostEnvs(abc.ABC):
         """What `rerun` needs to know of each episode in progress."""
         return [{} for _ in range(self.count)]
 
-    def rerun(self, episodes: list[dict[str, Any]]) -> Observation:
-        """Bring fresh environments to where `episodes` left off."""
+    def reach(self, request: Reach) -> list[Any]:
+        """A result for each environment."""
+        raise IncompatibleError(UNREACHABLE)
+
+    def raw_observation(self, stored: PyTree) -> Any:
+        """The first environment's, as nearly as possible as it gave it."""
+        return self.spec.observations.raw(take_rows(stored, 0))
+
+    def rerun(self, episodes: list[dict[str, Any]], changes: Sequence[Reach]) -> Observation:
+        """Bring fresh environments to where `episodes` left off. Even if that fails, `changes` are made."""
+        for change in changes:
+            self.reach(change)
         raise NotRestorable("neither EnvPool nor a vector environment can be put back in an earlier state")

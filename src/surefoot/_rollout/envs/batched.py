@@ -13,11 +13,13 @@ from surefoot._core.arrays import take_rows
 from surefoot._core.batch import Observation
 from surefoot._core.spaces import ActionLayout, ObservationLayout, read_mask, warn_of_unusable_mask
 from surefoot._core.spaces.layout import fit_shape
-from surefoot._rollout.envs.base import EnvRequest, EnvSpec, HostEnvs, StepResult
+from surefoot._rollout.envs.base import EnvRequest, EnvSpec, HostEnvs, Reach, StepResult
 from surefoot._rollout.envs.making import close
+from surefoot._rollout.envs.reaching import reach
 from surefoot._rollout.envs.reading import FAULTS, explain, offered_mask, read_info, row_of, split_reset, split_step
 from surefoot._rollout.envs.rounding import RoundingWatch
 from surefoot._rollout.envs.wrapping import time_limit_of, warn_of_wrappers
+from surefoot.errors import EnvError
 
 
 class BatchedEnvs(HostEnvs):
@@ -113,6 +115,22 @@ class VectorEnvs(BatchedEnvs):
     def reseed(self, restart: int) -> None:
         seeds = self.request.seeds(self.count, restart)
         self._seed: Any = seeds if self._of_copies else seeds[0]
+        self.has_own_seeds = self._of_copies
+
+    def reach(self, request: Reach) -> list[Any]:
+        inner, (kind, name, args, kwargs, _) = self.env.unwrapped, request
+        try:
+            if isinstance(inner, SyncVectorEnv):
+                return [reach(env, request) for env in inner.envs]
+            if not self._of_copies:
+                return [reach(self.env, request)] * self.count
+            if not all(inner.call("has_wrapper_attr", name)):
+                raise EnvError(f"The environment has no attribute {name!r}.")
+            if kind == "set":
+                return list(inner.call("set_wrapper_attr", name, *args))
+            return list(inner.call(name, *args, **kwargs) if kind == "call" else inner.call("get_wrapper_attr", name))
+        except FAULTS as error:
+            raise explain(error, f"the vector environment's {name}") from error
 
     def _reset(self) -> Observation:
         seed, self._seed = self._seed, None

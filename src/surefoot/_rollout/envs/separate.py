@@ -1,5 +1,6 @@
+import collections
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,11 +12,12 @@ from surefoot._core.arrays import stack, take_rows
 from surefoot._core.batch import Observation
 from surefoot._core.seeds import Stream, integer
 from surefoot._core.spaces import ActionLayout, ObservationLayout
-from surefoot._rollout.envs.base import EnvRequest, EnvSpec, HostEnvs, NotRestorable, StepResult
+from surefoot._rollout.envs.base import EnvRequest, EnvSpec, HostEnvs, NotRestorable, Reach, StepResult
 from surefoot._rollout.envs.checks import place
 from surefoot._rollout.envs.journal import LONGEST_RERUN, Journal
 from surefoot._rollout.envs.making import close
 from surefoot._rollout.envs.randomness import MAIN, origins_of, seed_generators, set_states, states_of
+from surefoot._rollout.envs.reaching import reach
 from surefoot._rollout.envs.reader import Reader, Step
 from surefoot._rollout.envs.reading import FAULTS, explain, offered_mask, split_reset
 from surefoot._rollout.envs.wrapping import layers_of, time_limit_of
@@ -39,6 +41,7 @@ class SeparateEnvs(HostEnvs):
         self._needs_seeds: dict[int, bool] = {}
         """Whether a reset without a seed builds a generator anew, as `default_rng(seed)` does."""
         self._observations: list[Observation] = []
+        self._raw: dict[int, object] = {}
 
     def reset(self) -> Observation:
         self._observations = [self._guarded(self._reset_one, index) for index in range(self.count)]
@@ -72,15 +75,25 @@ class SeparateEnvs(HostEnvs):
             for index, env in enumerate(self.envs)
         ]
 
-    def rerun(self, episodes: list[dict[str, Any]]) -> Observation:
-        if any(episode["length"] is None for episode in episodes):
-            raise NotRestorable(f"an episode in progress was longer than {LONGEST_RERUN:,} steps")
+    def reach(self, request: Reach) -> list[Any]:
+        return [self._guarded(self._reach_one, index, request) for index in range(self.count)]
+
+    def raw_observation(self, stored: PyTree) -> Any:
+        return self._raw[0]
+
+    def rerun(self, episodes: list[dict[str, Any]], changes: Sequence[Reach]) -> Observation:
+        waiting = [collections.deque(changes) for _ in episodes]
         try:
+            if any(episode["length"] is None for episode in episodes):
+                raise NotRestorable(f"an episode in progress was longer than {LONGEST_RERUN:,} steps")
             self._observations = [
-                self._guarded(self._rerun_one, index, episode) for index, episode in enumerate(episodes)
+                self._guarded(self._rerun_one, index, episode, waiting[index]) for index, episode in enumerate(episodes)
             ]
         except EnvError as error:
             raise NotRestorable(f"playing an episode again did not repeat it ({error})") from None
+        finally:
+            for index, left in enumerate(waiting):
+                self._guarded(self._catch_up, index, left, 0)
         return stack(self._observations)
 
     def close(self) -> None:
@@ -114,11 +127,22 @@ class SeparateEnvs(HostEnvs):
                 old_way(seed)
         self._journals[index] = Journal(seed, states_of(env))
         obs, info = split_reset(env.reset(**{name: seed if name == "seed" else None for name in self._reset_keywords}))
+        self._raw[index] = obs
         return self._reader.observation(obs, partial(self._mask, index, obs, info))
 
-    def _rerun_one(self, index: int, episode: dict[str, Any]) -> Observation:
-        if episode["seed"] is None:
+    def _reach_one(self, index: int, request: Reach) -> Any:
+        return reach(self.envs[index], request)
+
+    def _catch_up(self, index: int, changes: collections.deque[Reach], age: int) -> None:
+        """Make those that are at least this old."""
+        while changes and changes[0].age >= age:
+            self._reach_one(index, changes.popleft())
+
+    def _rerun_one(self, index: int, episode: dict[str, Any], changes: collections.deque[Reach]) -> Observation:
+        if episode["seed"] is None or (changes and changes[0].age > episode["length"]):
             self._reset_one(index)  # a first, seeded reset may set up more than the generator
+        self._catch_up(index, changes, episode["length"] + 1)
+        if episode["seed"] is None:
             set_states(self.envs[index], {MAIN: episode["random_state"], **episode.get("other_random_states", {})})
             self._needs_seeds[index] = False
         self._seeds[index] = episode["seed"]
@@ -127,11 +151,13 @@ class SeparateEnvs(HostEnvs):
         for time in range(episode["length"]):
             if ended:
                 raise EnvError("it ended early")
+            self._catch_up(index, changes, episode["length"] - time)
             parts = tuple(np.broadcast_to(x[time], (self.count, *x.shape[1:])) for x in episode["actions"])
             actions = parts if len(parts) > 1 else parts[0]
             step = self._step_one(index, self.spec.actions.to_members(take_rows(actions, np.s_[:1]))[0])
             journal.add(actions, step.reward)
             self._observations[index], ended = step.arrived, step.terminated or step.truncated
+        self._catch_up(index, changes, 0)
         final = episode["final_random_state"]
         same_state = final and jax.tree.map(np.array_equal, states_of(self.envs[index]).get(MAIN), final)
         if journal.reward != episode["reward"] or not all(jax.tree.leaves(same_state)):
@@ -139,7 +165,12 @@ class SeparateEnvs(HostEnvs):
         return self._observations[index]
 
     def _step_one(self, index: int, action: object) -> Step:
-        return self._reader.step(self.envs[index].step(action), self._observations[index], partial(self._mask, index))
+        answer = self.envs[index].step(action)
+        step, self._raw[index] = (
+            self._reader.step(answer, self._observations[index], partial(self._mask, index)),
+            answer[0],
+        )
+        return step
 
     def _mask(self, index: int, obs: object, info: object) -> object:
         offered, method = offered_mask(obs, info), self._mask_methods[index]

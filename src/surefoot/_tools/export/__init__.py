@@ -1,30 +1,59 @@
-"""A policy as one ONNX file, from raw observation to valid action."""
+"""A policy as one ONNX file or as C, from raw observation to valid action."""
 
 import os
 from pathlib import Path
 
 from surefoot._models.policy import Policy, check_policy
 from surefoot._runs.files import write_output
-from surefoot._tools.export.check import check_against_policy
+from surefoot._settings.kinds import Flag
+from surefoot._tools.export.c_check import check_c
+from surefoot._tools.export.c_source import to_c
+from surefoot._tools.export.check import check_onnx
 from surefoot._tools.export.convert import to_onnx
+from surefoot._tools.export.embedded import check_common, to_fixed_onnx
 from surefoot._tools.export.signature import Signature
 from surefoot.errors import SettingError
-from surefoot.errors._hints import import_extra
 
 
-def export(policy: Policy, out: str | os.PathLike[str] = "policy.onnx", *, mask: bool | None = None) -> Path:
-    """Write the deterministic policy, once it has been checked against `act` under ONNX Runtime.
+def export(
+    policy: Policy, out: str | os.PathLike[str] = "policy.onnx", *, mask: bool | None = None, fixed_batch: bool = False
+) -> Path:
+    """Write the deterministic policy, once it has been checked against `act`.
 
-    The inputs are float32 batches: `obs` (for a Dict, one per key), then `mask` and `memory` where the
-    policy has them. Memory starts at zeros. The outputs are `action`, then `next_memory`. By default
-    there is a `mask` input if training met a mask that was not leaf of the observation.
+    An ONNX file takes float32 batches: `obs` (for a Dict, one per key), then `mask` and `memory` where the policy has
+    them. Memory starts at zeros. The outputs are `action`, then `next_memory`. It is checked under ONNX Runtime.
+
+    `motor.c` comes with `motor.h`, which declares `motor_act`, explains its arguments, and gives its flash and RAM. It
+    is C99 that allocates nothing and needs only libm. It is checked if there is a C compiler, and otherwise warns.
+
+    Args:
+        policy: As from `train` or `load`.
+        out: A file that ends in `.onnx` or `.c`.
+        mask: Whether there is a `mask` input. By default there is if training met a mask that was not observed.
+        fixed_batch: For embedded toolchains: ONNX for a batch of exactly one, with float32 inputs and outputs, and only
+            common operators of opset 13. C is always for one observation.
+
+    Returns:
+        The path of the file.
     """
+    export_with_notes(policy, out, mask, fixed_batch)
+    return Path(out).expanduser()
+
+
+def export_with_notes(policy: Policy, out: str | os.PathLike[str], mask: bool | None, fixed_batch: bool) -> str:
+    """What was checked and saved, in words."""
     check_policy(policy, "export")
-    path = Path(out).expanduser()
-    if path.suffix.lower() != ".onnx":
-        raise SettingError(f"The exported file {path} must end in .onnx.")
-    signature, runtime = Signature(policy, mask), import_extra("onnxruntime", "export", "Export")
-    model = to_onnx(signature)
-    check_against_policy(runtime, model, signature, policy)
+    path, fixed_batch = Path(out).expanduser(), Flag().read("fixed_batch", fixed_batch)
+    if path.suffix.lower() != ".onnx" and path.suffix != ".c":
+        raise SettingError(f"The exported file {path} must end in .onnx or .c.")
+    signature = Signature(policy, mask)
+    if path.suffix == ".c":
+        code, header = to_c(signature, path.stem), path.with_suffix(".h")
+        checked = "Compiled, checked against the policy, and saved" if check_c(code, signature, policy) else "Saved"
+        write_output(header, code.header.encode())
+        write_output(path, code.source.encode())
+        return f"{checked} in {path} and {header}\n{code.footprint}"
+    model = check_common(to_fixed_onnx(signature)).SerializeToString() if fixed_batch else to_onnx(signature)
+    check_onnx(model, signature, policy, fixed_batch)
     write_output(path, model)
-    return path
+    return f"Checked against the policy under ONNX Runtime, and saved in {path}"

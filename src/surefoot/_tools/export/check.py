@@ -1,32 +1,52 @@
 """An exported model is played beside the policy before it is trusted."""
 
 import copy
+import functools
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 
+from surefoot._core.arrays import concatenate
 from surefoot._core.spaces import MASK_KEY, BoxAction, BoxObservation, leaves_no_choice
 from surefoot._models.policy import Policy
 from surefoot._tools.export.signature import Signature
 from surefoot.errors import IncompatibleError
+from surefoot.errors._hints import import_extra
 
 _BATCH_SIZES, _STEPS = (1, 31), 3
 # Of the half-width of an action's range. Float32 sums in another order differ by far less.
 _TOLERANCE = 1e-4
 
 
-def check_against_policy(runtime: Any, model: bytes, signature: Signature, policy: Policy) -> None:
-    rng, options = np.random.default_rng(0), runtime.SessionOptions()
+Runner: TypeAlias = Callable[[dict[str, np.ndarray]], list[np.ndarray]]
+"""From a batch of each input to a batch of each output."""
+
+
+def check_onnx(model: bytes, signature: Signature, policy: Policy, is_fixed: bool) -> None:
+    runtime = import_extra("onnxruntime", "export", "Export")
+    options = runtime.SessionOptions()
     options.log_severity_level = 4
-    agreements = []
+    session = functools.cache(lambda: runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"]))
+
+    def row_by_row(feed: dict[str, np.ndarray]) -> list[np.ndarray]:
+        rows = zip(*feed.values(), strict=True)
+        return concatenate(
+            [session().run(None, {name: x[None] for name, x in zip(feed, row, strict=True)}) for row in rows], 0
+        )
+
+    check_against_policy(row_by_row if is_fixed else lambda feed: session().run(None, feed), signature, policy)
+
+
+def check_against_policy(run: Runner, signature: Signature, policy: Policy) -> None:
+    rng, agreements = np.random.default_rng(0), []
     try:
-        session = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
         for count in _BATCH_SIZES:
             memories = None
             for _ in range(_STEPS):
-                agrees, memories = _compare_step(session, signature, policy, count, memories, rng)
+                agrees, memories = _compare_step(run, signature, policy, count, memories, rng)
                 agreements += agrees.tolist()
     except Exception as error:
         raise IncompatibleError(f"The converted policy does not run, so nothing was written: {error}") from error
@@ -39,7 +59,7 @@ def check_against_policy(runtime: Any, model: bytes, signature: Signature, polic
 
 
 def _compare_step(
-    session: Any, signature: Signature, policy: Policy, count: int, memories: Any, rng: np.random.Generator
+    run: Runner, signature: Signature, policy: Policy, count: int, memories: Any, rng: np.random.Generator
 ) -> tuple[np.ndarray, Any]:
     columns = {leaf: _typical(leaf, policy, count, rng) for leaf in signature.leaves}
     masks = _legal_masks(signature, count, rng) if signature.takes_mask else None
@@ -49,7 +69,7 @@ def _compare_step(
     if "memory" in signature.inputs:
         first = np.zeros((count, *signature.inputs["memory"]))
         feed["memory"] = first if memories is None else np.array(list(map(signature.packed, memories)))
-    outputs = session.run(None, {name: np.asarray(values, np.float32) for name, values in feed.items()})
+    outputs = run({name: np.asarray(values, np.float32) for name, values in feed.items()})
 
     nest, leaves = signature.observations.nest, signature.observations.leaves
     rows = [nest(columns[leaf][row] if leaf in columns else None for leaf in leaves) for row in range(count)]

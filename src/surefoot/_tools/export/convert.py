@@ -1,6 +1,6 @@
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -13,29 +13,36 @@ from surefoot.errors._hints import import_extra
 
 
 def to_onnx(signature: Signature) -> bytes:
-    converter, onnx = (import_extra(module, "export", "Export") for module in ("jax2onnx", "onnx"))
     shapes = list(signature.inputs.values())
-    # jax2onnx swaps jax.numpy for stand-ins that fail under vmap. Traced beforehand, it meets only primitives.
-    one_row = jaxpr_as_fun(jax.make_jaxpr(signature.act)(*(jax.ShapeDtypeStruct(s, np.float32) for s in shapes)))
-    try:
-        with _quiet():
-            model = converter.to_onnx(jax.vmap(one_row), [("batch", *shape) for shape in shapes], model_name="policy")
-    except Exception as error:
-        raise IncompatibleError(f"The policy uses something that jax2onnx cannot convert: {error}") from error
-    _name_ends(onnx, model.graph, signature)
-    _drop_unused_weights(model.graph)
+    model = converted(jax.vmap(traced(signature.act, shapes)), [("batch", *shape) for shape in shapes])
+    name_ends(model.graph, signature, [leaf.space.dtype for leaf in signature.actions.leaves])
+    drop_unused_weights(model.graph)
     return bytes(model.SerializeToString())
 
 
-def _name_ends(onnx: Any, graph: Any, signature: Signature) -> None:
+def traced(function: Callable[..., Any], shapes: list[tuple[int, ...]]) -> Callable[..., Any]:
+    """jax2onnx swaps jax.numpy for stand-ins that fail under vmap. Traced beforehand, it meets only primitives."""
+    return jaxpr_as_fun(jax.make_jaxpr(function)(*(jax.ShapeDtypeStruct(shape, np.float32) for shape in shapes)))
+
+
+def converted(function: Callable[..., Any], shapes: list[tuple[Any, ...]], **options: Any) -> Any:
+    converter = import_extra("jax2onnx", "export", "Export")
+    try:
+        with _quiet():
+            return converter.to_onnx(function, shapes, model_name="policy", **options)
+    except Exception as error:
+        raise IncompatibleError(f"The policy uses something that jax2onnx cannot convert: {error}") from error
+
+
+def name_ends(graph: Any, signature: Signature, action_types: list[Any]) -> None:
     """New inputs and outputs, joined on by a node each, so that no name inside has to change."""
-    helper, nodes = onnx.helper, list(graph.node)
+    helper, nodes = import_extra("onnx", "export", "Export").helper, list(graph.node)
     before = [
         helper.make_node("Identity", [n], [end.name]) for n, end in zip(signature.inputs, graph.input, strict=True)
     ]
     for name, end in zip(signature.inputs, graph.input, strict=True):
         end.name = name
-    dtypes = [leaf.space.dtype for leaf in signature.actions.leaves] + [np.dtype(np.float32)]
+    dtypes = [*action_types, np.dtype(np.float32)]
     for name, end, dtype in zip(signature.outputs, graph.output, dtypes, strict=False):
         # JAX narrows 64-bit types; the action is given back in the type of its space.
         end.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(dtype)
@@ -45,7 +52,7 @@ def _name_ends(onnx: Any, graph: Any, signature: Signature) -> None:
     graph.node.extend(before + nodes)
 
 
-def _drop_unused_weights(graph: Any) -> None:
+def drop_unused_weights(graph: Any) -> None:
     """ONNX Runtime would warn of each one, every time that it loads the model."""
     used = set(_inputs_within(graph))
     for weight in [weight for weight in graph.initializer if weight.name not in used]:

@@ -23,7 +23,7 @@ class Signature:
         self.observations, self.actions = model.spec.observations, model.spec.actions
         self.seen = policy._observed_leaves
         if any(isinstance(leaf, OneOfObservation) for leaf in self.seen):
-            raise IncompatibleError("A OneOf observation has no fixed shape, so it cannot be an ONNX input.")
+            raise IncompatibleError("A OneOf observation has no fixed shape, so it cannot be exported.")
         if mask and not self.actions.mask_sizes:
             raise IncompatibleError(f"A mask needs discrete actions, not {self.actions.space}.")
         masking = [leaf for leaf in self.observations.leaves if leaf.path[:1] == (MASK_KEY,)]

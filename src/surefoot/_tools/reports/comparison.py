@@ -1,13 +1,14 @@
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from surefoot._runs.costs import Cost, final_costs
-from surefoot._tools.reports.logs import Folder, Log, as_text, read_groups
+from surefoot._tools.reports.logs import Folder, Log, as_text, known_metrics, read_groups
 from surefoot._tools.reports.page import write_page
 from surefoot._tools.reports.statistics import bootstrap_interval, interquartile_mean
+from surefoot._tools.reports.text import aligned
 
 _HEADINGS = ["Runs", "Count", "Return (IQM)", "95% interval", "Steps", "Seconds"]
 
@@ -34,6 +35,10 @@ class Group:
     cost_limits: dict[str, float] = dataclasses.field(default_factory=dict)
     over_limits: int = 0
     """How many of the runs ended over a limit."""
+    evaluated: float | None = None
+    """The interquartile mean of the runs' last evaluated returns, under `eval_every`."""
+    metrics: dict[str, float | None] = dataclasses.field(default_factory=dict)
+    """The same statistic of each metric that was asked for, from the last tenth of each run."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,15 +49,13 @@ class Comparison:
     """The best first, and those with a run over its limits last."""
 
     def __str__(self) -> str:
-        rows = self._rows()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join(
-            "  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]) for label, *cells in rows
-        )
+        return aligned(self._rows())
 
     def _rows(self) -> list[list[str]]:
         has_costs = any(group.costs for group in self.groups)
-        return [_HEADINGS + ["Costs"] * has_costs] + [
+        is_evaluated = any(group.evaluated is not None for group in self.groups)
+        named = [as_text(key) for group in self.groups[:1] for key in group.metrics]
+        return [_HEADINGS + ["Evaluated"] * is_evaluated + ["Costs"] * has_costs + named] + [
             [
                 group.label,
                 str(len(group.returns)) + (f" ({group.unfinished} unfinished)" if group.unfinished else ""),
@@ -60,27 +63,37 @@ class Comparison:
                 "-" if group.interval is None else "{:.5g} to {:.5g}".format(*group.interval),
                 f"{group.steps:,}",
                 f"{group.seconds:,.0f}",
+                *[_number(group.evaluated)] * is_evaluated,
                 *[_costs_as_text(group)] * has_costs,
+                *map(_number, group.metrics.values()),
             ]
             for group in self.groups
         ]
 
 
-def compare(folders: Folder | Iterable[Folder], out: Folder | None = None) -> Comparison:
+def compare(
+    folders: Folder | Iterable[Folder], out: Folder | None = None, *, metrics: Sequence[str] = ()
+) -> Comparison:
     """Group runs by what differs in their settings, and score each group. `out` names an HTML report to write.
 
-    A folder that is not itself a run stands for all the runs below it.
+    A folder that is not itself a run stands for all the runs below it. Each of `metrics`, such as `info/heat`, gets a
+    column and a panel.
     """
     logs = read_groups(folders)
-    comparison = Comparison(sorted(map(_summary, logs, logs.values()), key=lambda x: (x.over_limits > 0, -x.iqm)))
+    metrics = known_metrics(metrics, logs)
+    groups = (_summary(label, own, metrics) for label, own in logs.items())
+    comparison = Comparison(sorted(groups, key=lambda x: (x.over_limits > 0, -x.iqm)))
     if out is not None:
         write_page(
-            Path(out).expanduser(), comparison._rows(), {group.label: logs[group.label] for group in comparison.groups}
+            Path(out).expanduser(),
+            comparison._rows(),
+            {group.label: logs[group.label] for group in comparison.groups},
+            metrics,
         )
     return comparison
 
 
-def _summary(label: str, logs: list[Log]) -> Group:
+def _summary(label: str, logs: list[Log], metrics: Sequence[str]) -> Group:
     returns = np.array([log.final_return for log in logs])
     low, high = bootstrap_interval(returns).tolist()
     steps, seconds = (np.median([log.metrics[-1][key] for log in logs]) for key in ("step", "seconds"))
@@ -98,7 +111,18 @@ def _summary(label: str, logs: list[Log]) -> Group:
         {key: float(np.mean([final[key].value for final in finals if key in final])) for key in limits},
         limits,
         sum(any(cost.is_over for cost in final.values()) for final in finals),
+        _typical([log.final("eval/return", fraction=0) for log in logs]),
+        {key: _typical([log.final(key) for log in logs]) for key in metrics},
     )
+
+
+def _typical(values: list[float | None]) -> float | None:
+    known = np.array([value for value in values if value is not None])
+    return float(interquartile_mean(known)) if len(known) else None
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.5g}"
 
 
 def _costs_as_text(group: Group) -> str:

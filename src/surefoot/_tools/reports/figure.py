@@ -3,16 +3,17 @@
 import io
 import math
 import textwrap
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from surefoot._runs.costs import limits_in
-from surefoot._tools.reports.logs import Log
+from surefoot._tools.reports.logs import Log, as_text
 from surefoot._tools.reports.statistics import bootstrap_interval, interquartile_mean
 from surefoot.errors._hints import import_extra
 
-_POINTS = 60
+_POINTS, _MOST_CALLBACK_PANELS = 60, 12
 _AXIS_NAMES = {"step": "Steps", "seconds": "Wall time (s)"}
 _DASHES = ("-", "-.", (0, (1, 1)))
 
@@ -32,16 +33,18 @@ _PANELS = [
     _Panel("Step fraction", "policy/step_fraction"),
     _Panel("Entropy", "policy/entropy"),
     _Panel("Explained variance", "value/explained_variance"),
+    _Panel("Explained variance of Q", "q/explained_variance"),
 ]
 
 
-def draw(groups: dict[str, list[Log]], file_format: str) -> bytes:
+def draw(groups: dict[str, list[Log]], file_format: str, metrics: Sequence[str] = ()) -> bytes:
     """Each line is a group's interquartile mean, in its 95% bootstrap interval. Empty panels are left out."""
     figures = import_extra("matplotlib.figure", "plot", "A figure")
     logs = [log for group in groups.values() for log in group]
     costs = dict.fromkeys(key for log in logs for key in limits_in(log.metrics[-1]))
     of_costs = [_Panel(f"{key} (dashed: its limit)", f"cost/{key}", limit=f"cost/{key}/limit") for key in costs]
-    every = [*_PANELS[:3], *of_costs, *_PANELS[3:]]
+    named = dict.fromkeys([*metrics, *(key for log in logs for key in log.callback_keys[:_MOST_CALLBACK_PANELS])])
+    every = [*_PANELS[:3], *of_costs, *(_Panel(as_text(key), key) for key in named), *_PANELS[3:]]
     panels = [panel for panel in every if any(np.isfinite(log.column(panel.key)).any() for log in logs)]
     labels = [textwrap.fill(label, 130) for label in groups]
     rows, legend_lines = math.ceil(len(panels) / 2), sum(label.count("\n") + 1 for label in labels)
@@ -107,5 +110,5 @@ def _dress(axes: Any, panel: _Panel) -> None:
         axes.set_ylim(bottom=0)
     elif panel.key == "policy/step_fraction":
         axes.set_ylim(0, 1.05)
-    elif panel.key == "value/explained_variance":  # an untrained critic's can be hugely negative
+    elif panel.key.endswith("/explained_variance"):  # an untrained critic's can be hugely negative
         axes.set_ylim(min(max(axes.get_ylim()[0], -1), 0), 1.05)

@@ -6,15 +6,17 @@ import os
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from surefoot._runs import find_runs, read_metrics, read_run_record, recorded_arguments
 from surefoot._runs.records import OWN_CODE, to_record
+from surefoot._settings.kinds import Many, Text
 from surefoot._settings.run import CHANGEABLE_ON_RESUME, ModelSettings, RunSettings
 from surefoot._settings.setting import values_of
 from surefoot.errors import RunFolderError, SettingError
+from surefoot.errors._hints import nearest
 
 Folder: TypeAlias = str | os.PathLike[str]
 # These do not alter what a run learns.
@@ -37,10 +39,12 @@ class Log:
     arguments: dict[str, str]
     metrics: list[dict[str, Any]]
     is_finished: bool
+    callback_keys: list[str]
 
     def column(self, key: str) -> np.ndarray:
         """With NaN where a line has no value."""
-        return np.array([line.get(key) for line in self.metrics], float)
+        values = (line.get(key) for line in self.metrics)
+        return np.array([value if isinstance(value, int | float) else None for value in values], float)
 
     @property
     def episode_counts(self) -> np.ndarray:
@@ -50,10 +54,25 @@ class Log:
     @property
     def final_return(self) -> float:
         """The mean over the episodes that ended in the last tenth of the steps; or else over the latest that did."""
-        steps, returns, counts = self.column("step"), self.column("episode/return"), self.episode_counts
-        ended = np.isfinite(returns)
-        late = ended & (steps >= min(steps[-1] * (1 - _FINAL_FRACTION) + 1e-9, steps[ended][-1]))
-        return float(np.average(returns[late], weights=counts[late]))
+        return cast(float, self.final("episode/return"))
+
+    def final(self, key: str, fraction: float = _FINAL_FRACTION) -> float | None:
+        steps, values = self.column("step"), self.column(key)
+        if not (known := np.isfinite(values)).any():
+            return None
+        late = known & (steps >= min(steps[-1] * (1 - fraction) + 1e-9, steps[known][-1]))
+        return float(
+            np.average(values[late], weights=self.episode_counts[late] if key.startswith("episode/") else None)
+        )
+
+
+def known_metrics(names: object, groups: dict[str, list[Log]]) -> tuple[str, ...]:
+    lines = (line for logs in groups.values() for log in logs for line in log.metrics)
+    keys = Many(Text()).read("metrics", names)
+    known = {key for line in lines for key, value in line.items() if isinstance(value, int | float)} if keys else ()
+    for key in (key for key in keys if key not in known):
+        raise SettingError(f"None of these runs has the metric {key!r}.{nearest(key, known)}")
+    return keys
 
 
 def read_groups(folders: Folder | Iterable[Folder]) -> dict[str, list[Log]]:
@@ -85,7 +104,7 @@ def _read_log(folder: Path) -> Log | None:
         "background": record.get("learner", {}).get("background"),
     }
     shown |= {name: as_text(value) for name, value in others.items() if value}
-    return Log(folder, shown, metrics, metrics[-1]["step"] >= arguments["steps"])
+    return Log(folder, shown, metrics, metrics[-1]["step"] >= arguments["steps"], record.get("callback_keys", []))
 
 
 def as_text(value: object) -> str:

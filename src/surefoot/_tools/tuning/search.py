@@ -9,7 +9,6 @@ from typing import Any
 
 from surefoot._remote.stopping import stop_if_asked
 from surefoot._remote.streams import ProgressStream
-from surefoot._rollout.evaluation import evaluate
 from surefoot._runs import to_record
 from surefoot._runs.files import write_atomically
 from surefoot._runs.records import own_code_needed
@@ -17,6 +16,7 @@ from surefoot._settings.documents import as_yaml, by_setting_name, read_document
 from surefoot._settings.kinds import COUNT, Integer, Many
 from surefoot._settings.named_code import NamedWrapper, with_imports
 from surefoot._settings.run import CHANGEABLE_ON_RESUME
+from surefoot._tools.evaluating import evaluate
 from surefoot._tools.tuning.space import Choices, Range, read_space
 from surefoot._tools.tuning.study import open_study
 from surefoot._training.jobs import Jobs, open_jobs

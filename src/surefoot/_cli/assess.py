@@ -1,0 +1,59 @@
+import argparse
+import json
+from typing import Any
+
+import surefoot
+from surefoot._cli.controllers import add_controller_flags, open_controllers
+from surefoot._settings.kinds import Keywords
+from surefoot.errors import SettingError
+
+SUMMARY = "Compare controllers over a grid of environment arguments."
+TAKES_OTHER_FLAGS = False
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_controller_flags(parser, episodes=20)
+    what = 'The values of each argument, as mass=1,2 delay=0,1 or {"mass": [1, 2]}.'
+    parser.add_argument("--grid", nargs="+", action="extend", default=[], metavar="KEY=X,Y", help=what)
+    parser.add_argument("--baseline", metavar="NAME", help="What the others are measured against. (default: the first)")
+    parser.add_argument("--out", metavar="FILE", help="Also write an HTML page.")
+    parser.add_argument("--workers", metavar="N", help="Processes. (default: one for each core)")
+    parser.add_argument("--quiet", action="store_true", help="Show no progress.")
+
+
+def run(arguments: argparse.Namespace, _: list[str]) -> None:
+    grid: dict[str, Any] = {}
+    for text in arguments.grid:
+        for name, values in _axes(text).items():
+            if grid.setdefault(name, values) is not values:
+                raise SettingError(f"--grid gives {name} twice.")
+    controllers, options = open_controllers(arguments)
+    # An environment that trained as one copy may be a rig.
+    workers = arguments.workers or options.get("num_envs")
+    options.pop("num_envs", None)
+    own = {"baseline": arguments.baseline, "out": arguments.out, "progress": not arguments.quiet}
+    print(surefoot.assess(controllers, grid=grid, workers=workers, **own, **options))
+    if arguments.out:
+        print(f"The page is in {arguments.out}")
+
+
+def _axes(text: str) -> dict[str, Any]:
+    if text.lstrip().startswith("{"):
+        return Keywords().read("--grid", text)
+    name, _, values = text.partition("=")
+    if not name.strip() or not values.strip(", "):
+        raise SettingError(f"Write --grid as KEY=X,Y without spaces, not {text!r}.")
+    try:
+        listed = json.loads(f"[{values}]")
+    except ValueError:
+        listed = [_value(word.strip()) for word in values.split(",") if word.strip()]
+    return {name.strip(): listed[0] if len(listed) == 1 and isinstance(listed[0], list) else listed}
+
+
+def _value(word: str) -> Any:
+    for read in (int, float):
+        try:
+            return read(word)
+        except ValueError:
+            continue
+    return {"true": True, "false": False, "none": None, "null": None}.get(word.lower(), word)

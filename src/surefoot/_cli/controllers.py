@@ -1,0 +1,59 @@
+"""The controllers and the environment that `eval` and `assess` are given."""
+
+import argparse
+import re
+from pathlib import Path
+from typing import Any
+
+from surefoot._cli.flags import add_flags, given_settings
+from surefoot._cli.own_code import add_policy_flags, open_policy
+from surefoot._settings.named_code import with_imports
+from surefoot._settings.run import ALL_SETTINGS
+from surefoot.errors import SettingError
+from surefoot.errors._hints import import_object
+
+ENVIRONMENT = ("env", "env_kwargs", "wrappers")
+
+
+def add_controller_flags(parser: argparse.ArgumentParser, episodes: int) -> None:
+    what = "A run's folder, or module:name. Write NAME=CONTROLLER to name it."
+    parser.add_argument("controllers", nargs="+", metavar="CONTROLLER", help=what)
+    parser.add_argument("--episodes", default=str(episodes), metavar="N", help=f"(default: {episodes})")
+    parser.add_argument("--seed", default="0", metavar="N", help="(default: 0)")
+    parser.add_argument("--max-episode-steps", metavar="N", help="Cut episodes here. (default: the time limit)")
+    parser.add_argument("--info-keys", nargs="+", default=(), metavar="KEY", help="Entries of info to sum and record.")
+    group = add_policy_flags(parser)
+    group.add_argument(
+        "--env", default=argparse.SUPPRESS, help="The environment to play in. (default: the first run's)"
+    )
+    add_flags(group, {name: ALL_SETTINGS[name] for name in ("env_kwargs", "wrappers", "cost_limits", "cost_per")})
+
+
+def open_controllers(arguments: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The controllers by name, and the arguments of `evaluate` that the flags and the first run give."""
+    controllers: dict[str, Any] = {}
+    values: dict[str, Any] = {}
+    for text in arguments.controllers:
+        label = None if Path(text).exists() else re.fullmatch(r"([^=/]+)=(.+)", text)
+        name, source = label.groups() if label else (text, text)
+        if name in controllers:
+            raise SettingError(f"{name} is given twice.")
+        if is_code(source):
+            controllers[name] = import_object(source)
+        else:
+            controllers[name], own = open_policy(arguments, source, also=() if values else [*ENVIRONMENT, "num_envs"])
+            values = values or own
+    given = with_imports(given_settings(arguments)) | ({"env": arguments.env} if "env" in arguments else {})
+    values |= given
+    if "env" not in values:
+        raise SettingError("No run is among the controllers, so name the environment with --env.")
+    options = {
+        name: values[name]
+        for name in (*ENVIRONMENT, "num_envs", "cost_limits", "cost_per", "info_keys", "seed")
+        if values.get(name) is not None
+    }
+    return controllers, options | {"episodes": arguments.episodes, "max_episode_steps": arguments.max_episode_steps}
+
+
+def is_code(text: str) -> bool:
+    return re.fullmatch(r"[\w.]+:\w+", text) is not None and not Path(text).exists()

@@ -1,0 +1,113 @@
+"""Episodes from data that a user has."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from surefoot._core.episode import Episode
+from surefoot._core.spaces import ActionLayout, ObservationLayout, mask_in
+from surefoot._runs.episode_tables import read_table
+from surefoot.errors import SettingError, SpaceError
+from surefoot.errors._hints import import_extra
+
+_MINARI = "minari/"
+
+
+def is_data(source: object) -> bool:
+    if isinstance(source, str | os.PathLike):
+        return str(source).startswith(_MINARI) or Path(source).suffix.lower() in (".csv", ".parquet")
+    return isinstance(source, tuple | list) or hasattr(source, "iterate_episodes") or _is_evaluation(source)
+
+
+def spaces_of(source: object) -> tuple[Space[Any] | None, Space[Any] | None]:
+    """Those that the data itself knows."""
+    opened = _opened(source)
+    return getattr(opened, "observation_space", None), getattr(opened, "action_space", None)
+
+
+def read_episodes(source: object, observations: ObservationLayout, actions: ActionLayout) -> list[Episode]:
+    """From a recorded evaluation or its table, a local Minari dataset, a list of episodes, or arrays."""
+    if not is_data(source):
+        raise SettingError(
+            f"Data is an evaluation made with record=True, a .csv or .parquet file, or minari/ID; not {source!r:.80}."
+        )
+    source = _opened(source)
+    if isinstance(source, str | os.PathLike):
+        return read_table(Path(source).expanduser(), observations, actions)
+    if isinstance(source, tuple | list):
+        return (
+            list(source) if all(isinstance(x, Episode) for x in source) else _from_arrays(source, actions, observations)
+        )
+    if not _is_evaluation(source):
+        return list(map(_from_minari, source.iterate_episodes()))
+    if source.episodes is None:
+        raise SettingError("This evaluation holds no steps. Make it with record=True.")
+    return list(source.episodes)
+
+
+def _is_evaluation(source: object) -> bool:
+    return hasattr(source, "episodes") and hasattr(source, "returns") and not callable(source)
+
+
+def _opened(source: object) -> Any:
+    if not (isinstance(source, str) and source.startswith(_MINARI)) or Path(source).is_file():
+        return source
+    minari, name = import_extra("minari", "data", "A Minari dataset"), source.removeprefix(_MINARI)
+    try:
+        return minari.load_dataset(name, download=False)
+    except FileNotFoundError:
+        raise SettingError(
+            f"There is no local Minari dataset {name!r}. Fetch it with: minari download {name}"
+        ) from None
+    except (OSError, ValueError, KeyError, ImportError) as error:
+        raise SettingError(f"Minari cannot read the dataset {name!r}: {error}") from None
+
+
+def _from_minari(data: Any) -> Episode:
+    terminated = bool(np.ravel(data.terminations)[-1:].any())
+    return Episode(data.observations, data.actions, data.rewards, terminated=terminated, mask=mask_in(data.infos))
+
+
+def _from_arrays(
+    source: tuple[Any, ...] | list[Any], actions: ActionLayout, observations: ObservationLayout
+) -> list[Episode]:
+    """(observations, actions) or with masks as a third; each is rows, or a list with the rows of each episode."""
+    if len(source) not in (2, 3):
+        raise SettingError("Give arrays as (observations, actions), or as (observations, actions, masks).")
+    obs, action, masks = (*source, None)[:3]
+    if not _has_episodes(obs, observations):
+        episode = Episode(_arranged(obs), _arranged(action), mask=masks)
+        counts = [
+            np.shape(x.leaves[0].pick(rows))[:1] for x, rows in [(observations, episode.obs), (actions, episode.action)]
+        ]
+        if counts[0] != counts[1]:  # a final observation somewhere among them would shift every later pair
+            raise SpaceError(
+                f"There are {sum(counts[0])} observations for {sum(counts[1])} actions. "
+                "Give one for each, or give both as lists of episodes."
+            )
+        return [episode]
+    if len(obs) != len(action) or (masks is not None and len(masks) != len(obs)):
+        raise SpaceError(f"The observations are of {len(obs)} episodes, and the actions or masks of another number.")
+    return [
+        Episode(_arranged(obs[i]), _arranged(action[i]), mask=None if masks is None else masks[i])
+        for i in range(len(obs))
+    ]
+
+
+def _has_episodes(obs: Any, observations: ObservationLayout) -> bool:
+    leaf = observations.leaves[0]
+    if not isinstance(obs, list | tuple | np.ndarray) or not len(obs) or (leaf.path and isinstance(obs, tuple)):
+        return False
+    first = leaf.pick(_arranged(obs[0]) if leaf.path else obs[0])
+    return np.size(first) > np.prod(leaf.space.shape)
+
+
+def _arranged(rows: Any) -> Any:
+    """A list of dicts becomes a dict of lists."""
+    if isinstance(rows, list) and rows and isinstance(rows[0], Mapping):
+        return {key: _arranged([row[key] for row in rows]) for key in rows[0]}
+    return rows

@@ -1,0 +1,115 @@
+"""What `assess` found."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from surefoot._rollout.evaluation import Evaluation
+from surefoot._runs.costs import Cost
+from surefoot._runs.records import to_record
+from surefoot._tools.reports.logs import as_text
+from surefoot._tools.reports.text import aligned
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    """One controller at one point of the grid.
+
+    Attributes:
+        controller: Its name.
+        arguments: The grid's values there.
+        evaluation: Its episodes; `None` if they could not be played.
+        failure: Why not: the plant gave NaN or raised, or the controller did.
+        difference: The mean, over the same episodes, of its return less the baseline's. `None` for the baseline.
+        interval: The 95% confidence interval of that mean, by Student's t. It needs two episodes.
+    """
+
+    controller: str
+    arguments: dict[str, Any]
+    evaluation: Evaluation | None
+    failure: str | None = None
+    difference: float | None = None
+    interval: tuple[float, float] | None = None
+
+    def _against(self, baseline: "Cell") -> "Cell":
+        if self is baseline or self.evaluation is None or baseline.evaluation is None:
+            return self
+        gains = self.evaluation.returns - baseline.evaluation.returns
+        mean, count = float(gains.mean()), len(gains)
+        half = float(stdtrit(count - 1, 0.975) * gains.std(ddof=1) / math.sqrt(count)) if count > 1 else None
+        return dataclasses.replace(self, difference=mean, interval=None if half is None else (mean - half, mean + half))
+
+
+@dataclasses.dataclass(frozen=True)
+class Assessment:
+    """Printing it gives the table.
+
+    Attributes:
+        cells: For each point of the grid in turn, one for each controller.
+        baseline: The name of the controller that the others are measured against.
+        grid: The values of each of the environment's arguments.
+    """
+
+    cells: list[Cell]
+    baseline: str
+    grid: dict[str, list[Any]]
+
+    @property
+    def table(self) -> list[dict[str, Any]]:
+        """A flat dict for each cell, as `pandas.DataFrame` takes them."""
+        rows = []
+        for cell in self.cells:
+            played, (low, high) = cell.evaluation, cell.interval or (None, None)
+            row = {
+                "controller": cell.controller,
+                "difference": cell.difference,
+                "low": low,
+                "high": high,
+                "failure": cell.failure,
+            }
+            if played is not None:
+                row |= {"mean": played.mean, "std": played.std, "worst": float(played.returns.min())}
+                row |= {f"info/{key}": float(sums.mean()) for key, sums in played.info.items()}
+                row |= {f"cost/{key}": cost for key, cost in played.costs.items()} | {
+                    "within_limits": played.within_limits
+                }
+            rows.append({f"grid/{key}" if key in _COLUMNS else key: x for key, x in cell.arguments.items()} | row)
+        return rows
+
+    def __str__(self) -> str:
+        return aligned(self._rows())
+
+    def _rows(self) -> list[list[str]]:
+        played = next(cell.evaluation for cell in self.cells if cell.evaluation is not None)
+        compared = [f"Against {as_text(self.baseline)}", "95% interval"] * any(
+            x.controller != self.baseline for x in self.cells
+        )
+        headings = ["Controller", *map(as_text, self.grid), "Return", "Worst", *compared, *map(as_text, played.info)]
+        rows = [headings + ["Limits"] * bool(played.costs)]
+        for cell in self.cells:
+            row = [as_text(cell.controller), *map(label_of, cell.arguments.values()), *_scores(cell, bool(compared))]
+            rows.append(row + ["-"] * (len(rows[0]) - len(row)))
+        return rows
+
+
+_COLUMNS = ("controller", "difference", "low", "high", "failure", "mean", "std", "worst", "within_limits")
+
+
+def label_of(value: object) -> str:
+    return as_text(to_record(value.tolist() if isinstance(value, np.ndarray) else value))
+
+
+def _scores(cell: Cell, is_compared: bool) -> list[str]:
+    if (played := cell.evaluation) is None:
+        return ["failed"]
+    gain = "-" if cell.difference is None else f"{cell.difference:+.4g}"
+    interval = "-" if cell.interval is None else "{:+.4g} to {:+.4g}".format(*cell.interval)
+    sums = [
+        str(Cost(played.costs[key], played.cost_limits[key])) if key in played.costs else f"{values.mean():.4g}"
+        for key, values in played.info.items()
+    ]
+    verdict = ["kept" if played.within_limits else "OVER"] * bool(played.costs)
+    return [f"{played.mean:.5g}", f"{played.returns.min():.5g}", *[gain, interval] * is_compared, *sums, *verdict]

@@ -1,0 +1,148 @@
+"""From a controller or its data to a run that training can start from."""
+
+import contextlib
+import dataclasses
+import os
+import warnings
+from typing import Any
+
+from gymnasium import Space
+
+from surefoot._core.jax_settings import compile_cache
+from surefoot._core.spaces import ActionLayout, ObservationLayout
+from surefoot._rollout.collector import LocalCollector
+from surefoot._rollout.envs.base import EnvSpec
+from surefoot._rollout.opening import open_collector
+from surefoot._runs import RunFolder, append_metrics, locked, recorded_arguments
+from surefoot._runs.datasets import is_data, read_episodes, spaces_of
+from surefoot._settings.kinds import COUNT, Integer, Real
+from surefoot._settings.peer_names import setting_hint
+from surefoot._settings.run import CLONE_SETTINGS
+from surefoot._tools.cloning.rounds import Cloning, described
+from surefoot._tools.evaluating import controller_of
+from surefoot._training.plan import Plan, make_plan
+from surefoot._training.results import Run
+from surefoot._training.train import checked_folder
+from surefoot.errors import IncompatibleError, SettingError
+from surefoot.recipes._shared import NATURAL_GAMMA
+
+# Beyond these, a clone is no longer much like its teacher.
+_LARGE_ERROR, _LARGE_MISMATCH = 0.3, 0.2
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Clone(Run):
+    """A `Run` from `clone`, with the deterministic policy's errors on episodes that it did not learn from.
+
+    Attributes:
+        error: The root mean square over the Box actions, in their own units; `None` if there are none.
+        mismatch: The share of steps in which a discrete choice differs; `None` if there are none.
+    """
+
+    error: float | None
+    mismatch: float | None
+
+
+def clone(
+    source: Any,
+    env: Any = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    steps: int = 20_000,
+    rounds: int = 4,
+    gradient_steps: int = 12_000,
+    gamma: float = NATURAL_GAMMA,
+    seed: int = 0,
+    observation_space: Space[Any] | None = None,
+    action_space: Space[Any] | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> Clone:
+    """Fit a policy to a controller or to data, as a start for `train(..., init=)`.
+
+    A controller plays the first round. In each later one the clone plays, and the controller says what it would have
+    done (DAgger; Ross et al. 2011). A fifth of the episodes are held out, to measure the error on.
+
+    If there is an `env`, the finished clone then plays in it, for up to about `steps` more, to find the most noise
+    that costs under 15% of its return and to fit its critic. Otherwise the noise is a quarter of the spread of the
+    actions, and the critic is fitted to the data's rewards, if it has any.
+
+    Args:
+        source: A controller, as `evaluate` takes it. Or data: an evaluation made with `record=True`, its `.csv` or
+            `.parquet` file, `minari/ID`, a list of `Episode`, or `(observations, actions)` with a row for each step.
+            Those two may also be lists of episodes, and masks may follow as a third.
+        env: Any that `train` takes. A controller needs one.
+        out: A run folder to write.
+        steps: Of the environment, over all rounds, rounded up to whole episodes.
+        rounds: With 1, only the controller plays while the clone is fitted.
+        gradient_steps: Over all rounds.
+        gamma: The critic's discount. The default is `trpo`'s.
+        seed: Decides every random choice.
+        observation_space: Needed where neither `env` nor the data has it.
+        action_space: Likewise.
+        progress: Report each round on standard error.
+        **settings: The model's, such as `hidden`, `memory` and `initial_std`; and `env_kwargs`, `wrappers` and `masks`.
+
+    Returns:
+        The run, with a line of metrics for each round.
+    """
+    for name in settings.keys() - set(CLONE_SETTINGS):
+        raise SettingError(f"clone does not take the setting {name!r}.{setting_hint(name, CLONE_SETTINGS)}")
+    gamma, rounds = Real(least=0, most=1).read("gamma", gamma), Integer(1, 1000).read("rounds", rounds)
+    plan = make_plan("trpo", env, {"steps": steps, "seed": seed, "gamma": gamma, "num_envs": 1, **settings})
+    teacher, folder = None if is_data(source) else controller_of(source), checked_folder(plan, out)
+    if teacher is not None and env is None:
+        raise SettingError("Cloning a controller needs an env for it to play in.")
+    if plan.model.distribution == "deterministic":
+        raise IncompatibleError("A clone is a start for training, so it needs a distribution that can explore.")
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(compile_cache(plan.run.compile_cache))
+        request = dataclasses.replace(plan.env_request(), count_is_fixed=False)
+        collector = None if env is None else stack.enter_context(open_collector(request))
+        spec = _spec(source, collector, observation_space, action_space)
+        cloning = Cloning(
+            plan := plan.for_envs(spec, 1), spec, collector, COUNT.read("gradient_steps", gradient_steps), progress
+        )
+        if teacher is None:
+            cloning.learn_from(read_episodes(source, spec.observations, spec.actions))
+        else:
+            cloning.learn_with(teacher, rounds)
+        cloning.get_ready(gamma)
+    return _finished(cloning, plan, folder)
+
+
+def _spec(source: object, collector: LocalCollector | None, *given: Space[Any] | None) -> EnvSpec:
+    if collector is not None:
+        if any(space is not None for space in given):
+            raise SettingError("The spaces come from env. Leave observation_space and action_space out.")
+        return collector.spec
+    observed, acted = (own if space is None else space for space, own in zip(given, spaces_of(source), strict=True))
+    if observed is None or acted is None:
+        raise SettingError(
+            "This data does not say what its spaces are. Give env, or observation_space and action_space."
+        )
+    return EnvSpec(ObservationLayout(observed), ActionLayout(acted), None)
+
+
+def _finished(cloning: Cloning, plan: Plan, folder: RunFolder | None) -> Clone:
+    policy, errors, record = cloning.policy, cloning.errors, plan.record()
+    own = {name: record["settings"][name] for name in ("steps", "seed", *CLONE_SETTINGS)}
+    record |= {"algorithm": "clone", "settings": own | {"initial_std": policy._settings.initial_std}}
+    record |= {"recipe_settings": {"gamma": plan.recipe_settings["gamma"]}, "clone": errors._asdict()}
+    if folder is not None:
+        with locked(folder.path):
+            folder.check_free()
+            for line in cloning.metrics:
+                append_metrics(folder.path, line)
+            folder.save(policy, None)
+            folder.write_record(record)
+    if (errors.relative or 0) > _LARGE_ERROR or (errors.mismatch or 0) > _LARGE_MISMATCH:
+        warnings.warn(
+            f"The clone is far from its teacher on held-out episodes ({described(errors)}). If the teacher has a "
+            "state, such as an integrator, put that in the observation or set memory='gru'. Else give it more steps.",
+            stacklevel=3,
+        )
+    settings = {name: x for name, x in recorded_arguments(record).items() if name not in ("algorithm", "env")}
+    return Clone(
+        policy, cloning.metrics, settings, folder and folder.path, error=errors.error, mismatch=errors.mismatch
+    )

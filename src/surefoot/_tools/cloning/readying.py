@@ -1,0 +1,81 @@
+"""What a clone needs before it is trained further: noise that it can bear, and a critic."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array
+
+from surefoot._core.batch import Batch
+from surefoot._core.scheduling import at_progress
+from surefoot._core.seeds import as_key
+from surefoot._models.heads import GaussianHead
+from surefoot._models.model import Model
+from surefoot._tools.cloning.imitation import stretch
+from surefoot._update.algorithm import Algorithm, Phase
+from surefoot._update.phase import run_phase
+from surefoot._update.state import PhaseState, State, start_state
+from surefoot._update.targets import compute_targets
+from surefoot.estimators import GAE
+from surefoot.optim import Minibatch
+from surefoot.terms import SquaredError
+
+MOST_STD, LEAST_STD = 0.3, 0.01
+# The share of the return that exploration may cost.
+_PRICE = 0.15
+_CRITIC_PASSES, _STEPS_PER_PASS, _MINIBATCH = 40, 50, 256
+
+
+def with_std(model: Model, std: float) -> Model:
+    def changed(head: object) -> object:
+        if not isinstance(head, GaussianHead):
+            return head
+        log_std = None if head.log_std is None else jnp.full_like(head.log_std, math.log(std))
+        # A free standard deviation does not read the static field, and a new value of that would compile again.
+        return dataclasses.replace(
+            head, log_std=log_std, **({"initial_log_std": math.log(std)} if log_std is None else {})
+        )
+
+    return dataclasses.replace(model, networks=model.networks | {"heads": tuple(map(changed, model.networks["heads"]))})
+
+
+def bearable_std(returns_at: Callable[[float | None], Sequence[float]]) -> float:
+    """The largest of some halvings at which the noise costs little. At `None`, the policy takes its mode."""
+    calm, std = returns_at(None), MOST_STD
+    while std / 2 > LEAST_STD / 2 and np.mean(returns_at(std)) < np.mean(calm) - _PRICE * np.mean(np.abs(calm)):
+        std /= 2
+    return max(std, LEAST_STD)
+
+
+def with_critic(model: Model, steps: Batch, gamma: float, rows: int, rng: np.random.Generator) -> Model:
+    """Fitted to the values of whoever played the steps. Shared layers stay as they are."""
+    rule = Minibatch(optax.adam, "linear:2e-3,1e-4", max(_STEPS_PER_PASS * _MINIBATCH // rows, 1), _MINIBATCH)
+    critic = Phase("critic", [SquaredError()], rule)
+    algorithm = Algorithm([dataclasses.replace(critic, parts="policy"), critic], gamma, GAE(0.95))
+    model = _with_return_scale(model, stretch(steps, rows, rng), np.asarray(gamma, np.float32))
+    state = start_state(algorithm, model)
+    own = state.phases[1]
+    for index in range(_CRITIC_PASSES):
+        key = rng.integers(2**32, size=2, dtype=np.uint32)
+        network, own = _fit(at_progress(algorithm, index / _CRITIC_PASSES), state, own, stretch(steps, rows, rng), key)
+        state = state._replace(model=dataclasses.replace(model, networks=model.networks | network))
+    return state.model
+
+
+@eqx.filter_jit
+def _with_return_scale(model: Model, batch: Batch, gamma: Array) -> Model:
+    discounted = batch.running_returns(gamma, jnp.zeros(1, np.float32))[1]
+    return model.with_normalizers(model.normalizers.including_returns(discounted, batch.valid))
+
+
+@eqx.filter_jit
+def _fit(
+    algorithm: Algorithm, state: State, own: PhaseState, batch: Batch, key: Array
+) -> tuple[dict[str, object], PhaseState]:
+    data = compute_targets(algorithm, state, batch, as_key(key))[0]
+    model, own = run_phase(algorithm.phases[1], state.model, own, data, as_key(key))[:2]
+    return {"critic": model.networks["critic"]}, own

@@ -1,0 +1,151 @@
+"""The stages of cloning: playing, fitting, and getting ready for training."""
+
+import dataclasses
+import sys
+import time
+from typing import Any
+
+import numpy as np
+
+from surefoot._core.batch import Batch
+from surefoot._core.compiling import placed
+from surefoot._core.episode import Episode, steps_of
+from surefoot._core.seeds import Stream, key_data
+from surefoot._core.spaces import BoxAction
+from surefoot._models.exploration import Exploration
+from surefoot._models.heads import GaussianHead
+from surefoot._models.model import Model
+from surefoot._models.policy import MaskUse, Policy
+from surefoot._rollout.collector import LocalCollector
+from surefoot._rollout.controllers import Controller, Driver, drive_episode
+from surefoot._rollout.envs.base import EnvSpec
+from surefoot._rollout.evaluation import check_spaces, episode_in
+from surefoot._settings.run import ModelSettings
+from surefoot._tools.cloning.imitation import MOST_ROWS, Errors, errors_on, fit, spreads_of
+from surefoot._tools.cloning.readying import LEAST_STD, MOST_STD, bearable_std, with_critic, with_std
+from surefoot._training.plan import Plan
+from surefoot._training.start import starting_model
+from surefoot.errors import SettingError
+
+_HELD_OUT_EVERY, _PIECES, _STEPS_OF_AN_ENDLESS_TASK = 5, 50, 1000
+
+
+class Cloning:
+    def __init__(
+        self, plan: Plan, spec: EnvSpec, collector: LocalCollector | None, gradient_steps: int, progress: bool
+    ) -> None:
+        self._plan, self._spec, self._collector, self._gradient_steps = plan, spec, collector, gradient_steps
+        self._model, self._progress, self._started = starting_model(plan, spec), progress, time.perf_counter()
+        self._rng = np.random.default_rng(key_data(plan.run.seed, Stream.UPDATES))
+        self._episodes: list[Episode] = []
+        self.metrics: list[dict[str, Any]] = []
+        self._played, self._std = 0, plan.model.initial_std or MOST_STD
+        self._chooses_std = "initial_std" not in plan.given and any(
+            isinstance(head, GaussianHead) for head in self._model.networks["heads"]
+        )
+
+    def learn_from(self, episodes: list[Episode]) -> None:
+        self._episodes = episodes
+        self._fit(self._gradient_steps, rows=None, played=[])
+
+    def learn_with(self, teacher: Controller, rounds: int) -> None:
+        if isinstance(teacher, Policy):
+            check_spaces(teacher, self._spec, teacher._observed_leaves)
+        budget = self._plan.run.steps
+        for index in range(rounds):
+            players = (Driver(self.policy, self._rng), Driver(teacher)) if index else (Driver(teacher), None)
+            self._episodes += (played := self._play(*players, -(-budget // rounds)))
+            # The last round has half of the fitting.
+            share = 1 if rounds == 1 else 0.5 if index == rounds - 1 else 0.5 / (rounds - 1)
+            self._fit(round(share * self._gradient_steps), _rounded(budget * 1.25), played)
+
+    def get_ready(self, gamma: float) -> None:
+        episodes, budget = self._episodes, self._plan.run.steps
+        if self._collector is not None:
+            if self._chooses_std:
+                first, count = self._played, len(self._play(Driver(self.policy), None, budget // 10))
+                self._set_std(bearable_std(lambda std: self._returns(std, first, count)))
+            episodes = self._play(Driver(self.policy, self._rng), None, max(budget // 2, 1))
+        if all(episode.reward is not None for episode in episodes):
+            steps = steps_of(episodes, self._spec.observations, self._spec.actions, needs_outcome=True)
+            self._model = with_critic(self._model, steps, gamma, _rounded(len(steps.valid)), self._rng)
+
+    @property
+    def policy(self) -> Policy:
+        masks = MaskUse(self._plan.run.masks, self._met_masks)
+        return Policy(self._model, dataclasses.replace(self._plan.model, initial_std=self._std), Exploration(), masks)
+
+    def _set_std(self, std: float) -> None:
+        self._model, self._std = with_std(self._model, std), std
+
+    def _play(self, driver: Driver, teacher: Driver | None, steps: int) -> list[Episode]:
+        episodes, taken = list[Episode](), 0
+        while taken < max(steps, 1):
+            episodes.append(self._episode(self._played, driver, teacher))
+            self._played, taken = self._played + 1, taken + np.size(episodes[-1].reward)
+        return episodes
+
+    def _episode(self, number: int, driver: Driver, teacher: Driver | None) -> Episode:
+        assert self._collector is not None
+        self._collector.number_episodes(number)
+        cap = self._spec.time_limit or _STEPS_OF_AN_ENDLESS_TASK
+        return episode_in(list(drive_episode(self._collector, driver, cap, teacher)), 0, self._spec)
+
+    def _returns(self, std: float | None, first: int, count: int) -> list[float]:
+        self._set_std(std or self._std)
+        driver = Driver(self.policy, None if std is None else self._rng)
+        return [float(np.sum(self._episode(first + index, driver, None).reward)) for index in range(count)]
+
+    def _fit(self, gradient_steps: int, rows: int | None, played: list[Episode]) -> None:
+        spec, steps = self._spec, steps_of(self._episodes, self._spec.observations, self._spec.actions)
+        if not self._plan.run.masks and steps.mask is not None:
+            steps = steps.replace(mask=np.ones_like(steps.mask), next_mask=np.ones_like(steps.mask))
+        self._met_masks = steps.mask is not None and not steps.mask.all()
+        steps, rows = steps.replace(valid=~_held_out(steps, self._plan.model)), rows or _rounded(len(steps.valid))
+        self._model = fit(_normalized(self._model, steps), steps, gradient_steps, rows, self._rng)
+        self.errors = errors_on(self._model, steps, rows)
+        if self._chooses_std:
+            pairs = zip(spec.actions.leaves, spreads_of(steps, spec.actions), strict=True)
+            spread = np.concatenate([x for leaf, x in pairs if isinstance(leaf, BoxAction)]).mean()
+            self._set_std(float(np.clip(spread / 4, LEAST_STD, MOST_STD)))
+        line = {"step": len(steps.valid), "seconds": time.perf_counter() - self._started, "episode/count": len(played)}
+        line |= {"episode/return": float(np.mean([np.sum(x.reward) for x in played])) if played else None}
+        self.metrics.append(line | {"clone/error": self.errors.error, "clone/mismatch": self.errors.mismatch})
+        if self._progress:
+            print(f"round {len(self.metrics)}  step {line['step']:,}  {described(self.errors)}", file=sys.stderr)
+
+
+def _held_out(steps: Batch, model: ModelSettings) -> np.ndarray:
+    """Every fifth episode. Too few of those are cut into pieces, or with memory lose their end."""
+    count, episode = len(steps.time), np.cumsum(steps.time == 0) - 1
+    if count < _HELD_OUT_EVERY:
+        raise SettingError(f"Cloning needs at least {_HELD_OUT_EVERY} steps, and there are {count}.")
+    if episode[-1] + 1 < _HELD_OUT_EVERY:
+        episode = np.arange(count) * (_HELD_OUT_EVERY if model.memory else _PIECES) // count
+        episode = np.arange(count) if count < _PIECES else episode
+    return np.asarray(episode % _HELD_OUT_EVERY == _HELD_OUT_EVERY - 1)
+
+
+def _normalized(model: Model, steps: Batch) -> Model:
+    """Nothing is taken for a glitch, as it is in training: a regulator's transients are rare, and far out."""
+    normalizers, moments = model.normalizers, {}
+    if not normalizers.scales_observations:
+        return model
+    for leaf in (leaf for leaf in model.spec.observations.leaves if leaf.name in normalizers.observations):
+        features = np.asarray(leaf.features(leaf.pick(steps.obs)[:: -(-len(steps.valid) // MOST_ROWS)]))
+        rows, old = features.reshape(-1, features.shape[-1]), normalizers.observations[leaf.name]
+        mean, std = rows.mean(0, float), rows.std(0, float)
+        moments[leaf.name] = type(old)(*(np.asarray(x, np.float32) for x in (len(rows), mean, std))).for_acting()
+    return placed(model.with_normalizers(normalizers.with_observations(moments)))
+
+
+def _rounded(rows: float) -> int:
+    """Up to a power of two, so that like sizes share their compiled code."""
+    return min(1 << max(int(rows) - 1, 1).bit_length(), MOST_ROWS)
+
+
+def described(errors: Errors) -> str:
+    return ", ".join(
+        ([] if errors.error is None else [f"error {errors.error:.3g}"])
+        + ([] if errors.mismatch is None else [f"{errors.mismatch:.1%} of choices differ"])
+    )

@@ -1,0 +1,149 @@
+"""Scoring any controller."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from surefoot._core.limits import Limit
+from surefoot._core.seeds import Stream, integer
+from surefoot._models.policy import Policy
+from surefoot._rollout.controllers import Controller
+from surefoot._rollout.envs.base import EnvRequest
+from surefoot._rollout.envs.reading import lacking
+from surefoot._rollout.envs.source import EnvSource
+from surefoot._rollout.evaluation import MOST_ENVS, Evaluation, check_spaces, play
+from surefoot._rollout.opening import open_collector
+from surefoot._rollout.video import recording
+from surefoot._runs import load
+from surefoot._settings.kinds import COST_PER, COUNT, Flag, Limits, Optional
+from surefoot._settings.run import RunSettings
+from surefoot._settings.setting import read_group
+from surefoot._training.results import Run
+from surefoot.errors import SettingError
+from surefoot.errors._hints import import_object
+
+
+def evaluate(
+    policy: Controller | Run | str | os.PathLike[str],
+    env: Any,
+    *,
+    episodes: int = 10,
+    seed: int = 0,
+    deterministic: bool = True,
+    num_envs: int | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Callable[[Any], Any]] = (),
+    max_episode_steps: int | None = None,
+    video: str | os.PathLike[str] | None = None,
+    info_keys: Sequence[str] = (),
+    record: bool = False,
+    cost_limits: Mapping[str, float] | None = None,
+    cost_per: str | None = None,
+) -> Evaluation:
+    """Play whole episodes. With the same `seed`, every controller meets the same ones.
+
+    What is meant for training alone, such as clipped rewards and an episode for each life, is left out.
+
+    Args:
+        policy: A `Policy`, a `Run`, the folder of one, or a function of one raw observation that gives an action.
+            If it has a `reset()`, that is called before each episode. An action is clipped to the bounds of a Box.
+        env: Any that `train` takes.
+        episodes: How many.
+        seed: Decides the seed of each episode.
+        deterministic: Whether a policy takes its mode. Otherwise it samples.
+        num_envs: Episodes that a policy plays side by side; by default up to 20. A function plays one at a time.
+        env_kwargs: For making the environment.
+        wrappers: For each environment, innermost first.
+        max_episode_steps: Where episodes are cut. By default, 30,000 steps past the environment's time limit, if any.
+        video: An MP4 or GIF file to film the first episode in.
+        info_keys: Entries of `info` to sum over each episode.
+        record: Keep every step, in the result's `episodes`.
+        cost_limits: Limits on entries of `info`. By default, those that a policy was trained to keep.
+        cost_per: Whether they are per `episode`, the default, or per `step`.
+
+    Returns:
+        Each episode's return, length, seed and sums.
+    """
+    controller, episodes = controller_of(policy), COUNT.read("episodes", episodes)
+    limits = limits_of([controller], cost_limits, cost_per)
+    count = min(episodes, MOST_ENVS) if num_envs is None else num_envs
+    given = {"seed": seed, "num_envs": count, "env_kwargs": env_kwargs or {}, "wrappers": wrappers}
+    run = read_group(RunSettings, given | {"info_keys": info_keys})
+    cap = Optional(COUNT).read("max_episode_steps", max_episode_steps)
+    flags = Flag().read("deterministic", deterministic), Flag().read("record", record)
+    is_policy = isinstance(controller, Policy)
+    request = EnvRequest(
+        EnvSource.of(env),
+        run.num_envs if is_policy else 1,
+        integer(run.seed, Stream.EVALUATION),
+        count_is_fixed=num_envs is not None and is_policy,
+        kwargs=run.env_kwargs,
+        wrappers=run.wrappers,
+        masks=controller._masks.obeyed if isinstance(controller, Policy) else True,
+        info_keys=tuple(dict.fromkeys([*run.info_keys, *limits])),
+        logged_only=frozenset(run.info_keys) - limits.keys(),
+        for_scoring=True,
+    )
+
+    def played(request: EnvRequest) -> tuple[Evaluation, bool]:
+        with recording(request, video) as request, open_collector(request) as collector:
+            if isinstance(controller, Policy):
+                check_spaces(controller, collector.spec, controller._observed_leaves)
+            result = play(controller, collector, episodes, request.info_keys, limits, cap, *flags)
+            for key in result.info.keys() - (given_keys := collector.info_names()):
+                warnings.warn(f"{lacking(key, given_keys)} It counts as 0.", stacklevel=3)
+            return result, collector.has_drawn_globals and 1 < collector.count == len(collector.simulators)
+
+    result, shared_a_stream = played(request)
+    # Side by side, each episode's draws from a global generator would depend on how the others went.
+    return played(dataclasses.replace(request, count=1))[0] if shared_a_stream else result
+
+
+def controller_of(given: object) -> Controller:
+    if isinstance(given, str) and ":" in given and not Path(given).exists():
+        given = import_object(given)
+    if isinstance(given, str | os.PathLike):
+        return load(given)
+    if isinstance(given, type):
+        try:
+            given = given()
+        except TypeError as error:
+            raise SettingError(
+                f"Give an instance of the controller, since its class needs arguments: {error}."
+            ) from None
+    given = given.policy if isinstance(given, Run) else given
+    if not (isinstance(given, Policy) or callable(given)):
+        raise SettingError(
+            f"A controller is a Policy, such as run.policy, or a function of an observation, "
+            f"not {type(given).__name__}."
+        )
+    return given
+
+
+def limits_of(
+    controllers: Sequence[Controller], cost_limits: Mapping[str, float] | None, cost_per: str | None
+) -> dict[str, Limit]:
+    """Those given, or else those that the policies among the controllers were trained to keep."""
+    per = Optional(COST_PER).read("cost_per", cost_per)
+    own = [pair for each in controllers if isinstance(each, Policy) for pair in each._limits.items()]
+    if cost_limits is not None:
+        given = Limits().read("cost_limits", cost_limits) if cost_limits else {}
+        return {key: Limit(x, per or dict(own).get(key, Limit(x, "episode")).per) for key, x in given.items()}
+    if per is not None:
+        raise SettingError("cost_per is not used unless cost_limits is set.")
+    if len(set(own)) > len(dict(own)):
+        raise SettingError("The policies were trained to different limits. Give cost_limits to judge them all by.")
+    return dict(own)
+
+
+def shared_limits(
+    controllers: Sequence[Controller], cost_limits: Mapping[str, float] | None, cost_per: str | None
+) -> dict[str, Any]:
+    """The arguments of `evaluate` that judge all the controllers alike."""
+    limits = limits_of(controllers, cost_limits, cost_per)
+    if len(units := {limit.per for limit in limits.values()}) > 1:
+        raise SettingError("Some limits are per episode and some per step. Give cost_limits and cost_per.")
+    return {"cost_limits": {key: limit.value for key, limit in limits.items()}, "cost_per": next(iter(units), None)}

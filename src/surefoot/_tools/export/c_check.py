@@ -1,0 +1,75 @@
+"""Compiling exported C, to play it beside the policy."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from surefoot._models.policy import Policy
+from surefoot._tools.export.c_source import Code
+from surefoot._tools.export.check import check_against_policy
+from surefoot._tools.export.signature import Signature
+from surefoot.errors import IncompatibleError
+
+# It reads every argument, calls the policy, and writes every argument back, for as long as there is input.
+_HARNESS = """#include <stdio.h>
+#include "{stem}.h"
+int main(int count, char **paths) {{
+    static struct {{ {fields} }} row;
+    FILE *in = fopen(paths[1], "rb"), *out = fopen(paths[2], "wb");
+    while (fread(&row, sizeof row, 1, in)) {{
+        {function}({arguments});
+        fwrite(&row, sizeof row, 1, out);
+    }}
+    return count != 3 || fclose(out);
+}}
+"""
+
+
+def check_c(code: Code, signature: Signature, policy: Policy) -> bool:
+    """Whether there was a compiler to check it with: the one that `CC` names, or else `cc`, `gcc` or `clang`."""
+    named = (shlex.split(os.environ.get("CC", "")), ["cc"], ["gcc"], ["clang"])
+    compiler = next((words for words in named if words and shutil.which(words[0])), None)
+    if compiler is None:
+        warnings.warn("There is no C compiler here, so the C has not been checked against the policy.", stacklevel=4)
+        return False
+    row = np.dtype(
+        [(each.name, np.int32 if each.kind == "int32_t" else np.float32, (each.size,)) for each in code.arguments]
+    )
+    observed = [each.name for each in code.arguments[: len(signature.leaves)]]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        program, given, results = _built(code, compiler, folder), folder / "given", folder / "results"
+
+        def run(feed: dict[str, np.ndarray]) -> list[np.ndarray]:
+            rows = np.zeros(len(next(iter(feed.values()))), row)
+            for field, values in zip([*observed, *list(feed)[len(observed) :]], feed.values(), strict=True):
+                rows[field] = values.reshape(len(rows), -1)
+            rows.tofile(given)
+            subprocess.run([program, given, results], check=True)
+            return [
+                np.fromfile(results, row)[each.name] for each in code.arguments if not each.kind.startswith("const")
+            ]
+
+        check_against_policy(run, signature, policy)
+    return True
+
+
+def _built(code: Code, compiler: list[str], folder: Path) -> Path:
+    fields = " ".join(f"{each.kind.removeprefix('const ')} {each.name}[{each.size}];" for each in code.arguments)
+    arguments = ", ".join(f"row.{each.name}" for each in code.arguments)
+    harness = _HARNESS.format(stem=code.stem, fields=fields, function=code.function, arguments=arguments)
+    for name, text in {f"{code.stem}.h": code.header, "policy.c": code.source, "harness.c": harness}.items():
+        (folder / name).write_bytes(text.encode())
+    command = [*compiler, "-std=c99", "-O1", "policy.c", "harness.c", "-o", "check.exe", "-lm"]
+    if (done := subprocess.run(command, cwd=folder, capture_output=True, text=True)).returncode:
+        raise IncompatibleError(
+            f"{compiler[0]} cannot compile the C, so nothing was written. CC must name a compiler for this machine.\n"
+            + done.stderr[-1000:]
+        )
+    return folder / "check.exe"

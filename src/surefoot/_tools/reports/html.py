@@ -1,0 +1,51 @@
+"""An HTML page: one file, with no script and nothing to fetch."""
+
+from html import escape
+from pathlib import Path
+
+from surefoot._runs.files import write_output
+from surefoot.errors import SettingError
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>{title}</title>
+<style>
+body {{ font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 68rem; margin: 2rem auto; padding: 0 1rem; }}
+table {{ border-collapse: collapse; display: block; overflow-x: auto; font-variant-numeric: tabular-nums; }}
+th, td {{ padding: .3rem .8rem; border-bottom: 1px solid #ddd; text-align: right; white-space: nowrap; }}
+th:first-child, td:first-child {{ text-align: left; white-space: normal; min-width: 10rem; }}
+figure {{ display: inline-block; vertical-align: top; max-width: 100%; margin: 0 2rem 1rem 0; }}
+figure th:first-child {{ min-width: 0; }}
+figure td {{ border: 2px solid white; text-align: center; }}
+figcaption {{ font-weight: 600; overflow-wrap: anywhere; }}
+img {{ width: 100%; }}
+summary {{ cursor: pointer; padding: .3rem 0; }}
+p {{ color: #555; overflow-wrap: anywhere; }}
+</style>
+</head>
+<body>
+<h1>{heading}</h1>
+{body}
+</body>
+</html>
+"""
+
+
+def check_page_name(path: Path, advice: str = "") -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise SettingError(f"The report {path} must end in .html.{advice}")
+
+
+def write_html(path: Path, title: str, heading: str, body: str) -> None:
+    write_output(path, _PAGE.format(title=escape(title), heading=escape(heading), body=body).encode(errors="replace"))
+
+
+def table(rows: list[list[str]]) -> str:
+    def row(cells: list[str], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    return "<table>" + "\n".join([row(rows[0], "th"), *(row(cells, "td") for cells in rows[1:])]) + "</table>"
