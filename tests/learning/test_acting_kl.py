@@ -140,7 +140,9 @@ def test_an_input_that_float32_loses_is_named(arguments, cause):
 
 
 def test_the_first_layers_absorb_the_normaliser_s_move():
-    start = quick_train("ppo", lambda: Counter(99, action_space=box(-1, 1)), learning_rate=0.01).policy
+    start = quick_train(
+        "ppo", lambda: Counter(99, action_space=box(-1, 1)), learning_rate=0.01, normalize_rewards=False
+    ).policy
     frozen = {"init": start, "learning_rate": 2e-5, "critic_learning_rate": 0, "normalize_rewards": False}
     after = quick_train("ppo", lambda: Counter(99, offset=9, action_space=box(-1, 1)), **frozen).policy
     old, new = (policy._model.normalizers.observations["observation"] for policy in (start, after))

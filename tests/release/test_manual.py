@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
 import tomllib
 from pathlib import Path
@@ -19,6 +20,8 @@ from support.build import SMALL
 
 ROOT = Path(__file__).parents[2]
 SHORT = ["--steps", "1", "--num-envs", "2", "--rollout-steps", "100"]
+SHORTER = {"train": SHORT, "tune": SHORT, "clone": ["--steps", "400", "--rounds", "1", "--gradient-steps", "100"]}
+SHORTER["assess"] = ["--episodes", "2"]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if BLOCK.search(page.read_text())]
 
@@ -26,7 +29,9 @@ PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.m
 def run_command(line, monkeypatch):
     program, *words = shlex.split(line, comments=True)
     if program == "surefoot":
-        assert main(words + SHORT if words[0] in ("train", "tune") else words) == 0, line
+        assert main(words + SHORTER.get(words[0], [])) == 0, line
+    elif program == "cc":
+        subprocess.run([program, *words], check=True)
     elif program == "cd":
         monkeypatch.chdir(words[0])
     elif program == "make":

@@ -17,12 +17,16 @@ EXPECTED = {
     ),  # 0.16 without
     "own_batches": lambda result: result["right"] == 50 and result["policy/kl"] <= 0.05,
     "jax_environment": lambda result: result["episode/return"] > -4,
+    "soft_actor_critic": lambda result: result["return"] > -5,
+    "tracking": lambda result: len(result["logged"]) == 3 and result["tracked"] == result["logged"],
     "cost_constraint": lambda result: result["info/cost"] < 0.15 and result["episode/return"] > -8,
 }
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_an_example_is_short_and_public_and_learns(name, capsys, monkeypatch):
+def test_an_example_is_short_and_public_and_learns(name, capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     path = EXAMPLES / f"{name}.py"
     assert len(path.read_text().splitlines()) < 40
     assert not re.search(r"[. ]_[a-z]", path.read_text())

@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace, _: list[str]) -> None:
         for name, result in results.items():
             print(*(f"{name}: " * (len(results) > 1) + line for line in _as_lines(result)), sep="\n")
     for path, write in [(table, surefoot.save_episodes), (picture, surefoot.plot_episodes)]:
-        if path and (written := write(results, path)) and not arguments.json:  # type: ignore[operator]
+        if path and (written := write(results, path)) and not arguments.json:
             print(f"Saved in {written}")
 
 

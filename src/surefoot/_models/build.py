@@ -136,9 +136,9 @@ def _shared_network(style: _Style, shapes: Shapes) -> tuple[Network, int]:
 
 def _q_networks(style: _Style, shapes: Shapes, spec: ModelSpec, settings: ModelSettings) -> dict[str, Any]:
     count, form = spec.actions.choice_count, spec.q_form
-    if form.count > 1 and settings.memory is not None:
+    if form.networks > 1 and settings.memory is not None:
         raise IncompatibleError("Several Q networks cannot have a memory. Leave the setting memory unset, or use trpo.")
-    style = dataclasses.replace(style, copies=form.count)
+    style = dataclasses.replace(style, copies=form.networks)
     if count is not None:
         return {"q": _network(style, shapes, (count + spec.dueling) * form.width, settings)}
     # The state is embedded once, so that many actions can be valued in it.

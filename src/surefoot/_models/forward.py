@@ -88,13 +88,13 @@ class Forward:
             return jnp.take_along_axis(self._q_table(), action[..., None, None, None], -3)[..., 0, :, :]
         joined = jnp.concatenate([self._unroll("q")[0], spec.actions.features(action)], -1)
         with jax.default_matmul_precision("highest"):
-            return map_rows(lambda row: self.model.networks["q_head"](row).reshape(spec.q_form.count, -1), joined)
+            return map_rows(lambda row: self.model.networks["q_head"](row).reshape(spec.q_form.networks, -1), joined)
 
     def _q_table(self) -> Float[Array, "time env action count width"]:
         outputs, form = self._unroll("q")[0], self.model.spec.q_form
         if self.model.spec.actions.choice_count is None:
             raise IncompatibleError("Values for all actions need a Discrete action space.")
-        return outputs.reshape(*outputs.shape[:2], form.count, -1, form.width).swapaxes(2, 3)
+        return outputs.reshape(*outputs.shape[:2], form.networks, -1, form.width).swapaxes(2, 3)
 
     def expected_q(self, policy: Distribution, key: Array, samples: int) -> Rows:
         """Σ π(b|s)·Q(s, b); a mean over samples of π where the actions cannot be listed."""

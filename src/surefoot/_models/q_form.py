@@ -15,7 +15,7 @@ _SMOOTHING = 0.75
 
 
 class QForm(NamedTuple):
-    count: int = 1
+    networks: int = 1
     bins: int | None = None
     pessimism: float = 0.0
 
@@ -26,7 +26,7 @@ class QForm(NamedTuple):
 
     def value(self, outputs: Float[Array, "*rows count width"]) -> Float[Array, "*rows"]:
         each = outputs[..., 0] if self.bins is None else (jax.nn.softmax(outputs) * self._centres).sum(-1)
-        if self.count == 1:
+        if self.networks == 1:
             return each[..., 0]
         return (1 - self.pessimism) * each.mean(-1) + self.pessimism * each.min(-1)
 

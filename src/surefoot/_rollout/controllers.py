@@ -46,11 +46,12 @@ def drive_episode(
     for each in filter(None, (driver, teacher)):
         each.reset()
     active, rows = np.arange(collector.count) == 0, []
+    log_prob: Any = np.zeros(collector.count)
     for time in range(cap):
         state, label = collector.state, None if teacher is None else _decide(collector, teacher, time)
         action = _decide(collector, driver, time)
         result = collector.apply(action, active)
-        output = PolicyOutput(action if label is None else label, action, np.zeros(collector.count), {}, None)
+        output = PolicyOutput(action if label is None else label, action, log_prob, {}, None)
         rows.append(batch_row(state, output, result._replace(truncated=result.truncated | (time + 1 == cap))))
         has_ended = rows[-1]["terminated"][0] or rows[-1]["truncated"][0]
         if has_ended or len(rows) == _CHUNK_STEPS:

@@ -78,12 +78,11 @@ def _from_arrays(
     """(observations, actions) or with masks as a third; each is rows, or a list with the rows of each episode."""
     if len(source) not in (2, 3):
         raise SettingError("Give arrays as (observations, actions), or as (observations, actions, masks).")
-    obs, action, masks = (*source, None)[:3]
+    obs, action, masks = source[0], source[1], source[2] if len(source) == 3 else None
     if not _has_episodes(obs, observations):
         episode = Episode(_arranged(obs), _arranged(action), mask=masks)
-        counts = [
-            np.shape(x.leaves[0].pick(rows))[:1] for x, rows in [(observations, episode.obs), (actions, episode.action)]
-        ]
+        firsts = observations.leaves[0].pick(episode.obs), actions.leaves[0].pick(episode.action)
+        counts = [np.shape(rows)[:1] for rows in firsts]
         if counts[0] != counts[1]:  # a final observation somewhere among them would shift every later pair
             raise SpaceError(
                 f"There are {sum(counts[0])} observations for {sum(counts[1])} actions. "

@@ -34,9 +34,9 @@ def table_library(path: Path) -> Any:
 
 def columns_of(title: str, tree: Any) -> dict[str, np.ndarray]:
     """Such as `obs/0`, `obs/speed/0`, or `action` for a single choice."""
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for path, rows in jax.tree.leaves_with_path(tree):
-        name = "/".join([title, *(jax.tree_util.keystr([key], simple=True) for key in path)])
+        name = "/".join([title, *(jax.tree_util.keystr((key,), simple=True) for key in path)])
         columns |= dict(zip(_names(name, rows.shape[1:]), rows.reshape(len(rows), -1).T, strict=True))
     return columns
 
@@ -84,6 +84,9 @@ def read_table(path: Path, observations: ObservationLayout, actions: ActionLayou
         return np.stack([_numbers(table, name, path, may_be_empty) for name in names], 1)
 
     def nested(title: str, layout: Layout[Any], may_be_empty: bool = False) -> Any:
+        wanted = {name for leaf in layout.leaves for name in _leaf_names(title, leaf)}
+        for name in (name for name in table.columns if name.startswith(f"{title}/") and name not in wanted):
+            raise SettingError(f"{path} has the column {name!r}, which {layout.space} has no place for.")
         leaves = ((leaf, numbers(_leaf_names(title, leaf), may_be_empty)) for leaf in layout.leaves)
         return layout.nest(rows.reshape(len(table), *leaf.space.shape) for leaf, rows in leaves)
 

@@ -37,9 +37,7 @@ class Session:
         self.history = [] if writer is None else writer.history
         self._stopped = False
         self._writer, self._envs = writer, envs or Envs(None)
-        self._callbacks = (
-            run.callback if isinstance(run.callback, tuple) else (run.callback,) * (run.callback is not None)
-        )
+        self._callbacks = (run.callback,) if callable(run.callback) else run.callback or ()
         self._missing_costs = MissingCosts(learner.plan, self.history, info_names)
         self._displays: list[Callable[[Line], object]] = []
         if progress:

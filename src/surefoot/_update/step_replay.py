@@ -73,8 +73,8 @@ class StepBuffer(eqx.Module):
             raise SettingError(f"replay_capacity ({capacity}) must be at least 2 for each of {num_envs} environments.")
         if (replay.start or 0) > (replay.capacity or _DEFAULT_CAPACITY):
             raise SettingError(f"replay_start ({replay.start}) is more than replay can hold ({capacity} steps).")
-        counts = jax.device_put((np.full(num_envs, -1, np.int32), np.zeros(num_envs, np.int32)))
-        return cls(_blank(_departure(row), capacity // num_envs, num_envs), *counts, devices)
+        newest, held = jax.device_put((np.full(num_envs, -1, np.int32), np.zeros(num_envs, np.int32)))
+        return cls(_blank(_departure(row), capacity // num_envs, num_envs), newest, held, devices)
 
     @property
     def size(self) -> int:
@@ -151,10 +151,10 @@ class StepBuffer(eqx.Module):
 
     def restored(self, snapshot: dict[str, PyTree]) -> Self:
         """This buffer is used up. If it is the larger, as in a run that is extended, it keeps its size."""
-        saved, newest, held = snapshot.get("places", {}), snapshot.get("newest"), snapshot.get("held")
-        own = named_arrays(self.places)
+        saved, own = snapshot.get("places", {}), named_arrays(self.places)
         if own.keys() != saved.keys() or any(x.shape[1:] != saved[name].shape[1:] for name, x in own.items()):
             raise SettingError("The saved replay does not fit this algorithm's.")
+        newest, held = snapshot["newest"], snapshot["held"]
         if self.size > snapshot["size"]:
             for env in np.flatnonzero(held == snapshot["size"]):  # a full ring is opened at its oldest place
                 for array in saved.values():

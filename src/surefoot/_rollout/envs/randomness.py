@@ -70,27 +70,33 @@ class GlobalGenerators:
     def __init__(self, seed: int) -> None:
         self._numpy: np.random.BitGenerator = np.random.MT19937(seed)
         self._python = random.Random(seed)
+        self._spare: float | None = None
+        """NumPy draws normal numbers in pairs, and keeps the second outside its bit generator."""
 
     @contextlib.contextmanager
     def in_force(self) -> Iterator[None]:
         numpy, numpy_state, python_state = get_bit_generator(), np.random.get_state(False), random.getstate()
         set_bit_generator(self._numpy)
+        if self._spare is not None:
+            np.random.set_state(np.random.get_state(False) | {"has_gauss": 1, "gauss": self._spare})  # type: ignore[operator]
         random.setstate(self._python.getstate())
         try:
             yield
         finally:
-            self._numpy = get_bit_generator()
+            self._numpy, own = get_bit_generator(), np.random.get_state(False)
+            self._spare = own["gauss"] if own["has_gauss"] else None
             self._python.setstate(random.getstate())
             set_bit_generator(numpy)
             np.random.set_state(numpy_state)
             random.setstate(python_state)
 
     def saved(self) -> list[State]:
-        return [self._numpy.state, _state(self._python)]
+        return [self._numpy.state, _state(self._python), self._spare]
 
     def restore(self, saved: list[State]) -> None:
         self._numpy.state = saved[0]
         _set_state(self._python, saved[1])
+        self._spare = saved[2] if len(saved) > 2 else None
 
 
 def _state(generator: Generator) -> State:

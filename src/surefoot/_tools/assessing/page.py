@@ -112,7 +112,8 @@ def _maps(study: Assessment, names: list[str], paint: _Paint) -> str:
 
 
 def _shaded(text: str, shade: float) -> str:
-    return f'<td style="background: hsl({210 if shade > 0 else 28}, 80%, {100 - 38 * abs(shade):.0f}%)">{escape(text)}</td>'
+    colour = f"hsl({210 if shade > 0 else 28}, 80%, {100 - 38 * abs(shade):.0f}%)"
+    return f'<td style="background: {colour}">{escape(text)}</td>'
 
 
 def _worst(study: Assessment, names: list[str]) -> list[list[str]]:

@@ -144,5 +144,10 @@ def _finished(cloning: Cloning, plan: Plan, folder: RunFolder | None) -> Clone:
         )
     settings = {name: x for name, x in recorded_arguments(record).items() if name not in ("algorithm", "env")}
     return Clone(
-        policy, cloning.metrics, settings, folder and folder.path, error=errors.error, mismatch=errors.mismatch
+        policy,
+        cloning.metrics,
+        settings,
+        None if folder is None else folder.path,
+        error=errors.error,
+        mismatch=errors.mismatch,
     )

@@ -26,7 +26,7 @@ from surefoot.terms import Signals, Term
 
 MOST_ROWS = 2**15
 """That one pass holds. More data is taken a stretch at a time."""
-_MINIBATCH, _WINDOW, _STEPS_PER_PASS, _LEARNING_RATE = 256, 32, 200, 3e-3
+_MINIBATCH, _WINDOW, _PASSES, _LEARNING_RATE = 256, 32, 32, 3e-3
 # An error below this share of the teacher's spread counts as a square. Above, it counts by its size, which keeps a
 # regulator exact near its set point although its transients are far larger.
 _SMALL_ERROR = 0.02
@@ -73,22 +73,23 @@ def spreads_of(steps: Batch, actions: ActionLayout) -> list[np.ndarray]:
     return [np.maximum(np.std(x, 0), 1e-3).astype(np.float32) for _, x in actions.pair(steps.action)]
 
 
-def fit(model: Model, steps: Batch, gradient_steps: int, rows: int, rng: np.random.Generator) -> Model:
+def fit(model: Model, steps: Batch, gradient_steps: int, share: float, rows: int, rng: np.random.Generator) -> Model:
     """`steps` are [step, ...], one episode after another, and those not `valid` are held out.
 
-    Every pass is padded to `rows`, so that a growing set of steps compiles once.
+    Every pass is padded to `rows`, so that a growing set of steps compiles once. This fit takes a `share` of the
+    `gradient_steps`.
     """
-    epochs, passes = max(_STEPS_PER_PASS * _MINIBATCH // rows, 1), 0.0
+    epochs, taken = max(gradient_steps * _MINIBATCH // (rows * _PASSES), 1), 0.0
     rule = Minibatch(optax.adam, f"piecewise:0={_LEARNING_RATE},0.8=1e-4,1=0", epochs, _MINIBATCH, 1.0, _WINDOW)
     term = Imitation(spreads_of(steps, model.spec.actions))
     algorithm = Algorithm([Phase("policy", [term], rule)], estimator=_no_targets, standardize_advantages=False)
     state: State = start_state(algorithm, _policy_alone(model))
-    while passes < gradient_steps:
+    while taken < share * gradient_steps:
         batch = stretch(steps, rows, rng)
         state, _ = update(
-            algorithm, state, batch, rng.integers(2**32, size=2, dtype=np.uint32), passes / gradient_steps
+            algorithm, state, batch, rng.integers(2**32, size=2, dtype=np.uint32), taken / (share * gradient_steps)
         )
-        passes += epochs * max(-(-int(batch.valid.sum()) // _MINIBATCH), 1)
+        taken += epochs * max(-(-int(batch.valid.sum()) // _MINIBATCH), 1)
     return dataclasses.replace(model, networks=model.networks | state.model.networks)
 
 

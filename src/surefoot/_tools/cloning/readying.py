@@ -34,11 +34,9 @@ def with_std(model: Model, std: float) -> Model:
     def changed(head: object) -> object:
         if not isinstance(head, GaussianHead):
             return head
-        log_std = None if head.log_std is None else jnp.full_like(head.log_std, math.log(std))
-        # A free standard deviation does not read the static field, and a new value of that would compile again.
-        return dataclasses.replace(
-            head, log_std=log_std, **({"initial_log_std": math.log(std)} if log_std is None else {})
-        )
+        if head.log_std is None:
+            return dataclasses.replace(head, initial_log_std=math.log(std))
+        return dataclasses.replace(head, log_std=jnp.full_like(head.log_std, math.log(std)))
 
     return dataclasses.replace(model, networks=model.networks | {"heads": tuple(map(changed, model.networks["heads"]))})
 
@@ -56,11 +54,11 @@ def with_critic(model: Model, steps: Batch, gamma: float, rows: int, rng: np.ran
     rule = Minibatch(optax.adam, "linear:2e-3,1e-4", max(_STEPS_PER_PASS * _MINIBATCH // rows, 1), _MINIBATCH)
     critic = Phase("critic", [SquaredError()], rule)
     algorithm = Algorithm([dataclasses.replace(critic, parts="policy"), critic], gamma, GAE(0.95))
-    model = _with_return_scale(model, stretch(steps, rows, rng), np.asarray(gamma, np.float32))
+    model = _with_return_scale(model, stretch(steps, rows, rng), jnp.float32(gamma))
     state = start_state(algorithm, model)
     own = state.phases[1]
     for index in range(_CRITIC_PASSES):
-        key = rng.integers(2**32, size=2, dtype=np.uint32)
+        key = jnp.asarray(rng.integers(2**32, size=2, dtype=np.uint32))
         network, own = _fit(at_progress(algorithm, index / _CRITIC_PASSES), state, own, stretch(steps, rows, rng), key)
         state = state._replace(model=dataclasses.replace(model, networks=model.networks | network))
     return state.model

@@ -46,18 +46,18 @@ class Cloning:
 
     def learn_from(self, episodes: list[Episode]) -> None:
         self._episodes = episodes
-        self._fit(self._gradient_steps, rows=None, played=[])
+        self._fit(1, rows=None, played=[])
 
     def learn_with(self, teacher: Controller, rounds: int) -> None:
         if isinstance(teacher, Policy):
             check_spaces(teacher, self._spec, teacher._observed_leaves)
         budget = self._plan.run.steps
         for index in range(rounds):
-            players = (Driver(self.policy, self._rng), Driver(teacher)) if index else (Driver(teacher), None)
-            self._episodes += (played := self._play(*players, -(-budget // rounds)))
+            driver, corrects = (Driver(self.policy, self._rng), Driver(teacher)) if index else (Driver(teacher), None)
+            self._episodes += (played := self._play(driver, corrects, -(-budget // rounds)))
             # The last round has half of the fitting.
             share = 1 if rounds == 1 else 0.5 if index == rounds - 1 else 0.5 / (rounds - 1)
-            self._fit(round(share * self._gradient_steps), _rounded(budget * 1.25), played)
+            self._fit(share, _rounded(budget * 1.25), played)
 
     def get_ready(self, gamma: float) -> None:
         episodes, budget = self._episodes, self._plan.run.steps
@@ -82,7 +82,7 @@ class Cloning:
         episodes, taken = list[Episode](), 0
         while taken < max(steps, 1):
             episodes.append(self._episode(self._played, driver, teacher))
-            self._played, taken = self._played + 1, taken + np.size(episodes[-1].reward)
+            self._played, taken = self._played + 1, taken + len(_rewards(episodes[-1]))
         return episodes
 
     def _episode(self, number: int, driver: Driver, teacher: Driver | None) -> Episode:
@@ -94,25 +94,33 @@ class Cloning:
     def _returns(self, std: float | None, first: int, count: int) -> list[float]:
         self._set_std(std or self._std)
         driver = Driver(self.policy, None if std is None else self._rng)
-        return [float(np.sum(self._episode(first + index, driver, None).reward)) for index in range(count)]
+        return [float(_rewards(self._episode(first + index, driver, None)).sum()) for index in range(count)]
 
-    def _fit(self, gradient_steps: int, rows: int | None, played: list[Episode]) -> None:
+    def _fit(self, share: float, rows: int | None, played: list[Episode]) -> None:
         spec, steps = self._spec, steps_of(self._episodes, self._spec.observations, self._spec.actions)
         if not self._plan.run.masks and steps.mask is not None:
             steps = steps.replace(mask=np.ones_like(steps.mask), next_mask=np.ones_like(steps.mask))
         self._met_masks = steps.mask is not None and not steps.mask.all()
         steps, rows = steps.replace(valid=~_held_out(steps, self._plan.model)), rows or _rounded(len(steps.valid))
-        self._model = fit(_normalized(self._model, steps), steps, gradient_steps, rows, self._rng)
+        self._model = fit(_normalized(self._model, steps), steps, self._gradient_steps, share, rows, self._rng)
         self.errors = errors_on(self._model, steps, rows)
         if self._chooses_std:
             pairs = zip(spec.actions.leaves, spreads_of(steps, spec.actions), strict=True)
             spread = np.concatenate([x for leaf, x in pairs if isinstance(leaf, BoxAction)]).mean()
             self._set_std(float(np.clip(spread / 4, LEAST_STD, MOST_STD)))
-        line = {"step": len(steps.valid), "seconds": time.perf_counter() - self._started, "episode/count": len(played)}
-        line |= {"episode/return": float(np.mean([np.sum(x.reward) for x in played])) if played else None}
+        line: dict[str, Any] = {
+            "step": len(steps.valid),
+            "seconds": time.perf_counter() - self._started,
+            "episode/count": len(played),
+        }
+        line |= {"episode/return": float(np.mean([_rewards(x).sum() for x in played])) if played else None}
         self.metrics.append(line | {"clone/error": self.errors.error, "clone/mismatch": self.errors.mismatch})
         if self._progress:
             print(f"round {len(self.metrics)}  step {line['step']:,}  {described(self.errors)}", file=sys.stderr)
+
+
+def _rewards(played: Episode) -> np.ndarray:
+    return np.asarray(played.reward)
 
 
 def _held_out(steps: Batch, model: ModelSettings) -> np.ndarray:

@@ -128,13 +128,13 @@ def _arguments(signature: Signature) -> list[Argument]:
         kind = "float" if isinstance(action, BoxAction) and not action.whole else "int32_t"
         add("action", action.path, kind, math.prod(action.space.shape), "Receives the action.")
     if signature.takes_mask:
-        add("mask", (), "const float", *signature.inputs["mask"], "1 where an option is legal, and 0 elsewhere.")
+        add("mask", (), "const float", signature.inputs["mask"][0], "1 where an option is legal, and 0 elsewhere.")
     if "memory" in signature.inputs:
         add(
             "memory",
             (),
             "float",
-            *signature.inputs["memory"],
+            signature.inputs["memory"][0],
             "Set it to zeros when an episode starts; each call updates it.",
         )
     return arguments
@@ -175,7 +175,7 @@ def _entry(arguments: list[Argument]) -> tuple[list[str], int]:
     inputs = [each for each in arguments if each.kind.startswith("const") or each.name == "memory"]
     outputs = [each for each in arguments if not each.kind.startswith("const")]
     lines = [f"float out{index}[{each.size}];" for index, each in enumerate(outputs)]
-    passed = [f"(const void *){each.name}" for each in inputs] + [
+    passed = [f"(void *)(uintptr_t){each.name}" for each in inputs] + [
         f"(void *)out{index}" for index in range(len(outputs))
     ]
     lines.append(f"forward({', '.join(passed)});")
