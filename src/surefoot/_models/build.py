@@ -21,7 +21,7 @@ from surefoot._models.heads import build_head
 from surefoot._models.layers import GRU, LSTM, Chain, Dense, Ensemble, hidden_layers, small_cnn
 from surefoot._models.model import Model, ModelSpec
 from surefoot._models.network import Network
-from surefoot._models.normalizers import Normalizers
+from surefoot._models.normalizers import Normalizers, Support
 from surefoot._remote.resources import check_fits
 from surefoot._settings.run import ModelSettings
 from surefoot.errors import IncompatibleError, SettingError
@@ -77,7 +77,7 @@ def build_model(spec: ModelSpec, settings: ModelSettings, seed: int, blank: bool
     scales = settings.normalize_observations, settings.normalize_rewards
     normalizers = Normalizers.initial(spec.observations, *scales, spec.named_critics)
     if spec.q_form.bins is not None:
-        normalizers = dataclasses.replace(normalizers, largest_return=np.zeros((), np.float32))
+        normalizers = dataclasses.replace(normalizers, support=Support.initial())
     model = Model(networks, normalizers, spec, settings.temperature, settings.epsilon)
     return placed(model)
 

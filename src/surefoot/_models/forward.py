@@ -67,7 +67,7 @@ class Forward:
 
     @property
     def all_q(self) -> Float[Array, "time env action"]:
-        outputs = self.model.spec.q_form.value(self._q_table())
+        outputs = self.model.spec.q_form.value(self._q_table(), self.model.normalizers.knee)
         if not self.model.spec.dueling:
             return outputs
         value, advantage = outputs[..., :1], outputs[..., 1:]
@@ -77,7 +77,7 @@ class Forward:
         """Q(s, a), for actions in unit coordinates."""
         if self.model.spec.actions.choice_count is not None:
             return jnp.take_along_axis(self.all_q, action[..., None], -1)[..., 0]
-        return self.model.spec.q_form.value(self.q_outputs(action))
+        return self.model.spec.q_form.value(self.q_outputs(action), self.model.normalizers.knee)
 
     def q_outputs(self, action: PyTree) -> Float[Array, "time env count width"]:
         """What each Q network gives for these actions."""

@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from surefoot._core.arrays import Flags, Number, Rows, Scalar
+from surefoot._core.arrays import Flags, Number, Rows, Scalar, masked_mean
 from surefoot._core.batch import Batch
 from surefoot._core.spaces import BoxObservation, ObservationLayout, ObservationLeaf
 from surefoot._models.moments import Moments
@@ -19,6 +20,19 @@ _CLIP = 10.0
 _LARGEST_MEAN_RETURN = 5.0
 # The rest is for policies that are better than any so far.
 _SUPPORT_USED = 0.8
+# The knee follows recent returns by small steps, and only from afar, since each move changes what the bins mean.
+_KNEE_STEP, _KNEE_BAND, _LEAST_KNEE = 1.07, (0.5, 5.0), 1e-6
+
+
+class Support(NamedTuple):
+    largest: Array | np.ndarray
+    """Of all discounted returns so far."""
+    knee: Array | np.ndarray
+    """In the critic's units."""
+
+    @classmethod
+    def initial(cls) -> "Support":
+        return cls(np.zeros((), np.float32), np.array(SUPPORT, np.float32))
 
 
 class Normalizers(eqx.Module):
@@ -30,8 +44,8 @@ class Normalizers(eqx.Module):
     scales_rewards: bool = eqx.field(static=True)
     signals: dict[str, Moments] = eqx.field(default_factory=dict)
     """Of each named critic's discounted signal, as `returns` are of the reward."""
-    largest_return: Array | np.ndarray | None = None
-    """Kept for a critic with bins, whose support must hold every return."""
+    support: Support | None = None
+    """Kept for a critic with bins."""
 
     @classmethod
     def initial(
@@ -61,9 +75,13 @@ class Normalizers(eqx.Module):
         """`scale`, but 0 for a signal that has never been anything else."""
         _, mean, std = self.signals.get(critic, self.returns)
         size = jnp.maximum(std[0], jnp.abs(mean[0]) / _LARGEST_MEAN_RETURN)
-        if self.largest_return is None or critic in self.signals:
+        if self.support is None or critic in self.signals:
             return size
-        return jnp.maximum(size, self.largest_return / (_SUPPORT_USED * SUPPORT))
+        return jnp.maximum(size, self.support.largest / (_SUPPORT_USED * SUPPORT))
+
+    @property
+    def knee(self) -> Scalar:
+        return jnp.asarray(jnp.inf if self.support is None else self.support.knee)
 
     def rewards(self, reward: Rows, critic: str = "critic") -> Rows:
         """A named critic's signal is not clipped: a rare, large cost must keep its weight."""
@@ -95,11 +113,18 @@ class Normalizers(eqx.Module):
         changes = {"signals": self.signals | {critic: moments}} if critic in self.signals else {"returns": moments}
         return dataclasses.replace(self, **changes)
 
-    def including_largest(self, discounted: Rows, rollout: Batch, gamma: Number) -> "Normalizers":
+    def including_support(self, discounted: Rows, rollout: Batch, gamma: Number) -> "Normalizers":
         """Q bootstraps past a time limit, so there the sum counts as if the episode had gone on alike."""
-        if self.largest_return is None:
+        if self.support is None:
             return self
         is_cut = rollout.truncated & ~rollout.terminated & (gamma < 1)
         whole = jnp.abs(discounted) / jnp.where(is_cut, 1 - gamma ** (rollout.time + 1), 1)
         largest = jnp.max(whole, where=rollout.valid, initial=0).astype(np.float32)
-        return dataclasses.replace(self, largest_return=jnp.maximum(self.largest_return, largest))
+        (old, knee), recent = self.support, masked_mean(jnp.abs(discounted), rollout.valid) / self.scale()
+        factor = jnp.select(
+            [knee < _KNEE_BAND[0] * recent, (knee > _KNEE_BAND[1] * recent) & (recent > 0)],
+            [_KNEE_STEP, 1 / _KNEE_STEP],
+            1,
+        )
+        knee = jnp.clip(knee * factor, _LEAST_KNEE, SUPPORT).astype(np.float32)
+        return dataclasses.replace(self, support=Support(jnp.maximum(old, largest), knee))

@@ -1,17 +1,23 @@
-"""From a Q network's outputs to one value: over histograms, and over an ensemble."""
+"""From a Q network's outputs to one value: over histograms, and over an ensemble.
+
+A histogram's bins are even in asinh(return / knee). With the knee at the end of the support they are nearly even in the
+return itself. A regulator's returns may shrink a thousandfold as it learns, and a lower knee keeps bins near them.
+"""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.scipy.special import erf
 from jaxtyping import Array, Float
+
+from surefoot._core.arrays import Scalar
 
 SUPPORT = 5.0
 """A histogram's outermost returns, in the critic's units."""
 # In bins: the standard deviation that Farebrother et al. (2024) recommend.
 _SMOOTHING = 0.75
+_NOISE = 0.01
 
 
 class QForm(NamedTuple):
@@ -24,23 +30,33 @@ class QForm(NamedTuple):
         """The outputs of one network for one action."""
         return self.bins or 1
 
-    def value(self, outputs: Float[Array, "*rows count width"]) -> Float[Array, "*rows"]:
-        each = outputs[..., 0] if self.bins is None else (jax.nn.softmax(outputs) * self._centres).sum(-1)
+    def value(self, outputs: Float[Array, "*rows count width"], knee: Scalar) -> Float[Array, "*rows"]:
+        each = outputs[..., 0] if self.bins is None else self._mean(jax.nn.softmax(outputs), knee)
         if self.networks == 1:
             return each[..., 0]
         return (1 - self.pessimism) * each.mean(-1) + self.pessimism * each.min(-1)
 
-    def loss(self, outputs: Float[Array, "*rows count width"], target: Float[Array, "*rows"]) -> Float[Array, "*rows"]:
+    def loss(
+        self, outputs: Float[Array, "*rows count width"], target: Float[Array, "*rows"], knee: Scalar
+    ) -> Float[Array, "*rows"]:
         """The mean over the networks: of the squared error, or of the cross-entropy to the smoothed target."""
         if self.bins is None:
             return ((outputs[..., 0] - target[..., None]) ** 2).mean(-1)
-        step = 2 * SUPPORT / (self.bins - 1)
-        edges = np.append(self._centres - step / 2, SUPPORT + step / 2).astype(np.float32)
-        distance = edges - jnp.clip(target, -SUPPORT, SUPPORT)[..., None]
-        mass = jnp.diff(erf(distance / (_SMOOTHING * step * 2**0.5)))
+        place = jnp.arcsinh(jnp.clip(target, -SUPPORT, SUPPORT) / knee) / self._step(knee)
+        edges = jnp.arange(self.bins + 1) - self.bins / 2
+        mass = jnp.diff(erf((edges - place[..., None]) / (_SMOOTHING * 2**0.5)))
         mass /= mass.sum(-1, keepdims=True)
         return -(mass[..., None, :] * jax.nn.log_softmax(outputs)).sum(-1).mean(-1)
 
-    @property
-    def _centres(self) -> np.ndarray:
-        return np.linspace(-SUPPORT, SUPPORT, self.width, dtype=np.float32)
+    def _mean(self, mass: Array, knee: Scalar) -> Array:
+        step = self._step(knee)
+        centres = step * (jnp.arange(self.width) - (self.width - 1) / 2)
+        # A softmax is never 0, and where bins span decades, the little that is left in far ones would swamp the mean.
+        mass = jnp.maximum(mass - jnp.minimum(_NOISE * step**2, 0.1 / self.width), 0)
+        mass /= mass.sum(-1, keepdims=True)
+        # Smoothing and binning widen sinh by just this factor, so a smoothed target's mean is the target.
+        widening = jnp.exp((_SMOOTHING * step) ** 2 / 2) * jnp.sinh(step / 2) / (step / 2)
+        return (mass * (knee * jnp.sinh(centres) / widening)).sum(-1)
+
+    def _step(self, knee: Scalar) -> Scalar:
+        return 2 * jnp.arcsinh(SUPPORT / knee) / (self.width - 1)

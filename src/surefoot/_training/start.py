@@ -43,16 +43,14 @@ def starting_model(plan: Plan, spec: EnvSpec) -> Model:
         own = {name: each.normalizers.signals[name] for name in names & signals.keys()}
         return {
             "networks": {name: each.networks[name] for name in names},
-            "filters": dataclasses.replace(each.normalizers, signals=own, largest_return=None),
+            "filters": dataclasses.replace(each.normalizers, signals=own, support=None),
         }
 
     if "initial_std" in plan.given and not callable(plan.model.distribution):  # the fresh heads have it
         names.discard("heads")
     carried = restore(common(model), host_arrays(common(old)), "The policy given as init")
-    largest = (old if "q" in names else model).normalizers.largest_return
-    normalizers = dataclasses.replace(
-        carried["filters"], signals=signals | carried["filters"].signals, largest_return=largest
-    )
+    support = (old if "q" in names else model).normalizers.support
+    normalizers = dataclasses.replace(carried["filters"], signals=signals | carried["filters"].signals, support=support)
     if is_rescaled:
         normalizers = dataclasses.replace(normalizers, returns=model.normalizers.returns)
     # The policy has learnt under these moments, so they carry weight even if they came from no data.

@@ -81,7 +81,7 @@ def record_rollout(algorithm: Algorithm, state: TrainState, rollout: Batch) -> T
     for name, (batch, gamma) in signals.items():
         returns[name], discounted = batch.running_returns(gamma, state.returns[name])
         moments = moments.including_returns(discounted, rollout.valid, name)
-        moments = moments.including_largest(discounted, rollout, gamma) if name == "critic" else moments
+        moments = moments.including_support(discounted, rollout, gamma) if name == "critic" else moments
     return state._replace(moments=moments, returns=returns, steps=state.steps.plus(rollout.valid.sum()))
 
 

@@ -113,7 +113,9 @@ def run_phases(
         if bonus.setting.alpha is None:
             metrics["policy/target_entropy"] = final.mean(jnp.broadcast_to(bonus.target(mask), batch.valid.shape))
             rows = batch.valid if policy_waits is None else batch.valid & ~policy_waits
-            state = state._replace(log_alpha=bonus.adapted(final.distribution, mask, rows).astype(np.float32))
+            state = state._replace(
+                log_alpha=bonus.adapted(final.distribution, mask, rows * data.relevance).astype(np.float32)
+            )
     if isinstance(algorithm.replay, Replay) or jax.tree.leaves(algorithm.exploration):
         metrics |= importance_diagnostics(final, algorithm)
     state = _move_target(algorithm.q_critic, state._replace(model=model, phases=tuple(phase_states)))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from surefoot._core.arrays import Flags, Number, Rows, Scalar, Scheduled, masked_mean
+from surefoot._core.arrays import Number, Rows, Scalar, Scheduled
 from surefoot._core.component import Component, checked
 from surefoot._core.spaces import ActionLayout, BoxAction
 from surefoot._models.model import Model
@@ -16,7 +16,7 @@ from surefoot.errors import IncompatibleError, SettingError
 
 _TARGET_PER_DIMENSION, _DISCRETE_SHARE = -0.5, 0.4
 # In the critic's units, where returns are at most 4.
-_ALPHA_RANGE = (1e-8, 0.3)
+_ALPHA_RANGE = (1e-10, 0.3)
 
 
 class MaxEntropy(Component):
@@ -83,9 +83,9 @@ class EntropyBonus(NamedTuple):
         share = _DISCRETE_SHARE if given is None else given / math.log(choices)
         return share * jnp.log(choices if mask is None else jnp.maximum(mask.sum(-1), 1))
 
-    def adapted(self, policy: Distribution, mask: Array | None, rows: Flags) -> Scalar:
+    def adapted(self, policy: Distribution, mask: Array | None, weight: Rows) -> Scalar:
         """The next ln α."""
-        lack = masked_mean(self.target(mask) - policy.entropy(), rows) / self._dimensions
+        lack = (weight * (self.target(mask) - policy.entropy())).sum() / weight.sum() / self._dimensions
         alpha = self.alpha * jnp.exp(self.setting.rate * jnp.clip(jnp.nan_to_num(lack), -1, 1))
         return jnp.log(jnp.clip(alpha, *_ALPHA_RANGE))
 

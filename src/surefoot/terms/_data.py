@@ -45,6 +45,13 @@ class UpdateData:
     variances: dict[str, Scalar] = dataclasses.field(default_factory=dict)
     """Each critic's mean squared error before the update. Taking a minibatch leaves it as it is."""
 
+    @property
+    def relevance(self) -> Rows:
+        """Near 1, but in inverse proportion to a value that is many times the size of recent returns."""
+        return 1 / jnp.hypot(
+            1, self.rows.estimates.get("q", jnp.zeros_like(self.rows.log_ratio)) / self.model.normalizers.knee
+        )
+
     def with_variances(self) -> "UpdateData":
         """Measured on the rows that count now."""
         batch = self.rows.batch

@@ -57,6 +57,8 @@ class SoftValue(Term):
     """A step up the Q critic: −⟨Q(s, a) + αH(π)⟩, with a drawn from π itself, so that any stored state will do.
 
     α is that of the algorithm's `max_entropy`, and 0 without one. A line search holds the noise fixed.
+    A state whose value is many times the size of recent returns counts for that much less, so that the wild states of
+    early training do not drown out those that the policy now meets.
 
     Args:
         weight: It may be a schedule.
@@ -67,7 +69,7 @@ class SoftValue(Term):
     samples: int = checked(REPEATS, 1, static=True)
 
     def __call__(self, s: Signals) -> tuple[Scalar, Metrics]:
-        value = s.mean(s.soft_value(self.samples))
+        value = s.mean(s._data.relevance * s.soft_value(self.samples))
         return -self.weight * value, {"soft_value": value}
 
 

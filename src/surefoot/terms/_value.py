@@ -51,7 +51,8 @@ class QLoss(Term):
 
     def __call__(self, s: Signals) -> tuple[Scalar, Metrics]:
         outputs = s._live.q_outputs(s.old_distribution.to_action(s.batch.action))
-        loss = s.mean(s.weight * s._live.model.spec.q_form.loss(outputs, s.targets.q))
+        model = s._live.model
+        loss = s.mean(s.weight * model.spec.q_form.loss(outputs, s.targets.q, model.normalizers.knee))
         return self.weight * loss, {"fit_loss": loss}
 
 
