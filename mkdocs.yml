@@ -37,6 +37,7 @@ nav:
       - environments.md
       - own-loop.md
       - limits.md
+      - control.md
       - runs.md
       - scaling.md
       - extending.md

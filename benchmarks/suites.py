@@ -88,6 +88,15 @@ SUITES = {
         ),
         *(limited("ppo-lagrangian", task) for task in ("Hopper", "HalfCheetah")),
     ],
+    "few-samples": [
+        mujoco("trpo-q", task, steps, HELD_OUT[:3])
+        for steps in (100_000, 300_000)
+        for task in ("Hopper", "Walker2d", "HalfCheetah", "Ant", "Humanoid")
+    ],
+    "few-samples-small": [
+        Case("trpo-q", task, 20_000, HELD_OUT[:3], episodes=20)
+        for task in ("CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0")
+    ],
     "replay": [
         mujoco(name, task, 300_000)
         for task in ("Hopper", "Walker2d", "HalfCheetah")

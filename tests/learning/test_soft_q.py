@@ -18,7 +18,7 @@ from support.build import SMALL, same_bits, without_timings
 from support.driving import drive, small_learner
 from support.envs import Cue, Sampler, box
 
-LIGHT = {"replay_batch": 256, "replay_ratio": 32, "critic_hidden": [32, 32], "hidden": [], "layer_norm": False}
+LIGHT = {"replay_batch": 256, "replay_ratio": 32, "critic_hidden": [32, 32], "hidden": [], "critic_bins": 31}
 LIGHT |= {"critic_learning_rate": "linear:1e-2,1e-4", "target_rate": 0.3, "num_envs": 4}
 A, B = np.array([[1, 0.3], [0, 0.9]]), np.array([[0.1], [0.5]])
 
@@ -60,7 +60,7 @@ def test_q_and_the_policy_approach_the_riccati_solution():
     gamma = 0.8
     cost = solve_discrete_are(gamma**0.5 * A, gamma**0.5 * B, np.eye(2), np.eye(1))
     gain = np.linalg.solve(1 + gamma * B.T @ cost @ B, gamma * B.T @ cost @ A)
-    run = surefoot.train("trpo-q", Linear(), steps=8000, gamma=gamma, initial_std=0.3, **LIGHT | {"critic_bins": 101})
+    run = surefoot.train("trpo-q", Linear(), steps=8000, gamma=gamma, initial_std=0.3, start_hold=1, **LIGHT)
     obs, action = np.split(np.random.default_rng(0).uniform(-0.7, 0.7, (200, 3)).astype(np.float32), [2], 1)
     best = -obs @ gain.T
     assert np.abs(run.policy.act_batch(obs)[0] - best).mean() < 0.15 * np.abs(best).mean()
@@ -79,18 +79,20 @@ def test_a_table_reaches_soft_value_iteration_under_a_mask():
     alpha, values = 0.7, np.zeros(2)
     for _ in range(500):
         values = alpha * logsumexp((q := mdp.backup(values)) / alpha, 1)
-    run = surefoot.train("trpo-q", Table(), steps=12_000, gamma=mdp.GAMMA, entropy_weight=alpha, n_step=1, **LIGHT)
+    run = surefoot.train("trpo-q", Table(), steps=8000, gamma=mdp.GAMMA, entropy_weight=alpha, n_step=1, **LIGHT)
     learnt = forward(run.policy, np.arange(2), np.array([[[1, 1, 0]] * 2], bool))
     np.testing.assert_allclose(learnt.all_q[0, :, :2] * run.policy._model.normalizers.scale(), q, atol=0.15)
     np.testing.assert_allclose(learnt.distribution.probs[0, :, :2], softmax(q / alpha, 1), atol=0.04)
 
 
-def test_the_histogram_s_loss_is_least_at_the_smoothed_target():
-    form, edges = QForm(2, 11, 0.25), np.linspace(-5.5, 5.5, 12)
-    logits = np.log(np.diff(norm.cdf(edges, [[0.3], [-1.2]], 0.75)) + 1e-30)
-    assert form.value(logits) == pytest.approx(0.75 * -0.45 + 0.25 * -1.2, abs=1e-3)
-    slopes = jax.grad(lambda outputs: form.loss(outputs, jnp.array(0.3)))(jnp.array(logits))
-    assert np.abs(slopes[0]).max() < 1e-6 and np.abs(slopes[1]).max() > 0.1
+@pytest.mark.parametrize("knee", [5, 0.001])
+def test_a_histogram_is_fitted_to_the_smoothed_target_whose_mean_is_the_target(knee):
+    form, (good, bad) = QForm(2, 51, 0.25), (targets := knee * np.array([[0.3], [-0.6]]))[:, 0]
+    step = np.arcsinh(5 / knee) / 25
+    logits = np.log(np.diff(norm.cdf(step * np.arange(-25.5, 26), np.arcsinh(targets / knee), 0.75 * step)) + 1e-30)
+    assert form.value(logits, knee) == pytest.approx(0.75 * (good + bad) / 2 + 0.25 * bad, rel=2e-3)
+    slopes = jax.grad(lambda outputs: form.loss(outputs, jnp.array(good), knee))(jnp.array(logits))
+    assert np.abs(slopes[0]).max() < 1e-5 and np.abs(slopes[1]).max() > 0.1
 
 
 @pytest.mark.parametrize(

@@ -39,12 +39,13 @@ def gentle_settings(init: Policy, accepted: Collection[str], given: Mapping[str,
         # Adam's step in the action does not shrink with the policy's noise, as a natural step does.
         "learning_rate": f"piecewise:0=0,0.25={1e-4 * min(std / _USUAL_STD, 1):.3g},1=0",
         "entropy_weight": 0.0,
-        "explore_epsilon": 0.05,
         "population_std": 0.02,
         "extra_std": "linear:0.01,0",
     }
-    if "target_entropy" in accepted:
-        gentle["entropy_weight"] = None if "target_entropy" in given else 0.0
+    if "target_entropy" in given:
+        del gentle["entropy_weight"]
+    if not init._model.has("policy"):
+        gentle["explore_epsilon"] = 0.05
     return {name: value for name, value in gentle.items() if name in accepted and name not in given}
 
 
