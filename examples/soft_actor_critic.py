@@ -18,5 +18,6 @@ def sac(learning_rate=1e-3, **settings):
 if __name__ == "__main__":
     from jax_environment import Reach
 
-    run = surefoot.train(sac, Reach(), steps=2000, replay_batch=256, replay_ratio=32, critic_hidden=[32], hidden=[16])
+    small = {"replay_batch": 256, "replay_ratio": 32, "critic_hidden": [32], "critic_learning_rate": 0.01}
+    run = surefoot.train(sac, Reach(), steps=4000, gamma=0.9, **small)
     print({"return": surefoot.evaluate(run.policy, Reach()).mean})

@@ -39,7 +39,7 @@ class Motor(gymnasium.Env):
 
 
 def pi(obs):
-    """Its gains are as high as keeps the current under the limit."""
+    """Its gains keep the current just under the limit at the highest set point."""
     return [0.07 * obs[0] + 0.35 * obs[3]]
 
 

@@ -62,7 +62,7 @@ def own_network(inputs, outputs, key):
             {"policy_network": own_network, "hidden": None, "activation": None, "layer_norm": None},
         ),
         ("trpo", {}, {"memory": "gru", "memory_size": 4}),
-        ("ppo", {}, {}),
+        ("ppo", {}, {"learning_rate": 3e-4}),
     ],
     ids=["drift", "offset", "waking", "glitch", "own network", "memory", "ppo"],
 )

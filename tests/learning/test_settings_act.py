@@ -138,9 +138,8 @@ def test_each_setting_of_the_recipe(recipe):
             silent.append(name)
     assert not silent
     if plan.algorithm.population is None:
-        paths = [
-            jax.tree_util.keystr(path) for path, x in jax.tree.leaves_with_path(plan.algorithm) if type(x) is float
-        ]
+        leaves = jax.tree.leaves_with_path(dataclasses.replace(plan.algorithm, defaults={}))
+        paths = [jax.tree_util.keystr(path) for path, x in leaves if type(x) is float]
         dead = {
             path.split(".")[-1].partition("[")[0]
             for path, used in zip(paths, floats_that_are_used(plan, spec), strict=True)

@@ -70,6 +70,9 @@ def test_the_documented_metric_keys_are_those_that_runs_give():
     with small_learner("trpo", Counter(), updates=1, background=True) as learner:
         drive(learner, Counter())
     given |= set(learner.metrics[0])
+    given |= set(quick_train("trpo-q", JaxTarget(), 1).metrics[0])
+    spaced = {"observation_space": box(), "action_space": box(), "gradient_steps": 1}
+    given |= set(surefoot.clone(([0] * 8, [0] * 8), **spaced).metrics[0])
     for name in ("cpo", "trpo-lagrangian"):
         given |= set(quick_train(name, JaxTarget(), 1, cost_limits={"cost": 9}).metrics[0])
     given = {re.sub(r"(?<=/)cost(?=/limit|$)", "KEY", key.replace("value/cost/", "value/")) for key in given}

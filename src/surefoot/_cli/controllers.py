@@ -16,8 +16,8 @@ ENVIRONMENT = ("env", "env_kwargs", "wrappers")
 
 
 def add_controller_flags(parser: argparse.ArgumentParser, episodes: int) -> None:
-    what = "A run's folder, or module:name. Write NAME=CONTROLLER to name it."
-    parser.add_argument("controllers", nargs="+", metavar="CONTROLLER", help=what)
+    what = "One or more controllers: a run's folder, or module:name. Put NAME= before one to name it."
+    parser.add_argument("controllers", nargs="+", metavar="DIR", help=what)
     parser.add_argument("--episodes", default=str(episodes), metavar="N", help=f"(default: {episodes})")
     parser.add_argument("--seed", default="0", metavar="N", help="(default: 0)")
     parser.add_argument("--max-episode-steps", metavar="N", help="Cut episodes here. (default: the time limit)")

@@ -251,7 +251,7 @@ def _checked_memory(memory: PyTree, initial: dict[str, PyTree]) -> dict[str, PyT
         raise SpaceError(f"The memory of {lost.pop()!r} is lost: act was called without the keys in critic_only.")
     given = {part: memory[part] for part in initial} if isinstance(memory, Mapping) and memory else memory
     if jax.tree.map(np.shape, given) != jax.tree.map(np.shape, initial):
-        raise SpaceError("memory, the second argument, must be None or what this policy's act returned.")
+        raise SpaceError("memory must be None, or what this policy's act returned. It is the second argument.")
     return given
 
 

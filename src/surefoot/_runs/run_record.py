@@ -7,7 +7,7 @@ from typing import Any
 
 from surefoot._runs.files import read_json
 from surefoot._runs.policy_file import RUN_FILE
-from surefoot._runs.records import from_record, own_code_in, to_record
+from surefoot._runs.records import OWN_CODE, from_record, own_code_in, to_record
 from surefoot._settings.run import GENERAL_SETTINGS
 from surefoot.errors import RunFolderError, SettingError
 from surefoot.errors._hints import nearest
@@ -38,8 +38,8 @@ def _checked(record: dict[str, Any]) -> dict[str, Any]:
     for name, value in settings.items():
         if name not in GENERAL_SETTINGS:
             raise SettingError(f"Unknown setting {name!r}.{nearest(name, GENERAL_SETTINGS)}")
-        if not own_code_in(value):
-            settings[name] = to_record(GENERAL_SETTINGS[name].kind.read(name, value))
+        read = GENERAL_SETTINGS[name].kind.read(name, _with_stand_ins(value))
+        settings[name] = value if own_code_in(value) else to_record(read)
     for name in ("algorithm", "env"):
         if not (isinstance(record[name], str) or own_code_in(record[name]) or {"learner", "clone"} & record.keys()):
             raise SettingError(f"{name} must be a name, not {record[name]!r}.")
@@ -53,6 +53,13 @@ def _checked(record: dict[str, Any]) -> dict[str, Any]:
     except (TypeError, ValueError, RecursionError) as error:
         raise SettingError(f"a value is malformed ({error}).") from None
     return record | {"settings": settings}
+
+
+def _with_stand_ins(value: object) -> object:
+    """With a class for each mention of the user's code, so that only a setting that takes code accepts it."""
+    if isinstance(value, dict):
+        return object if OWN_CODE in value else {key: _with_stand_ins(entry) for key, entry in value.items()}
+    return list(map(_with_stand_ins, value)) if isinstance(value, list) else value
 
 
 def recorded_arguments(record: Mapping[str, Any]) -> dict[str, Any]:

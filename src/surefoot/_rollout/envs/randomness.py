@@ -78,7 +78,7 @@ class GlobalGenerators:
         numpy, numpy_state, python_state = get_bit_generator(), np.random.get_state(False), random.getstate()
         set_bit_generator(self._numpy)
         if self._spare is not None:
-            np.random.set_state(np.random.get_state(False) | {"has_gauss": 1, "gauss": self._spare})  # type: ignore[operator]
+            np.random.set_state(np.random.get_state(False) | {"has_gauss": 1, "gauss": self._spare})
         random.setstate(self._python.getstate())
         try:
             yield
