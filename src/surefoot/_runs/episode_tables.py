@@ -159,10 +159,19 @@ def _opened(path: Path) -> Any:
                 table = pandas.read_csv(io.StringIO(text), sep=separator, **options)
     except (OSError, ValueError, pandas.errors.ParserWarning) as error:
         raise SettingError(f"Cannot read {path}: {str(error).strip()}") from None
-    table = table.rename(columns=lambda name: str(name).strip()).dropna(how="all")
+    table = table.rename(columns=_heading).dropna(how="all")
+    renamed = [name[:-2] for name in table.columns if name.endswith(".1") and name[:-2] in table]  # by pandas
+    for name in (*table.columns[table.columns.duplicated()], *renamed):
+        raise SettingError(f"{path} has the column {name!r} twice.")
     if table.empty:
         raise SettingError(f"{path} holds no steps.")
     return table
+
+
+def _heading(name: object) -> str:
+    """Only a key of the user's keeps its case."""
+    title, slash, rest = str(name).strip().partition("/")
+    return title.lower() + slash + rest
 
 
 def _numbers(table: Any, name: str, path: Path, may_be_empty: bool) -> np.ndarray:
@@ -173,7 +182,7 @@ def _numbers(table: Any, name: str, path: Path, may_be_empty: bool) -> np.ndarra
         column = column.map(lambda cell: _TRUTHS.get(str(cell).strip().lower(), cell))
     values = import_extra("pandas", "data", "A table").to_numeric(column, errors="coerce").to_numpy(float)
     for row in np.flatnonzero(~np.isfinite(values) & ~(may_be_empty & column.isna().to_numpy()))[:1]:
-        cell = "empty" if column.isna().iloc[row] else repr(str(column.iloc[row]))
+        cell = "empty or NaN" if column.isna().iloc[row] else repr(str(column.iloc[row]))
         raise SettingError(f"{path}: {name} in row {row + 1} of the data is {cell}, and must be a number like 1.5.")
     return values
 

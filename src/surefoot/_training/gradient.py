@@ -67,6 +67,8 @@ class GradientLearner(BaseLearner[Batch]):
         """Compile the learning step, by a call whose result is dropped. Nothing may have been replayed yet."""
         replay = jax.block_until_ready(_learn(*self._split(self._blank_rollout())))[0].replay
         self.state = self.state._replace(replay=replay if isinstance(replay, StepBuffer) else self._empty_replay())
+        if isinstance(replay, StepBuffer):  # no step of a blank rollout is stored
+            self.remember(self._blank_rollout())
 
     def remember(self, steps: Batch) -> None:
         """Put them in the replay of single steps, without an update."""

@@ -39,7 +39,7 @@ class Updater:
         self._background = Background() if setup["background"] else None
         if self._background is not None:
             plan = dataclasses.replace(plan, algorithm=for_stale_steps(plan.algorithm))
-        self._dropped = 0
+        self._dropped, self._has_dropped = 0, False
         self._rollout_end: Snapshot | None = None
         """Of the last update's rollout. The recorder itself may be further on by the time of the checkpoint."""
         with contextlib.ExitStack() as stack, compile_cache(plan.run.compile_cache):
@@ -139,6 +139,9 @@ class Updater:
         self._dropped += int(rollout.valid.sum())
         if isinstance(self._learner.plan.algorithm.replay, StepReplay):
             self._learner.remember(rollout)
+        if self._has_dropped:
+            return
+        self._has_dropped = True
         warnings.warn(
             "Rollouts come faster than the background can learn from them, so some are dropped, and do not count "
             "towards steps. Raise rollout_steps, or set background=False.",
