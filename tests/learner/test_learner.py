@@ -15,10 +15,11 @@ from surefoot import errors, recipes
 
 from support.build import quick_train, same_bits, without_timings
 from support.driving import drive, seeds_of_train, small_learner
-from support.envs import Costly, Counter, Cue, Sampler, box
+from support.envs import Counter, Cue, Sampler, box
 
 PENDULUM = partial(gym.make, "Pendulum-v1", max_episode_steps=5)
 CARTPOLE = partial(gym.make, "CartPole-v1")
+# test_cost_limits.py has these.
 LIMITED = ("cpo", "trpo-lagrangian", "ppo-lagrangian")
 ALL_AT_ONCE = partial(Cue, delayed=True, masked=True, nested=True)
 
@@ -32,7 +33,6 @@ def assert_same(learner, run):
     ("name", "make", "settings"),
     [
         *((name, PENDULUM, {}) for name in recipes._BY_NAME if name not in ("cem", "retrace-q", *LIMITED)),
-        *((name, Costly, {"cost_limits": {"cost": 1}}) for name in LIMITED),
         ("retrace-q", partial(Cue, masked=True), {"replay_ratio": 1}),
         ("trpo", ALL_AT_ONCE, {"memory": "gru", "memory_size": 4}),
         ("ppo", partial(Cue, mixed=True), {}),

@@ -83,5 +83,5 @@ def test_what_will_not_fit_is_refused_before_training(tmp_path, monkeypatch):
         surefoot.train("trpo-q", lambda: Sampler(box(shape=(1000,)), box(-1, 1)), replay_capacity=10**9)
     monkeypatch.setattr("shutil.disk_usage", lambda _: type("Usage", (), {"free": 1000}))
     with pytest.raises(RunFolderError, match="Checkpoints of a full replay"):
-        surefoot.train("trpo-q", Counter, out=tmp_path / "run")
+        surefoot.train("trpo-q", Counter, steps=1000, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
