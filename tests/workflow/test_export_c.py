@@ -89,3 +89,6 @@ def test_c_that_is_wrong_or_unchecked_is_not_passed_off(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.warns(UserWarning, match="no C compiler"):
         assert surefoot.export(policy, tmp_path / "unchecked.c").exists()
+    (tmp_path / "own.h").write_text("int own(void);")
+    with pytest.raises(SettingError, match="would be replaced"):
+        surefoot.export(policy, tmp_path / "own.c")

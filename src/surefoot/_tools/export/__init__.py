@@ -7,7 +7,7 @@ from surefoot._models.policy import Policy, check_policy
 from surefoot._runs.files import write_output
 from surefoot._settings.kinds import Flag
 from surefoot._tools.export.c_check import check_c
-from surefoot._tools.export.c_source import to_c
+from surefoot._tools.export.c_source import HEADER_MARK, to_c
 from surefoot._tools.export.check import check_onnx
 from surefoot._tools.export.convert import to_onnx
 from surefoot._tools.export.embedded import check_common, to_fixed_onnx
@@ -48,7 +48,9 @@ def export_with_notes(policy: Policy, out: str | os.PathLike[str], mask: bool | 
         raise SettingError(f"The exported file {path} must end in .onnx or .c.")
     signature = Signature(policy, mask)
     if path.suffix == ".c":
-        code, header = to_c(signature, path.stem), path.with_suffix(".h")
+        if (header := path.with_suffix(".h")).is_file() and HEADER_MARK.encode() not in header.read_bytes():
+            raise SettingError(f"{header} is not from Surefoot, and would be replaced. Choose another name.")
+        code = to_c(signature, path.stem)
         checked = "Compiled, checked against the policy, and saved" if check_c(code, signature, policy) else "Saved"
         write_output(header, code.header.encode())
         write_output(path, code.source.encode())

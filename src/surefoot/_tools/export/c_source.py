@@ -56,6 +56,7 @@ def to_c(signature: Signature, stem: str) -> Code:
         f" *   {each.name}: {each.size} x {each.kind.removeprefix('const ')}. {each.meaning}" for each in arguments
     ]
     header = _HEADER.format(
+        mark=HEADER_MARK,
         arguments="\n".join(lines),
         footprint=footprint,
         threads="Large arrays are static, so two calls must not overlap."
@@ -70,7 +71,8 @@ def to_c(signature: Signature, stem: str) -> Code:
 
 
 _STATIC = re.compile(r"^    static \w+ tmp", re.MULTILINE)
-_HEADER = """/* A policy exported by Surefoot: from a raw observation to a valid action. Link it with libm.
+HEADER_MARK = "A policy exported by Surefoot"
+_HEADER = """/* {mark}: from a raw observation to a valid action. Link it with libm.
  *
 {arguments}
  *
