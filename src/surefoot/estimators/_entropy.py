@@ -25,7 +25,7 @@ class MaxEntropy(Component):
     The value of a state is then ⟨Q⟩ + αH, both in a Q critic's targets and in `terms.SoftValue`. While α adapts,
     H is counted from its target, so that the bonus neither pays for staying alive nor charges for it.
 
-    Args:
+    Attributes:
         target: The mean entropy, in nats, that α is steered to. The bounds of a Box count as ±1. By default it is −0.5
             for each dimension, or 0.4·ln n for n discrete actions. Under a mask it shrinks with ln(legal actions).
         alpha: A fixed α, in the reward's own units, in place of a target. It may be a schedule.

@@ -46,7 +46,7 @@ class Lagrangian(Surrogate):
     Its unit is four standard deviations of the cost's estimate, kept between a quarter of the aim and all of it. The
     integral reads whole episodes, and the proportional part also reads the newest rollout.
 
-    Args:
+    Attributes:
         costs: The names of `Critic`s that have limits.
         proportional: The controller's proportional gain.
         integral: Its integral gain, per update.
@@ -90,7 +90,7 @@ class CostConstraint(Term):
     batch a step lowers the surrogate by more than it lowers the cost, which would leave the cost above its aim for
     good. So an integral of the error, as in `Lagrangian`, tightens the constraint until the cost meets the aim.
 
-    Args:
+    Attributes:
         cost: The name of a `Critic` that has a limit.
         integral: The gain of that integral, per update. With 0 and no margin, this is the constraint of the paper.
         margin: As for `Lagrangian`.

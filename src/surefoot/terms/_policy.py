@@ -60,7 +60,7 @@ class SoftValue(Term):
     A state whose value is many times the size of recent returns counts for that much less, so that the wild states of
     early training do not drown out those that the policy now meets.
 
-    Args:
+    Attributes:
         weight: It may be a schedule.
         samples: Reparameterised samples of a Box action in each state. A Discrete action is summed over.
     """
@@ -142,7 +142,7 @@ class Smoothness(Term):
     This is the temporal term of CAPS (Mysore et al. 2021). Only Box actions count, in units where their bounds are ±1.
     Steps that terminate are left out, since nothing is chosen after them.
 
-    Args:
+    Attributes:
         weight: Beside a surrogate whose advantages have a standard deviation of 1. It may be a schedule.
     """
 

@@ -43,7 +43,7 @@ class QLoss(Term):
     The loss is the squared error or, if the critic has `bins`, the cross-entropy to a Gaussian around the target
     (HL-Gauss; Farebrother et al. 2024).
 
-    Args:
+    Attributes:
         weight: It may be a schedule.
     """
 
