@@ -28,6 +28,14 @@ def on_files(files, config):
     return files
 
 
+def top_level_names():
+    """The package imports them lazily, so only its stub lists them."""
+    names = re.findall(r"^from \.\w.* as (\w+)$", (ROOT / "src/surefoot/__init__.pyi").read_text(), re.MULTILINE)
+    options = "    options: {show_root_heading: true, show_root_full_path: false}"
+    return "".join(f"::: surefoot.{name}\n{options}\n\n" for name in sorted(names) if not name.startswith("_"))
+
+
 def on_page_markdown(markdown, page, **_):
+    markdown = markdown.replace("::: surefoot\n", top_level_names())
     folder, upwards = source_of(page.file.src_uri).parent, "../" * page.file.src_uri.count("/")
     return LINK.sub(lambda link: upwards + place_in_site(folder / link[0]), markdown)

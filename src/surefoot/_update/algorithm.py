@@ -30,7 +30,7 @@ class Critic(Component):
     Give it to a `Phase` as the part to train. A term reads its advantage with `Signals.advantage_of(name)`, and its
     metrics follow `value/NAME/`. It is built like the default critic, and its signal is scaled as rewards are.
 
-    Args:
+    Attributes:
         name: What terms, metrics and saved files call it.
         signal: An entry of `info`, by default the one called `name`; or a JAX function from a `Batch` to [time, env].
         gamma: Its discount. By default, the algorithm's.

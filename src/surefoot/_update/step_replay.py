@@ -31,7 +31,7 @@ class StepReplay(Component):
     In each update, the phases that do not move the policy run on several fresh draws, and the Q critic's target
     network moves after each. Then every phase runs once, on the newest rollout beside one more draw of single steps.
 
-    Args:
+    Attributes:
         capacity: The observations held, after which the oldest go. By default, enough for the run, up to a million.
         ratio: Steps that the critics replay for each new step.
         batch: Steps in a draw.
