@@ -13,6 +13,7 @@ from surefoot.errors import SettingError
 from surefoot.errors._hints import nearest
 
 __all__ = [
+    "ByDimensions",
     "Constant",
     "Exponential",
     "Linear",
@@ -163,6 +164,31 @@ class Repeating(Schedule):
         return f"repeating:{self.times},{self.cycle}"
 
 
+@dataclass(frozen=True)
+class ByDimensions:
+    """`dimensions:0=0;1=0.8;3=linear:0.5,0`: a value that depends on how many continuous actions there are.
+
+    It may stand wherever a schedule may. Once the action space is known, a run takes the case that fits, and records
+    that. The example gives 0 to discrete actions, 0.8 to one or two continuous ones, and a schedule to three or more.
+
+    Attributes:
+        cases: Pairs of the least number of dimensions and the value from there on. The numbers rise from 0.
+    """
+
+    cases: tuple[tuple[int, float | Schedule], ...]
+
+    def __post_init__(self) -> None:
+        least = [dimensions for dimensions, _ in self.cases]
+        _require(least[:1] == [0] and least == sorted(set(least)), self, "its dimensions must rise from 0")
+
+    def of(self, dimensions: int) -> float | Schedule:
+        """The value for an action space with this many continuous dimensions."""
+        return [value for least, value in self.cases if least <= dimensions][-1]
+
+    def __str__(self) -> str:
+        return "dimensions:" + ";".join(f"{least}={value}" for least, value in self.cases)
+
+
 _KINDS: dict[str, type[Schedule]] = {
     kind.__name__.lower(): kind
     for kind in (Constant, Linear, Polynomial, Exponential, Reciprocal, Piecewise, Repeating)
@@ -192,6 +218,6 @@ def parse(text: str) -> Schedule:
         raise SettingError(f"Cannot read the schedule {text!r}. Write it like {form}.") from None
 
 
-def _require(holds: bool, schedule: Schedule, rule: str) -> None:
+def _require(holds: bool, schedule: object, rule: str) -> None:
     if not holds:
         raise SettingError(f"The schedule {schedule} is not valid: {rule}.")

@@ -60,7 +60,9 @@ def test_q_and_the_policy_approach_the_riccati_solution():
     gamma = 0.8
     cost = solve_discrete_are(gamma**0.5 * A, gamma**0.5 * B, np.eye(2), np.eye(1))
     gain = np.linalg.solve(1 + gamma * B.T @ cost @ B, gamma * B.T @ cost @ A)
-    run = surefoot.train("trpo-q", Linear(), steps=8000, gamma=gamma, initial_std=0.3, start_hold=1, n_step=1, **LIGHT)
+    run = surefoot.train(
+        "trpo-q", Linear(), steps=8000, gamma=gamma, initial_std=0.3, noise_correlation=0, n_step=1, **LIGHT
+    )
     obs, action = np.split(np.random.default_rng(0).uniform(-0.7, 0.7, (200, 3)).astype(np.float32), [2], 1)
     best = -obs @ gain.T
     assert np.abs(run.policy.act_batch(obs)[0] - best).mean() < 0.15 * np.abs(best).mean()

@@ -1,6 +1,7 @@
 """Small helpers for arrays and pytrees, and the shapes that recur."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
@@ -98,6 +99,11 @@ def concatenate(trees: Sequence[Tree], axis: int) -> Tree:
 def zero_rows(row: Tree, shape: tuple[int, ...]) -> Tree:
     """Host zeros with the shapes and types of `row`, behind these leading axes."""
     return jax.tree.map(lambda x: np.zeros((*shape, *x.shape), x.dtype), row)
+
+
+def total_bytes(tree: PyTree) -> int:
+    """Of arrays, or of their shapes and types."""
+    return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
 def take_rows(tree: Tree, rows: PyTree) -> Tree:

@@ -40,16 +40,21 @@ def _compile(function: Callable[..., Tree], form: "Form") -> Callable[..., Tree]
     return jax.jit(lambda arrays, *arguments: function(form.filled(arrays), *arguments))
 
 
-def together(function: Callable[..., Tree], calls: Sequence[tuple[PyTree, ...]]) -> list[Tree]:
-    """The results of many calls, from one under `vmap`. Arguments that are not arrays come from the first call."""
+def together(function: Callable[..., Tree], calls: Sequence[tuple[PyTree, ...]], *shared: ArrayLike) -> list[Tree]:
+    """The results of many calls, from one under `vmap`. Each ends in the `shared` arguments.
+
+    Arguments that are not arrays come from the first call.
+    """
     forms, arrays = zip(*map(Form.split, calls), strict=True)
-    return _vectorized(function, forms[0], arrays)
+    return _vectorized(function, forms[0], arrays, shared)
 
 
 @eqx.filter_jit
-def _vectorized(function: Callable[..., Tree], form: "Form", arrays: Sequence[list[Array]]) -> list[Tree]:
+def _vectorized(
+    function: Callable[..., Tree], form: "Form", arrays: Sequence[list[Array]], shared: Sequence[ArrayLike]
+) -> list[Tree]:
     stacked = [jnp.stack(same) for same in zip(*arrays, strict=True)]
-    results = eqx.filter_vmap(lambda own: function(*form.filled(own)))(stacked)
+    results = eqx.filter_vmap(lambda own: function(*form.filled(own), *shared))(stacked)
     return [jax.tree.map(lambda x, i=i: x[i] if eqx.is_array(x) else x, results) for i in range(len(arrays))]
 
 

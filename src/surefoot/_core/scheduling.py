@@ -42,6 +42,19 @@ def traceable(tree: Tree) -> Tree:
     return jax.tree.map(lambda leaf: _ReadOnHost(leaf) if isinstance(leaf, Schedule) else _as_array(leaf), tree)
 
 
+def for_dimensions(tree: Tree, dimensions: int) -> Tree:
+    """With each `ByDimensions` replaced by its case."""
+    return jax.tree.map(
+        lambda leaf: leaf.of(dimensions) if isinstance(leaf, schedules.ByDimensions) else leaf,
+        tree,
+        is_leaf=lambda node: isinstance(node, Schedule),
+    )
+
+
+def is_read_on_host(tree: PyTree) -> bool:
+    return any(isinstance(leaf, _ReadOnHost) for leaf in jax.tree.leaves(tree))
+
+
 def at_progress(tree: Tree, progress: Number) -> Tree:
     """With schedules read, and floats as arrays."""
 

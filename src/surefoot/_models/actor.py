@@ -7,7 +7,6 @@ from jaxtyping import Array, PyTree
 
 from surefoot._core.batch import Observation
 from surefoot._core.seeds import key_at
-from surefoot._models.absorbing import is_blank
 from surefoot._models.exploration import Exploration
 from surefoot._models.forward import Forward, Inputs
 from surefoot._models.model import Model
@@ -55,9 +54,7 @@ class Actor(eqx.Module):
             sample = distribution.mode()
         else:
             distribution = self.exploration(distribution)
-            if (hold := self.exploration.start_hold) > 1:
-                tick = jnp.where(is_blank(self.model), tick - tick % hold, tick)
-            draw = jax.vmap(lambda row, key: row.sample(key_at(key, tick)))
+            draw = jax.vmap(lambda row, key: row.sample(key_at(key, self.exploration._noise_tick(key, tick))))
             sample = draw(distribution, keys)
         log_prob = distribution.log_prob(sample) if distribution.has_density else jnp.zeros(time.shape)
         kept = distribution if self.keeps_distribution else None

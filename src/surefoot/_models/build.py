@@ -14,10 +14,11 @@ import numpy as np
 from jaxtyping import PyTree
 
 from surefoot._core.compiling import placed
+from surefoot._core.scheduling import for_dimensions
 from surefoot._core.seeds import Stream, as_key, key_data
 from surefoot._core.spaces import ActionLayout, BoxAction
 from surefoot._models.forward import SHARED_FEATURES, TIME_FEATURE
-from surefoot._models.heads import build_head
+from surefoot._models.heads import build_head, family_of
 from surefoot._models.layers import GRU, LSTM, Chain, Dense, Ensemble, hidden_layers, small_cnn
 from surefoot._models.model import Model, ModelSpec
 from surefoot._models.network import Network
@@ -37,11 +38,14 @@ _NETWORK_STREAMS = {"shared": 0, "policy": 1, "critic": 2, "q": 3}
 
 def settled(settings: ModelSettings, actions: ActionLayout) -> ModelSettings:
     """With what depends on the action space filled in, as `build_model` needs it and a run records it."""
-    if settings.initial_std is not None:
-        return settings
-    # A step moves the mean in proportion to the standard deviation, and all dimensions share one KL limit.
-    dimensions = sum(leaf.feature_size for leaf in actions.leaves if isinstance(leaf, BoxAction))
-    return dataclasses.replace(settings, initial_std=min(max(dimensions / 16, 0.5), 1.0))
+    std, distribution = for_dimensions(settings.initial_std, actions.dimensions), settings.distribution
+    if std is None:
+        # A step moves the mean in proportion to the standard deviation, and all dimensions share one KL limit.
+        std = min(max(actions.dimensions / 16, 0.5), 1.0)
+    if isinstance(distribution, str):
+        families = {family_of(leaf, distribution) for leaf in actions.leaves if isinstance(leaf, BoxAction)}
+        distribution = families.pop() if len(families) == 1 else distribution
+    return dataclasses.replace(settings, initial_std=std, distribution=distribution)
 
 
 def build_model(spec: ModelSpec, settings: ModelSettings, seed: int, blank: bool = False) -> Model:

@@ -1,21 +1,35 @@
 """The behaviour policy μ: the policy being trained, with other exploration."""
 
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, UInt32
+
 from surefoot._core.arrays import Scheduled
 from surefoot._core.component import Component, checked
-from surefoot._settings.kinds import FRACTION, POSITIVE, SIZE, Optional
+from surefoot._settings.kinds import FRACTION, HOLD, POSITIVE, Optional
 from surefoot.distributions import Distribution
+
+# 2³² over the golden ratio. Its multiples spread evenly, and cost less than a random number.
+_GOLDEN = np.uint32(0x9E3779B9)
 
 
 class Exploration(Component):
-    """How the policy that acts differs from the one that is trained. What is `None` is left as it is."""
+    """How the policy that acts differs from the one that is trained. What is `None` is left as it is.
+
+    Attributes:
+        temperature: Flattens (above 1) or sharpens the distribution.
+        epsilon: The fraction of uniform choices among the legal discrete actions.
+        scale: A fixed Gaussian standard deviation, where the bounds are ±1.
+        noise_correlation: Between the noise of two steps in one stretch of `noise_hold` steps. Slow noise moves a
+            sluggish plant further than white noise does. Each step's own noise keeps its distribution exactly.
+        noise_hold: The length of those stretches, rounded down.
+    """
 
     temperature: Scheduled = checked(Optional(POSITIVE), None)
     epsilon: Scheduled = checked(Optional(FRACTION), None)
-    """The fraction of uniform choices among the legal discrete actions."""
     scale: Scheduled = checked(Optional(POSITIVE), None)
-    """A fixed Gaussian standard deviation, where the bounds are ±1."""
-    start_hold: int = checked(SIZE, 1, static=True)
-    """Until a fresh policy first moves, each draw of its noise is held for this many steps, and so reaches further."""
+    noise_correlation: Scheduled = checked(FRACTION, 0.0)
+    noise_hold: Scheduled = checked(HOLD, 8.0)
 
     def __call__(self, policy: Distribution) -> Distribution:
         if self.scale is not None:
@@ -23,3 +37,16 @@ class Exploration(Component):
         if self.temperature is not None:
             policy = policy.tempered(self.temperature)
         return policy if self.epsilon is None else policy.mixed(self.epsilon)
+
+    @property
+    def _changes_distribution(self) -> bool:
+        return any(value is not None for value in (self.temperature, self.epsilon, self.scale))
+
+    def _noise_tick(self, key: UInt32[Array, " 2"], tick: Array) -> Array:
+        """The tick whose random draw an environment uses: its own, or that of the stretch.
+
+        Two steps share a draw only if both take the stretch's, so each does with the root of the correlation. Nothing
+        is carried from step to step, and any distribution will do.
+        """
+        is_held = ((tick * _GOLDEN + key[0]) >> 8) < 2**24 * jnp.sqrt(self.noise_correlation)
+        return jnp.where(is_held, tick - tick % jnp.asarray(self.noise_hold).astype(np.uint32), tick)

@@ -109,8 +109,7 @@ def build_head(leaf: ActionLeaf, distribution: str | Callable[[Any], Any], initi
     if isinstance(leaf, MultiBinaryAction):
         return BitHead(leaf.feature_size)
     assert isinstance(leaf, BoxAction)
-    is_bounded = (leaf.bounded_below & leaf.bounded_above).all()
-    distribution = distribution.replace("auto", "squashed" if is_bounded else "gaussian")
+    distribution = family_of(leaf, distribution)
     _check_bounds(leaf, distribution)
     size = leaf.feature_size
     if distribution in ("beta", "gamma"):
@@ -123,6 +122,10 @@ def build_head(leaf: ActionLeaf, distribution: str | Callable[[Any], Any], initi
         from_state,
         math.log(initial_std),
     )
+
+
+def family_of(leaf: BoxAction, distribution: str) -> str:
+    return distribution.replace("auto", "squashed" if leaf.is_bounded else "gaussian")
 
 
 def _check_bounds(leaf: BoxAction, distribution: str) -> None:

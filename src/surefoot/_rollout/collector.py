@@ -14,7 +14,8 @@ from surefoot._core.arrays import take_rows
 from surefoot._core.batch import Batch, Observation
 from surefoot._core.seeds import Stream, key_data
 from surefoot._models.actor import Actor, PolicyOutput
-from surefoot._rollout.envs.base import UNREACHABLE, EnvSpec, Reach, StepResult
+from surefoot._rollout.envs.base import UNREACHABLE, EnvSpec, HostEnvs, Reach, StepResult
+from surefoot._rollout.envs.jax_env import JaxEnvs
 from surefoot.errors import IncompatibleError
 
 
@@ -71,6 +72,9 @@ class LocalCollector(Collector):
     """One in this process, which can also play numbered episodes, and actions that come from elsewhere."""
 
     state: "RolloutState"
+    envs: HostEnvs | JaxEnvs
+    _first_tick = 0
+    """At which all environments last began together."""
 
     @abc.abstractmethod
     def reset(self, actor: Actor | None) -> None: ...
@@ -82,6 +86,28 @@ class LocalCollector(Collector):
     @abc.abstractmethod
     def apply(self, actions: PyTree, active: np.ndarray) -> StepResult:
         """One step of unit actions, as `collect` takes it with `active`."""
+
+    def is_staggering(self, steps: int) -> bool:
+        """Whether a first episode may yet be cut short, between rollouts of this length.
+
+        Episodes that always reach the time limit would stay in step for ever, and a batch would see one stage of them.
+        """
+        limit, is_asked = self.spec.time_limit, self.envs.request.stagger_among is not None
+        return is_asked and limit is not None and limit >= 2 * steps and self._age < limit
+
+    def _due_for_cut(self, steps: int) -> np.ndarray:
+        """Those whose first episode has lasted its share of the time limit, to the nearest rollout."""
+        request = self.envs.request
+        if not (self._age and self.is_staggering(steps)):
+            return np.zeros(self.count, bool)
+        among = request.stagger_among if request.count == self.count else self.count  # an instance brings its own
+        index = request.first_index + np.arange(self.count)
+        cut_at = steps * np.round(self.spec.time_limit * (1 - index / among) / steps)
+        return (index > 0) & (np.asarray(self.state.time) == self._age) & (self._age == cut_at)
+
+    @property
+    def _age(self) -> int:
+        return int(self.state.tick) - self._first_tick
 
     def raw_observation(self) -> Any:
         """What the first environment is to act on."""

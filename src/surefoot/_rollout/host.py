@@ -22,6 +22,7 @@ class HostCollector(LocalCollector):
     """A Python loop that calls the compiled policy once per step."""
 
     loop = "python"
+    envs: HostEnvs
 
     def __init__(self, envs: HostEnvs) -> None:
         self.envs, self.spec, self.count = envs, envs.spec, envs.count
@@ -41,6 +42,7 @@ class HostCollector(LocalCollector):
         self._check_observation(observation, self._everyone)
         memory = {} if actor is None else actor.initial_memory(self.count)
         self.state = RolloutState(observation, np.zeros(self.count, np.int32), memory, self.state.tick)
+        self._first_tick = int(self.state.tick)
 
     def number_episodes(self, first: int) -> list[int] | None:
         if first != self.envs.request.first_index:
@@ -71,7 +73,14 @@ class HostCollector(LocalCollector):
 
     def collect(self, actor: Actor, steps: int, active: np.ndarray | None = None) -> Batch:
         with self._globals.in_force():
+            if (due := self._due_for_cut(steps)).any():
+                self._abandon(due)
             return self._collect(actor, steps, active)
+
+    def _abandon(self, rows: np.ndarray) -> None:
+        if (observation := self.envs.abandon(rows, self.state.observation)) is not None:
+            self._check_observation(observation, rows)
+            self.state = self.state._replace(observation=observation, time=self.state.time * ~rows)
 
     def _collect(self, actor: Actor, steps: int, active: np.ndarray | None) -> Batch:
         decide = bind(Actor.decide, actor)

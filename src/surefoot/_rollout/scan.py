@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from surefoot._core.arrays import take_rows, with_types_of
+from surefoot._core.arrays import select, take_rows, with_types_of
 from surefoot._core.batch import Batch, Observation
 from surefoot._core.devices import Devices
 from surefoot._core.named_arrays import host_arrays, restore
@@ -28,6 +28,7 @@ class ScanCollector(LocalCollector):
     """A whole rollout as one `lax.scan`."""
 
     loop = "scan"
+    envs: JaxEnvs
 
     def __init__(self, envs: JaxEnvs) -> None:
         self.envs, self.spec, self.count = envs, envs.spec, envs.count
@@ -55,15 +56,24 @@ class ScanCollector(LocalCollector):
         self.env_state, observation = _reset(self.envs, self._keys[2], ~np.asarray(self.state.tick))
         memory = {} if actor is None else actor.initial_memory(self.count)
         self.state = RolloutState(observation, np.zeros(self.count, np.int32), memory, self.state.tick)
+        self._first_tick = int(self.state.tick)
 
     def collect(self, actor: Actor, steps: int, active: np.ndarray | None = None) -> Batch:
         return self.accept(*scan_rollout(*self.arguments(actor, steps, active)))
 
     def arguments(self, actor: Actor, steps: int, active: np.ndarray | None = None) -> tuple[PyTree, ...]:
         """For `scan_rollout`, whose results go to `accept`. Vectorised seeds make one call between the two."""
+        if (due := self._due_for_cut(steps)).any():
+            self._abandon(due)
         keys, env_state, state, active = self.devices.split((self._keys, self.env_state, self.state[:3], active))
         start = env_state, RolloutState(*state, np.asarray(self.state.tick)), active
         return self.envs, self.devices.copied(actor), steps, keys, start
+
+    def _abandon(self, rows: np.ndarray) -> None:
+        state = self.state
+        fresh = _reset(self.envs, self._keys[2], ~np.asarray(state.tick))
+        self.env_state, observation, time = _chosen(rows, (*fresh, 0), (self.env_state, state.observation, state.time))
+        self.state = state._replace(observation=observation, time=time)
 
     def accept(self, end: _Carry, batch: Batch) -> Batch:
         batch = jax.tree.map(np.asarray, batch)
@@ -82,6 +92,7 @@ class ScanCollector(LocalCollector):
         self.restart(actor, snapshot.tick)
         saved = restore(self._saved(), snapshot.arrays, "The environment's saved state")
         self.env_state, self.state = saved["state"], RolloutState.restored(saved, snapshot.tick)
+        self._first_tick = 0
 
     def info_names(self) -> set[str]:
         return set(self.envs.request.info_keys)  # tracing has refused any that is missing
@@ -117,6 +128,9 @@ class ScanCollector(LocalCollector):
 @eqx.filter_jit
 def _reset(envs: JaxEnvs, keys: PyTree, tick: PyTree) -> tuple[PyTree, Observation]:
     return envs.reset(_keys_at(keys, tick))
+
+
+_chosen = eqx.filter_jit(select)
 
 
 def _step(

@@ -43,11 +43,12 @@ def _checked(record: dict[str, Any]) -> dict[str, Any]:
     for name in ("algorithm", "env"):
         if not (isinstance(record[name], str) or own_code_in(record[name]) or {"learner", "clone"} & record.keys()):
             raise SettingError(f"{name} must be a name, not {record[name]!r}.")
-    for name in ("learner", "code_digests"):
+    for name in ("learner", "code_digests", "part_defaults"):
         if not isinstance(record.get(name, {}), dict):
             raise SettingError(f"{name} must hold names with their values.")
-    if not isinstance(keys := record.get("callback_keys", []), list) or not all(isinstance(key, str) for key in keys):
-        raise SettingError("callback_keys must be a list of names.")
+    for name in ("callback_keys", "given"):
+        if not isinstance(keys := record.get(name, []), list) or not all(isinstance(key, str) for key in keys):
+            raise SettingError(f"{name} must be a list of names.")
     try:
         from_record(record)
     except (TypeError, ValueError, RecursionError) as error:

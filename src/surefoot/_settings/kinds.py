@@ -69,7 +69,7 @@ class Integer(Kind):
 
 
 class Real(Kind):
-    """A finite number. With `scheduled`, also a schedule; with `infinite`, also ∞."""
+    """A finite number, unless `infinite`. `by_dimensions` allows a `ByDimensions`, and `scheduled` schedules too."""
 
     metavar = "X"
 
@@ -82,14 +82,23 @@ class Real(Kind):
         below: float = math.inf,
         scheduled: bool = False,
         infinite: bool = False,
+        by_dimensions: bool = False,
     ) -> None:
         self.least, self.above, self.most, self.below = least, above, most, below
-        self.scheduled, self.infinite = scheduled, infinite
+        self.scheduled, self.infinite, self.by_dimensions = scheduled, infinite, by_dimensions or scheduled
         limits = {"at least": least, "above": above, "at most": most, "below": below}
         rules = " and ".join(f"{word} {limit:g}" for word, limit in limits.items() if math.isfinite(limit))
         self.wanted = "a number" + (f" that is {rules}" if rules else "") + (" (or a schedule)" if scheduled else "")
 
-    def convert(self, value: Any) -> float | schedules.Schedule:
+    def convert(self, value: Any) -> Any:
+        if self.by_dimensions and isinstance(value, str) and value.strip().startswith("dimensions:"):
+            cases = (case.split("=", 1) for case in value.partition(":")[2].split(";"))
+            return schedules.ByDimensions(tuple((int(least), self._one(text)) for least, text in cases))
+        if self.by_dimensions and isinstance(value, schedules.ByDimensions):
+            return schedules.ByDimensions(tuple((least, self._one(each)) for least, each in value.cases))
+        return self._one(value)
+
+    def _one(self, value: Any) -> float | schedules.Schedule:
         if self.scheduled and isinstance(value, str) and ":" in value:
             value = schedules.parse(value)
         if self.scheduled and isinstance(value, schedules.Schedule):
@@ -241,6 +250,7 @@ FRACTION = Real(least=0, most=1, scheduled=True)
 RATE = Real(above=0, most=1, scheduled=True)
 PORTION = Real(above=0, most=1)
 HOLDOUT = Real(least=0, below=1)
+HOLD = Real(least=1, most=1e9, scheduled=True)
 SHRINK = Real(above=0, below=1)
 WEIGHT = Real(scheduled=True)
 RATIO_CLIP = Real(above=0, scheduled=True, infinite=True)

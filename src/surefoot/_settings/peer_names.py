@@ -27,6 +27,8 @@ _SETTINGS = {
     "net_arch": ["hidden"],
     "activation_fn": ["activation"],
     "log_std_init": ["initial_std"],
+    "use_sde": ["noise_correlation"],
+    "sde_sample_freq": ["noise_hold"],
     "lstm_hidden_size": ["memory_size"],
     "buffer_size": ["replay_capacity"],
     "learning_starts": ["replay_start"],
@@ -53,8 +55,6 @@ _WITHOUT_SETTING = {
     "device": " JAX chooses the device; set JAX_PLATFORMS to choose for it.",
     "policy": " The kind of network follows from the spaces.",
     "normalize_advantage": " Advantages are standardised unless you build an Algorithm that does not.",
-    "use_sde": " Surefoot has no state-dependent exploration.",
-    "sde_sample_freq": " Surefoot has no state-dependent exploration.",
 }
 
 

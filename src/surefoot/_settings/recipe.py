@@ -6,6 +6,7 @@ from surefoot._settings.kinds import (
     COUNT,
     FISHER_PRODUCTS,
     FRACTION,
+    HOLD,
     HOLDOUT,
     NOT_NEGATIVE,
     PORTION,
@@ -45,8 +46,7 @@ RECIPE_SETTINGS = {
     "search_trials": Setting(REPEATS, "The most step lengths that the line search tries."),
     "entropy_weight": Setting(
         Optional(WEIGHT),
-        "The entropy bonus's weight. None: 0.02, or 0.1 if no action is continuous, falling to 0 by 60% of the run. "
-        "Under trpo-q it is α in the reward's units, and none adapts it.",
+        "The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.",
     ),
     "target_entropy": Setting(
         Optional(Real()), "The entropy that α is steered to. None: −0.5 per dimension, or 0.4·ln n for n choices."
@@ -91,7 +91,10 @@ RECIPE_SETTINGS = {
     ),
     "replay_batch": Setting(COUNT, "Stored steps in each draw: for the critics' targets, and for the policy's step."),
     "n_step": Setting(REPEATS, "Rewards that a target sums before it bootstraps."),
-    "start_hold": Setting(SIZE, "Steps for which a fresh policy holds each draw of its noise, until it first moves."),
+    "noise_correlation": Setting(
+        FRACTION, "The correlation of the exploration noise between nearby steps; 0 is white noise."
+    ),
+    "noise_hold": Setting(HOLD, "The steps over which that correlation lasts."),
     "critic_count": Setting(Integer(1, 64), "Networks that each predict Q."),
     "pessimism": Setting(Real(least=0, most=1), "Where Q lies between those networks' mean (0) and minimum (1)."),
     "critic_bins": Setting(Optional(Integer(3, 4096)), "Bins of the Q critic's histogram; none predicts one number."),

@@ -45,6 +45,9 @@ class RunSettings:
     rollout_steps: int = setting(
         256, COUNT, "Steps of each environment per update. With fewer environments the default grows to match."
     )
+    stagger: bool = setting(
+        False, Flag(), "Cut the first episodes short by different amounts, so that a batch sees all stages of one."
+    )
     workers: int | None = setting(
         None,
         Optional(Integer(1, 4096)),
@@ -111,7 +114,7 @@ class ModelSettings:
     )
     initial_std: float | None = setting(
         0.6,
-        Optional(Real(above=0)),
+        Optional(Real(above=0, by_dimensions=True)),
         "A Gaussian's first standard deviation, where the bounds are ±1. None: 1/16 per dimension, from 0.5 to 1.",
     )
     temperature: float = setting(1.0, Real(above=0), "Flattens (above 1) or sharpens the policy itself.")

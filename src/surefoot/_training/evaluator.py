@@ -40,6 +40,7 @@ def evaluation_request(plan: Plan) -> EnvRequest:
         wrappers=wrappers,
         info_keys=tuple(plan.algorithm._limits),
         for_scoring=True,
+        stagger_among=None,
     )
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from surefoot._core.scheduling import for_dimensions
 from surefoot._models.heads import GaussianHead
 from surefoot._models.policy import Policy
 from surefoot._runs import load
@@ -33,6 +34,7 @@ def gentle_settings(init: Policy, accepted: Collection[str], given: Mapping[str,
     std = float(np.mean(np.hstack(stds))) if stds else _USUAL_STD
     if "initial_std" in given and stds:
         std = GENERAL_SETTINGS["initial_std"].kind.read("initial_std", given["initial_std"]) or std
+        std = for_dimensions(std, init._model.spec.actions.dimensions)
     rate = 1e-4 * min(std / _USUAL_STD, 1)
     gentle: dict[str, Any] = {
         "max_kl": "piecewise:0=0.0001,0.25=0.005,1=0.0005",
@@ -40,6 +42,7 @@ def gentle_settings(init: Policy, accepted: Collection[str], given: Mapping[str,
         # Adam's step in the action does not shrink with the policy's noise, as a natural step does.
         "learning_rate": f"piecewise:0={rate / 5:.3g},0.25={rate:.3g},1=0",
         "entropy_weight": 0.0,
+        "noise_correlation": 0.0,
         "population_std": 0.02,
         "extra_std": "linear:0.01,0",
     }

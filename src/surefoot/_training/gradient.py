@@ -1,9 +1,7 @@
-import math
-
 import equinox as eqx
 import jax
 
-from surefoot._core.arrays import Metrics, zero_rows
+from surefoot._core.arrays import Metrics, total_bytes, zero_rows
 from surefoot._core.batch import Batch
 from surefoot._core.devices import Devices
 from surefoot._core.scheduling import at_progress
@@ -37,7 +35,7 @@ class GradientLearner(BaseLearner[Batch]):
             self.remember(self._data)
             self.state, self._data = self.state._replace(returns=returns), None
         # Tracing makes the refusals before any step is taken, and the first update reuses the trace.
-        eqx.filter_eval_shape(_learn, *self._split(self._blank_rollout()))
+        eqx.filter_eval_shape(compiled_learn, *self._split(self._blank_rollout()))
 
     def actor(self) -> Actor:
         exploration = at_progress(self.plan.algorithm.exploration, self.progress)
@@ -55,7 +53,7 @@ class GradientLearner(BaseLearner[Batch]):
 
     def learn(self, rollout: Batch) -> Line:
         waited, self.is_whole = self.lap(), self.state.replay is None
-        return self.accept(rollout, waited, *_learn(*self._split(rollout)))
+        return self.accept(rollout, waited, *compiled_learn(*self._split(rollout)))
 
     def accept(self, rollout: Batch, waited: float, state: TrainState, metrics: Metrics) -> Line:
         """Take up what `learn` made of a rollout. Vectorised seeds make that call together."""
@@ -65,7 +63,7 @@ class GradientLearner(BaseLearner[Batch]):
 
     def warm_up(self) -> None:
         """Compile the learning step, by a call whose result is dropped. Nothing may have been replayed yet."""
-        replay = jax.block_until_ready(_learn(*self._split(self._blank_rollout())))[0].replay
+        replay = jax.block_until_ready(compiled_learn(*self._split(self._blank_rollout())))[0].replay
         self.state = self.state._replace(replay=replay if isinstance(replay, StepBuffer) else self._empty_replay())
         if isinstance(replay, StepBuffer):  # no step of a blank rollout is stored
             self.remember(self._blank_rollout())
@@ -80,7 +78,7 @@ class GradientLearner(BaseLearner[Batch]):
     def _check_size(self) -> None:
         """A rollout is held on the host and on the device, beside at least one layer's outputs for all of it."""
         run, model = self.plan.run, self.plan.model
-        row = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(self._row))
+        row = total_bytes(self._row)
         widest = max((0, *model.hidden, *model.critic_hidden, *model.shared_hidden))
         per_row = 2 * row + 4 * widest if jax.default_backend() == "cpu" else row
         what = f"A rollout of {run.num_envs:,} × {run.rollout_steps:,} steps (num_envs × rollout_steps)"
@@ -94,9 +92,8 @@ class GradientLearner(BaseLearner[Batch]):
         if replay is None:
             return None
         if isinstance(replay, StepReplay):
-            steps = run.steps + run.num_envs * run.rollout_steps
-            steps += 0 if self._data is None else self._data.valid.size
-            return StepBuffer.empty(replay, self._row, steps, run.num_envs, self._devices)
+            extra = run.num_envs * run.rollout_steps + (0 if self._data is None else self._data.valid.size)
+            return StepBuffer.empty(replay, self._row, run.steps, extra, run.num_envs, self._devices)
         return ReplayBuffer.empty(replay, self._row, run.rollout_steps, run.num_envs, self._devices)
 
     def _split(self, rollout: Batch) -> tuple[tuple[Algorithm, TrainState, Batch], ReplayBuffer | StepBuffer | None]:
@@ -105,7 +102,7 @@ class GradientLearner(BaseLearner[Batch]):
 
 
 @eqx.filter_jit(donate="all-except-first")
-def _learn(
+def compiled_learn(
     kept: tuple[Algorithm, TrainState, Batch], replay: ReplayBuffer | StepBuffer | None
 ) -> tuple[TrainState, Metrics]:
     """The replay is given away, so that it changes in place. The weights stay, since policies hold them."""

@@ -15,6 +15,7 @@ from surefoot._training.envs import Envs
 from surefoot._training.evaluator import Evaluator, evaluation_request, open_for_evaluation
 from surefoot._training.gradient import GradientLearner
 from surefoot._training.learner import BaseLearner
+from surefoot._training.lookahead import Lookahead
 from surefoot._training.plan import Plan
 from surefoot._training.population import PopulationLearner
 from surefoot._training.resources import open_resources
@@ -29,9 +30,9 @@ def run_plan(plan: Plan, folder: RunFolder | None, progress: bool = False, resum
     with contextlib.ExitStack() as stack:
         stack.callback(forget_request)
         session, collector = open_run(plan, folder, progress, resuming, stack)
-        learner = session.learner
+        learner, ahead = session.learner, Lookahead.of(session.learner, collector)
         while not session.finished:
-            session.announce(learner.learn(learner.gather(collector)))
+            session.announce(learner.learn(learner.gather(collector)) if ahead is None else ahead.next_update())
             stop_if_asked()
     return session.result()
 

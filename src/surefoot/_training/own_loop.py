@@ -32,6 +32,7 @@ from surefoot.errors import IncompatibleError, OrderError, RunFolderError, Setti
 _ABOUT_ENVIRONMENTS = (
     "env_kwargs",
     "wrappers",
+    "stagger",
     "workers",
     "ray",
     "restore_episodes",

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from surefoot import recipes
+from surefoot._core.scheduling import for_dimensions
 from surefoot._models.build import settled
 from surefoot._models.policy import Policy
 from surefoot._rollout.envs.base import EnvRequest, EnvSpec
@@ -20,12 +21,15 @@ from surefoot._settings.peer_names import setting_hint
 from surefoot._settings.recipe import RECIPE_SETTINGS
 from surefoot._settings.run import GENERAL_SETTINGS, ModelSettings, RunSettings
 from surefoot._settings.setting import read_group, values_of
+from surefoot._training.defaults import as_it_began, defaults_of_parts
 from surefoot._training.fine_tuning import gentle_settings, starting_policy
 from surefoot._update.algorithm import Algorithm
+from surefoot._update.replay import Replay
 from surefoot._update.step_replay import StepReplay
 from surefoot.errors import SettingError
 from surefoot.errors._hints import import_object, nearest
 from surefoot.recipes._recipe import read_arguments
+from surefoot.terms import L2
 
 _GENERAL = list(GENERAL_SETTINGS)
 NOT_DIGESTED = ("init", "replay_data", "callback")
@@ -45,6 +49,7 @@ class Plan:
     init: Policy | None
     code_digests: Mapping[str, str]
     """Of each argument that is the user's code. They are taken before it has run, and changed what it refers to."""
+    part_defaults: Mapping[str, Any]
 
     @property
     def logged_only(self) -> frozenset[str]:
@@ -67,6 +72,7 @@ class Plan:
             info_keys=run.info_keys,
             masks=run.masks,
             logged_only=self.logged_only,
+            stagger_among=run.num_envs if run.stagger else None,
         )
 
     def evaluation_env(self) -> tuple[EnvSource, Mapping[str, Any], tuple[Callable[[Any], Any], ...]]:
@@ -89,17 +95,18 @@ class Plan:
         model = settled(self.model, spec.actions)
         if spec.privileged and "critic_only" not in self.given and self.init is None:
             model = dataclasses.replace(model, critic_only=spec.privileged)
-        plan = dataclasses.replace(self, model=model)
-        return plan.replace(num_envs=count, rollout_steps=steps)
+        algorithm, own = for_dimensions((self.algorithm, dict(self.recipe_settings)), spec.actions.dimensions)
+        plan = dataclasses.replace(self, model=model, algorithm=algorithm).replace(num_envs=count, rollout_steps=steps)
+        if isinstance(self.algorithm_source, str) and ":" not in self.algorithm_source:
+            own |= {name: value for name, value in _sizes(plan).items() if own.get(name, value) is None}
+        return dataclasses.replace(plan, recipe_settings={name: own[name] for name in self.recipe_settings})
 
     def replace(self, **run_settings: Any) -> "Plan":
         return dataclasses.replace(self, run=dataclasses.replace(self.run, **run_settings))
 
     def request_record(self) -> dict[str, Any]:
-        """`record`, before the environments are opened: what was left to the defaults still is."""
-        record = self.record()
-        kept = self.given | {"steps", "seed"}
-        return record | {"settings": {name: value for name, value in record["settings"].items() if name in kept}}
+        """`record`, before the environments are opened. They may yet change a setting that was not given."""
+        return self.record() | {"given": sorted(self.given)}
 
     def record(self) -> dict[str, Any]:
         folder = getattr(self.run.init, "folder", None)
@@ -118,14 +125,37 @@ class Plan:
                 name: to_record(value, exact=name not in RECIPE_SETTINGS)
                 for name, value in self.recipe_settings.items()
             },
+            "part_defaults": dict(self.part_defaults),
         }
 
 
-def make_plan(source: object, env: object, settings: Mapping[str, Any]) -> Plan:
+def _sizes(plan: Plan) -> dict[str, Any]:
+    """What a built-in recipe's setting of `None` has come to mean."""
+    run, replay = plan.run, plan.algorithm.replay
+    weights = [term.weight for phase in plan.algorithm.phases for term in phase.terms if type(term) is L2]
+    sizes: dict[str, Any] = {
+        "critic_l2": weights[0] if plan.recipe_settings.get("value_fit") == "lbfgs" and weights else 0.0
+    }
+    if isinstance(replay, Replay):
+        length, slots = replay._layout(run.rollout_steps, run.num_envs)[:2]
+        sizes |= {"sequence_length": length, "replay_capacity": length * slots}
+    elif isinstance(replay, StepReplay):
+        sizes["replay_start"] = replay._start(run.steps)
+    return sizes
+
+
+def make_plan(
+    source: object, env: object, settings: Mapping[str, Any], record: Mapping[str, Any] | None = None
+) -> Plan:
+    """With the `record` of a run, what it left to the defaults gets those that it began with."""
     # A user's recipe may have an `init` of its own.
     is_claimed = not isinstance(source, Algorithm) and "init" in inspect.signature(_find_recipe(source)).parameters
     init = None if is_claimed else starting_policy(settings)
     algorithm, recipe_settings, general = _build_algorithm(source, settings, init)
+    digested = algorithm
+    if record is not None:
+        algorithm, recipe_settings = as_it_began(algorithm, recipe_settings, record)
+    part_defaults = defaults_of_parts(algorithm)
     for name in algorithm.defaults.keys() - set(_GENERAL):
         raise SettingError(f"The algorithm's defaults name the unknown run setting {name!r}.{nearest(name, _GENERAL)}")
     inherited = {} if init is None else values_of(init._settings)
@@ -155,8 +185,10 @@ def make_plan(source: object, env: object, settings: Mapping[str, Any]) -> Plan:
         suggested.num_envs * suggested.rollout_steps,
         init,
         _code_digests(
-            {"algorithm": source, "env": env} | values_of(run) | values_of(model) | recipe_settings, algorithm
+            {"algorithm": source, "env": env} | values_of(run) | values_of(model) | recipe_settings,
+            digested._with_policy_terms(run.extra_terms),
         ),
+        part_defaults,
     )
 
 

@@ -12,6 +12,7 @@ from surefoot._runs import RunFolder, read_run_record, recorded_arguments
 from surefoot._runs.policy_file import RUN_FILE
 from surefoot._runs.records import own_code_in, own_code_needed, pass_again, to_record
 from surefoot._settings.run import CHANGEABLE_ON_RESUME, GENERAL_SETTINGS, RunSettings
+from surefoot._training.defaults import left_to_defaults
 from surefoot._training.loop import run_plan
 from surefoot._training.plan import NOT_DIGESTED, Plan, make_plan
 from surefoot._training.results import Run
@@ -46,7 +47,7 @@ def arguments_to_resume(folder: str | os.PathLike[str]) -> dict[str, Any]:
 def plan_to_resume(folder: str | os.PathLike[str], steps: int | None, again: Mapping[str, Any]) -> Plan:
     recorded = arguments_to_resume(folder)
     again = {name: value for name, value in again.items() if value is not None}
-    for name, value in again.items():
+    for name, value in list(again.items()):
         if name not in recorded and name not in GENERAL_SETTINGS:
             raise SettingError(f"Unknown setting {name!r}.{nearest(name, recorded)}")
         old, new = recorded.get(name), to_record(value)
@@ -56,19 +57,24 @@ def plan_to_resume(folder: str | os.PathLike[str], steps: int | None, again: Map
         if name in GENERAL_SETTINGS and not is_free:  # a flag's text may spell the same value
             new = to_record(GENERAL_SETTINGS[name].kind.read(name, value))
             old = recorded.get(name, getattr(RunSettings, name, None))
-        if not is_free and new != to_record(old):
+        is_undecided = isinstance(new, str) and (new.endswith("auto") or new.startswith("dimensions:"))
+        if is_undecided and not is_free and name in recorded:  # the record holds what it came to
+            del again[name]
+        elif not is_free and new != to_record(old):
             raise SettingError(f"A resumed run keeps its {name} ({old!r}). To change it, start a new run with init.")
     for name, value in recorded.items():
         if name not in again and (names := own_code_needed(name, value)):
             raise pass_again(name, names)
     if RunFolder(folder).holds_run:
         again.pop("replay_data", None)
-    settings = recorded | again | ({} if steps is None else {"steps": steps})
+    record = read_run_record(folder, or_reserved=True)
+    given = {name: value for name, value in recorded.items() if name not in left_to_defaults(record)}
+    settings = given | again | ({} if steps is None else {"steps": steps})
     try:
-        plan = make_plan(settings.pop("algorithm"), settings.pop("env"), settings)
+        plan = make_plan(settings.pop("algorithm"), settings.pop("env"), settings, record)
     except SettingError as error:
         raise type(error)(f"Cannot resume by the settings in {Path(folder) / RUN_FILE}: {error}") from None
-    _warn_of_other_code(read_run_record(folder, or_reserved=True), plan)
+    _warn_of_other_code(record, plan)
     return plan
 
 

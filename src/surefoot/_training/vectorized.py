@@ -11,6 +11,7 @@ from surefoot._remote.stopping import signals_held, stop_if_asked
 from surefoot._rollout.scan import ScanCollector, scan_rollout
 from surefoot._runs import RunFolder
 from surefoot._training.gradient import GradientLearner
+from surefoot._training.lookahead import Lookahead
 from surefoot._training.loop import open_run
 from surefoot._training.plan import Plan
 from surefoot._training.results import Run
@@ -34,6 +35,7 @@ class _Seed:
             resuming = folder is not None and folder.holds_run
             self.session, collector = open_run(plan.replace(devices=1), folder, False, resuming, self._stack)
             self.learner, self.collector = cast(GradientLearner, self.session.learner), cast(ScanCollector, collector)
+            self.ahead = Lookahead.of(self.learner, collector)
 
     @contextlib.contextmanager
     def guarded(self) -> Iterator[None]:
@@ -48,9 +50,20 @@ def run_vectorized(plans: Sequence[Plan], folders: Sequence[RunFolder | None]) -
     with compile_cache(plans[0].run.compile_cache), signals_held(), contextlib.ExitStack() as stack:
         seeds = [_Seed(plan, folder, stack) for plan, folder in zip(plans, folders, strict=True)]
         while running := [seed for seed in seeds if seed.error is None and not seed.session.finished]:
-            _learn_together(_collect_together(running))
+            if all(seed.ahead for seed in running):
+                _take_up_together(running)
+            else:
+                _learn_together(_collect_together(running))
             stop_if_asked()
     return [seed.error or seed.session.result() for seed in seeds]
+
+
+def _take_up_together(seeds: list[_Seed]) -> None:
+    aheads = [cast(Lookahead, seed.ahead) for seed in seeds]
+    Lookahead.fill(aheads)
+    for seed, ahead in zip(seeds, aheads, strict=True):
+        with seed.guarded():
+            seed.session.announce(ahead.next_update())
 
 
 def _collect_together(seeds: list[_Seed]) -> dict[_Seed, Batch]:

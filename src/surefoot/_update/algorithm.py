@@ -150,7 +150,7 @@ class Algorithm(Component):
 
     @property
     def needs_behaviour(self) -> bool:
-        return any(term.needs_behaviour for phase in self.phases for term in phase._terms)
+        return any(getattr(term, "needs_behaviour", False) for phase in self.phases for term in phase.terms)
 
     def _with_policy_terms(self, terms: Sequence[TermFunction]) -> "Algorithm":
         if not terms:

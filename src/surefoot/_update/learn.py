@@ -34,7 +34,7 @@ def learn(algorithm: Algorithm, state: TrainState, rollout: Batch) -> tuple[Trai
         replay, keys = replay.added(rollout), jax.random.split(replay_key, 1 + setting._draws(rollout))
         state = _train_critics(algorithm, setting, state, replay, keys[1:])
         batch = replay.batch_with(rollout, setting.batch, keys[0])
-        waits = ~setting._is_ready(replay, state.budget.as_float())
+        waits = ~replay.is_ready
 
     state, metrics, rows, learnt_from = run_phases(algorithm, state, batch, key, costs, waits)
     limit = next((phase._policy_limit for phase in algorithm.phases if phase._policy_limit is not None), None)

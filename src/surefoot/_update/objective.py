@@ -11,6 +11,8 @@ from surefoot._update.algorithm import Phase
 from surefoot.terms import Signals
 from surefoot.terms._data import UpdateData
 
+_VECTOR_WIDTH = 16
+
 
 @dataclasses.dataclass(frozen=True)
 class PhaseObjective:
@@ -23,7 +25,9 @@ class PhaseObjective:
     key: Array
 
     def signals(self, params: PyTree) -> Signals:
-        return Signals(self.model.with_parameters(params), self.data, self.phase.parts, self.key)
+        return Signals(
+            self.model.with_parameters(jax.tree.map(_wide_side_last, params)), self.data, self.phase.parts, self.key
+        )
 
     def prepared(self, params: PyTree) -> Self:
         """With the frozen rows of the terms that prepare some."""
@@ -88,3 +92,9 @@ class PhaseObjective:
         rows = jax.tree.map(lambda x: jnp.take(x, pieces, axis=1, mode="clip"), self.data.rows)
         data = dataclasses.replace(self.data, rows=rows).counting_only(rows.batch.valid & keep)
         return dataclasses.replace(self, data=data, key=jax.random.fold_in(self.key, pieces[0]))
+
+
+def _wide_side_last(weights: Array) -> Array:
+    """The same weights. On a CPU, a narrow matrix's gradient comes five times sooner as that of its transpose."""
+    is_narrow = weights.ndim == 2 and 1 < weights.shape[1] < min(len(weights), _VECTOR_WIDTH)
+    return jax.lax.optimization_barrier(weights.T).T if is_narrow else weights

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from surefoot._core.arrays import Rows, Scheduled
+from surefoot._core.arrays import Rows, Scheduled, total_bytes
 from surefoot._core.batch import Batch
 from surefoot._core.component import Component, checked
 from surefoot._core.devices import Devices
@@ -36,6 +36,13 @@ class Replay(Component):
     beta: Scheduled = checked(FRACTION, 1.0)
     priority: str = checked(Choice("max", "mean"), "max", static=True)
     """How a sequence's absolute value errors make its priority."""
+
+    def _layout(self, rollout_steps: int, num_envs: int) -> tuple[int, int, int, int]:
+        """The length of a sequence; and how many are held, come with each rollout, and are wanted beside it."""
+        length = min(self.length or rollout_steps, rollout_steps)
+        per_rollout = math.ceil(rollout_steps / length) * num_envs
+        wanted = math.ceil(self.ratio * per_rollout)
+        return length, per_rollout + wanted if self.capacity is None else self.capacity // length, per_rollout, wanted
 
 
 class Draw(NamedTuple):
@@ -63,10 +70,7 @@ class ReplayBuffer(eqx.Module):
     @classmethod
     def empty(cls, replay: Replay, row: Batch, rollout_steps: int, num_envs: int, devices: Devices) -> "ReplayBuffer":
         """`row` gives the shapes of one step of one environment."""
-        length = min(replay.length or rollout_steps, rollout_steps)
-        per_rollout = math.ceil(rollout_steps / length) * num_envs
-        wanted = math.ceil(replay.ratio * per_rollout)
-        slots = per_rollout + wanted if replay.capacity is None else replay.capacity // length
+        length, slots, per_rollout, wanted = replay._layout(rollout_steps, num_envs)
         _check_size(replay, row, slots * length, per_rollout * length)
         sequences = jax.tree.map(lambda x: jnp.zeros((slots, length, *x.shape), x.dtype), row)
         priorities, cursor, held = jax.device_put((np.zeros(slots, np.float32), np.int32(0), np.int32(0)))
@@ -161,5 +165,5 @@ def _check_size(replay: Replay, row: Batch, steps: int, rollout_steps: int) -> N
         raise SettingError(f"replay_capacity ({replay.capacity}) must hold one rollout: {rollout_steps} steps.")
     if replay.start > steps:
         raise SettingError(f"replay_start ({replay.start}) is more than replay can hold ({steps} steps).")
-    size = steps * sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(row))
+    size = steps * total_bytes(row)
     check_fits(size, f"replay_capacity of {steps:,} steps")

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PyTree
 
-from surefoot._core.arrays import Number, take_rows
+from surefoot._core.arrays import Number, take_rows, total_bytes
 from surefoot._core.batch import Batch
 from surefoot._core.component import Component, checked
 from surefoot._core.devices import Devices
@@ -48,9 +48,10 @@ class StepReplay(Component):
     def _draws(self, rollout: Batch) -> int:
         return math.ceil(self.ratio * rollout.valid.size / self.batch)
 
-    def _is_ready(self, buffer: "StepBuffer", budget: Number) -> Array:
-        start = jnp.minimum(budget / 8, _LATEST_START) if self.start is None else self.start
-        return (buffer.steps_held >= start) | (buffer.held == buffer.size).any()
+    def _start(self, budget: int) -> int:
+        if self.start is not None:
+            return self.start
+        return min(math.ceil(budget / 8), _LATEST_START, self.capacity or _DEFAULT_CAPACITY)
 
 
 class StepBuffer(eqx.Module):
@@ -63,18 +64,25 @@ class StepBuffer(eqx.Module):
     """[place, env, ...], without the next observations and masks."""
     newest: Int[Array, " env"]
     held: Int[Array, " env"]
+    start: Int[Array, ""]
+    """Steps to hold before the policy moves."""
     devices: Devices = eqx.field(static=True)
 
     @classmethod
-    def empty(cls, replay: StepReplay, row: Batch, steps: int, num_envs: int, devices: Devices) -> "StepBuffer":
-        """`row` gives the shapes of one step of one environment, and `steps` is how many there will be."""
-        capacity = replay.capacity or min(math.ceil(_PLACES_PER_STEP * steps) + 2 * num_envs, _DEFAULT_CAPACITY)
+    def empty(
+        cls, replay: StepReplay, row: Batch, budget: int, extra: int, num_envs: int, devices: Devices
+    ) -> "StepBuffer":
+        """`row` gives the shapes of one step of one environment, of which there will be `budget` and `extra` more."""
+        capacity = replay.capacity or min(
+            math.ceil(_PLACES_PER_STEP * (budget + extra)) + 2 * num_envs, _DEFAULT_CAPACITY
+        )
         if capacity < 2 * num_envs:
             raise SettingError(f"replay_capacity ({capacity}) must be at least 2 for each of {num_envs} environments.")
         if (replay.start or 0) > (replay.capacity or _DEFAULT_CAPACITY):
             raise SettingError(f"replay_start ({replay.start}) is more than replay can hold ({capacity} steps).")
         newest, held = jax.device_put((np.full(num_envs, -1, np.int32), np.zeros(num_envs, np.int32)))
-        return cls(_blank(_departure(row), capacity // num_envs, num_envs), newest, held, devices)
+        start = jax.device_put(np.int32(replay._start(budget)))
+        return cls(_blank(_departure(row), capacity // num_envs, num_envs), newest, held, start, devices)
 
     @property
     def size(self) -> int:
@@ -85,8 +93,12 @@ class StepBuffer(eqx.Module):
         return self.places.valid.sum()
 
     @property
+    def is_ready(self) -> Array:
+        return (self.steps_held >= self.start) | (self.held == self.size).any()
+
+    @property
     def nbytes(self) -> int:
-        return sum(x.nbytes for x in jax.tree.leaves(self.places))
+        return total_bytes(self.places)
 
     def added(self, rollout: Batch) -> Self:
         return jax.lax.scan(lambda buffer, row: (buffer._with(row), None), self, rollout)[0]
@@ -172,6 +184,5 @@ def _departure(row: Batch) -> Batch:
 
 
 def _blank(row: Batch, size: int, num_envs: int) -> Batch:
-    row_bytes = sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(row))
-    check_fits(size * num_envs * row_bytes, f"replay_capacity of {size * num_envs:,} steps")
+    check_fits(size * num_envs * total_bytes(row), f"replay_capacity of {size * num_envs:,} steps")
     return jax.tree.map(lambda x: jnp.zeros((size, num_envs, *x.shape), x.dtype), row)

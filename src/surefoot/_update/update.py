@@ -12,7 +12,7 @@ from jaxtyping import Array
 from surefoot._core.arrays import Flags, Metrics, select
 from surefoot._core.batch import Batch
 from surefoot._core.limits import CostEstimate
-from surefoot._core.scheduling import at_progress
+from surefoot._core.scheduling import at_progress, for_dimensions
 from surefoot._core.seeds import as_key
 from surefoot._core.spaces import ActionLayout, ObservationLayout
 from surefoot._models.build import build_model, settled
@@ -44,7 +44,7 @@ def initial_state(
     layouts = ObservationLayout(observation_space), ActionLayout(action_space)
     spec = ModelSpec(*layouts, algorithm.parts, algorithm.q_critic.dueling, None, algorithm._q_form)
     model_settings = settled(read_group(ModelSettings, {**algorithm.defaults, **settings}), spec.actions)
-    model = build_model(spec, model_settings, seed)
+    model, algorithm = build_model(spec, model_settings, seed), for_dimensions(algorithm, spec.actions.dimensions)
     check_combination(algorithm, model)
     return start_state(algorithm, model)._replace(settings=model_settings)
 
@@ -60,7 +60,9 @@ def update(
     """
     if algorithm.population is not None:
         raise IncompatibleError("A population search learns from whole episodes, not from a Batch. Use train.")
-    resolved = at_progress(dataclasses.replace(algorithm, defaults={}), progress)
+    resolved = at_progress(
+        for_dimensions(dataclasses.replace(algorithm, defaults={}), state.model.spec.actions.dimensions), progress
+    )
     after, metrics = _update(resolved, state._replace(settings=None), batch, key)
     return after._replace(settings=state.settings), metrics
 
@@ -116,7 +118,7 @@ def run_phases(
             state = state._replace(
                 log_alpha=bonus.adapted(final.distribution, mask, rows * data.relevance).astype(np.float32)
             )
-    if isinstance(algorithm.replay, Replay) or jax.tree.leaves(algorithm.exploration):
+    if isinstance(algorithm.replay, Replay) or algorithm.exploration._changes_distribution:
         metrics |= importance_diagnostics(final, algorithm)
     state = _move_target(algorithm.q_critic, state._replace(model=model, phases=tuple(phase_states)))
     return state, jax.tree.map(jnp.asarray, metrics), data.rows, learnt_from

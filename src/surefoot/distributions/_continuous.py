@@ -30,6 +30,11 @@ def _floats(*values: ArrayLike) -> list[Array]:
     return jnp.broadcast_arrays(*(jnp.atleast_1d(jnp.asarray(value) * 1.0) for value in values))
 
 
+def _total(terms: Array) -> Array:
+    """The sum over the last axis. XLA would fuse the terms into `sum`, and on a CPU work out only a few at a time."""
+    return jnp.dot(terms, jnp.ones(terms.shape[-1], terms.dtype), precision="highest")
+
+
 class Gaussian(Distribution):
     """A diagonal Gaussian. Samples are reparameterised: gradients flow through them."""
 
@@ -47,7 +52,7 @@ class Gaussian(Distribution):
 
     def log_prob(self, sample: Array) -> Array:
         z = (sample - self.mean) * jnp.exp(-self.log_std)
-        return -(z**2 / 2 + self.log_std + _LOG_SQRT_TAU).sum(-1)
+        return -_total(z**2 / 2 + self.log_std + _LOG_SQRT_TAU)
 
     def entropy(self) -> Array:
         return (self.log_std + _LOG_SQRT_TAU + 0.5).sum(-1)
@@ -55,7 +60,7 @@ class Gaussian(Distribution):
     def kl(self, other: Self) -> Array:
         shrink = self.log_std - other.log_std
         z = (self.mean - other.mean) * jnp.exp(-other.log_std)
-        return ((jnp.expm1(2 * shrink) + z**2) / 2 - shrink).sum(-1)
+        return _total((jnp.expm1(2 * shrink) + z**2) / 2 - shrink)
 
     def tempered(self, temperature: Number) -> Self:
         """The density to the power 1/temperature, which multiplies the variance by it."""
@@ -73,12 +78,14 @@ class SquashedGaussian(Gaussian):
     """
 
     def log_prob(self, sample: Array) -> Array:
-        return super().log_prob(sample) - _log_slope(sample).sum(-1)
+        return super().log_prob(sample) - _total(_log_slope(sample))
 
     def entropy(self) -> Array:
         blur, share = jnp.array(_LOG_TWO_COSH, self.mean.dtype).T
-        sizes = _mean_size(self.mean[..., None], jnp.exp(2 * self.log_std)[..., None] + blur**2)
-        return super().entropy() + 2 * (math.log(2) - (share * sizes).sum(-1)).sum(-1)
+        # The long axis comes last, since a processor works along that one several numbers at a time.
+        sizes = _mean_size(self.mean.ravel(), jnp.exp(2 * self.log_std).ravel() + blur[:, None] ** 2)
+        log_two_cosh = jnp.dot(share, sizes, precision="highest").reshape(self.mean.shape)
+        return super().entropy() + 2 * _total(math.log(2) - log_two_cosh)
 
     def to_action(self, sample: Array) -> Array:
         return jnp.tanh(sample)

@@ -49,7 +49,7 @@ class MaxEntropy(Component):
             ceiling, formula = math.log(actions.choice_count), f"ln {actions.choice_count}"
         else:
             size = sum(box.feature_size for box in boxes)
-            is_bounded = all((box.bounded_below & box.bounded_above).all() for box in boxes)
+            is_bounded = all(box.is_bounded for box in boxes)
             ceiling, formula = size * math.log(2) if is_bounded else math.inf, f"{size} × " * (size > 1) + "ln 2"
         if self.target is not None and self.target >= ceiling:
             raise SettingError(

@@ -10,6 +10,7 @@ from surefoot._settings.setting import values_of
 from surefoot._update.algorithm import Algorithm, Critic, Phase
 from surefoot.estimators import GAE
 from surefoot.optim import ConstrainedStep, LineSearch, Minibatch, NaturalStep
+from surefoot.recipes._defaults import NARROWING_ENTROPY
 from surefoot.recipes._recipe import recipe
 from surefoot.recipes._shared import (
     NATURAL_DEFAULTS,
@@ -23,7 +24,7 @@ from surefoot.terms import CostConstraint, Entropy, Lagrangian, Surrogate
 from surefoot.terms._base import TermFunction
 
 _TAKEN = {name for names in NETWORKS_OF_PART.values() for name in names}
-_ENTROPY = "piecewise:0=0.02,0.4=0,0.8=-0.02"
+_DEFAULTS = NATURAL_DEFAULTS | {"initial_std": None, "stagger": False}
 _step = functools.partial(natural_step, damping=0.2)
 
 
@@ -37,10 +38,7 @@ def _cost_critics(
 
 
 def _narrowing(entropy_weight: Scheduled) -> Entropy:
-    """What is deployed is the mode, so the policy that keeps the limits in training must end up close to that."""
-    if entropy_weight is None:
-        return Entropy(_ENTROPY, discrete_weight="piecewise:0=0.1,0.6=0")
-    return Entropy(entropy_weight, entropy_weight)
+    return Entropy(NARROWING_ENTROPY if entropy_weight is None else entropy_weight)
 
 
 def _multipliers(
@@ -56,7 +54,7 @@ def _with_critics(
 ) -> Algorithm:
     """Each cost's critic is fitted as the reward's is."""
     fits = [dataclasses.replace(critic, parts=dataclasses.replace(cost, estimator=GAE(gae_lambda))) for cost in costs]
-    return Algorithm([policy, critic, *fits], gamma, GAE(gae_lambda), defaults=NATURAL_DEFAULTS)
+    return Algorithm([policy, critic, *fits], gamma, GAE(gae_lambda), defaults=_DEFAULTS)
 
 
 @recipe(costs=_cost_critics, step=_step, search=line_search, critic=critic_phase)
@@ -69,7 +67,7 @@ def cpo(
     cost_margin: Scheduled = CostConstraint.margin,
     gamma: Scheduled = 0.99,
     gae_lambda: Scheduled = NATURAL_LAMBDA,
-    entropy_weight: Scheduled = None,
+    entropy_weight: Scheduled = NARROWING_ENTROPY,
 ) -> Algorithm:
     """Constrained policy optimisation (Achiam et al. 2017): each TRPO step keeps to the linearised `cost_limits`."""
     constraints = [CostConstraint(cost.name, cost_integral, cost_margin) for cost in costs]
@@ -87,7 +85,7 @@ def trpo_lagrangian(
     critic: Phase,
     gamma: Scheduled = 0.99,
     gae_lambda: Scheduled = NATURAL_LAMBDA,
-    entropy_weight: Scheduled = None,
+    entropy_weight: Scheduled = NARROWING_ENTROPY,
 ) -> Algorithm:
     """TRPO on the reward less the costs, whose multipliers are steered to `cost_limits` (Stooke et al. 2020)."""
     surrogate = dataclasses.replace(surrogate, costs=[cost.name for cost in costs])
@@ -104,7 +102,7 @@ def ppo_lagrangian(
     clip: Scheduled = 0.2,
     gamma: Scheduled = 0.99,
     gae_lambda: Scheduled = 0.9,
-    entropy_weight: Scheduled = None,
+    entropy_weight: Scheduled = NARROWING_ENTROPY,
 ) -> Algorithm:
     """Clipped PPO on the reward less the costs, whose multipliers are steered to `cost_limits`."""
     surrogate = dataclasses.replace(surrogate, costs=[cost.name for cost in costs], clip=clip)

@@ -7,6 +7,7 @@ from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.replay import Replay
 from surefoot.estimators import QCritic, Retrace, VTrace
 from surefoot.optim import LineSearch, Minibatch, NaturalStep
+from surefoot.recipes._defaults import ENTROPY_WEIGHT
 from surefoot.recipes._recipe import recipe
 from surefoot.recipes._shared import (
     NATURAL_DEFAULTS,
@@ -47,7 +48,7 @@ def trpo_replay(
     trace_clip: Scheduled = 1.0,
     gamma: Scheduled = NATURAL_GAMMA,
     gae_lambda: Scheduled = NATURAL_LAMBDA,
-    entropy_weight: Scheduled = None,
+    entropy_weight: Scheduled = ENTROPY_WEIGHT,
 ) -> Algorithm:
     """TRPO on recent rollouts, corrected by V-trace. The KL limit is measured from the pre-update policy."""
     terms: list[TermFunction] = [Surrogate(importance_clip=importance_clip), entropy_bonus(entropy_weight)]
@@ -66,7 +67,7 @@ def trpo_replay(
     steps=partial(adam_steps, epochs=2, minibatch=256),
     critic=_replay_critic,
     replay=sequence_replay,
-    explore=behaviour,
+    explore=partial(behaviour, noise_correlation=0.0),
 )
 def ppo_replay(
     steps: Minibatch,

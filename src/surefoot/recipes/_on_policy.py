@@ -4,10 +4,12 @@ from functools import partial
 import optax
 
 from surefoot._core.arrays import Number, Scheduled
+from surefoot._models.exploration import Exploration
 from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.cross_entropy import CrossEntropy
 from surefoot.estimators import GAE
 from surefoot.optim import LBFGS, LineSearch, Minibatch, NaturalStep
+from surefoot.recipes._defaults import ENTROPY_WEIGHT
 from surefoot.recipes._recipe import recipe
 from surefoot.recipes._shared import (
     NATURAL_DEFAULTS,
@@ -19,41 +21,45 @@ from surefoot.recipes._shared import (
     kl_penalty,
     line_search,
     natural_step,
+    slow_noise,
 )
 from surefoot.terms import KLPenalty, Surrogate
 
 
-@recipe(step=natural_step, search=line_search, critic=critic_phase)
+@recipe(step=natural_step, search=line_search, critic=critic_phase, noise=slow_noise)
 def trpo(
     step: NaturalStep,
     search: LineSearch,
     critic: Phase,
+    noise: Exploration,
     gamma: Scheduled = NATURAL_GAMMA,
     gae_lambda: Scheduled = NATURAL_LAMBDA,
-    entropy_weight: Scheduled = None,
+    entropy_weight: Scheduled = ENTROPY_WEIGHT,
 ) -> Algorithm:
     """Trust-region policy optimisation (Schulman et al. 2015)."""
     policy = Phase("policy", [Surrogate(), entropy_bonus(entropy_weight)], replace(step, search=search))
-    return Algorithm([policy, critic], gamma, GAE(gae_lambda), defaults=NATURAL_DEFAULTS)
+    return Algorithm([policy, critic], gamma, GAE(gae_lambda), exploration=noise, defaults=NATURAL_DEFAULTS)
 
 
-@recipe(step=natural_step, critic=critic_phase)
+@recipe(step=natural_step, critic=critic_phase, noise=slow_noise)
 def npg(
     step: NaturalStep,
     critic: Phase,
+    noise: Exploration,
     gamma: Scheduled = NATURAL_GAMMA,
     gae_lambda: Scheduled = NATURAL_LAMBDA,
-    entropy_weight: Scheduled = None,
+    entropy_weight: Scheduled = ENTROPY_WEIGHT,
 ) -> Algorithm:
     """Natural policy gradient (Kakade 2001): TRPO's step without its line search."""
     policy = Phase("policy", [Surrogate(), entropy_bonus(entropy_weight)], step)
-    return Algorithm([policy, critic], gamma, GAE(gae_lambda), defaults=NATURAL_DEFAULTS)
+    return Algorithm([policy, critic], gamma, GAE(gae_lambda), exploration=noise, defaults=NATURAL_DEFAULTS)
 
 
-@recipe(steps=adam_steps, critic=critic_phase)
+@recipe(steps=adam_steps, critic=critic_phase, noise=slow_noise)
 def ppo(
     steps: Minibatch,
     critic: Phase,
+    noise: Exploration,
     clip: Scheduled = 0.2,
     gamma: Scheduled = 0.99,
     gae_lambda: Scheduled = 0.95,
@@ -61,7 +67,7 @@ def ppo(
 ) -> Algorithm:
     """Proximal policy optimisation with the clipped surrogate (Schulman et al. 2017)."""
     policy = Phase("policy", [Surrogate(clip=clip), entropy_bonus(entropy_weight)], steps)
-    return Algorithm([policy, critic], gamma, GAE(gae_lambda))
+    return Algorithm([policy, critic], gamma, GAE(gae_lambda), exploration=noise, defaults={"stagger": True})
 
 
 @recipe(penalty=kl_penalty, steps=partial(adam_steps, learning_rate=1e-3, max_grad_norm=None), critic=critic_phase)

@@ -1,6 +1,7 @@
 """Pieces that several recipes share, each with its own settings."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import optax
 
@@ -9,6 +10,7 @@ from surefoot._models.exploration import Exploration
 from surefoot._update.algorithm import Phase
 from surefoot._update.replay import Replay
 from surefoot.optim import LBFGS, LineSearch, Minibatch, NaturalStep, StepRule
+from surefoot.recipes._defaults import DAMPING, FIRST_ENTROPY_WEIGHT, INITIAL_STD, NOISE_CORRELATION, NOISE_HOLD
 from surefoot.recipes._recipe import recipe
 from surefoot.terms import L2, AnalyticValue, ClippedValue, Entropy, Huber, KLPenalty, SampledValue, SquaredError
 from surefoot.terms._base import TermFunction
@@ -20,21 +22,20 @@ NATURAL_DEFAULTS = {
     "layer_norm": True,
     # A KL limit allows longer steps to a wider policy, and squashing keeps its noise within the bounds.
     "distribution": "auto",
-    "initial_std": None,
+    "initial_std": INITIAL_STD,
+    "stagger": True,
 }
 NATURAL_GAMMA, NATURAL_LAMBDA = 0.995, 0.85
 
 
 def entropy_bonus(entropy_weight: Scheduled) -> Entropy:
-    if entropy_weight is None:
-        return Entropy("piecewise:0=0.02,0.6=0", discrete_weight="piecewise:0=0.1,0.6=0")
-    return Entropy(entropy_weight, entropy_weight)
+    return Entropy(FIRST_ENTROPY_WEIGHT if entropy_weight is None else entropy_weight)
 
 
 def natural_step(
     max_kl: Scheduled = "linear:0.018,0.0009",
     cg_steps: int = NaturalStep.cg_steps,
-    damping: Scheduled = 0.4,
+    damping: Scheduled = DAMPING,
     fisher: str = NaturalStep.fisher,
     fisher_fraction: float = NaturalStep.fisher_fraction,
 ) -> NaturalStep:
@@ -95,7 +96,7 @@ def critic_phase(
     }
     term, rule = fits[value_fit]
     l2 = 1e-3 if critic_l2 is None and value_fit == "lbfgs" else critic_l2
-    return Phase("critic", [term] if l2 is None else [term, L2(l2)], rule)
+    return Phase("critic", [term, L2(l2)] if l2 else [term], rule)
 
 
 def sequence_replay(
@@ -109,7 +110,15 @@ def sequence_replay(
     return Replay(replay_capacity, replay_ratio, sequence_length, replay_start, priority_alpha, priority_beta)
 
 
+def slow_noise(noise_correlation: Scheduled = NOISE_CORRELATION, noise_hold: Scheduled = NOISE_HOLD) -> Exploration:
+    return Exploration(noise_correlation=noise_correlation, noise_hold=noise_hold)
+
+
+@recipe(noise=slow_noise)
 def behaviour(
-    explore_temperature: Scheduled = None, explore_epsilon: Scheduled = None, explore_scale: Scheduled = None
+    noise: Exploration,
+    explore_temperature: Scheduled = None,
+    explore_epsilon: Scheduled = None,
+    explore_scale: Scheduled = None,
 ) -> Exploration:
-    return Exploration(explore_temperature, explore_epsilon, explore_scale)
+    return replace(noise, temperature=explore_temperature, epsilon=explore_epsilon, scale=explore_scale)

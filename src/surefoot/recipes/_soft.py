@@ -11,8 +11,9 @@ from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.step_replay import StepReplay
 from surefoot.estimators import MaxEntropy, OneStep, QCritic
 from surefoot.optim import LineSearch, Minibatch, NaturalStep
+from surefoot.recipes._defaults import Q_NOISE_CORRELATION
 from surefoot.recipes._recipe import recipe
-from surefoot.recipes._shared import NATURAL_DEFAULTS, line_search, natural_step
+from surefoot.recipes._shared import NATURAL_DEFAULTS, line_search, natural_step, slow_noise
 from surefoot.terms import QLoss, SoftValue
 
 _DEFAULTS = NATURAL_DEFAULTS | {
@@ -21,6 +22,7 @@ _DEFAULTS = NATURAL_DEFAULTS | {
     "distribution": "state-auto",
     "initial_std": 0.8,
     "checkpoint_every": None,
+    "stagger": False,
 }
 
 
@@ -35,7 +37,7 @@ def _step_replay(
 
 
 def _q_critic(
-    critic_count: int = 2, pessimism: float = 0.5, critic_bins: int | None = 51, target_rate: Scheduled = 0.05
+    critic_count: int = 2, pessimism: float = 0.5, critic_bins: int | None = 48, target_rate: Scheduled = 0.05
 ) -> QCritic:
     return QCritic(target_rate=target_rate, samples=1, count=critic_count, pessimism=pessimism, bins=critic_bins)
 
@@ -45,18 +47,19 @@ def _q_critic(
     search=line_search,
     replay=_step_replay,
     q_critic=_q_critic,
+    noise=partial(slow_noise, noise_correlation=Q_NOISE_CORRELATION, noise_hold=32),
 )
 def trpo_q(
     step: NaturalStep,
     search: LineSearch,
     replay: StepReplay,
     q_critic: QCritic,
+    noise: Exploration,
     gamma: Scheduled = 0.99,
     target_entropy: float | None = None,
     entropy_weight: Scheduled = None,
     critic_learning_rate: Scheduled = "linear:1e-3,2e-4",
     critic_batch: int = 256,
-    start_hold: int = 32,
 ) -> Algorithm:
     """TRPO's step up soft Q critics that learn from every step so far. It needs few samples, and more computing."""
     policy = Phase("policy", [SoftValue()], replace(step, search=search))
@@ -66,7 +69,7 @@ def trpo_q(
         gamma,
         OneStep(),
         q_critic=q_critic,
-        exploration=Exploration(start_hold=start_hold),
+        exploration=noise,
         replay=replay,
         max_entropy=MaxEntropy(target_entropy, entropy_weight),
         defaults=_DEFAULTS,

@@ -50,7 +50,6 @@ class BoundTerm:
 
     def __init__(self, term: TermFunction) -> None:
         self.name: str = getattr(term, "__name__", type(term).__name__)
-        self.needs_behaviour: bool = getattr(term, "needs_behaviour", Term.needs_behaviour)
         self.initial_state = getattr(term, "initial_state", _NO_HOOKS.initial_state)
         self.prepare = getattr(term, "prepare", _NO_HOOKS.prepare)
         self.adapt = getattr(term, "adapt", _NO_HOOKS.adapt)

@@ -67,6 +67,7 @@ class BoxAction(ActionLeaf):
         self.bounded_below = np.ravel(space.bounded_below) & (low > -_FARTHEST_BOUND)
         self.bounded_above = np.ravel(space.bounded_above) & (high < _FARTHEST_BOUND)
         both = self.bounded_below & self.bounded_above
+        self.is_bounded = bool(both.all())
         start, end = np.where(self.bounded_below, low, 0), np.where(self.bounded_above, high, 0)
         # Half a step more at each end gives every whole number an equal share.
         self.scale = np.where(both, (end - start + self.whole) / 2, 1)
@@ -168,6 +169,11 @@ class ActionLayout(Layout[ActionLeaf]):
         """The number of actions, if they can be listed as one Discrete space."""
         [first, *others] = self.leaves
         return first.feature_size if isinstance(first, DiscreteAction) and first.single and not others else None
+
+    @property
+    def dimensions(self) -> int:
+        """The number of continuous actions."""
+        return sum(leaf.feature_size for leaf in self.leaves if isinstance(leaf, BoxAction))
 
     def blank(self, count: int) -> PyTree:
         """Unit actions of 0."""

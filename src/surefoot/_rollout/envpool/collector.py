@@ -41,9 +41,9 @@ class EnvPoolCollector(HostCollector):
         self._step = step
         self._programs: dict[Form, tuple[jax.stages.Wrapped, Batch]] = {}
 
-    def collect(self, actor: Actor, steps: int, active: np.ndarray | None = None) -> Batch:
+    def _collect(self, actor: Actor, steps: int, active: np.ndarray | None) -> Batch:
         if active is not None:
-            return super().collect(actor, steps, active)
+            return super()._collect(actor, steps, active)
         form, arrays = Form.split(actor)
         if form not in self._programs:
             program = jax.jit(partial(_fill_rows, self._step, form), donate_argnums=2)

@@ -52,6 +52,9 @@ class PoolEnvs(BatchedEnvs):
         self._current = self._observation(*split_reset(self.env.reset()), self.count)
         return self._current
 
+    def _reset_some(self, rows: np.ndarray) -> Observation:
+        return self._observation(*split_reset(self.env.reset(np.flatnonzero(rows).astype(np.int32))), int(rows.sum()))
+
     def _step(self, actions: PyTree, active: np.ndarray | None) -> StepResult:
         if active is not None:
             return self._step_some(actions, np.flatnonzero(active).astype(np.int32))

@@ -35,6 +35,8 @@ class EnvRequest:
     """Those of `info_keys` that learning does not read, so that a bad value need not stop a run."""
     for_scoring: bool = False
     """Whether to leave out what distorts a return, such as clipped rewards."""
+    stagger_among: int | None = None
+    """The number of environments, over all workers, whose first episodes are to end out of step."""
 
     def __post_init__(self) -> None:
         if self.count > _MOST_HOST_ENVS and not self.source.is_compiled:
@@ -105,6 +107,10 @@ class HostEnvs(abc.ABC):
     @abc.abstractmethod
     def step(self, actions: PyTree, active: np.ndarray | None) -> StepResult:
         """Apply unit actions and reset what ends. With `active`, only those rows count, and need no reset."""
+
+    @abc.abstractmethod
+    def abandon(self, rows: np.ndarray, current: Observation) -> Observation | None:
+        """Start new episodes in these rows alone. `None` if that cannot be done, and nothing has changed."""
 
     @abc.abstractmethod
     def reseed(self, restart: int) -> None:

@@ -41,12 +41,23 @@ class BatchedEnvs(HostEnvs):
         self.steps_taken += result.valid
         return result
 
+    def abandon(self, rows: np.ndarray, current: Observation) -> Observation | None:
+        try:
+            fresh = self._reset_some(rows)
+        except FAULTS as error:
+            raise explain(error, "the vector environment's reset") from error
+        return None if fresh is None else with_rows(current, rows, fresh)
+
     def close(self) -> None:
         if self._owned:
             close(self.env)
 
     @abc.abstractmethod
     def _reset(self) -> Observation: ...
+
+    @abc.abstractmethod
+    def _reset_some(self, rows: np.ndarray) -> Observation | None:
+        """Gives those rows alone."""
 
     @abc.abstractmethod
     def _step(self, actions: PyTree, active: np.ndarray | None) -> StepResult: ...
@@ -149,8 +160,16 @@ class VectorEnvs(BatchedEnvs):
             return result
         if self._mode is AutoresetMode.SAME_STEP:
             return self._with_final_values(result, info, np.flatnonzero(ended))
-        fresh = self._observation(*split_reset(self.env.reset(options={"reset_mask": ended.copy()})), self.count)
-        return result._replace(current=with_rows(result.arrived, ended, take_rows(fresh, ended)))
+        return result._replace(current=with_rows(result.arrived, ended, self._reset_by_mask(ended)))
+
+    def _reset_some(self, rows: np.ndarray) -> Observation | None:
+        # Others, and Gymnasium's own vector wrappers, may take a partial reset for a whole one.
+        can = self._mode is AutoresetMode.DISABLED or (self._of_copies and self.env is self.env.unwrapped)
+        return self._reset_by_mask(rows) if can else None
+
+    def _reset_by_mask(self, rows: np.ndarray) -> Observation:
+        answer = self.env.reset(options={"reset_mask": rows.copy()})
+        return take_rows(self._observation(*split_reset(answer), self.count), rows)
 
     def _with_final_values(self, result: StepResult, info: Mapping[str, Any], ended: np.ndarray) -> StepResult:
         if "final_obs" not in info:

@@ -66,6 +66,11 @@ class SeparateEnvs(HostEnvs):
             self._observations[index] = self._guarded(self._reset_one, index)
         return result._replace(current=stack(self._observations))
 
+    def abandon(self, rows: np.ndarray, current: Observation) -> Observation:
+        for index in np.flatnonzero(rows).tolist():
+            self._observations[index] = self._guarded(self._reset_one, index)
+        return stack(self._observations)
+
     def reseed(self, restart: int) -> None:
         self._seeds: list[int | None] = list(self.request.seeds(self.count, restart))
 

@@ -97,7 +97,7 @@ def clone(
         raise IncompatibleError("A clone is a start for training, so it needs a distribution that can explore.")
     with contextlib.ExitStack() as stack:
         stack.enter_context(compile_cache(plan.run.compile_cache))
-        request = dataclasses.replace(plan.env_request(), count_is_fixed=False)
+        request = dataclasses.replace(plan.env_request(), count_is_fixed=False, stagger_among=None)
         collector = None if env is None else stack.enter_context(open_collector(request))
         spec = _spec(source, collector, observation_space, action_space)
         cloning = Cloning(
