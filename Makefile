@@ -21,6 +21,7 @@ docs: .venv/dev-installed
 	$(BIN)/mkdocs build --strict
 
 reference: .venv/dev-installed
+	$(BIN)/python tools/signatures.py
 	$(BIN)/python tools/reference.py
 	$(BIN)/python tools/public_names.py
 

@@ -3,7 +3,8 @@
 RUN = {
     "step": "Environment steps so far.",
     "seconds": "Wall time so far.",
-    "time/collect": "Seconds that this update waited for its experience. Vectorised seeds each wait for all.",
+    "time/collect": "Seconds that this update waited for its experience. Vectorised seeds each wait for all. "
+    "Where a JAX environment makes many updates in one call, it is the time of one rollout that was timed apart.",
     "time/update": "Seconds that it waited for the learning.",
     "episode/count": "Episodes that ended in this rollout.",
     "episode/return": "Their mean return, in raw rewards.",
@@ -26,6 +27,8 @@ RUN = {
     "policy/kl_before": "The same KL before the step, which is 0.",
     "policy/entropy": "The policy's entropy after the update.",
     "policy/entropy_before": "And before it.",
+    "action/at_bound": "The share of continuous actions that were at a bound, to within 2.5% of their range.",
+    "action/stuck": "The largest share of the steps that one action spent at one of its bounds.",
     "importance/mean": "The mean weight π₀/μ, with replay or a behaviour policy.",
     "importance/truncated": "The fraction of those weights above their clip.",
     "importance/effective_sample_size": "The number of equally weighted rows that the batch is worth.",

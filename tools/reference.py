@@ -4,12 +4,13 @@ python tools/reference.py
 """
 
 import inspect
+import re
 from pathlib import Path
 
 from surefoot import recipes
-from surefoot._settings.recipe import RECIPE_SETTINGS
+from surefoot._settings.recipe import RECIPE_GROUPS
 from surefoot._settings.run import ModelSettings, RunSettings
-from surefoot._settings.setting import settings_of, values_of
+from surefoot._settings.setting import default_as_text, settings_of, values_of
 
 import metric_keys
 
@@ -25,8 +26,10 @@ def table(headings, rows):
 def shown(value):
     if value is inspect.Parameter.empty:
         return "required"
-    text = " ".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()
-    return "none" if text in ("", "{}", "none") else f"`{text}`"
+    text = default_as_text(value)
+    if "→" in text:
+        return re.sub(r"(?<=→ )([^;]+)", r"`\1`", text).replace(";", ",")
+    return text if text == "none" else f"`{text}`"
 
 
 def by_recipe(defaults):
@@ -61,9 +64,9 @@ def general_rows(group):
         yield row(name, settings_of(group)[name], "; ".join(filter(None, [shown(default), others])))
 
 
-def recipe_rows():
+def recipe_rows(settings):
     signatures = {name: inspect.signature(recipe).parameters for name, recipe in recipes._BY_NAME.items()}
-    for name, setting in RECIPE_SETTINGS.items():
+    for name, setting in settings.items():
         yield row(name, setting, by_recipe({key: own[name].default for key, own in signatures.items() if name in own}))
 
 
@@ -71,14 +74,15 @@ def settings_page():
     headings = ["Setting", "Meaning", "Takes", "Default"]
     return [
         "# Settings",
-        "A setting is a keyword of `train`, a key of a config file, and a flag: `max_kl` is `--max-kl`.",
+        "A setting is a keyword of `train`, a key of a config file, and a flag: `max_kl` is `--max-kl`. "
+        "`surefoot train trpo --help` lists those of one recipe, with its own defaults.",
         "## Run settings",
         table(headings, general_rows(RunSettings)),
         "## Model settings",
         table(headings, general_rows(ModelSettings)),
         "## Recipe settings",
         "A recipe accepts only those that give it a default.",
-        table(headings, recipe_rows()),
+        *(f"### {title.capitalize()}\n\n{table(headings, recipe_rows(own))}" for title, own in RECIPE_GROUPS.items()),
     ]
 
 

@@ -53,7 +53,11 @@ class _Formula(Schedule):
 
 @dataclass(frozen=True)
 class Constant(_Formula):
-    """`constant:VALUE`."""
+    """`constant:VALUE`: the same value throughout.
+
+    Attributes:
+        value: That value.
+    """
 
     value: float
 
@@ -63,7 +67,12 @@ class Constant(_Formula):
 
 @dataclass(frozen=True)
 class Linear(_Formula):
-    """`linear:START,END`."""
+    """`linear:START,END`: a straight line over the run.
+
+    Attributes:
+        start: The value at the start of the run.
+        end: The value at its end.
+    """
 
     start: float
     end: float
@@ -74,7 +83,13 @@ class Linear(_Formula):
 
 @dataclass(frozen=True)
 class Polynomial(_Formula):
-    """`polynomial:START,END,POWER`: end + (start − end)·(1 − progress)^power."""
+    """`polynomial:START,END,POWER`: end + (start − end)·(1 − progress)^power.
+
+    Attributes:
+        start: The value at the start of the run.
+        end: The value at its end.
+        power: Above 0. Above 1, the value changes fastest at the start.
+    """
 
     start: float
     end: float
@@ -100,14 +115,24 @@ class _BetweenPositives(_Formula):
 
 
 class Exponential(_BetweenPositives):
-    """`exponential:START,END`: the logarithm moves linearly."""
+    """`exponential:START,END`: the logarithm moves linearly.
+
+    Attributes:
+        start: The value at the start of the run, above 0.
+        end: The value at its end, above 0.
+    """
 
     def at(self, progress: float) -> float:
         return self.start ** (1 - progress) * self.end**progress
 
 
 class Reciprocal(_BetweenPositives):
-    """`reciprocal:START,END`: the reciprocal moves linearly, as in a 1/t decay."""
+    """`reciprocal:START,END`: the reciprocal moves linearly, as in a 1/t decay.
+
+    Attributes:
+        start: The value at the start of the run, above 0.
+        end: The value at its end, above 0.
+    """
 
     def at(self, progress: float) -> float:
         return 1 / ((1 - progress) / self.start + progress / self.end)
@@ -118,6 +143,9 @@ class Piecewise(Schedule):
     """`piecewise:0=1,0.5=0.1`: straight lines between (progress, value) points, flat outside them.
 
     Two points at the same progress make a jump.
+
+    Attributes:
+        points: Pairs of a progress and a value. The progresses rise, between 0 and 1.
     """
 
     points: tuple[tuple[float, float], ...]
@@ -146,7 +174,12 @@ class Piecewise(Schedule):
 
 @dataclass(frozen=True)
 class Repeating(Schedule):
-    """`repeating:3,linear:1,0`: another schedule, run through `times` times."""
+    """`repeating:3,linear:1,0`: another schedule, run through `times` times.
+
+    Attributes:
+        times: At least 1.
+        cycle: The schedule to repeat.
+    """
 
     times: int
     cycle: Schedule
@@ -197,7 +230,21 @@ _MOST_NESTED = 8
 
 
 def parse(text: str) -> Schedule:
-    """Read a schedule such as `linear:0.02,0.001`. Nothing in the text is evaluated."""
+    """Read a schedule from its text. Nothing in the text is evaluated.
+
+    Args:
+        text: A kind and its numbers, such as `linear:0.02,0.001`.
+
+    Returns:
+        The schedule.
+
+    Example:
+        ```python
+        from surefoot import schedules
+
+        assert schedules.parse("linear:1,3")(0.5) == 2
+        ```
+    """
     name, _, arguments = (part.strip() for part in text.partition(":"))
     if name not in _KINDS:
         raise SettingError(f"Unknown schedule {name!r}.{nearest(name, _KINDS)}")

@@ -1,4 +1,5 @@
 import contextlib
+import inspect
 import json
 import os
 import pty
@@ -9,8 +10,11 @@ import sys
 
 import pytest
 
+from surefoot import recipes
 from surefoot._cli.main import build_parser, main
+from surefoot._settings.recipe import RECIPE_SETTINGS
 from surefoot._settings.run import ALL_SETTINGS
+from surefoot._training.plan import make_plan
 
 TINY = "--steps 32 --num-envs 2 --rollout-steps 8 --hidden 8 --critic-hidden 8"
 OWN_CODE = """
@@ -86,7 +90,7 @@ def test_a_mistake_exits_2_with_a_short_message(command, message, capsys, tmp_pa
 
 
 def test_help_does_not_import_the_numerical_libraries():
-    for command in ("--help", "train --help"):
+    for command in ("--help", "train trpo --help"):
         result = subprocess.run(
             [sys.executable, "-X", "importtime", "-m", "surefoot", *command.split()], capture_output=True, text=True
         )
@@ -99,6 +103,18 @@ def test_every_command_has_help_and_shows_each_setting_as_written():
     assert all(f"usage: surefoot {name}" in page for name, page in pages.items())
     unwrapped = "".join(pages["train"].split())
     assert [name for name, setting in ALL_SETTINGS.items() if "".join(setting.help.split()) not in unwrapped] == []
+
+
+@pytest.mark.parametrize("name", recipes._BY_NAME)
+def test_the_help_of_a_recipe_has_its_own_flags_and_defaults(name, capsys):
+    with pytest.raises(SystemExit):
+        main(["train", name, "--help"])
+    page, own = capsys.readouterr().out, inspect.signature(recipes._BY_NAME[name]).parameters
+    shown = {flag.replace("-", "_") for flag in re.findall(r"^  --([a-z0-9-]+)", page, re.MULTILINE)}
+    assert shown & RECIPE_SETTINGS.keys() == own.keys() and {"steps", "hidden"} <= shown
+    plan = make_plan(name, None, {"cost_limits": "cost=1"} if "cost_limits" in own else {})
+    assert f"side by side. (default: {plan.run.num_envs})" in page
+    assert "gamma" not in own or f"The discount. (default: {plan.algorithm.gamma})" in page
 
 
 def test_own_code_trains_and_a_folder_never_imports_it(tmp_path):

@@ -3,7 +3,7 @@ import shlex
 
 import surefoot
 from surefoot._cli.controllers import is_code
-from surefoot._cli.flags import add_flags, given_settings
+from surefoot._cli.flags import add_flags, flag, given_settings
 from surefoot._cli.own_code import as_argument, own_code_flags
 from surefoot._cli.train import folder_name, fresh_folder
 from surefoot._settings.named_code import with_imports
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="DIR", help="The run's folder. (default: a fresh one under runs/)")
     parser.add_argument("--quiet", action="store_true", help="Show no progress.")
     for name, text in _OWN.items():
-        parser.add_argument("--" + name.replace("_", "-"), default=argparse.SUPPRESS, metavar="N", help=text)
+        parser.add_argument(flag(name), default=argparse.SUPPRESS, metavar="N", help=text)
     add_flags(
         parser.add_argument_group("settings, with the defaults of trpo"),
         {name: GENERAL_SETTINGS[name] for name in CLONE_SETTINGS},

@@ -1,18 +1,22 @@
 """Flags derived from the settings."""
 
 import argparse
+import json
 from collections.abc import Mapping
+from importlib import resources
 from typing import Any
 
 import surefoot
 from surefoot._settings.kinds import Flag, Keywords, Many
 from surefoot._settings.named_code import WITH_ARGUMENTS, with_imports
-from surefoot._settings.recipe import RECIPE_SETTINGS
+from surefoot._settings.recipe import RECIPE_GROUPS
 from surefoot._settings.run import ALL_SETTINGS, ModelSettings, RunSettings
-from surefoot._settings.setting import Setting, settings_of, values_of
+from surefoot._settings.setting import Setting, default_as_text, settings_of, values_of
 from surefoot.errors import SettingError
 
 _DEFAULTS = values_of(RunSettings()) | values_of(ModelSettings())
+# Importing the recipes would import JAX, so tools/signatures.py writes down what help needs of them.
+RECIPES = json.loads(resources.files(__package__).joinpath("recipes.json").read_bytes())
 
 
 def flag(name: str) -> str:
@@ -27,26 +31,46 @@ def add_flags(group: Any, settings: Mapping[str, Setting]) -> None:
             shape = {"nargs": "*"}
         elif isinstance(setting.kind.when_given, Flag):
             shape = {"nargs": "?", "const": "true"}
-        default = _DEFAULTS.get(name)
-        shown = " ".join(map(str, default)) if isinstance(default, tuple) else default
-        text = setting.help + ("" if shown in (None, "", {}) else f" (default: {str(shown).lower()})")
-        text = text.replace("%", "%%")  # argparse reads help as a format
+        text = _help(setting, _DEFAULTS.get(name))
         group.add_argument(flag(name), default=argparse.SUPPRESS, metavar=setting.kind.metavar, help=text, **shape)
+
+
+def _help(setting: Setting, default: object) -> str:
+    shown = default_as_text(default)
+    text = setting.help + {"none": "", "required": " (required)"}.get(shown, f" (default: {shown})")
+    return text.replace("%", "%%")  # argparse reads help as a format
 
 
 def add_training_flags(parser: argparse.ArgumentParser) -> None:
     """What `train` and `tune` share."""
-    algorithms = "trpo, npg, ppo, ppo-penalty, ppo-lbfgs, a2c, cem, trpo-replay, ppo-replay, retrace-q"
-    algorithms += ", trpo-q, cpo, trpo-lagrangian, ppo-lagrangian"
     environments = "A Gymnasium id, module:Id, module:Class, envpool/Id, gymnax/Id or playground/Id."
-    parser.add_argument("algorithm", metavar="ALGORITHM", nargs="?", help=f"{algorithms}, or module:recipe.")
+    parser.add_argument("algorithm", metavar="ALGORITHM", nargs="?", help=f"{', '.join(RECIPES)}, or module:recipe.")
     parser.add_argument("env", metavar="ENV", nargs="?", help=environments)
     parser.add_argument("--config", metavar="FILE", help="Settings in TOML, YAML or JSON. Flags override them.")
     parser.add_argument("--quiet", action="store_true", help="Show no progress.")
-    add_flags(parser.add_argument_group("run settings"), settings_of(RunSettings))
-    add_flags(parser.add_argument_group("model settings"), settings_of(ModelSettings))
-    note = "Each algorithm has some of these, with its own defaults. Most numbers may be a schedule like linear:0.02,0."
-    add_flags(parser.add_argument_group("recipe settings", note), RECIPE_SETTINGS)
+    for title, settings in RECIPE_GROUPS.items():
+        add_flags(parser.add_argument_group(title), settings)
+    add_flags(parser.add_argument_group("the run"), settings_of(RunSettings))
+    add_flags(parser.add_argument_group("the model"), settings_of(ModelSettings))
+    parser.description = (
+        f"{parser.description} These are the flags of all algorithms. For those of one, with its own defaults, "
+        f"name it: {parser.prog} trpo --help."
+    )
+    parser.epilog = "Most numbers that are not whole may also be a schedule over the run, such as linear:0.02,0."
+
+
+def narrow_help(parser: argparse.ArgumentParser, words: list[str]) -> None:
+    """To the recipe that these words name, if any. Other flags are only hidden, so that they get a proper error."""
+    name = next((x for word in words if (x := word.lower().replace("_", "-")) in RECIPES), None)
+    if name is None:
+        return
+    parser.description, own = f"{name}: {RECIPES[name]['summary']}", RECIPES[name]["defaults"]
+    defaults = {key: x for key, x in _DEFAULTS.items() if key != "replay_data" or "replay_batch" in own} | own
+    for action in parser._actions:
+        if action.dest in defaults:
+            action.help = _help(ALL_SETTINGS[action.dest], defaults[action.dest])
+        elif action.dest in ALL_SETTINGS or action.dest == "algorithm":
+            action.help = argparse.SUPPRESS
 
 
 def training_arguments(arguments: argparse.Namespace, other_flags: list[str]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from surefoot._cli import assess, clone, compare, evaluate, export, plot, resume, train, tune
-from surefoot._cli.flags import flag
+from surefoot._cli.flags import flag, narrow_help
 from surefoot._remote.streams import forgive_closed_output
 from surefoot._settings.run import ALL_SETTINGS
 from surefoot._version import __version__
@@ -74,6 +74,8 @@ def _dispatch(words: list[str], is_program: bool) -> None:
     parser, subparsers = build_parser()
     if words and not words[0].startswith("-") and words[0] not in _COMMANDS:
         raise SettingError(f"Unknown command {words[0]!r}.{nearest(words[0], _COMMANDS)}")
+    if words[:1] in (["train"], ["tune"]):
+        narrow_help(subparsers[words[0]], words)
     arguments, others = parser.parse_known_args(words, argparse.Namespace(words=words))
     if arguments.command is None:
         parser.error(f"Name a command: {', '.join(_COMMANDS)}")

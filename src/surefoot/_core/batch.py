@@ -3,6 +3,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from surefoot._core.arrays import Flags, Number, Rows, select, windows, zero_where
@@ -18,39 +19,48 @@ class Observation(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Batch:
-    """Raw experience. Every array is [time, env, ...], and each column is consecutive in time."""
+    """Raw experience. Every array is [time, env, ...], and each column is consecutive in time.
+
+    Attributes:
+        obs: The observations, not normalised, and arranged as their space is. Discrete values count from 0.
+        action: The policy's own sample, before it was scaled and clipped for the environment.
+        log_prob: log μ: under the policy that acted, exploration included.
+        reward: In the environment's own units.
+        terminated: Whether the step reached a terminal state.
+        truncated: Whether its episode was cut off there.
+        next_obs: What the step led to. Where an episode ended it is the final observation, not the reset.
+        time: Steps since the episode began. Memory resets where it is 0.
+        valid: False for padding, and for the dummy rows of a next-step vector environment.
+        mask: Which options were legal. `None` if no action is discrete.
+        next_mask: The same at `next_obs`.
+        memory: Each recurrent network's state on entering the step.
+        info: The entries named by `info_keys`; NaN where the environment left one out.
+        weight: Replay weights.
+        behaviour: The distribution that acted, where a term asks for it.
+        replayed: True in rows that are older than the newest rollout.
+        span: The steps that a row stands for, if not one: `reward` is their discounted sum, and `next_obs` the last's.
+    """
 
     obs: PyTree
-    """Not normalised, arranged as the observation space is. Discrete values count from 0."""
     action: PyTree
-    """The policy's own sample, before it was scaled and clipped for the environment."""
     log_prob: Rows
-    """log μ: under the policy that acted, exploration included."""
     reward: Rows
     terminated: Flags
     truncated: Flags
     next_obs: PyTree
-    """What the step led to. Where an episode ended it is the final observation, not the reset."""
     time: Int[Array, "time env"]
-    """Steps since the episode began. Memory resets where it is 0."""
     valid: Flags
-    """False for padding, and for the dummy rows of a next-step vector environment."""
     mask: Bool[Array, "time env option"] | None = None
     next_mask: Bool[Array, "time env option"] | None = None
     memory: dict[str, PyTree] = dataclasses.field(default_factory=dict)
-    """Each recurrent network's state on entering the step."""
     info: dict[str, Rows] = dataclasses.field(default_factory=dict)
-    """The entries named by `info_keys`; NaN where the environment left one out."""
     weight: Rows | None = None
-    """Replay weights."""
     behaviour: PyTree = None
-    """The distribution that acted, where a term asks for it."""
     replayed: Flags | None = None
-    """True in rows that are older than the newest rollout."""
     span: Int[Array, "time env"] | None = None
-    """The steps that a row stands for, if not one: `reward` is their discounted sum, and `next_obs` the last's."""
 
     def replace(self, **changes: Any) -> Self:
+        """A copy in which the fields that are named have new values."""
         return dataclasses.replace(self, **changes)
 
     def windowed(self, length: int) -> Self:
@@ -66,6 +76,9 @@ class Batch:
             return now, now
 
         return jax.lax.scan(advance, carried, (self.reward, self.time, self.valid))
+
+    def _unmasked(self) -> Self:
+        return self.replace(**jax.tree.map(np.ones_like, {"mask": self.mask, "next_mask": self.next_mask}))
 
     def cleaned(self) -> Self:
         """With harmless values where none is used: masking a NaN afterwards would not keep it out of gradients."""

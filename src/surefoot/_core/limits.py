@@ -25,20 +25,24 @@ class Limit(NamedTuple):
 
 
 class CostEstimate(NamedTuple):
-    """What `Signals.cost` gives. Every figure is in the unit of the limit: per episode, or per step."""
+    """What `Signals.cost` gives. Every figure is in the unit of the limit: per episode, or per step.
+
+    Attributes:
+        limit: What the cost must stay under.
+        mean: Over recent whole episodes. It lags by about an episode.
+        latest: `mean`, moved towards the newest rollout's cost. That does not lag, but may cover only one stage of an
+            episode, so its scatter is shrunk to `variation`.
+        variation: The standard deviation of `mean` over recent updates.
+        spread: The standard deviation of the newest steps' costs, times `steps`.
+        steps: That one unit covers: the mean length of an episode, or 1.
+    """
 
     limit: Number
     mean: Scalar
-    """Over recent whole episodes. It lags by about an episode."""
     latest: Scalar
-    """`mean`, moved towards the newest rollout's cost. That does not lag, but may cover only one stage of an episode,
-    so its scatter is shrunk to `variation`."""
     variation: Scalar
-    """The standard deviation of `mean` over recent updates."""
     spread: Scalar
-    """The standard deviation of the newest steps' costs, times `steps`."""
     steps: Scalar
-    """That one unit covers: the mean length of an episode, or 1."""
 
 
 class CostTracker(NamedTuple):

@@ -23,20 +23,36 @@ class ActionDistribution:
         self._log_volume = float(sum(np.log(scale[scale > 0]).sum() for scale in scales))
 
     def sample(self, rng: np.random.Generator | int | jax.Array | None = None) -> Any:
-        """`rng` is a NumPy generator, a seed or a JAX key."""
+        """Draw an action.
+
+        Args:
+            rng: A NumPy generator, a seed or a JAX key. By default, fresh randomness.
+
+        Returns:
+            A member of the action space.
+        """
         if not isinstance(rng, jax.Array):
             rng = as_key(np.random.default_rng(rng).integers(2**32, size=2, dtype=np.uint32))
         return self._member(self.unit.sample(rng))
 
     def mode(self) -> Any:
+        """The action that the policy takes when it is deterministic."""
         return self._member(self.unit.mode())
 
     def log_prob(self, action: Any) -> Any:
-        """A float; or an array, for a batch of actions."""
+        """The log-probability, or the log-density, of an action.
+
+        Args:
+            action: A member of the action space, or a batch of them.
+
+        Returns:
+            A float, or an array for a batch.
+        """
         log_prob = np.asarray(self.unit.log_prob(self.unit.from_action(self._actions.from_env(action))))
         return (log_prob.astype(float) - self._log_volume)[()]
 
     def entropy(self) -> float:
+        """The entropy, in nats and in the environment's units."""
         return float(self.unit.entropy()) + self._log_volume
 
     def kl(self, other: "ActionDistribution") -> float:

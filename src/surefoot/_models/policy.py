@@ -35,11 +35,9 @@ class MaskUse(NamedTuple):
 
 
 class Policy:
-    """Raw observations in, members of the action space out. Get one from `train` or `load`.
+    """A trained controller: raw observations go in, and members of the action space come out.
 
-    `memory` is `None` at an episode's start, and always for a policy without memory; otherwise pass on
-    what the last `act` returned. `mask` (1 is legal) defaults to the observation's own `action_mask`, and
-    without either every action is legal.
+    Get one from `train` or `load`. It holds its own normalisation, and never changes.
     """
 
     def __init__(
@@ -56,10 +54,12 @@ class Policy:
 
     @property
     def observation_space(self) -> Space[Any]:
+        """The Gymnasium space that it was trained to observe."""
         return self._model.spec.observations.space
 
     @property
     def action_space(self) -> Space[Any]:
+        """The Gymnasium space that it acts in."""
         return self._model.spec.actions.space
 
     def act(
@@ -70,7 +70,19 @@ class Policy:
         rng: np.random.Generator | int | None = None,
         mask: Any = None,
     ) -> tuple[Any, Any]:
-        """The action, and the memory for the next step."""
+        """Choose an action.
+
+        Args:
+            obs: One raw observation, as the environment gives it.
+            memory: What the last `act` returned, or `None` at the start of an episode.
+            deterministic: Take the mode of the distribution. Otherwise sample from it.
+            rng: For sampling: a NumPy generator, or a seed.
+            mask: Which actions are legal (1). By default the observation's own `action_mask`, and without one, all of
+                them.
+
+        Returns:
+            The action, and the memory for the next step. That is `None` if the policy has no memory.
+        """
         self._slips.check(obs, memory, mask, None if deterministic else rng)
         row = self._read(obs, memory, mask, self._parts_kept([obs], [memory]))
         unit, memory = jax.tree.map(
@@ -86,10 +98,18 @@ class Policy:
         rng: np.random.Generator | int | None = None,
         masks: Any = None,
     ) -> tuple[Any, list[Any] | None]:
-        """`act` for a list of observations, or for a batch as a vector environment gives it.
+        """`act` for many observations at once.
 
-        The actions are batched as a vector environment takes them. The memories are a list, in which to
-        put `None` where an episode has ended; a policy without memory gives `None` for the whole list.
+        Args:
+            observations: A list, or a batch as a vector environment gives it.
+            memories: The list that the last call returned. Put `None` where an episode has ended.
+            deterministic: Take the mode of the distribution. Otherwise sample from it.
+            rng: For sampling: a NumPy generator, or a seed.
+            masks: One for each observation, as for `act`.
+
+        Returns:
+            The actions, batched as a vector environment takes them, and the list of memories. That is `None` if the
+            policy has no memory.
         """
         if not isinstance(observations, list):
             count = len(self._observed_leaves[0].pick(observations))
@@ -109,9 +129,17 @@ class Policy:
         return self._model.spec.actions.to_env(unit), [take_rows(after, i) for i in range(count)] if after else None
 
     def value(self, obs: Any, memory: Any = None, mask: Any = None, time: int = 0) -> float:
-        """The critic's estimate of the discounted return, in the environment's own reward units.
+        """The critic's estimate of the discounted return.
 
-        `time`, the steps since the episode began, is read only by a critic trained with `critic_time`.
+        Args:
+            obs: One raw observation, as the environment gives it.
+            memory: What the last `act` returned, or `None` at the start of an episode.
+            mask: Which actions are legal (1). By default the observation's own `action_mask`, and without one, all of
+                them.
+            time: The steps since the episode began. Only a critic trained with `critic_time` reads it.
+
+        Returns:
+            The value, in the environment's own reward units.
         """
         model = self._model
         if not (model.has("critic") or model.has("q")):
@@ -120,7 +148,17 @@ class Policy:
         return float(self._compiled["value"](observation, np.array([time], np.int32), memory))
 
     def distribution(self, obs: Any, memory: Any = None, mask: Any = None) -> ActionDistribution:
-        """The distribution that `act` samples from."""
+        """The distribution that `act` samples from.
+
+        Args:
+            obs: One raw observation, as the environment gives it.
+            memory: What the last `act` returned, or `None` at the start of an episode.
+            mask: Which actions are legal (1). By default the observation's own `action_mask`, and without one, all of
+                them.
+
+        Returns:
+            The distribution, over the environment's own actions.
+        """
         observation, memory = stack([self._read(obs, memory, mask, (self._model.acting_part,))])
         output = self._compiled["sample"](observation, memory, np.zeros((1, 2), np.uint32))
         return ActionDistribution(jax.tree.map(lambda x: x[0], output.distribution), self._model.spec.actions)

@@ -54,6 +54,13 @@ class Collector(abc.ABC):
         """A result for each environment."""
         raise IncompatibleError(UNREACHABLE)
 
+    def make_again(self, actor: Actor, changes: Sequence[Reach]) -> None:
+        """As at first, they reach environments that have been reset, since a reset may create what they name."""
+        if changes:
+            self.reset(actor)
+        for change in changes:
+            self.reach(change)
+
     @abc.abstractmethod
     def info_names(self) -> set[str]:
         """The keys that `info` has had at any step, if there are `info_keys`."""
@@ -97,12 +104,12 @@ class LocalCollector(Collector):
 
     def _due_for_cut(self, steps: int) -> np.ndarray:
         """Those whose first episode has lasted its share of the time limit, to the nearest rollout."""
-        request = self.envs.request
-        if not (self._age and self.is_staggering(steps)):
+        request, limit = self.envs.request, self.spec.time_limit
+        if not (limit and request.stagger_among and self._age and self.is_staggering(steps)):
             return np.zeros(self.count, bool)
         among = request.stagger_among if request.count == self.count else self.count  # an instance brings its own
         index = request.first_index + np.arange(self.count)
-        cut_at = steps * np.round(self.spec.time_limit * (1 - index / among) / steps)
+        cut_at = steps * np.round(limit * (1 - index / among) / steps)
         return (index > 0) & (np.asarray(self.state.time) == self._age) & (self._age == cut_at)
 
     @property
@@ -115,7 +122,7 @@ class LocalCollector(Collector):
 
     @property
     def has_drawn_globals(self) -> bool:
-        """Whether the environments have used a global random generator since `number_episodes`."""
+        """Whether the environments have used a global random generator in a numbered episode."""
         return False
 
 

@@ -18,26 +18,35 @@ from surefoot._rollout.envs.base import EnvSpec
 from surefoot._rollout.episodes import EpisodeTally, play_episodes
 from surefoot.errors import SpaceError
 
-MOST_ENVS = 20
+MOST_ENVS, STEPS_OF_AN_ENDLESS_TASK = 20, 1000
 # Above Atari's 27,000 steps, the longest common episode.
 _CAP_WITHOUT_TIME_LIMIT = 30_000
 
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """The raw return and the length of each episode, and its costs if there are limits."""
+    """The result of `evaluate`.
+
+    Attributes:
+        returns: The sum of the raw rewards of each episode.
+        lengths: The steps of each episode.
+        info: For each of `info_keys` and each cost, its sum over each episode.
+        costs: The mean of each cost that has a limit, in that limit's unit: per episode, or per step.
+        cost_limits: The limit of each of those costs.
+        seeds: `env.reset(seed=seeds[i])` starts episode i again. `None` where an episode has no seed of its own, as in
+            JAX.
+        episodes: Every step, if `record` was set.
+        observation_space: The environment's.
+        action_space: The environment's.
+    """
 
     returns: np.ndarray
     lengths: np.ndarray
     info: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
-    """For each of `info_keys` and each cost, its sum over each episode."""
     costs: dict[str, float] = dataclasses.field(default_factory=dict)
-    """The mean of each cost that has a limit, in that limit's unit: per episode, or per step."""
     cost_limits: dict[str, float] = dataclasses.field(default_factory=dict)
     seeds: list[int] | None = None
-    """`env.reset(seed=seeds[i])` starts episode i again. `None` where an episode has no seed of its own, as in JAX."""
     episodes: list[Episode] | None = dataclasses.field(default=None, repr=False)
-    """Every step, if `record` was set."""
     observation_space: Space[Any] | None = dataclasses.field(default=None, repr=False)
     action_space: Space[Any] | None = dataclasses.field(default=None, repr=False)
 
@@ -53,10 +62,12 @@ class Evaluation:
 
     @property
     def mean(self) -> float:
+        """The mean return."""
         return float(self.returns.mean())
 
     @property
     def std(self) -> float:
+        """The standard deviation of the returns."""
         return float(self.returns.std())
 
 

@@ -27,7 +27,7 @@ class HostCollector(LocalCollector):
     def __init__(self, envs: HostEnvs) -> None:
         self.envs, self.spec, self.count = envs, envs.spec, envs.count
         self.simulators = frozenset(id(getattr(env, "unwrapped", env)) for env in envs.objects)
-        self._everyone = np.ones(envs.count, bool)
+        self._everyone, self._had_drawn_globals = np.ones(envs.count, bool), False
         self._start_streams()
 
     def _start_streams(self) -> None:
@@ -45,6 +45,7 @@ class HostCollector(LocalCollector):
         self._first_tick = int(self.state.tick)
 
     def number_episodes(self, first: int) -> list[int] | None:
+        self._had_drawn_globals = self.has_drawn_globals
         if first != self.envs.request.first_index:
             self.envs.request = dataclasses.replace(self.envs.request, first_index=first)
             self.envs.reseed(0)
@@ -65,7 +66,8 @@ class HostCollector(LocalCollector):
     @property
     def has_drawn_globals(self) -> bool:
         fresh = GlobalGenerators(self.envs.request.global_seed(0))
-        return not all(map(np.array_equal, jax.tree.leaves(fresh.saved()), jax.tree.leaves(self._globals.saved())))
+        states = (jax.tree.leaves(each.saved()) for each in (fresh, self._globals))
+        return self._had_drawn_globals or not all(map(np.array_equal, *states))
 
     def reach(self, request: Reach) -> list[Any]:
         with self._globals.in_force():
@@ -119,8 +121,7 @@ class HostCollector(LocalCollector):
         self.envs.steps_taken[:] = arrays.pop("steps")
         try:
             if not may_rerun and all(snapshot.episodes):
-                for change in changes:
-                    self.reach(change)
+                self.make_again(actor, changes)
                 raise NotRestorable("restore_episodes is off, as it is by default for anything but a registered id")
             with self._globals.in_force():
                 observation = self.envs.rerun(snapshot.episodes, changes)

@@ -137,10 +137,7 @@ class WorkerPool(Collector):
                 if are_open:
                     self._open(each).result()
                 if self._actor is not None:
-                    if self._changes:  # as at first, they reach environments that have been reset
-                        each.submit("reset", self._actor).result()
-                    for change in self._changes:
-                        each.submit("reach", None, change).result()
+                    each.submit("make_again", self._actor, self._changes).result()
                     each.submit("restart", self._actor, self._tick).result()
             return ask(each)
 

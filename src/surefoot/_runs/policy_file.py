@@ -40,7 +40,15 @@ def save_policy(policy: Policy, path: Path, **notes: object) -> None:
 
 
 def save(policy: Policy, path: str | os.PathLike[str]) -> Path:
-    """Write a policy as one file, such as `policy.safetensors`, which `load` reads. A file there is replaced."""
+    """Write a policy as one file, which `load` reads.
+
+    Args:
+        policy: As from `train` or `load`.
+        path: A file that ends in `.safetensors`. One that is there already is replaced.
+
+    Returns:
+        Its path.
+    """
     check_policy(policy, "save")
     path = Path(path).expanduser()
     if path.suffix != ".safetensors":
@@ -78,9 +86,17 @@ def load(
     critic_network: Callable[..., Any] | None = None,
     distribution: Callable[..., Any] | None = None,
 ) -> Policy:
-    """The last policy of a run, or with `best` the best evaluated one. `folder` may also be a policy file.
+    """Read a saved policy. This imports no code, so pass again whichever constructors of your own it was trained with.
 
-    Loading imports nothing, so pass again whichever of your own constructors the run was trained with.
+    Args:
+        folder: A run's folder, or a policy's file.
+        best: Take the best policy that was evaluated under `eval_every`, and not the last.
+        policy_network: As it was given to `train`, if it was.
+        critic_network: The same, for the critic.
+        distribution: The same, if it was a function.
+
+    Returns:
+        The policy.
     """
     path = _policy_path(Path(folder).expanduser(), best)
     arrays, record = read_arrays(path, "policy")

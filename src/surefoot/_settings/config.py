@@ -7,9 +7,15 @@ from surefoot.errors import SettingError
 
 
 def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """The settings in a TOML, YAML or JSON file, as keywords for `train`.
+    """Read the settings in a config file.
 
     Wrappers, networks and a callback that it names as `module:name` are imported, as they are from flags.
+
+    Args:
+        path: A TOML, YAML or JSON file.
+
+    Returns:
+        The settings, as keywords for `train`.
     """
     settings = by_setting_name(read_document(path), path)
     for name in ("algorithm", "env", "eval_env"):

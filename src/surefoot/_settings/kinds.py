@@ -19,6 +19,8 @@ class Kind:
 
     wanted = "any value"
     metavar = "VALUE"
+    annotation = "Any"
+    """What an editor is told that Python code may give. Text that only spells another type is left out."""
 
     def read(self, name: str, value: object) -> Any:
         """The value in its standard form, or a `SettingError` that names the setting."""
@@ -49,7 +51,7 @@ def _require(holds: bool) -> None:
 class Integer(Kind):
     """Also written as `1_000_000`, `1e6`, `1M` or `100k`."""
 
-    metavar = "N"
+    metavar, annotation = "N", "Whole"
     _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6}  # noqa: RUF012
     _MOST_DIGITS = 40
 
@@ -86,6 +88,7 @@ class Real(Kind):
     ) -> None:
         self.least, self.above, self.most, self.below = least, above, most, below
         self.scheduled, self.infinite, self.by_dimensions = scheduled, infinite, by_dimensions or scheduled
+        self.annotation = "Scheduled" if scheduled else "Number | ByDimensions" if by_dimensions else "Number"
         limits = {"at least": least, "above": above, "at most": most, "below": below}
         rules = " and ".join(f"{word} {limit:g}" for word, limit in limits.items() if math.isfinite(limit))
         self.wanted = "a number" + (f" that is {rules}" if rules else "") + (" (or a schedule)" if scheduled else "")
@@ -117,7 +120,7 @@ class Real(Kind):
 
 class Flag(Kind):
     wanted = "true or false"
-    metavar = "BOOL"
+    metavar, annotation = "BOOL", "bool"
 
     def convert(self, value: object) -> bool:
         text = str(value).strip().lower()
@@ -127,7 +130,7 @@ class Flag(Kind):
 
 class Text(Kind):
     wanted = "a string"
-    metavar = "NAME"
+    metavar, annotation = "NAME", "str"
 
     def convert(self, value: Any) -> str:
         _require(isinstance(value, str) and bool(value))
@@ -141,6 +144,7 @@ class Choice(Kind):
         self.options, self.or_function = options, or_function
         self.wanted = f"one of {', '.join(options)}" + (", or a function" if or_function else "")
         self.metavar = "|".join(options)
+        self.annotation = "str | Function" if or_function else "str"
 
     def convert(self, value: object) -> Any:
         if self.or_function and callable(value):
@@ -158,7 +162,7 @@ class Function(Kind):
     """On the command line it is written `module:name`."""
 
     wanted = "a function or a class"
-    metavar = "MODULE:NAME"
+    metavar, annotation = "MODULE:NAME", "Function"
 
     def convert(self, value: object) -> Any:
         _require(callable(value))
@@ -169,6 +173,7 @@ class Functions(Function):
     """One, which stays as it is, or several, as a tuple."""
 
     wanted = "a function, or a list of them"
+    annotation = "Function | Sequence[Function]"
 
     def convert(self, value: object) -> Any:
         return tuple(map(super().convert, value)) or None if isinstance(value, list | tuple) else super().convert(value)
@@ -176,7 +181,7 @@ class Functions(Function):
 
 class Keywords(Kind):
     wanted = 'a dict with string keys, or a JSON object such as {"g": 9.8}'
-    metavar = "JSON"
+    metavar, annotation = "JSON", "Mapping[str, Any]"
 
     def convert(self, value: Any) -> dict[str, Any]:
         value = json.loads(value) if isinstance(value, str) else value
@@ -188,6 +193,7 @@ class Optional(Kind):
     def __init__(self, kind: Kind) -> None:
         self.kind = kind
         self.wanted, self.metavar = f"{kind.wanted}, or none", kind.metavar
+        self.annotation = f"{kind.annotation} | None"
 
     def convert(self, value: object) -> Any:
         absent = value is None or (isinstance(value, str) and value.strip().lower() in ("none", "null"))
@@ -207,6 +213,7 @@ class Many(Kind):
     def __init__(self, kind: Kind, may_be_empty: bool = True, most: int = 100_000) -> None:
         self.kind, self.may_be_empty, self.metavar, self._most = kind, may_be_empty, kind.metavar, most
         self.wanted = f"a list{'' if may_be_empty else ' of at least one item'}, each item {kind.wanted}"
+        self.annotation = f"{kind.annotation} | Sequence[{kind.annotation}]"
 
     def convert(self, value: object) -> tuple[Any, ...]:
         if isinstance(value, str):
@@ -228,6 +235,7 @@ class Limits(Many):
     def __init__(self) -> None:
         super().__init__(Text(), may_be_empty=False)
         self.wanted, self.metavar = 'a number for each of one or more keys, as in cost=25 or {"cost": 25}', "KEY=X"
+        self.annotation = "Mapping[str, Number]"
 
     def convert(self, value: object) -> Any:
         pairs: list[Any]
@@ -251,6 +259,7 @@ RATE = Real(above=0, most=1, scheduled=True)
 PORTION = Real(above=0, most=1)
 HOLDOUT = Real(least=0, below=1)
 HOLD = Real(least=1, most=1e9, scheduled=True)
+PESSIMISM = Real(least=0, most=1, by_dimensions=True)
 SHRINK = Real(above=0, below=1)
 WEIGHT = Real(scheduled=True)
 RATIO_CLIP = Real(above=0, scheduled=True, infinite=True)

@@ -1,8 +1,11 @@
 import dataclasses
+import itertools
+import re
 from collections.abc import Mapping
 from typing import Any
 
-from surefoot._settings.kinds import Kind
+from surefoot._settings.kinds import WEIGHT, Kind
+from surefoot.schedules import ByDimensions
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,3 +39,17 @@ def read_group(group: Any, values: Mapping[str, Any]) -> Any:
     """An instance of a settings dataclass, from those of `values` that belong to it."""
     known = settings_of(group)
     return group(**{name: known[name].kind.read(name, value) for name, value in values.items() if name in known})
+
+
+def default_as_text(value: object) -> str:
+    """As a flag would give it, but for one that depends on the action space."""
+    if isinstance(value, str) and value.startswith("dimensions:"):
+        value = WEIGHT.convert(value)
+    if isinstance(value, ByDimensions):
+        firsts = [least for least, _ in value.cases]
+        spans = [f"{a}" if b == a + 1 else f"{a} to {b - 1}" for a, b in itertools.pairwise(firsts)]
+        cases = zip([*spans, f"{firsts[-1]} or more"], value.cases, strict=True)
+        listed = "; ".join(f"{span} → {default_as_text(case)}" for span, (_, case) in cases)
+        return f"by the number of continuous actions: {listed}"
+    text = " ".join(map(str, value)) if isinstance(value, tuple | list) else str(value).lower()
+    return "none" if text in ("", "{}") else re.sub(r"(?<=\d)\.0(?![\d])", "", text)

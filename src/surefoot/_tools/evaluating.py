@@ -66,6 +66,14 @@ def evaluate(
 
     Returns:
         Each episode's return, length, seed and sums.
+
+    Example:
+        ```python
+        import surefoot
+
+        result = surefoot.evaluate(lambda obs: int(obs[2] + obs[3] > 0), "CartPole-v1", episodes=3)
+        assert result.mean > 100
+        ```
     """
     controller, episodes = controller_of(policy), COUNT.read("episodes", episodes)
     limits = limits_of([controller], cost_limits, cost_per)

@@ -10,7 +10,7 @@ from surefoot._core.seeds import Stream, integer
 from surefoot._models.policy import Policy
 from surefoot._rollout.collector import Collector, LocalCollector
 from surefoot._rollout.envs.base import EnvRequest
-from surefoot._rollout.evaluation import MOST_ENVS, check_spaces, play
+from surefoot._rollout.evaluation import MOST_ENVS, STEPS_OF_AN_ENDLESS_TASK, check_spaces, play
 from surefoot._rollout.opening import open_collector
 from surefoot._runs import load, read_best_score, save_best
 from surefoot._runs.policy_file import Score
@@ -21,7 +21,6 @@ from surefoot._training.results import Report
 from surefoot.errors import EnvError, SettingError, SimulatorError
 
 _KEYS = ("eval/return", "eval/std", "eval/length")
-_STEPS_OF_AN_ENDLESS_TASK = 1000
 _NOT_SEPARATE = "eval_every needs separate environments: pass an id or a function that makes new ones, or set eval_env."
 
 
@@ -81,7 +80,7 @@ class Evaluator:
         if self._step // every == before // every and self._step < run.steps:
             return
         is_endless = bool(costs) and not any(tracker.episodes for tracker in self._learner.state.costs.values())
-        cap = _STEPS_OF_AN_ENDLESS_TASK if is_endless and self._collector.spec.time_limit is None else None
+        cap = STEPS_OF_AN_ENDLESS_TASK if is_endless and self._collector.spec.time_limit is None else None
         try:
             self._collector.restart(report.policy._actor(deterministic=True), tick=0)
             result = play(

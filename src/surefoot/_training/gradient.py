@@ -14,6 +14,7 @@ from surefoot._training.plan import Plan
 from surefoot._training.prefill import recorded_steps
 from surefoot._update.algorithm import Algorithm
 from surefoot._update.learn import learn, remember
+from surefoot._update.refusals import check_combination
 from surefoot._update.replay import ReplayBuffer
 from surefoot._update.state import TrainState
 from surefoot._update.step_replay import StepBuffer, StepReplay
@@ -24,6 +25,7 @@ class GradientLearner(BaseLearner[Batch]):
 
     def __init__(self, plan: Plan, spec: EnvSpec) -> None:
         super().__init__(plan, spec)
+        check_combination(plan.algorithm, self.state.model)  # before any data is read
         data = plan.run.replay_data
         self._data = None if data is None else recorded_steps(data, self.actor(), spec, plan.run)
         self._devices = Devices(plan.run.devices or 1)
@@ -61,11 +63,11 @@ class GradientLearner(BaseLearner[Batch]):
         on_one_device = self._devices.gathered(state._replace(replay=None))
         return self._conclude(on_one_device._replace(replay=state.replay), metrics, waited)
 
-    def warm_up(self) -> None:
+    def warm_up(self, will_remember: bool = False) -> None:
         """Compile the learning step, by a call whose result is dropped. Nothing may have been replayed yet."""
         replay = jax.block_until_ready(compiled_learn(*self._split(self._blank_rollout())))[0].replay
         self.state = self.state._replace(replay=replay if isinstance(replay, StepBuffer) else self._empty_replay())
-        if isinstance(replay, StepBuffer):  # no step of a blank rollout is stored
+        if will_remember and isinstance(replay, StepBuffer):  # no step of a blank rollout is stored
             self.remember(self._blank_rollout())
 
     def remember(self, steps: Batch) -> None:

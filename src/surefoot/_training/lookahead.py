@@ -7,7 +7,7 @@ update as if it had just been made, and when a run stops, those that were made a
 import collections
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -38,6 +38,8 @@ _SECONDS_OF_A_DISPATCH = 0.5
 
 class Lookahead:
     """One run's updates that have been made, and that the host has yet to take up."""
+
+    _form: Form
 
     def __init__(self, learner: GradientLearner, collector: ScanCollector) -> None:
         self._learner, self._collector = learner, collector
@@ -77,8 +79,8 @@ class Lookahead:
             empty, one = (np.diff(_dispatch(calls, n, learns=False)[1:]).item() for n in (0, 1))
             rollout_seconds = abs(one - empty)
         for run, result in zip(runs, results, strict=True):
-            run._form, stacked = Form.split(result)
-            stacked = [x if is_key(x) else np.asarray(x) for x in stacked]
+            run._form, arrays = Form.split(result)
+            stacked = [x if is_key(x) else np.asarray(x) for x in arrays]
             run._rollout_seconds, run._update_seconds = rollout_seconds, (ended - began) / count
             run._room = len(stacked[0])
             for index in range(count):
@@ -140,7 +142,7 @@ def _advance(
     return (eqx.combine(after, others), end), rollouts, metrics
 
 
-_compiled_advance = eqx.filter_jit(_advance)
+_compiled_advance: Callable[..., PyTree] = eqx.filter_jit(_advance)
 
 
 def _zeros(shapes: PyTree, *rows: int) -> PyTree:

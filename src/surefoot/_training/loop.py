@@ -82,8 +82,7 @@ def _restore_envs(learner: BaseLearner[Any], collector: Collector, envs: Envs, c
             "A callback steered this run's environments. Pass it again, or they stay as they are.", stacklevel=1
         )
     if checkpoint["collector"] is None:
-        for change in changes:
-            collector.reach(change)
+        collector.make_again(learner.actor(), changes)
         collector.restart(learner.actor(), learner.step % 2**32)
     else:
         reason = collector.restore(learner.actor(), Snapshot(**checkpoint["collector"]), may_rerun, changes)

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator, Mapping
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, Unpack, overload
 
 import numpy as np
 from gymnasium import Space
@@ -20,6 +20,7 @@ from surefoot._rollout.envs.reader import Reader
 from surefoot._rollout.envs.reading import BadValue, NonFiniteValue
 from surefoot._rollout.recorder import Recorder
 from surefoot._runs import RunFolder, read_run_record
+from surefoot._settings.keywords import LearnerKeywords
 from surefoot._settings.kinds import COUNT, Choice, Flag, Optional
 from surefoot._settings.run import RunSettings
 from surefoot._training.plan import Plan, make_plan
@@ -68,6 +69,10 @@ class Learner:
 
     Example:
         ```python
+        import gymnasium
+        import surefoot
+
+        rig = gymnasium.make("CartPole-v1")
         with surefoot.Learner("trpo", rig.observation_space, rig.action_space, steps=10_000) as learner:
             obs, info = rig.reset()
             while not learner.finished:
@@ -81,6 +86,38 @@ class Learner:
 
     _is_closed = _was_refused = False
 
+    @overload
+    def __init__(
+        self,
+        algorithm: str | Algorithm,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        *,
+        steps: int = ...,
+        seed: int = ...,
+        out: str | os.PathLike[str] | None = ...,
+        background: bool = ...,
+        autoreset_mode: AutoresetMode | str | None = ...,
+        max_episode_steps: int | None = ...,
+        progress: bool = ...,
+        **settings: Unpack[LearnerKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        algorithm: Callable[..., Algorithm],
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        *,
+        steps: int = ...,
+        seed: int = ...,
+        out: str | os.PathLike[str] | None = ...,
+        background: bool = ...,
+        autoreset_mode: AutoresetMode | str | None = ...,
+        max_episode_steps: int | None = ...,
+        progress: bool = ...,
+        **settings: Any,
+    ) -> None: ...
     def __init__(
         self,
         algorithm: str | Callable[..., Algorithm] | Algorithm,

@@ -149,13 +149,14 @@ def make_plan(
 ) -> Plan:
     """With the `record` of a run, what it left to the defaults gets those that it began with."""
     # A user's recipe may have an `init` of its own.
-    is_claimed = not isinstance(source, Algorithm) and "init" in inspect.signature(_find_recipe(source)).parameters
+    recipe = source if isinstance(source, Algorithm) else _find_recipe(source)
+    is_claimed = not isinstance(recipe, Algorithm) and "init" in inspect.signature(recipe).parameters
     init = None if is_claimed else starting_policy(settings)
-    algorithm, recipe_settings, general = _build_algorithm(source, settings, init)
+    algorithm, recipe_settings, general = _build_algorithm(source, recipe, settings, init)
     digested = algorithm
     if record is not None:
         algorithm, recipe_settings = as_it_began(algorithm, recipe_settings, record)
-    part_defaults = defaults_of_parts(algorithm)
+    part_defaults = defaults_of_parts(algorithm) | (record or {}).get("part_defaults", {})
     for name in algorithm.defaults.keys() - set(_GENERAL):
         raise SettingError(f"The algorithm's defaults name the unknown run setting {name!r}.{nearest(name, _GENERAL)}")
     inherited = {} if init is None else values_of(init._settings)
@@ -202,18 +203,17 @@ def _code_digests(arguments: Mapping[str, Any], algorithm: Algorithm) -> dict[st
 
 
 def _build_algorithm(
-    source: object, settings: Mapping[str, Any], init: Policy | None
+    source: object, recipe: Algorithm | Callable[..., Any], settings: Mapping[str, Any], init: Policy | None
 ) -> tuple[Algorithm, dict[str, Any], dict[str, Any]]:
     """The algorithm, its recipe's settings, and the settings that are left for the run and the model."""
-    if isinstance(source, Algorithm):
+    if isinstance(recipe, Algorithm):
         for name in settings.keys() - set(_GENERAL):
             if name in RECIPE_SETTINGS:
                 raise SettingError(
                     f"{name} is a recipe's setting, and cannot change an Algorithm that is already built."
                 )
             raise SettingError(f"Unknown setting {name!r}.{setting_hint(name, _GENERAL)}")
-        return source, {}, dict(settings)
-    recipe = _find_recipe(source)
+        return recipe, {}, dict(settings)
     # A user's recipe may give a name such as `temperature` a meaning of its own.
     claimed = inspect.signature(recipe).parameters
     general = {name: value for name, value in settings.items() if name in _GENERAL and name not in claimed}

@@ -11,19 +11,15 @@ from surefoot._models.forward import Forward, Inputs
 from surefoot._rollout.envs.base import EnvSpec
 from surefoot._runs.datasets import read_episodes
 from surefoot._settings.run import RunSettings
-from surefoot.errors import IncompatibleError
 
 
 def recorded_steps(source: object, actor: Actor, spec: EnvSpec, run: RunSettings) -> Batch:
     """In equal shares, as the columns of one long rollout. The actor's policy stands in for the one that acted."""
-    if actor.initial_memory(1):
-        raise IncompatibleError("Single replayed steps cannot train a memory. Leave memory unset, or use trpo.")
     episodes = read_episodes(source, spec.observations, spec.actions)
     steps = steps_of(episodes, spec.observations, spec.actions, needs_outcome=True)
     count, length = len(steps.valid), -(-len(steps.valid) // run.num_envs)
     steps = steps.replace(info=dict.fromkeys(run.info_keys, np.full(count, np.nan, np.float32)))
-    if not run.masks:
-        steps = steps.replace(**jax.tree.map(np.ones_like, {"mask": steps.mask, "next_mask": steps.next_mask}))
+    steps = steps if run.masks else steps._unmasked()
     places = np.arange(length * run.num_envs).reshape(run.num_envs, length).T
     steps = jax.tree.map(lambda x: x[np.minimum(places, count - 1)], steps)
     return _as_sampled(actor, steps.replace(valid=places < count))

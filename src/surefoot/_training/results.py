@@ -29,13 +29,18 @@ class Report(dict[str, Any]):
 
 @dataclasses.dataclass(frozen=True)
 class Run:
-    """A finished run."""
+    """A finished run, as `train` and `resume` give it.
+
+    Attributes:
+        policy: As the last update left it.
+        metrics: One dict per update, as in `metrics.jsonl`.
+        settings: Every resolved setting, as in `run.json`.
+        folder: Where it is saved, if `out` was given.
+        best_policy: The best of those evaluated under `eval_every`.
+    """
 
     policy: Policy
     metrics: list[dict[str, Any]] = dataclasses.field(repr=False)
-    """One dict per update, as in `metrics.jsonl`."""
     settings: dict[str, Any] = dataclasses.field(repr=False)
-    """Every resolved setting, as in `run.json`."""
     folder: Path | None
     best_policy: Policy | None = dataclasses.field(default=None, repr=False)
-    """The best of those evaluated under `eval_every`."""

@@ -21,10 +21,17 @@ from surefoot.errors._hints import nearest
 
 
 def resume(folder: str | os.PathLike[str], *, steps: int | None = None, progress: bool = False, **again: Any) -> Run:
-    """Go on from a run's last checkpoint, to its budget or to a new total of `steps`.
+    """Go on from a run's last checkpoint, with the settings and the defaults that it began with.
 
-    Loading a run imports no code, so pass again whatever came from your own code: `env`, `algorithm`,
-    `wrappers`, networks. Settings that do not alter learning, such as `workers`, may be changed.
+    Args:
+        folder: The run's folder.
+        steps: A new total, to extend the run. Schedules keep their first length. By default, the run's own budget.
+        progress: Report on standard error.
+        **again: What came from your own code, such as `env`, `algorithm`, `wrappers` or a network, since loading a run
+            imports none. Settings that do not alter learning, such as `workers`, may be changed here too.
+
+    Returns:
+        The run, with the metrics from its very start.
     """
     if "learner" in read_run_record(folder, or_reserved=True):
         raise RunFolderError(f"A Learner wrote {folder}, and it has no environment. Go on with Learner.resume.")

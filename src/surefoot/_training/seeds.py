@@ -4,9 +4,10 @@ import concurrent.futures
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack, overload
 
 from surefoot._runs import RunFolder, seed_folders
+from surefoot._settings.keywords import BudgetKeywords
 from surefoot._settings.kinds import Integer, Many
 from surefoot._training.jobs import open_jobs
 from surefoot._training.plan import Plan, make_plan
@@ -19,6 +20,26 @@ from surefoot._update.algorithm import Algorithm
 from surefoot.errors import RunFolderError, SettingError, SurefootError
 
 
+@overload
+def train_seeds(
+    algorithm: str | Algorithm,
+    env: Any,
+    *,
+    seeds: Iterable[int],
+    out: str | os.PathLike[str] | None = ...,
+    progress: bool = ...,
+    **settings: Unpack[BudgetKeywords],
+) -> list[Run]: ...
+@overload
+def train_seeds(
+    algorithm: Callable[..., Algorithm],
+    env: Any,
+    *,
+    seeds: Iterable[int],
+    out: str | os.PathLike[str] | None = ...,
+    progress: bool = ...,
+    **settings: Any,
+) -> list[Run]: ...
 def train_seeds(
     algorithm: str | Callable[..., Algorithm] | Algorithm,
     env: Any,
@@ -28,9 +49,21 @@ def train_seeds(
     progress: bool = False,
     **settings: Any,
 ) -> list[Run]:
-    """`train` for each seed, into `out/seed-N`.
+    """`train` for each of several seeds.
 
-    Seeds of a JAX environment are vectorised. Others run in processes, one per core, or as Ray tasks.
+    Seeds of a JAX environment are vectorised. Others run in processes, one for each core, or as Ray tasks. An error in
+    one seed does not stop the others, and is raised once they have ended.
+
+    Args:
+        algorithm: A recipe's name, such as `trpo`; a recipe function; or an `Algorithm`.
+        env: Any that `train` takes.
+        seeds: Whole numbers that all differ.
+        out: A folder, in which each run gets one named `seed-N`.
+        progress: Report on standard error.
+        **settings: Those of `train`.
+
+    Returns:
+        The runs, in the order of `seeds`.
     """
     if "seed" in settings:
         raise SettingError("Give seed or seeds, not both.")
@@ -57,7 +90,18 @@ def train_seeds(
 def resume_seeds(
     folder: str | os.PathLike[str], *, steps: int | None = None, progress: bool = False, **again: Any
 ) -> list[Run]:
-    """`resume` for each seed in a folder from `train_seeds`, including those that had not begun."""
+    """`resume` for each seed in a folder from `train_seeds`, including those that had not begun.
+
+    Args:
+        folder: The one that holds `seed-0` and the others.
+        steps: A new total, to extend the run. Schedules keep their first length. By default, the run's own budget.
+        progress: Report on standard error.
+        **again: What came from your own code, such as `env`, `algorithm`, `wrappers` or a network, since loading a run
+            imports none. Settings that do not alter learning, such as `workers`, may be changed here too.
+
+    Returns:
+        The runs, in the order of their seeds.
+    """
     paths = [path.absolute() for path in seed_folders(folder)]
     if not paths:
         raise RunFolderError(f"{folder} holds no folders of seeds, such as seed-0.")

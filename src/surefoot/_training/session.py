@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from surefoot._runs import recorded_arguments
+from surefoot._runs.health import ailments
 from surefoot._runs.tensorboard import TensorBoardLog
 from surefoot._training.envs import Envs
 from surefoot._training.evaluator import Evaluator
@@ -78,6 +79,8 @@ class Session:
             if self.history and all(line.get(f"info/{key}") is None for line in self.history):
                 warnings.warn(f"info_keys names {key!r}, which the environment never gave.", stacklevel=3)
         warn_of_broken_limits(plan, self.history, has_best=plan.run.eval_every is not None)
+        for ailment in ailments(self.history):
+            warnings.warn(ailment, stacklevel=3)
         settings = recorded_arguments(plan.record())
         del settings["algorithm"], settings["env"]
         best = None if self._evaluator is None else self._evaluator.best

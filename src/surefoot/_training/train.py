@@ -1,9 +1,10 @@
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack, overload
 
 from surefoot._runs import RunFolder
 from surefoot._runs.tensorboard import require_tensorboard
+from surefoot._settings.keywords import TrainKeywords
 from surefoot._settings.run import RunSettings
 from surefoot._training.loop import run_plan
 from surefoot._training.plan import Plan, make_plan
@@ -12,6 +13,29 @@ from surefoot._update.algorithm import Algorithm
 from surefoot.errors import SettingError
 
 
+# A recipe of the user's may have settings of its own, so a function is not held to the built-in ones.
+@overload
+def train(
+    algorithm: str | Algorithm,
+    env: Any,
+    *,
+    steps: int = ...,
+    seed: int = ...,
+    out: str | os.PathLike[str] | None = ...,
+    progress: bool = ...,
+    **settings: Unpack[TrainKeywords],
+) -> Run: ...
+@overload
+def train(
+    algorithm: Callable[..., Algorithm],
+    env: Any,
+    *,
+    steps: int = ...,
+    seed: int = ...,
+    out: str | os.PathLike[str] | None = ...,
+    progress: bool = ...,
+    **settings: Any,
+) -> Run: ...
 def train(
     algorithm: str | Callable[..., Algorithm] | Algorithm,
     env: Any,
@@ -22,11 +46,29 @@ def train(
     progress: bool = False,
     **settings: Any,
 ) -> Run:
-    """Train a policy for `steps` real transitions, rounded up to whole rollouts.
+    """Train a policy.
 
-    `algorithm` is a recipe's name, a recipe function or a built `Algorithm`. `env` is a Gymnasium id,
-    `envpool/Id`, `gymnax/Id`, `playground/Id`, a function or class that makes an environment, a Gymnasium
-    `Env` or `VectorEnv`, or a `JaxEnv`. Without `out` no folder is written. `progress` reports on standard error.
+    Args:
+        algorithm: A recipe's name, such as `trpo`; a recipe function; or an `Algorithm`.
+        env: A Gymnasium id, `envpool/Id`, `gymnax/Id` or `playground/Id`; a function or a class that makes an
+            environment; a Gymnasium `Env` or `VectorEnv`; or a `JaxEnv`.
+        steps: Environment steps to train for, rounded up to whole rollouts. Schedules run over this budget.
+        seed: Decides every random choice of the run.
+        out: A folder to save the run in, from which it can be resumed. Without one, nothing is written.
+        progress: Report on standard error.
+        **settings: Any run or model setting, and those of the recipe. `surefoot train RECIPE --help` lists them.
+
+    Returns:
+        The policy, the metrics of each update, and the settings that were used.
+
+    Example:
+        ```python
+        import surefoot
+
+        run = surefoot.train("trpo", "CartPole-v1", steps=50_000, max_kl=0.02, out="runs/cartpole")
+        action, memory = run.policy.act([0.0, 0.1, 0.0, -0.1])
+        assert max(line["policy/kl"] for line in run.metrics) <= 0.02
+        ```
     """
     plan = make_plan(algorithm, env, {"steps": steps, "seed": seed, **settings})
     return run_plan(plan, checked_folder(plan, out), progress)

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from surefoot import recipes
-from surefoot._core.spaces import BoxAction
+from surefoot._core.scheduling import for_dimensions
+from surefoot._models.build import settled
 from surefoot._models.heads import BetaHead, DeterministicHead, GammaHead, GaussianHead
 from surefoot._models.model import Model
 from surefoot._rollout.envs.base import EnvSpec
@@ -19,7 +20,7 @@ _CRITIC_LAYERS = ["critic_activation", "critic_layer_norm"]
 
 
 def warn_of_unused(plan: Plan, model: Model, spec: EnvSpec, has_folder: bool) -> None:
-    chosen = _chosen(plan)
+    chosen = _chosen(plan, spec)
     for applies, names, reason in (*_of_model(plan, model), *_of_learning(plan, model, spec, has_folder)):
         if applies and (unused := [name for name in names if name in chosen]):
             chosen -= set(unused)
@@ -28,7 +29,7 @@ def warn_of_unused(plan: Plan, model: Model, spec: EnvSpec, has_folder: bool) ->
             )
 
 
-def _chosen(plan: Plan) -> set[str]:
+def _chosen(plan: Plan, spec: EnvSpec) -> set[str]:
     """Those that are not at their defaults."""
     defaults: dict[str, Any] = values_of(RunSettings()) | values_of(ModelSettings()) | dict(plan.algorithm.defaults)
     values = {name: x for name, x in (values_of(plan.run) | values_of(plan.model)).items() if name in plan.given}
@@ -36,7 +37,13 @@ def _chosen(plan: Plan) -> set[str]:
         parameters = inspect.signature(recipes._BY_NAME[plan.algorithm_source]).parameters
         defaults |= {name: parameter.default for name, parameter in parameters.items()}
         values |= {name: x for name, x in plan.recipe_settings.items() if defaults[name] is not inspect.Parameter.empty}
-    return {name for name, x in values.items() if str(x) != str(ALL_SETTINGS[name].kind.read(name, defaults[name]))}
+    defaults = {name: ALL_SETTINGS[name].kind.read(name, x) for name, x in defaults.items() if name in values}
+    defaults = for_dimensions(defaults, spec.actions.dimensions)
+    if "distribution" in values:
+        defaults["distribution"] = settled(
+            ModelSettings(distribution=defaults["distribution"]), spec.actions
+        ).distribution
+    return {name for name, x in values.items() if str(x) != str(defaults[name])}
 
 
 def _of_model(plan: Plan, model: Model) -> Iterator[tuple[bool, list[str], str]]:
@@ -60,7 +67,7 @@ def _of_model(plan: Plan, model: Model) -> Iterator[tuple[bool, list[str], str]]
     yield not settings.critic_hidden, _CRITIC_LAYERS, "the critic has no hidden layers"
     yield settings.memory is None, ["memory_size"], "memory is not set"
     yield not model.initial_memory(1), ["window"], "no network has a memory"
-    has_box = any(isinstance(leaf, BoxAction) for leaf in model.spec.actions.leaves)
+    has_box = bool(model.spec.actions.dimensions)
     yield not has_box and settings.distribution in ("auto", "gaussian"), ["distribution"], "no action is continuous"
     yield any(isinstance(head, DeterministicHead) for head in heads), ["temperature"], "the policy is deterministic"
     yield not any(isinstance(head, GaussianHead) for head in heads), ["initial_std"], "the policy has no Gaussian"
@@ -78,6 +85,8 @@ def _of_learning(plan: Plan, model: Model, spec: EnvSpec, has_folder: bool) -> I
     )
     yield spec.time_limit is not None, ["episode_steps"], "the environment has a time limit"
     yield recipe.get("priority_alpha") == 0, ["priority_beta"], "replay is uniform unless priority_alpha is set"
+    yield recipe.get("noise_correlation") == 0, ["noise_hold"], "the noise is white unless noise_correlation is set"
+    yield spec.time_limit is None, ["stagger"], "the environment has no time limit"
     yield recipe.get("search_trials") == 1, ["backtrack"], "the line search has one trial"
     yield (
         recipe.get("gae_lambda") == 0 and not model.has("critic"),

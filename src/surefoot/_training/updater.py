@@ -118,7 +118,7 @@ class Updater:
         if self._background is None:
             self._learner.warm_up()
         else:
-            self._background.submit(self._learner.warm_up)
+            self._background.submit(partial(self._learner.warm_up, will_remember=True))
             self._background.check(wait=True)
 
     def _learn(self, recording: Recording) -> None:

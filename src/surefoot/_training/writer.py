@@ -86,21 +86,20 @@ class FolderWriter:
             self._added_keys |= dict.fromkeys(added)
             self.folder.write_record(read_json(self.folder.path / RUN_FILE) | {"callback_keys": list(self._added_keys)})
         if envs_changed and self._saved == self._logged:
-            self._saved -= 1
-            self._save()
+            self._save(again=True)
 
     def save_if_between_updates(self) -> None:
         """From another thread, while the run's own is stuck in a simulator."""
         if self._learner.is_gathering:
             self._save()
 
-    def _save(self) -> None:
+    def _save(self, again: bool = False) -> None:
         learner, checkpoint = self._learner, None
         # A checkpoint must never be ahead of the log.
         if (
             learner.is_whole
             and learner.updates == self._logged
-            and (self._logged > self._saved or self._saves_every_step)
+            and (again or self._logged > self._saved or self._saves_every_step)
         ):
             envs = self._snapshot_envs()
             checkpoint = learner.snapshot() | {"collector": envs and envs._asdict(), "env_changes": self.envs._changes}

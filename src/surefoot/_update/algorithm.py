@@ -67,17 +67,23 @@ class Critic(Component):
 
 
 class Phase(Component):
-    """Move `parts` (`policy`, `critic`, `q`, a `Critic`, or several) to lower the sum of `terms`, by `rule`."""
+    """One step of an update: move some parts of the model to lower a sum of terms.
+
+    Attributes:
+        parts: `policy`, `critic`, `q` or a `Critic`; or a list of them.
+        terms: The terms whose sum is the loss.
+        rule: How to step, such as `optim.NaturalStep` or `optim.Minibatch`.
+        holdout: The fraction of the rows that is only measured.
+        uses_replay: Whether it learns from replayed steps. Otherwise it learns from the newest rollout alone.
+        critics: Those that were given among `parts`, where their names then stand.
+    """
 
     parts: Any = eqx.field(static=True)
     terms: Sequence[TermFunction] = checked(Kind())
     rule: StepRule = checked(Kind())
     holdout: float = checked(HOLDOUT, 0.0, static=True)
-    """The fraction of the rows that is only measured."""
     uses_replay: bool = checked(Flag(), True, static=True)
-    """Otherwise it learns from the newest rollout alone."""
     critics: tuple[Critic, ...] = eqx.field(default=(), kw_only=True)
-    """Those that were given among `parts`, where their names then stand."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -107,26 +113,47 @@ class Phase(Component):
 
 
 class Algorithm(Component):
-    """Everything that decides how a policy learns. Any float in it may be a schedule."""
+    """Everything that decides how a policy learns. Any float in it may be a schedule.
+
+    A recipe builds one from settings. Build your own to combine terms, step rules and estimators in another way.
+
+    Attributes:
+        phases: They run in order in every update.
+        gamma: The discount.
+        estimator: What makes the advantages and the critics' targets. By default GAE, or Monte Carlo returns if there
+            is no critic.
+        standardize_advantages: Whether each batch's advantages are shifted and scaled to a mean of 0 and a standard
+            deviation of 1.
+        q_critic: How the Q critic is built, if a phase trains one.
+        exploration: How the policy acts in training.
+        evaluation_exploration: How the saved policy acts when it is asked to sample.
+        replay: What is kept of earlier rollouts. By default, nothing.
+        population: Search the policy's parameters directly, in place of phases.
+        defaults: Run settings that this algorithm suggests, such as `num_envs`.
+        max_entropy: An entropy bonus inside the values of a Q critic.
+
+    Example:
+        ```python
+        import surefoot
+        from surefoot import optim, recipes, terms
+
+        policy = surefoot.Phase("policy", [terms.Surrogate(), terms.Entropy(0.01)], optim.NaturalStep(max_kl=0.01))
+        algorithm = surefoot.Algorithm([policy, recipes.critic_phase()], gamma=0.99)
+        run = surefoot.train(algorithm, "CartPole-v1", steps=20_000)
+        ```
+    """
 
     phases: Sequence[Phase] = ()
-    """Run in order in every update."""
     gamma: Scheduled = checked(FRACTION, 0.99)
     estimator: Estimator | None = None
-    """By default GAE, or Monte Carlo returns if there is no critic."""
     standardize_advantages: bool = checked(Flag(), True, static=True)
     q_critic: QCritic = QCritic()
     exploration: Exploration = Exploration()
-    """How the policy acts in training."""
     evaluation_exploration: Exploration = Exploration()
-    """How the saved policy acts when it is asked to sample."""
     replay: Replay | StepReplay | None = None
     population: CrossEntropy | None = None
-    """Search the policy's parameters directly, in place of phases."""
     defaults: Mapping[str, Any] = eqx.field(default_factory=dict)
-    """Run settings that this algorithm suggests, such as `num_envs`."""
     max_entropy: MaxEntropy | None = None
-    """An entropy bonus inside the values of a Q critic."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -150,6 +177,7 @@ class Algorithm(Component):
 
     @property
     def needs_behaviour(self) -> bool:
+        """Whether a term reads the distribution that acted, which must then be stored."""
         return any(getattr(term, "needs_behaviour", False) for phase in self.phases for term in phase.terms)
 
     def _with_policy_terms(self, terms: Sequence[TermFunction]) -> "Algorithm":

@@ -13,19 +13,27 @@ _NEIGHBOURS = 20
 
 
 class CrossEntropy(Component):
-    """The cross-entropy method: score parameter vectors by an episode each, and refit a Gaussian to the best."""
+    """The cross-entropy method (Szita and Lőrincz 2006): play an episode with each of many parameter vectors, and refit
+    a Gaussian to the best.
+
+    Attributes:
+        size: Vectors in each generation.
+        elite_fraction: The share of them that the Gaussian is refitted to.
+        initial_std: Its first standard deviation.
+        extra_std: The standard deviation of independent extra noise, which keeps the search from closing too early.
+        episode_steps: The cap on an episode, where the environment has no time limit.
+        start_baseline: Whether a return is scored against those of episodes with similar first observations.
+    """
 
     size: int = checked(Integer(2), 200, static=True)
     elite_fraction: float = checked(PORTION, 0.2, static=True)
     initial_std: Number = checked(Real(above=0), 1.0)
     extra_std: Scheduled = checked(NOT_NEGATIVE, "piecewise:0=1,0.5=0")
-    """The standard deviation of independent extra noise, which keeps the search from closing too early."""
     episode_steps: int = checked(COUNT, 1000, static=True)
-    """The cap on an episode, where the environment has no time limit."""
     start_baseline: bool = checked(Flag(), True, static=True)
-    """Whether a return is scored against those of episodes with similar first observations."""
 
     def draw(self, mean: Vector, std: Vector, key: Array) -> Float[Array, "size parameter"]:
+        """One generation, from a Gaussian with this mean and standard deviation, widened by the extra noise."""
         return mean + jnp.hypot(std, self.extra_std) * jax.random.normal(key, (self.size, len(mean)))
 
     def scores(self, returns: Float[Array, " size"], starts: Float[Array, "size feature"]) -> Float[Array, " size"]:
@@ -43,6 +51,7 @@ class CrossEntropy(Component):
         return elite.mean(0), elite.std(0)
 
     def elite(self, scores: Float[Array, " size"]) -> Array:
+        """The indices of the best scores."""
         return jnp.argsort(-scores)[: max(1, math.floor(self.elite_fraction * self.size + 0.5))]
 
 

@@ -1,10 +1,15 @@
 """Measurements of a whole update, the same under every rule."""
 
+import jax
 import jax.numpy as jnp
 
 from surefoot._core.arrays import Flags, Metrics, Rows, Scalar, masked_mean
+from surefoot._core.spaces import BoxAction
 from surefoot._update.algorithm import Algorithm
 from surefoot.terms import Signals, Surrogate
+
+# Where the bounds are ±1. A squashed action never quite reaches them.
+_NEAR_BOUND = 0.95
 
 
 def prefix_of(part: str) -> str:
@@ -17,6 +22,24 @@ def policy_diagnostics(s: Signals, learnt_from: Flags) -> Metrics:
         return {}
     per_row = {"kl": s.kl, "kl_before": old.kl(old), "entropy": s.entropy, "entropy_before": old.entropy()}
     return {f"policy/{name}": masked_mean(rows, learnt_from) for name, rows in per_row.items()}
+
+
+def action_diagnostics(s: Signals) -> Metrics:
+    """Of the Box actions that were taken. A good controller may switch between the bounds, but not rest at one."""
+    actions, taken = s._live.model.spec.actions, s.old_distribution.to_action(s.batch.action)
+    ends = [
+        end
+        for leaf, unit in actions.pair(taken)
+        if isinstance(leaf, BoxAction)
+        for end in (
+            (unit <= -_NEAR_BOUND) & leaf.bounded_below & (leaf.scale > 0),
+            (unit >= _NEAR_BOUND) & leaf.bounded_above & (leaf.scale > 0),
+        )
+    ]
+    if not ends:
+        return {}
+    shares = jax.vmap(s.mean, -1)(jnp.concatenate(ends, -1))
+    return {"action/at_bound": 2 * shares.mean(), "action/stuck": shares.max()}
 
 
 def critic_diagnostics(s: Signals, part: str) -> Metrics:

@@ -5,7 +5,6 @@ import itertools
 import jax
 from jaxtyping import PyTree
 
-from surefoot._core.spaces import BoxAction
 from surefoot._models.exploration import Exploration
 from surefoot._models.model import Model
 from surefoot._update.algorithm import Algorithm
@@ -62,5 +61,5 @@ def _check_exploration(exploration: Exploration, model: Model) -> None:
     actions = model.spec.actions
     if exploration.epsilon is not None and not actions.mask_sizes:
         raise IncompatibleError(f"Exploring with an epsilon needs discrete actions, not {actions.space}.")
-    if exploration.scale is not None and not any(isinstance(leaf, BoxAction) for leaf in actions.leaves):
+    if exploration.scale is not None and not actions.dimensions:
         raise IncompatibleError(f"Exploring with a fixed scale needs Box actions, not {actions.space}.")

@@ -22,20 +22,27 @@ from surefoot.errors import SettingError
 
 
 class Replay(Component):
-    """Each update learns from the newest rollout and from `ratio` times as many older steps."""
+    """Replay of sequences: each update learns from the newest rollout, and from older ones beside it.
+
+    Priorities go by rank, as in Schaul et al. (2016).
+
+    Attributes:
+        capacity: Steps held, the newest rollout included. `None` holds just what one update uses.
+        ratio: Older steps for each new one.
+        length: Steps in a sequence; `None` is a whole rollout. Traces and gradients stop at its ends.
+        start: Steps that must be held before any are replayed.
+        alpha: The sequence of rank i is drawn with probability ∝ i^−alpha, so 0 is uniform.
+        beta: The exponent of the weights that undo the bias of priorities; 1 undoes all of it. It may be a schedule.
+        priority: How a sequence's absolute value errors make its priority.
+    """
 
     capacity: int | None = checked(Optional(COUNT), None, static=True)
-    """Steps held, the newest rollout included. `None` holds just what one update uses."""
     ratio: float = checked(Real(above=0), 3.0, static=True)
     length: int | None = checked(Optional(COUNT), None, static=True)
-    """Steps in a sequence; `None` is a whole rollout. Traces and gradients stop at its ends."""
     start: int = checked(Integer(0), 0, static=True)
-    """Steps that must be held before any are replayed."""
     alpha: float = checked(Real(least=0), 0.0, static=True)
-    """The sequence of rank i is drawn with probability ∝ i^−alpha, so 0 is uniform."""
     beta: Scheduled = checked(FRACTION, 1.0)
     priority: str = checked(Choice("max", "mean"), "max", static=True)
-    """How a sequence's absolute value errors make its priority."""
 
     def _layout(self, rollout_steps: int, num_envs: int) -> tuple[int, int, int, int]:
         """The length of a sequence; and how many are held, come with each rollout, and are wanted beside it."""

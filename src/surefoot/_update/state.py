@@ -28,18 +28,23 @@ class PhaseState(NamedTuple):
 
 
 class State(NamedTuple):
-    """Everything that an update changes. Pass it on as it is, and act on it through `policy_of`."""
+    """Everything that an update changes. Pass it on as it is, and act on it through `policy_of`.
+
+    Attributes:
+        model: The networks and the normalisers.
+        phases: The state of each phase's step rule and terms.
+        target: The parameters of the Q critic's target network.
+        target_age: The updates since the target network last moved.
+        settings: What the model was built with.
+        log_alpha: The logarithm of the entropy's weight, under `max_entropy`.
+    """
 
     model: Model
     phases: tuple[PhaseState, ...]
     target: dict[str, PyTree] | None
-    """The parameters of the Q critic's target network."""
     target_age: Array
-    """Updates since it last moved."""
     settings: ModelSettings | None = None
-    """What the model was built with."""
     log_alpha: Scalar | None = None
-    """Under `max_entropy`."""
 
 
 jax.tree_util.register_static(ModelSettings)
@@ -136,7 +141,14 @@ def _start_phases(phases: tuple[Phase, ...], model: Model) -> tuple[PhaseState, 
 
 
 def policy_of(state: State) -> Policy:
-    """The policy of a state from `initial_state` or `update`, to act with, evaluate, save or export."""
+    """The policy in a state, to act with, evaluate, save or export.
+
+    Args:
+        state: From `initial_state` or `update`.
+
+    Returns:
+        The policy.
+    """
     if not isinstance(state, State) or state.settings is None:
         raise SettingError(f"policy_of needs a State from initial_state or update, not {type(state).__name__}.")
     return Policy(state.model, state.settings, Exploration(), MaskUse(obeyed=True, met=False))

@@ -20,7 +20,13 @@ from surefoot._models.model import ModelSpec
 from surefoot._settings.run import ModelSettings
 from surefoot._settings.setting import read_group, settings_of
 from surefoot._update.algorithm import Algorithm
-from surefoot._update.diagnostics import critic_diagnostics, importance_diagnostics, policy_diagnostics, prefix_of
+from surefoot._update.diagnostics import (
+    action_diagnostics,
+    critic_diagnostics,
+    importance_diagnostics,
+    policy_diagnostics,
+    prefix_of,
+)
 from surefoot._update.phase import run_phase
 from surefoot._update.refusals import check_combination
 from surefoot._update.replay import Replay
@@ -38,13 +44,25 @@ AnyState = TypeVar("AnyState", State, TrainState)
 def initial_state(
     algorithm: Algorithm, observation_space: Space[Any], action_space: Space[Any], seed: int = 0, **settings: Any
 ) -> State:
-    """A fresh state, for calling `update` on your own batches. `settings` are the model's, such as `hidden`."""
+    """A fresh state, for calling `update` on batches of your own.
+
+    Args:
+        algorithm: As a recipe builds it.
+        observation_space: The Gymnasium space of one environment's observations.
+        action_space: The space of its actions.
+        seed: Decides the first weights.
+        **settings: The model's settings, such as `hidden`.
+
+    Returns:
+        The state.
+    """
     for name in settings.keys() - settings_of(ModelSettings).keys():
         raise SettingError(f"Unknown model setting {name!r}.{nearest(name, settings_of(ModelSettings))}")
     layouts = ObservationLayout(observation_space), ActionLayout(action_space)
+    algorithm = for_dimensions(algorithm, layouts[1].dimensions)
     spec = ModelSpec(*layouts, algorithm.parts, algorithm.q_critic.dueling, None, algorithm._q_form)
     model_settings = settled(read_group(ModelSettings, {**algorithm.defaults, **settings}), spec.actions)
-    model, algorithm = build_model(spec, model_settings, seed), for_dimensions(algorithm, spec.actions.dimensions)
+    model = build_model(spec, model_settings, seed)
     check_combination(algorithm, model)
     return start_state(algorithm, model)._replace(settings=model_settings)
 
@@ -52,11 +70,20 @@ def initial_state(
 def update(
     algorithm: Algorithm, state: State, batch: Batch, key: Array | np.ndarray, progress: float = 0.0
 ) -> tuple[State, Metrics]:
-    """Learn from one batch: compute the targets, then run the phases in order.
+    """Learn from one batch: compute the targets, and then run the phases in order.
 
-    It is pure and compiled once; new values of float settings do not compile it again. Schedules are
-    read at `progress`, from 0 to 1. It refuses what `train` refuses. The normalisers are used as they stand, and are
-    not changed: `Learner` keeps them, and the replay, for you.
+    It is pure and is compiled once; new values of float settings do not compile it again. It refuses what `train`
+    refuses. The normalisers are used as they stand, and are not changed: `Learner` keeps them, and the replay, for you.
+
+    Args:
+        algorithm: The one that the state was made for.
+        state: From `initial_state`, or from the last call.
+        batch: Raw experience.
+        key: A JAX key, for shuffling and sampling.
+        progress: From 0 to 1, where the schedules are read.
+
+    Returns:
+        The next state, and a dict of metrics.
     """
     if algorithm.population is not None:
         raise IncompatibleError("A population search learns from whole episodes, not from a Batch. Use train.")
@@ -106,7 +133,7 @@ def run_phases(
             # Where the rule measured this very KL, a second measurement may be a last bit over its limit.
             same = jnp.isclose(measured["policy/kl"], metrics["policy/kl"], rtol=1e-4, atol=1e-7)
             measured["policy/kl"] = jnp.where(same, metrics["policy/kl"], measured["policy/kl"])
-        metrics |= measured
+        metrics |= measured | action_diagnostics(final)
     for part in data.rows.estimates:
         metrics |= critic_diagnostics(final, part)
     if data.bonus is not None:

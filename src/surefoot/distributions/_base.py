@@ -14,17 +14,20 @@ class Distribution(eqx.Module):
     """
 
     @abc.abstractmethod
-    def sample(self, key: Array) -> Any: ...
+    def sample(self, key: Array) -> Any:
+        """One draw from each distribution of the batch, made with this JAX key."""
 
     @abc.abstractmethod
     def mode(self) -> Any:
         """The sample that a deterministic policy takes."""
 
     @abc.abstractmethod
-    def log_prob(self, sample: PyTree) -> Array: ...
+    def log_prob(self, sample: PyTree) -> Array:
+        """The log-probability, or the log-density, of each sample."""
 
     @abc.abstractmethod
-    def entropy(self) -> Array: ...
+    def entropy(self) -> Array:
+        """The entropy of each distribution, in nats."""
 
     @abc.abstractmethod
     def kl(self, other: Self) -> Array:
@@ -32,6 +35,7 @@ class Distribution(eqx.Module):
 
     @property
     def has_density(self) -> bool:
+        """Whether `log_prob`, `entropy` and `kl` exist."""
         return True
 
     def to_action(self, sample: PyTree) -> Any:
@@ -39,6 +43,7 @@ class Distribution(eqx.Module):
         return sample
 
     def from_action(self, action: PyTree) -> Any:
+        """The sample that an action stands for. It undoes `to_action`."""
         return action
 
     def tempered(self, temperature: Number) -> "Distribution":

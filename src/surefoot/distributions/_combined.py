@@ -12,7 +12,11 @@ from surefoot.errors import IncompatibleError
 
 
 class Product(Distribution):
-    """Independent distributions of any kinds. A sample is a tuple with an entry for each."""
+    """Independent distributions of any kinds. A sample is a tuple with an entry for each.
+
+    Args:
+        parts: The distributions, with the same batch shape.
+    """
 
     parts: tuple[Distribution, ...]
 
@@ -58,7 +62,11 @@ class Product(Distribution):
 
 
 class Deterministic(Distribution):
-    """Always `value`. It has no density, so whatever needs one refuses it."""
+    """A distribution with one outcome. It has no density, so whatever needs one refuses it.
+
+    Attributes:
+        value: That outcome.
+    """
 
     value: Array
 

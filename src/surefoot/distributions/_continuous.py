@@ -36,7 +36,12 @@ def _total(terms: Array) -> Array:
 
 
 class Gaussian(Distribution):
-    """A diagonal Gaussian. Samples are reparameterised: gradients flow through them."""
+    """A diagonal Gaussian. Samples are reparameterised: gradients flow through them.
+
+    Args:
+        mean: With the dimensions on the last axis.
+        log_std: The logarithm of the standard deviation. It is broadcast against the mean.
+    """
 
     mean: Float[Array, "*batch size"]
     log_std: Float[Array, "*batch size"]
@@ -106,7 +111,12 @@ def _log_slope(x: Array) -> Array:
 
 
 class Beta(Distribution):
-    """A Beta distribution stretched over (−1, 1)."""
+    """A Beta distribution stretched over (−1, 1) (Chou et al. 2017).
+
+    Args:
+        alpha: The first shape parameter, above 0, with the dimensions on the last axis. It draws the mass towards 1.
+        beta: The second, which draws it towards −1.
+    """
 
     alpha: Float[Array, "*batch size"]
     beta: Float[Array, "*batch size"]
@@ -147,7 +157,12 @@ class Beta(Distribution):
 
 
 class Gamma(Distribution):
-    """A Gamma distribution on (0, ∞). As an action, 0 is the lower bound of the Box."""
+    """A Gamma distribution on (0, ∞). As an action, 0 is the lower bound of the Box.
+
+    Args:
+        concentration: The shape parameter, above 0, with the dimensions on the last axis.
+        rate: The inverse of the scale. The mean is concentration / rate.
+    """
 
     concentration: Float[Array, "*batch size"]
     rate: Float[Array, "*batch size"]

@@ -12,7 +12,12 @@ _IMPOSSIBLE = -1e9
 
 
 class Categorical(Distribution):
-    """One choice among the last axis of `logits`. Where `mask` is 0 the probability is exactly 0."""
+    """One choice among several options.
+
+    Args:
+        logits: Unnormalised log-probabilities, with the options on the last axis.
+        mask: 1 where an option is legal. Elsewhere the probability is exactly 0.
+    """
 
     logits: Float[Array, "*batch option"]
     legal: Array
@@ -30,10 +35,12 @@ class Categorical(Distribution):
 
     @property
     def log_probs(self) -> Float[Array, "*batch option"]:
+        """The log-probability of every option."""
         return jax.nn.log_softmax(jnp.where(self.legal, jnp.maximum(self.logits, _IMPOSSIBLE), 2 * _IMPOSSIBLE))
 
     @property
     def probs(self) -> Float[Array, "*batch option"]:
+        """The probability of every option."""
         return jnp.exp(self.log_probs)
 
     def sample(self, key: Array) -> Int[Array, "*batch"]:
@@ -62,7 +69,11 @@ class Categorical(Distribution):
 
 
 class Independent(Distribution):
-    """Independent draws along the last batch axis of `base`, taken as one vector: a MultiDiscrete action."""
+    """Independent draws, taken as one vector: a MultiDiscrete action.
+
+    Attributes:
+        base: The distributions of the entries, along its last batch axis.
+    """
 
     base: Distribution
 
@@ -89,7 +100,12 @@ class Independent(Distribution):
 
 
 class Bernoulli(Independent):
-    """Independent bits, each 1 with probability sigmoid(logit). `mask[..., bit, value]` allows a value."""
+    """Independent bits: a MultiBinary action.
+
+    Args:
+        logits: A bit is 1 with probability sigmoid(logit). The bits are on the last axis.
+        mask: `mask[..., bit, value]` is 1 where that value is legal.
+    """
 
     def __init__(self, logits: ArrayLike, mask: ArrayLike | None = None) -> None:
         logits = jnp.asarray(logits)

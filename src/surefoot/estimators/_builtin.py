@@ -10,7 +10,11 @@ from surefoot.estimators._evidence import Estimator, Evidence, Targets
 
 
 class GAE(Component):
-    """Generalised advantage estimation. It makes no off-policy correction."""
+    """Generalised advantage estimation (Schulman et al. 2016), by `returns.gae`. It makes no off-policy correction.
+
+    Attributes:
+        lam: λ, from 0, which trusts the critic, to 1, which trusts the rewards.
+    """
 
     lam: Scheduled = checked(FRACTION, 0.95)
 
@@ -29,7 +33,15 @@ class _Weighted(Component):
 
 
 class VTrace(_Weighted):
-    """V-trace. `clip` truncates the weight of each error, and `trace_clip`, no larger, that of the trace."""
+    """V-trace (Espeholt et al. 2018), by `returns.vtrace`. With clips of 1 or more, it equals GAE on the policy's own
+    steps.
+
+    Attributes:
+        lam: λ, from 0, which trusts the critic, to 1, which trusts the rewards.
+        clip: Where the importance weight is truncated: ρ = min(π₀/μ, clip). It may be infinite.
+        trace_clip: Where the weight of the trace is truncated. It must not exceed `clip`.
+        corrected: If false, every importance weight is 1.
+    """
 
     lam: Scheduled = checked(FRACTION, 1.0)
     clip: Scheduled = checked(RATIO_CLIP, 1.0)
@@ -48,7 +60,13 @@ class VTrace(_Weighted):
 
 
 class Retrace(_Weighted):
-    """Retrace on the Q critic. With only a V critic, V stands in for Q."""
+    """Retrace (Munos et al. 2016) on the Q critic, by `returns.retrace`. With only a V critic, V stands in for Q.
+
+    Attributes:
+        lam: λ, from 0, which trusts the critic, to 1, which trusts the rewards.
+        clip: Where the importance weight is truncated: ρ = min(π₀/μ, clip). It may be infinite.
+        corrected: If false, every importance weight is 1.
+    """
 
     lam: Scheduled = checked(FRACTION, 1.0)
     clip: Scheduled = checked(RATIO_CLIP, 1.0)
@@ -69,6 +87,10 @@ class MonteCarlo(_Weighted):
 
     A critic, if there is one, gives the baseline and the bootstrap where an episode is cut off.
     Otherwise the bootstrap is 0, and the baseline is the leave-one-out mean at the same time in the episode.
+
+    Attributes:
+        clip: Where the importance weight is truncated: ρ = min(π₀/μ, clip). It may be infinite.
+        corrected: If false, every importance weight is 1.
     """
 
     clip: Scheduled = checked(RATIO_CLIP, 1.0)
@@ -83,7 +105,13 @@ class MonteCarlo(_Weighted):
 
 
 class OneStep(_Weighted):
-    """One-step targets. With `sampled`, Q bootstraps from the next action taken, which evaluates μ."""
+    """One-step targets, r + γV′, as in TD(0) and expected SARSA.
+
+    Attributes:
+        clip: Where the importance weight is truncated: ρ = min(π₀/μ, clip). It may be infinite.
+        sampled: Let Q bootstrap from the next action taken, which evaluates the policy μ that acted.
+        corrected: If false, every importance weight is 1.
+    """
 
     clip: Scheduled = checked(RATIO_CLIP, 1.0)
     sampled: bool = eqx.field(default=False, static=True)
@@ -98,7 +126,11 @@ class OneStep(_Weighted):
 
 
 class Critics(Component):
-    """The critics' own predictions, as estimates for `Difference`. With `v_from_q`, V is Σ πQ."""
+    """The critics' own predictions, as estimates for `Difference`.
+
+    Attributes:
+        v_from_q: Take V as the mean of Q under the policy, even if there is a V critic.
+    """
 
     v_from_q: bool = eqx.field(default=False, static=True)
 
@@ -109,9 +141,13 @@ class Critics(Component):
 
 
 class Difference(Component):
-    """The advantage as one estimator's Q minus another's V. The critics are fitted to `targets`.
+    """The advantage as one estimator's Q minus another's V.
 
-    With `all_actions`, the Q critic's value of every action minus that V is given too.
+    Attributes:
+        q: The estimator of Q.
+        v: The estimator of V.
+        targets: The estimator that the critics are fitted to.
+        all_actions: Also give the Q critic's value of every action minus that V, which `terms.AllActions` needs.
     """
 
     q: Estimator

@@ -11,7 +11,7 @@ from surefoot._core.component import Component, checked
 from surefoot._models.forward import Forward, Inputs
 from surefoot._models.model import Model
 from surefoot._models.q_form import QForm
-from surefoot._settings.kinds import COUNT, RATE, Flag, Integer, Optional, Real
+from surefoot._settings.kinds import COUNT, PESSIMISM, RATE, Flag, Integer, Optional
 from surefoot.distributions import Distribution
 from surefoot.errors import IncompatibleError
 from surefoot.estimators._entropy import EntropyBonus
@@ -19,23 +19,28 @@ from surefoot.returns import Steps
 
 
 class QCritic(Component):
-    """How a Q critic is built and read. An algorithm has one when a phase trains `q`."""
+    """How a Q critic is built and read. An algorithm has one when a phase trains `q`.
+
+    Attributes:
+        dueling: Split Q into a state's value and each action's advantage (Wang et al. 2016).
+        target_rate: How far a target network moves to the live one: 1 copies, less is Polyak averaging, `None` has
+            none.
+        target_period: Updates between those moves.
+        double: Whether a greedy policy picks the next action by the live network. A policy network always does.
+        samples: Samples of π for the mean of Q, where the actions cannot be listed.
+        count: Networks that each predict Q. Fit several with `terms.QLoss`.
+        pessimism: Where Q lies between their mean (0) and their minimum (1).
+        bins: Predict a histogram over this many returns, whose mean is Q. Rewards are scaled so that returns fit in it.
+    """
 
     dueling: bool = checked(Flag(), False, static=True)
     target_rate: Scheduled = checked(Optional(RATE), None)
-    """How far a target network moves to the live one: 1 copies, less is Polyak averaging, `None` has none."""
     target_period: int = checked(COUNT, 1, static=True)
-    """Updates between those moves."""
     double: bool = checked(Flag(), True, static=True)
-    """Whether a greedy policy picks the next action by the live network. A policy network always does."""
     samples: int = checked(COUNT, 8, static=True)
-    """Samples of π for the mean of Q, where the actions cannot be listed."""
     count: int = checked(Integer(1, 64), 1, static=True)
-    """Networks that each predict Q. Fit several with `terms.QLoss`."""
-    pessimism: float = checked(Real(least=0, most=1), 0.5, static=True)
-    """Where Q lies between their mean (0) and their minimum (1)."""
+    pessimism: float = checked(PESSIMISM, 0.5)
     bins: int | None = checked(Optional(Integer(3, 4096)), None, static=True)
-    """Predict a histogram over this many returns, whose mean is Q. Rewards are scaled so that returns fit in it."""
 
     def __check_init__(self) -> None:
         if self.dueling and self._form != QForm():
@@ -47,13 +52,19 @@ class QCritic(Component):
 
 
 class Targets(NamedTuple):
-    """What an estimator gives, for every row. Rewards in them are normalised."""
+    """What an estimator gives, for every row. Rewards in them are normalised.
+
+    Attributes:
+        advantage: What the policy's terms read.
+        value: The estimate of V, which a V critic is fitted to.
+        q: The estimate of Q at the action taken, which a Q critic is fitted to.
+        all_advantages: Of every action of a Discrete space, for `terms.AllActions`.
+        metrics: Scalar diagnostics, which are logged after `estimator/`.
+    """
 
     advantage: Rows
     value: Rows
-    """The estimate of V, which a V critic is fitted to."""
     q: Rows
-    """The estimate of Q at the action taken, which a Q critic is fitted to."""
     all_advantages: Float[Array, "time env action"] | None = None
     metrics: Metrics | None = None
 
@@ -100,6 +111,7 @@ class Evidence:
 
     @property
     def next_value(self) -> Rows:
+        """V of the observation that each step led to."""
         if self._reads_v_critic():
             return self._next.value(self._critic)
         return self.next_expected_q
@@ -111,6 +123,7 @@ class Evidence:
 
     @property
     def all_q(self) -> Float[Array, "time env action"]:
+        """Q(s, b) for every action b of a Discrete space."""
         return self._target_now.all_q
 
     @cached_property
@@ -120,6 +133,7 @@ class Evidence:
 
     @cached_property
     def next_expected_q(self) -> Rows:
+        """`expected_q` at the observation that each step led to."""
         valuer = self._next if self._target_now is self._now else self._target_now.following(self.batch)
         chooser = self._next if self._q_critic.double or self._now.model.has("policy") else valuer
         return self._soft_value(valuer, chooser.distribution, jax.random.fold_in(self._key, 1))
@@ -139,4 +153,6 @@ class Evidence:
 
 
 class Estimator(Protocol):
+    """Any function from `Evidence` to `Targets`. It runs once in each update, inside compiled code."""
+
     def __call__(self, evidence: Evidence, /) -> Targets: ...

@@ -10,17 +10,21 @@ from surefoot._core.arrays import Number, Scalar, select
 
 
 class Solution(NamedTuple):
-    """The result of `conjugate_gradient`."""
+    """The result of `conjugate_gradient`.
+
+    Attributes:
+        solution: x, with the structure of b.
+        residual: ‖b − Hx‖.
+        curvature: xᵀHx, found from the residual without another product.
+        iterations: The steps that it took.
+        positive: False if the solver stopped at a direction whose curvature was not positive.
+    """
 
     solution: PyTree
-    """x, with the structure of b."""
     residual: Scalar
-    """‖b − Hx‖."""
     curvature: Scalar
-    """xᵀHx, found from the residual without another product."""
     iterations: Array
     positive: Array
-    """False if the solver stopped at a direction whose curvature was not positive."""
 
 
 class _Iterate(NamedTuple):
@@ -34,10 +38,27 @@ class _Iterate(NamedTuple):
 def conjugate_gradient(
     matvec: Callable[[PyTree], PyTree], b: PyTree, steps: int = 10, tolerance: Number = 1e-10
 ) -> Solution:
-    """Solve Hx = b from x = 0, where `matvec(v)` is Hv for a symmetric H and b is any pytree.
+    """Solve Hx = b from x = 0, by conjugate gradients (Hestenes and Stiefel 1952).
 
-    Stops after `steps` products, at a squared residual under `tolerance`, or on meeting curvature
-    that is not positive; x is then the last good iterate.
+    It also stops on meeting curvature that is not positive. x is then the last good iterate.
+
+    Args:
+        matvec: v ↦ Hv, for a symmetric H.
+        b: Any pytree of arrays.
+        steps: The most products.
+        tolerance: It stops at a squared residual below this.
+
+    Returns:
+        x, and how the solver fared.
+
+    Example:
+        ```python
+        import jax.numpy as jnp
+        from surefoot import optim
+
+        found = optim.conjugate_gradient(lambda v: jnp.array([2.0, 4.0]) * v, jnp.ones(2))
+        assert jnp.allclose(found.solution, jnp.array([0.5, 0.25]))
+        ```
     """
     target, unravel = ravel_pytree(jax.tree.map(lambda leaf: jnp.asarray(leaf) * 1.0, b))
 

@@ -23,16 +23,28 @@ MOST_CONSTRAINTS = 10
 
 
 class ConstrainedResult(NamedTuple):
-    """The result of `constrained_step`. After a rejection, `params` are exactly those given."""
+    """The result of `constrained_step`. After a rejection, `params` are exactly those given.
+
+    Attributes:
+        params: After the step.
+        full_step: The solution of the local problem, before the search shortened it.
+        accepted: Whether a step was taken.
+        rejection: A `Rejection`.
+        recovery: Whether no point of the trust region kept the constraints, so that the step only moved towards them.
+        loss_before: The loss at the start.
+        loss: The loss after the step.
+        kl: The measured divergence of the step taken.
+        expected_gain: The fall in the loss that the gradient predicts for the full step.
+        gradient_norm: The norm of the loss's gradient.
+        step_norm: The norm of the step taken.
+        step_fraction: The fraction of the full step that was taken.
+    """
 
     params: PyTree
     full_step: PyTree
-    """The solution of the local problem, before the search shortened it."""
     accepted: Array
     rejection: Array
-    """A `Rejection`."""
     recovery: Array
-    """Whether no point of the trust region kept the constraints, so that the step only moved towards them."""
     loss_before: Scalar
     loss: Scalar
     kl: Scalar
@@ -157,6 +169,7 @@ class ConstrainedStep(NaturalStep):
     keeps_constraints = True
 
     def step(self, objective: Objective, params: PyTree, state: None, key: Array) -> tuple[PyTree, None, Metrics]:
+        """See `StepRule.step`."""
         constraints = cast(_HasConstraints, objective).constraints
         return self._take(
             lambda loss, *rest, **more: constrained_step(loss, constraints, *rest, **more), objective, params, key

@@ -10,7 +10,15 @@ from surefoot._core.arrays import Scalar
 
 
 def kl_hessian_product(divergence: Callable[[PyTree, PyTree], Scalar], params: PyTree) -> Callable[[PyTree], PyTree]:
-    """v ↦ ∇(∇K·v) at `params`, for K = `divergence(old, new)` with `old` held at `params`."""
+    """The Fisher product as the Hessian of a divergence K: v ↦ ∇(∇K·v) (Pearlmutter 1994).
+
+    Args:
+        divergence: `divergence(old, new)`, of two sets of parameters. `old` is held at `params`.
+        params: Where the Hessian is taken.
+
+    Returns:
+        The function v ↦ Fv, for pytrees like `params`.
+    """
     old = jax.lax.stop_gradient(params)
     return jax.linearize(jax.grad(lambda new: divergence(old, new)), params)[1]
 
@@ -18,10 +26,17 @@ def kl_hessian_product(divergence: Callable[[PyTree, PyTree], Scalar], params: P
 def gauss_newton_product(
     outputs: Callable[[PyTree], PyTree], divergence: Callable[[PyTree, PyTree], Scalar], params: PyTree
 ) -> Callable[[PyTree], PyTree]:
-    """v ↦ JᵀMJv, where J is the Jacobian of `outputs(params)`, such as a batch of distributions.
+    """The Fisher product as v ↦ JᵀMJv, where J is the Jacobian of the outputs and M is their own Fisher matrix.
 
-    M is the Hessian of `divergence(old_outputs, new_outputs)` in its second argument: the Fisher matrix
-    of the outputs. So any distribution with a KL works, and the network is differentiated only once.
+    Any distribution with a KL works, and the network is differentiated only once.
+
+    Args:
+        outputs: From parameters to any pytree, such as a batch of distributions.
+        divergence: `divergence(old_outputs, new_outputs)`. M is its Hessian in the second argument.
+        params: Where J and M are taken.
+
+    Returns:
+        The function v ↦ Fv, for pytrees like `params`.
     """
     at_params, forward, fixed = jax.linearize(
         lambda params: _split_differentiable(outputs(params)), params, has_aux=True

@@ -20,19 +20,25 @@ class _Iterate(NamedTuple):
 
 
 class LBFGS(Component):
-    """At most `iterations` of Optax's L-BFGS on the whole batch, from a fresh history in each update.
+    """A step rule: L-BFGS (Liu and Nocedal 1989) on the whole batch, from a fresh history in each update.
 
     It stops early when an iteration fails to lower the loss, so the loss never rises.
+
+    Attributes:
+        iterations: The most iterations in one update.
+        history: How many past steps make up its model of the curvature.
     """
 
     iterations: int = checked(COUNT, 25, static=True)
     history: int = checked(COUNT, 10, static=True)
 
     def init(self, params: PyTree) -> None:
-        return None
+        """It keeps no state between updates."""
+        return
 
     def step(self, objective: Objective, params: PyTree, state: None, key: Array) -> tuple[PyTree, None, Metrics]:
         # One flat vector compiles several times faster than a history of pytrees.
+        """See `StepRule.step`."""
         start, unravel = ravel_pytree(params)
 
         def loss(flat: Array) -> Scalar:

@@ -31,13 +31,17 @@ class Rejection(enum.IntEnum):
 
 
 class LineSearch(Component):
-    """How to backtrack: try `shrink`ʲ of the step for j below `trials`, until all of `tests` pass.
+    """How a step is shortened until it is acceptable. A trial that is not finite always fails.
 
-    - `measured-kl`: the loss falls and the measured divergence is within the limit.
-    - `improvement-ratio`: the loss falls by more than `min_ratio` of what its gradient predicts.
-    - `quadratic-kl`: the quadratic model of the divergence is within the limit.
+    The test `measured-kl` needs the loss to fall and the measured divergence to be within the limit. It is the only one
+    that guarantees the limit. `improvement-ratio` needs the loss to fall by more than `min_ratio` of what its gradient
+    predicts. `quadratic-kl` needs the quadratic model of the divergence to be within the limit.
 
-    A trial that is not finite always fails.
+    Attributes:
+        tests: The names of those that a trial must pass.
+        shrink: Trial j, counting from 0, takes `shrink`ʲ of the step.
+        trials: The most trials. If all fail, no step is taken.
+        min_ratio: For `improvement-ratio`.
     """
 
     tests: tuple[str, ...] = checked(Many(ACCEPTANCE_TEST), ("measured-kl",), static=True)
@@ -47,17 +51,25 @@ class LineSearch(Component):
 
 
 class SearchResult(NamedTuple):
-    """The result of `line_search`. After a rejection it describes the start, whose params it holds exactly."""
+    """The result of `line_search`. After a rejection it describes the start, whose params it holds exactly.
+
+    Attributes:
+        params: Of the trial that was accepted.
+        accepted: Whether a step was taken.
+        fraction: The fraction of the step that was taken.
+        loss: The loss there.
+        kl: The measured divergence of the step taken.
+        trials: How many were made.
+        rejection: Why no step was taken, as a `Rejection`.
+    """
 
     params: PyTree
     accepted: Array
     fraction: Scalar
-    """The fraction of the step that was taken."""
     loss: Scalar
     kl: Scalar
     trials: Array
     rejection: Array
-    """A `Rejection`."""
 
 
 def line_search(
@@ -73,11 +85,22 @@ def line_search(
     allows: Callable[[PyTree], Array] | None = None,
     needs_gain: bool | Array = True,
 ) -> SearchResult:
-    """Backtrack from `params + step`. `evaluate(trial)` gives the loss and the divergence from `params`.
+    """Backtrack from `params + step` to the first trial that passes the search's tests.
 
-    `loss` is the loss at `params`, if known. `expected_gain` (−gᵀs) is needed by the test
-    `improvement-ratio`, and `quadratic_kl` (½sᵀHs) by the test of that name. A trial must also pass `allows`, if
-    that is given. Without `needs_gain`, the loss may rise.
+    Args:
+        evaluate: From trial parameters to their loss and their divergence from `params`.
+        params: Any pytree of arrays.
+        step: The full step s, with the structure of `params`.
+        max_kl: The size of the trust region.
+        loss: The loss at `params`, if it is known already.
+        expected_gain: −gᵀs, which the test `improvement-ratio` needs.
+        quadratic_kl: ½sᵀHs, which the test `quadratic-kl` needs.
+        search: By default, `LineSearch()`.
+        allows: A further test, from trial parameters to a boolean.
+        needs_gain: If false, the loss may rise.
+
+    Returns:
+        The parameters that it ended at, and how it got there.
     """
     search = LineSearch() if search is None else search
     for test, name, given in [

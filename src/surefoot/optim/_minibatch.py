@@ -19,11 +19,15 @@ _ELEMENTWISE = (optax.adam, optax.adamw, optax.rmsprop, optax.sgd)
 
 
 class Minibatch(Component):
-    """`epochs` shuffled passes of any Optax optimiser, whose state persists between updates.
+    """A step rule: shuffled passes of any Optax optimiser, whose state persists between updates.
 
-    `optimizer` is a function of the learning rate, like `optax.adam`, or a finished transformation
-    (then give no `learning_rate`). The data is spread evenly over minibatches of at most `size` rows;
-    `None` is the whole batch. With memory, minibatches are made of windows of `window` steps.
+    Attributes:
+        optimizer: A function of the learning rate, such as `optax.adam`, or a finished transformation.
+        learning_rate: Given to that function. It may be a schedule. Leave it out beside a finished transformation.
+        epochs: Passes over the data.
+        size: The most rows in a minibatch; the data is spread evenly over them. `None` is the whole batch.
+        max_grad_norm: Gradients are clipped to this norm.
+        window: With memory, the steps that a gradient runs back through.
     """
 
     optimizer: Callable[..., optax.GradientTransformation] | optax.GradientTransformation = optax.adam
@@ -41,9 +45,11 @@ class Minibatch(Component):
             )
 
     def init(self, params: PyTree) -> Any:
+        """The optimiser's first state."""
         return self._transformation().init(params)
 
     def step(self, objective: Objective, params: PyTree, state: PyTree, key: Array) -> tuple[PyTree, Any, Metrics]:
+        """See `StepRule.step`."""
         if self.optimizer not in _ELEMENTWISE:
             return self._descend(objective, params, state, key, lambda params: params)
         # One vector needs a few kernels, where many small arrays need so many that a second core slows them.

@@ -15,10 +15,15 @@ from surefoot.optim._trust_region import DEFAULT_SEARCH, trust_region_step
 
 
 class NaturalStep(Component):
-    """One natural-gradient step of divergence `max_kl`: TRPO with a search, NPG with `search=None`.
+    """A step rule: one `trust_region_step`. With a search that is TRPO, and without one, natural policy gradient.
 
-    The Fisher product (`gauss-newton` or `kl-hessian`) uses a random `fisher_fraction` of the data.
-    The gradient and the search always use all of it.
+    Attributes:
+        max_kl: The limit on the mean KL of a step. It may be a schedule.
+        cg_steps: The most conjugate-gradient steps.
+        damping: Added to the diagonal of the Fisher matrix.
+        fisher: How the Fisher product is made: `gauss-newton` or `kl-hessian`. They agree, and the first is quicker.
+        fisher_fraction: The random share of the data that the product uses. The gradient and the search use all of it.
+        search: How to backtrack. With `None`, the limit holds only in the quadratic model.
     """
 
     max_kl: Scheduled = checked(POSITIVE, 0.01)
@@ -30,9 +35,11 @@ class NaturalStep(Component):
     limits_kl = True
 
     def init(self, params: PyTree) -> None:
-        return None
+        """It keeps no state between updates."""
+        return
 
     def step(self, objective: Objective, params: PyTree, state: None, key: Array) -> tuple[PyTree, None, Metrics]:
+        """See `StepRule.step`."""
         return self._take(trust_region_step, objective, params, key)
 
     def _take(

@@ -12,7 +12,8 @@ from surefoot._core.arrays import Metrics, Scalar
 class Objective(Protocol):
     """A loss over data that is made of pieces: single rows, or stretches of time where there is memory."""
 
-    def loss(self, params: PyTree) -> Scalar: ...
+    def loss(self, params: PyTree) -> Scalar:
+        """The sum of the phase's terms at these parameters."""
 
     def outputs(self, params: PyTree) -> PyTree:
         """What the parameters predict on the data, such as distributions."""
@@ -49,7 +50,17 @@ class StepRule(Protocol):
         """The state that is kept between updates; `None` if there is none."""
 
     def step(self, objective: Objective, params: PyTree, state: PyTree, key: Array) -> tuple[PyTree, Any, Metrics]:
-        """New parameters, new state and diagnostics."""
+        """Make one update.
+
+        Args:
+            objective: What to lower.
+            params: Where to start.
+            state: As `init` or the last step left it.
+            key: For the rule's random draws.
+
+        Returns:
+            The new parameters, the new state, and a dict of scalar diagnostics.
+        """
 
 
 def shuffle(real: Bool[Array, " piece"], key: Array) -> Int[Array, " piece"]:

@@ -16,14 +16,29 @@ FULL_STEP = LineSearch(tests=(), trials=1)
 
 
 class TrustRegionStep(NamedTuple):
-    """The result of `trust_region_step`. After a rejection, `params` are exactly those given."""
+    """The result of `trust_region_step`. After a rejection, `params` are exactly those given.
+
+    Attributes:
+        params: After the step.
+        full_step: s, before the search shortened it.
+        accepted: Whether a step was taken.
+        rejection: A `Rejection`.
+        loss_before: The loss at the start.
+        loss: The loss after the step.
+        kl: The measured divergence of the step taken.
+        expected_gain: The fall in the loss that the gradient predicts for the full step.
+        gradient_norm: The norm of the loss's gradient.
+        direction_norm: The norm of the solver's answer.
+        step_norm: The norm of the step taken.
+        step_fraction: The fraction of the full step that was taken.
+        cg_residual: The norm of the solver's residual.
+        cg_iterations: The solver's steps.
+    """
 
     params: PyTree
     full_step: PyTree
-    """s, before the search shortened it."""
     accepted: Array
     rejection: Array
-    """A `Rejection`."""
     loss_before: Scalar
     loss: Scalar
     kl: Scalar
@@ -47,10 +62,35 @@ def trust_region_step(
     fisher_product: Callable[[PyTree], PyTree] | None = None,
     search: LineSearch | None = DEFAULT_SEARCH,
 ) -> TrustRegionStep:
-    """Lower `loss(params)` by one natural-gradient step with `divergence(old, new)` at most `max_kl`.
+    """Lower a loss by one natural-gradient step inside a trust region, as TRPO does (Schulman et al. 2015).
 
-    `fisher_product` defaults to the Hessian of the divergence. With `search=None` the full step is taken
-    if it is finite, and the limit holds only in the quadratic model.
+    With g the loss's gradient and H the damped Fisher matrix, it solves Hx = −g and scales x to the step s =
+    √(2·`max_kl` / xᵀHx)·x. A line search then shortens s until the measured divergence is within the limit.
+
+    Args:
+        loss: A scalar function of the parameters.
+        divergence: `divergence(old, new)`, a function of two sets of parameters.
+        params: Any pytree of arrays.
+        max_kl: The size of the trust region.
+        cg_steps: The most conjugate-gradient steps.
+        damping: Added to the diagonal of the Fisher matrix.
+        fisher_product: v ↦ Fv. By default it is the Hessian of the divergence.
+        search: How to backtrack. With `None`, the full step is taken if it is finite, and the limit holds only in the
+            quadratic model.
+
+    Returns:
+        The new parameters, and what became of the step.
+
+    Example:
+        ```python
+        import jax.numpy as jnp
+        from surefoot import optim
+
+        step = optim.trust_region_step(
+            lambda x: ((x - 3) ** 2).sum(), lambda old, new: ((new - old) ** 2).sum() / 2, jnp.zeros(2), max_kl=0.01
+        )
+        assert step.accepted and step.kl <= 0.01
+        ```
     """
     params = jax.tree.map(jnp.asarray, params)
     fisher = fisher_product or kl_hessian_product(divergence, params)

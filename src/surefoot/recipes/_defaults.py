@@ -23,7 +23,10 @@ INITIAL_STD = WEIGHT.convert("dimensions:0=0.8;6=0.5;9=0.7;14=1")
 # What is deployed is the mode, so a policy that keeps its limits in training must end up close to that.
 NARROWING_ENTROPY = WEIGHT.convert(f"dimensions:0={_DISCRETE_ENTROPY};1=piecewise:0=0.02,0.4=0,0.8=-0.02")
 _HELD_AT_FIRST = "piecewise:0.12=1,0.3=0.5,0.6=0"
-Q_NOISE_CORRELATION = _by_dimensions(_HELD_AT_FIRST, _HELD_AT_FIRST, 0, 0)
+Q_NOISE_CORRELATION = _by_dimensions(_HELD_AT_FIRST, _HELD_AT_FIRST, "piecewise:0.3=0.5,0.6=0", 0)
+Q_NOISE_HOLD = WEIGHT.convert("dimensions:0=32;3=8")
+# The more actions there are, the more easily a policy finds where its critics err upwards.
+PESSIMISM = WEIGHT.convert("dimensions:0=0.5;7=0.75")
 
 # What `entropy_weight=None` means, in every release.
 FIRST_ENTROPY_WEIGHT = WEIGHT.convert(f"dimensions:0={_DISCRETE_ENTROPY};1=piecewise:0=0.02,0.6=0")

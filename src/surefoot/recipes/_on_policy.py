@@ -36,7 +36,11 @@ def trpo(
     gae_lambda: Scheduled = NATURAL_LAMBDA,
     entropy_weight: Scheduled = ENTROPY_WEIGHT,
 ) -> Algorithm:
-    """Trust-region policy optimisation (Schulman et al. 2015)."""
+    """Trust-region policy optimisation (Schulman et al. 2015).
+
+    Each update maximises the surrogate ⟨A·π/π₀⟩ by one natural-gradient step, which a line search shortens until the
+    measured mean KL(π₀ ‖ π) is within `max_kl`. Then a V critic is fitted.
+    """
     policy = Phase("policy", [Surrogate(), entropy_bonus(entropy_weight)], replace(step, search=search))
     return Algorithm([policy, critic], gamma, GAE(gae_lambda), exploration=noise, defaults=NATURAL_DEFAULTS)
 
@@ -50,7 +54,10 @@ def npg(
     gae_lambda: Scheduled = NATURAL_LAMBDA,
     entropy_weight: Scheduled = ENTROPY_WEIGHT,
 ) -> Algorithm:
-    """Natural policy gradient (Kakade 2001): TRPO's step without its line search."""
+    """Natural policy gradient (Kakade 2001): TRPO's step without its line search.
+
+    So `max_kl` holds only in the quadratic model of the KL.
+    """
     policy = Phase("policy", [Surrogate(), entropy_bonus(entropy_weight)], step)
     return Algorithm([policy, critic], gamma, GAE(gae_lambda), exploration=noise, defaults=NATURAL_DEFAULTS)
 
@@ -65,7 +72,10 @@ def ppo(
     gae_lambda: Scheduled = 0.95,
     entropy_weight: Scheduled = 0.0,
 ) -> Algorithm:
-    """Proximal policy optimisation with the clipped surrogate (Schulman et al. 2017)."""
+    """Proximal policy optimisation with the clipped surrogate (Schulman et al. 2017).
+
+    Adam maximises ⟨min(kA, clip(k, 1 ± ε)·A)⟩ on minibatches, where k = π/π₀. Nothing limits the KL of an update.
+    """
     policy = Phase("policy", [Surrogate(clip=clip), entropy_bonus(entropy_weight)], steps)
     return Algorithm([policy, critic], gamma, GAE(gae_lambda), exploration=noise, defaults={"stagger": True})
 

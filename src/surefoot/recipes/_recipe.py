@@ -3,6 +3,7 @@
 import functools
 import inspect
 import json
+import textwrap
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar, cast
 
@@ -10,6 +11,7 @@ from surefoot import schedules
 from surefoot._settings.kinds import Flag, Function, Integer, Kind, Many, Real
 from surefoot._settings.peer_names import peer_hint, setting_hint
 from surefoot._settings.recipe import RECIPE_SETTINGS
+from surefoot._settings.run import GENERAL_SETTINGS
 from surefoot._settings.setting import Setting
 from surefoot._update.algorithm import Algorithm
 from surefoot.errors import SettingError
@@ -46,9 +48,24 @@ def recipe(**builders: Callable[..., Any]) -> Callable[[Callable[..., Result]], 
 
         parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (own | borrowed | own).values()]
         build.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        build.__doc__ = _with_arguments(function, [p.name for p in parameters])
         return build
 
     return decorate
+
+
+def _with_arguments(function: Callable[..., Any], names: list[str]) -> str:
+    """Its docstring, and the help of each of its settings."""
+    helps = {name: RECIPE_SETTINGS[name].help for name in names}
+    returns = "The phase, to put in an `Algorithm`."
+    if function.__annotations__["return"] is Algorithm:
+        helps["extra_terms"] = GENERAL_SETTINGS["extra_terms"].help
+        returns = "The algorithm, for `train`, `Learner` or `update`."
+    lines = (
+        textwrap.fill(f"{name}: {text}", 116, initial_indent=" " * 4, subsequent_indent=" " * 8)
+        for name, text in helps.items()
+    )
+    return "\n".join([inspect.getdoc(function) or "", "", "Args:", *lines, "", "Returns:", f"    {returns}"])
 
 
 def argument_names(function: Callable[..., Any]) -> set[str]:

@@ -11,7 +11,7 @@ from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.step_replay import StepReplay
 from surefoot.estimators import MaxEntropy, OneStep, QCritic
 from surefoot.optim import LineSearch, Minibatch, NaturalStep
-from surefoot.recipes._defaults import Q_NOISE_CORRELATION
+from surefoot.recipes._defaults import PESSIMISM, Q_NOISE_CORRELATION, Q_NOISE_HOLD
 from surefoot.recipes._recipe import recipe
 from surefoot.recipes._shared import NATURAL_DEFAULTS, line_search, natural_step, slow_noise
 from surefoot.terms import QLoss, SoftValue
@@ -37,7 +37,7 @@ def _step_replay(
 
 
 def _q_critic(
-    critic_count: int = 2, pessimism: float = 0.5, critic_bins: int | None = 48, target_rate: Scheduled = 0.05
+    critic_count: int = 2, pessimism: Scheduled = PESSIMISM, critic_bins: int | None = 48, target_rate: Scheduled = 0.05
 ) -> QCritic:
     return QCritic(target_rate=target_rate, samples=1, count=critic_count, pessimism=pessimism, bins=critic_bins)
 
@@ -47,7 +47,7 @@ def _q_critic(
     search=line_search,
     replay=_step_replay,
     q_critic=_q_critic,
-    noise=partial(slow_noise, noise_correlation=Q_NOISE_CORRELATION, noise_hold=32),
+    noise=partial(slow_noise, noise_correlation=Q_NOISE_CORRELATION, noise_hold=Q_NOISE_HOLD),
 )
 def trpo_q(
     step: NaturalStep,

@@ -8,21 +8,45 @@ from surefoot.returns._steps import Series, Steps, truncated_ratio
 
 
 def expected_value(probs: Float[Array, "*rows action"], q: Float[Array, "*rows action"]) -> Float[Array, "*rows"]:
-    """Σ π(b|s)·Q(s, b). The value of an impossible action is never read."""
+    """The mean of Q under a discrete policy: Σ π(b|s)·Q(s, b).
+
+    Args:
+        probs: π, with the actions on the last axis.
+        q: Q of every action. It is never read where the probability is 0, so it may be NaN there.
+
+    Returns:
+        The mean for each row. Gradients flow through both arguments.
+    """
     return (probs * jnp.where(probs > 0, q, 0)).sum(-1)
 
 
 def monte_carlo_q(steps: Steps, log_ratio: ArrayLike = 0.0, next_value: ArrayLike = 0.0, clip: Number = 1.0) -> Series:
-    """Returns weighted per decision: G = r + γρ′G′. `next_value` is used only where a trace is cut."""
+    """Monte Carlo estimates of Q, weighted per decision (Precup et al. 2000): G = r + γρ′G′.
+
+    Args:
+        steps: The rewards, the ends of episodes and the discount γ.
+        log_ratio: log π − log μ at the action taken. With 0 there is no correction.
+        next_value: V′, which is used only where an episode is truncated or the data ends.
+        clip: Where the importance weight is truncated: ρ = min(π/μ, clip). It may be infinite.
+
+    Returns:
+        The return G of each step.
+    """
     rho = truncated_ratio(steps.clean(log_ratio), clip)
     return steps.accumulate(steps.one_step(jnp.where(steps.continues, 0, next_value)), steps.following(rho))
 
 
 def q_error(steps: Steps, q: ArrayLike, next_value: ArrayLike, sampled: bool = False) -> Series:
-    """The one-step error r + γV′ − Q(s, a), where `next_value` is Σ π(b|s′)·Q(s′, b).
+    """The one-step error r + γV′ − Q(s, a). Its gradient flows through Q(s, a), and not through V′.
 
-    With `sampled`, Q(s′, a′) stands in for V′ wherever the next action is known, which evaluates μ.
-    The gradient flows through Q(s, a), and not through the bootstrap.
+    Args:
+        steps: The rewards, the ends of episodes and the discount γ.
+        q: Q(s, a) at the action taken.
+        next_value: V′ = Σ π(b|s′)·Q(s′, b).
+        sampled: Use Q(s′, a′) in place of V′ wherever the next action is known. That is SARSA, which evaluates μ.
+
+    Returns:
+        The error of each step.
     """
     q = steps.clean(q)
     if sampled:
@@ -33,7 +57,19 @@ def q_error(steps: Steps, q: ArrayLike, next_value: ArrayLike, sampled: bool = F
 def retrace(
     steps: Steps, q: ArrayLike, next_value: ArrayLike, log_ratio: ArrayLike, lam: Number = 1.0, clip: Number = 1.0
 ) -> Series:
-    """Retrace (Munos et al. 2016): G = r + γV′ + γλρ′(G′ − Q(s′, a′)), with V′ = Σ π(b|s′)·Q(s′, b)."""
+    """Retrace (Munos et al. 2016): G = r + γV′ + γλρ′(G′ − Q(s′, a′)), with V′ = Σ π(b|s′)·Q(s′, b).
+
+    Args:
+        steps: The rewards, the ends of episodes and the discount γ.
+        q: Q(s, a) at the action taken.
+        next_value: V′, the value of the observation that each step led to.
+        log_ratio: log π − log μ at the action taken. With 0 there is no correction.
+        lam: λ, from 0, which trusts the critic, to 1, which trusts the rewards.
+        clip: Where the importance weight is truncated: ρ = min(π/μ, clip). It may be infinite.
+
+    Returns:
+        The target G for Q(s, a) at each step.
+    """
     q, rho = steps.frozen(q), truncated_ratio(steps.clean(log_ratio), clip)
     return q + steps.accumulate(steps.one_step(next_value) - q, lam * steps.following(rho))
 
@@ -41,13 +77,37 @@ def retrace(
 def q_from_v(
     steps: Steps, value: ArrayLike, next_value: ArrayLike, log_ratio: ArrayLike, lam: Number = 1.0, clip: Number = 1.0
 ) -> Series:
-    """Q targets from a V critic: G = r + γV′ + γλρ′(G′ − V′). This is Retrace with V standing in for Q."""
+    """Q targets from a V critic: G = r + γV′ + γλρ′(G′ − V′). This is Retrace with V standing in for Q.
+
+    Args:
+        steps: The rewards, the ends of episodes and the discount γ.
+        value: V(s) at each step.
+        next_value: V′, the value of the observation that each step led to.
+        log_ratio: log π − log μ at the action taken. With 0 there is no correction.
+        lam: λ, from 0, which trusts the critic, to 1, which trusts the rewards.
+        clip: Where the importance weight is truncated: ρ = min(π/μ, clip). It may be infinite.
+
+    Returns:
+        The estimate G of Q(s, a) at each step.
+    """
     return retrace(steps, value, next_value, log_ratio, lam, clip)
 
 
 def v_from_q(
     steps: Steps, q: ArrayLike, value: ArrayLike, q_target: ArrayLike, log_ratio: ArrayLike, clip: Number = 1.0
 ) -> Series:
-    """V targets from a Q critic: V + ρ(G − Q(s, a)), with V = Σ π(b|s)·Q(s, b) and G the Retrace target."""
+    """V targets from a Q critic, as in ACER (Wang et al. 2017): V + ρ(G − Q(s, a)).
+
+    Args:
+        steps: The rewards, the ends of episodes and the discount γ.
+        q: Q(s, a) at the action taken.
+        value: V = Σ π(b|s)·Q(s, b).
+        q_target: G, as `retrace` gives it.
+        log_ratio: log π − log μ at the action taken. With 0 there is no correction.
+        clip: Where the importance weight is truncated: ρ = min(π/μ, clip). It may be infinite.
+
+    Returns:
+        The target for V at each step.
+    """
     rho = truncated_ratio(steps.clean(log_ratio), clip)
     return steps.frozen(value) + rho * (steps.frozen(q_target) - steps.frozen(q))

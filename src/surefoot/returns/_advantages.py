@@ -7,15 +7,29 @@ from surefoot.returns._steps import Series
 
 
 def advantages(q: ArrayLike, value: ArrayLike) -> Array:
-    """Any Q estimate minus any V estimate. `q` may have one more axis, over all actions."""
+    """The advantage Q − V, from any estimates of the two.
+
+    Args:
+        q: Of the action taken, or of all actions along one more axis.
+        value: V(s) at each step.
+
+    Returns:
+        The differences, in the shape of `q`.
+    """
     q, value = jnp.asarray(q), jnp.asarray(value)
     return jax.lax.stop_gradient(q - (value[..., None] if q.ndim > value.ndim else value))
 
 
 def leave_one_out(returns: ArrayLike, time: ArrayLike, valid: ArrayLike = True) -> Series:
-    """A baseline without a critic: the mean return of the other rows at the same `time` in their episodes.
+    """A baseline without a critic: the mean return of the other rows at the same time in their episodes.
 
-    It is 0 for a row that has no such peer.
+    Args:
+        returns: The return of each row.
+        time: The steps since each row's episode began.
+        valid: False in rows that are only padding.
+
+    Returns:
+        The baseline of each row. It is 0 for a row that has no such peer.
     """
     returns, time, valid = jnp.broadcast_arrays(jnp.asarray(returns) * 1.0, jnp.asarray(time), jnp.asarray(valid))
     own = jnp.where(valid, returns, 0)
@@ -25,7 +39,15 @@ def leave_one_out(returns: ArrayLike, time: ArrayLike, valid: ArrayLike = True) 
 
 
 def standardize(values: ArrayLike, valid: ArrayLike = True) -> Series:
-    """Mean 0 and standard deviation 1 over the valid rows; only centred when the standard deviation is 0."""
+    """Shift and scale values to a mean of 0 and a standard deviation of 1.
+
+    Args:
+        values: An array of any shape.
+        valid: Which of them count.
+
+    Returns:
+        The standardised values. Those that do not count are 0, and so are all of them if they were equal.
+    """
     values, valid = jnp.broadcast_arrays(jnp.asarray(values) * 1.0, jnp.asarray(valid, bool))
     # Subtracting one of the values makes equal values exactly 0, where their mean might be off by a bit.
     shifted = jnp.where(valid, values - values.ravel()[valid.argmax()], 0)

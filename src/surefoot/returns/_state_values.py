@@ -10,12 +10,42 @@ from surefoot.returns._steps import Series, Steps, truncated_ratio
 
 
 def gae(steps: Steps, value: ArrayLike, next_value: ArrayLike, lam: Number = 0.95) -> Series:
-    """Generalised advantages (Schulman et al. 2016): A = δ + γλA′, with δ = r + γV′ − V."""
+    """Generalised advantages (Schulman et al. 2016): A = δ + γλA′, with δ = r + γV′ − V.
+
+    Args:
+        steps: The rewards, the ends of episodes and the discount γ.
+        value: V(s) at each step.
+        next_value: V′, the value of the observation that each step led to.
+        lam: λ, from 0, which trusts the critic, to 1, which trusts the rewards.
+
+    Returns:
+        The advantage A of each step. Add V to it for a critic's target.
+
+    Example:
+        ```python
+        import numpy as np
+        from surefoot import returns
+
+        steps = returns.Steps([1.0, 1.0], terminated=[False, True], gamma=0.5)
+        advantage = returns.gae(steps, value=np.zeros(2), next_value=np.zeros(2), lam=1.0)
+        assert advantage.tolist() == [1.5, 1.0]
+        ```
+    """
     return steps.accumulate(steps.one_step(next_value) - steps.frozen(value), lam)
 
 
 def monte_carlo_v(steps: Steps, log_ratio: ArrayLike = 0.0, next_value: ArrayLike = 0.0, clip: Number = 1.0) -> Series:
-    """Returns weighted per decision: G = ρ(r + γG′). `next_value` is used only where a trace is cut."""
+    """Monte Carlo estimates of V, weighted per decision (Precup et al. 2000): G = ρ(r + γG′).
+
+    Args:
+        steps: The rewards, the ends of episodes and the discount γ.
+        log_ratio: log π − log μ at the action taken. With 0 there is no correction.
+        next_value: V′, which is used only where an episode is truncated or the data ends.
+        clip: Where the importance weight is truncated: ρ = min(π/μ, clip). It may be infinite.
+
+    Returns:
+        The return G of each step.
+    """
     rho = truncated_ratio(steps.clean(log_ratio), clip)
     return steps.accumulate(rho * steps.one_step(jnp.where(steps.continues, 0, next_value)), rho)
 
@@ -23,16 +53,31 @@ def monte_carlo_v(steps: Steps, log_ratio: ArrayLike = 0.0, next_value: ArrayLik
 def v_error(
     steps: Steps, value: ArrayLike, next_value: ArrayLike, log_ratio: ArrayLike = 0.0, clip: Number = 1.0
 ) -> Series:
-    """The one-step error ρ(r + γV′ − V). Its gradient flows through V, and not through V′."""
+    """The one-step error ρ(r + γV′ − V). Its gradient flows through V, and not through V′.
+
+    Args:
+        steps: The rewards, the ends of episodes and the discount γ.
+        value: V(s) at each step.
+        next_value: V′, the value of the observation that each step led to.
+        log_ratio: log π − log μ at the action taken. With 0 there is no correction.
+        clip: Where the importance weight is truncated: ρ = min(π/μ, clip). It may be infinite.
+
+    Returns:
+        The error of each step.
+    """
     return truncated_ratio(steps.clean(log_ratio), clip) * (steps.one_step(next_value) - steps.clean(value))
 
 
 class VTraceResult(NamedTuple):
-    """The result of `vtrace`."""
+    """The result of `vtrace`.
+
+    Attributes:
+        target: G, which a V critic is fitted to.
+        advantage: r + γV′ + γλ(G′ − V′) − V. It holds no ρ for its own step: the policy term applies that.
+    """
 
     target: Series
     advantage: Series
-    """r + γV′ + γλ(G′ − V′) − V. It holds no ρ for its own step: the policy term applies that."""
 
 
 def vtrace(
@@ -44,7 +89,20 @@ def vtrace(
     clip: Number = 1.0,
     trace_clip: Number = 1.0,
 ) -> VTraceResult:
-    """V-trace (Espeholt et al. 2018): G = V + ρ(r + γV′ − V) + γλ·min(w, trace_clip)·(G′ − V′)."""
+    """V-trace (Espeholt et al. 2018): G = V + ρ(r + γV′ − V) + γλ·min(w, trace_clip)·(G′ − V′).
+
+    Args:
+        steps: The rewards, the ends of episodes and the discount γ.
+        value: V(s) at each step.
+        next_value: V′, the value of the observation that each step led to.
+        log_ratio: log π − log μ at the action taken. With 0 there is no correction.
+        lam: λ, from 0, which trusts the critic, to 1, which trusts the rewards.
+        clip: Where the importance weight is truncated: ρ = min(π/μ, clip). It may be infinite.
+        trace_clip: Where the weight w = π/μ of the trace is truncated. It should not exceed `clip`.
+
+    Returns:
+        The critic's target and the policy's advantage at each step.
+    """
     value, log_ratio = steps.frozen(value), steps.clean(log_ratio)
     error = steps.one_step(next_value) - value
     correction = steps.accumulate(

@@ -15,6 +15,13 @@ class Steps(eqx.Module):
 
     A terminated step bootstraps from 0, also when it is truncated too. A truncated step, the last step
     and a step before padding bootstrap from their own `next_value`. No trace crosses any of them.
+
+    Args:
+        reward: Of each step, with time on the first axis.
+        terminated: Whether the step reached a terminal state.
+        truncated: Whether its episode was cut off there, as by a time limit.
+        gamma: The discount γ.
+        valid: False in rows that are only padding.
     """
 
     reward: Series
@@ -46,6 +53,7 @@ class Steps(eqx.Module):
         return jnp.where(self.valid, jnp.asarray(values), 0.0)
 
     def frozen(self, values: ArrayLike) -> Series:
+        """`clean`, with no gradient."""
         return jax.lax.stop_gradient(self.clean(values))
 
     def one_step(self, next_value: ArrayLike) -> Series:
@@ -69,7 +77,15 @@ class Steps(eqx.Module):
 
 
 def truncated_ratio(log_ratio: ArrayLike, clip: Number = 1.0) -> Array:
-    """ρ = min(w, clip)."""
+    """The truncated importance weight ρ = min(π/μ, clip).
+
+    Args:
+        log_ratio: log π − log μ at the action taken. With 0 there is no correction.
+        clip: The largest weight. It may be infinite.
+
+    Returns:
+        ρ, with no gradient.
+    """
     return jnp.minimum(jnp.exp(jax.lax.stop_gradient(jnp.asarray(log_ratio) * 1.0)), clip)
 
 

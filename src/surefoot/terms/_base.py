@@ -20,6 +20,23 @@ class Term(Component):
     Subclass it and write `__call__`. Its float fields may be schedules. What `initial_state` and `prepare` give,
     unless it is `None`, is passed to the call as further arguments, in that order. A plain function of the signals is
     a term too, and so is any callable object with some of these hooks.
+
+    Example:
+        ```python
+        import surefoot
+        from surefoot import terms
+
+
+        class Effort(terms.Term):
+            weight: float = 0.1
+
+            def __call__(self, s):
+                effort = s.mean((s.differentiable_action() ** 2).sum(-1))
+                return self.weight * effort, {"effort": effort}
+
+
+        algorithm = surefoot.recipes.trpo(extra_terms=[Effort(weight=0.01)])
+        ```
     """
 
     needs_behaviour = False

@@ -20,7 +20,15 @@ _FAR = 12.0
 
 
 class ClippedValue(Term):
-    """The direct form: ⟨u·max((v − y)², (clip(v, v₀ ± εσ) − y)²)⟩."""
+    """A clipped value loss, as in PPO: ⟨u·max((v − y)², (clip(v, v₀ ± εσ) − y)²)⟩.
+
+    v is the critic's estimate, v₀ that before the update, and y the target. σ² = ⟨(y − v₀)²⟩ is fixed for the update.
+
+    Attributes:
+        weight: The term's weight in the loss. It may be a schedule.
+        clip: ε, the half-width of the band around v₀, in units of σ.
+        of: The critic to fit: `critic`, `q` or the name of a `Critic`. By default, the one that the phase trains.
+    """
 
     weight: Scheduled = checked(WEIGHT, 1.0)
     clip: Scheduled = checked(POSITIVE, 0.2)
@@ -37,7 +45,13 @@ class ClippedValue(Term):
 class SampledValue(Term):
     """The critic as a Gaussian policy x ~ N(v, σ²) with reward −(x − y)², under the clipped surrogate.
 
-    The `samples` draws from N(v₀, σ²) come in antithetic pairs. `clip=None` does not clip.
+    The symbols are those of `ClippedValue`.
+
+    Attributes:
+        weight: The term's weight in the loss. It may be a schedule.
+        clip: ε of the clipped surrogate. `None` does not clip.
+        samples: Draws from N(v₀, σ²) for each row. They come in antithetic pairs.
+        of: The critic to fit: `critic`, `q` or the name of a `Critic`. By default, the one that the phase trains.
     """
 
     weight: Scheduled = checked(WEIGHT, 1.0)
@@ -54,7 +68,13 @@ class SampledValue(Term):
 
 
 class AnalyticValue(Term):
-    """The expectation that `SampledValue` estimates, in closed form."""
+    """The expectation that `SampledValue` estimates, in closed form.
+
+    Attributes:
+        weight: The term's weight in the loss. It may be a schedule.
+        clip: ε of the clipped surrogate.
+        of: The critic to fit: `critic`, `q` or the name of a `Critic`. By default, the one that the phase trains.
+    """
 
     weight: Scheduled = checked(WEIGHT, 1.0)
     clip: Scheduled = checked(POSITIVE, 0.2)

@@ -19,9 +19,15 @@ def clipped_gain(ratio: Rows, advantage: Rows, clip: Number) -> Rows:
 
 
 class Surrogate(Term):
-    """The policy gradient: −⟨u·ρ·kA⟩, or with `clip`, −⟨u·ρ·min(kA, clip(k, 1 ± ε)·A)⟩.
+    """The policy gradient's surrogate: −⟨u·ρ·kA⟩, or with `clip`, PPO's −⟨u·ρ·min(kA, clip(k, 1 ± ε)·A)⟩.
 
-    ρ = min(π₀/μ, `importance_clip`); with `importance_clip=None`, ρ = 1.
+    k = π/π₀ is the ratio of the policy to that before the update, A is the advantage, and u is the replay weight. ρ
+    corrects for steps that another policy μ took. See Schulman et al. (2015, 2017).
+
+    Attributes:
+        weight: The term's weight in the loss. It may be a schedule.
+        clip: ε. `None` does not clip.
+        importance_clip: ρ = min(π₀/μ, this). With `None`, ρ = 1.
     """
 
     weight: Scheduled = checked(WEIGHT, 1.0)
@@ -42,7 +48,13 @@ class Surrogate(Term):
 
 
 class AllActions(Term):
-    """The policy gradient summed over all actions: −⟨u·Σ π(b|s)·A(s, b)⟩."""
+    """The policy gradient summed over all actions: −⟨u·Σ π(b|s)·A(s, b)⟩.
+
+    It needs one Discrete action, and the estimator `Difference(..., all_actions=True)`.
+
+    Attributes:
+        weight: The term's weight in the loss. It may be a schedule.
+    """
 
     weight: Scheduled = checked(WEIGHT, 1.0)
 
@@ -74,7 +86,12 @@ class SoftValue(Term):
 
 
 class Entropy(Term):
-    """A bonus for the mean entropy. `discrete_weight`, if given, replaces `weight` where no action is continuous."""
+    """A bonus for the policy's mean entropy, −⟨H(π)⟩, which keeps it exploring.
+
+    Attributes:
+        weight: The term's weight in the loss. It may be a schedule.
+        discrete_weight: If given, it replaces `weight` where no action is continuous.
+    """
 
     weight: Scheduled = checked(WEIGHT, 0.01)
     discrete_weight: Scheduled = checked(Optional(WEIGHT), None)
@@ -87,10 +104,16 @@ class Entropy(Term):
 
 
 class KLPenalty(Term):
-    """βK + `cutoff`·max(0, K − 2·`target`)², with K the mean KL(π₀ ‖ π), or its `reverse`.
+    """PPO's adaptive penalty on the mean KL, K: βK + `cutoff`·max(0, K − 2·`target`)² (Schulman et al. 2017).
 
-    β starts at `beta`. If `adaptive`, after each update it grows by half when K is above 1.3 of the target,
-    and shrinks likewise below 0.7 of it.
+    Attributes:
+        target: The KL per update that β is steered to. It is no limit.
+        beta: The first value of β.
+        cutoff: The weight of the penalty on KL beyond twice the target.
+        reverse: Penalise KL(π ‖ π₀) in place of KL(π₀ ‖ π).
+        adaptive: After each update, multiply β by 1.5 if K is above 1.3 of the target, and divide it by 1.5 below 0.7
+            of it.
+        weight: The term's weight in the loss. It may be a schedule.
     """
 
     target: Scheduled = checked(POSITIVE, 0.01)
@@ -121,9 +144,12 @@ class KLPenalty(Term):
 
 
 class DifferentiableLoss(Term):
-    """⟨ℓ(obs, action)⟩ for a JAX function of one raw observation and one action in the environment's units.
+    """A loss that you know in closed form, ⟨ℓ(obs, action)⟩, such as a cost of effort. It needs Box actions.
 
-    The action is a reparameterised sample, or with `deterministic` the mode.
+    Attributes:
+        function: ℓ, a JAX function of one raw observation and one action in the environment's units.
+        weight: The term's weight in the loss. It may be a schedule.
+        deterministic: Give it the policy's mode, in place of a reparameterised sample.
     """
 
     function: Callable[[Any, Any], Scalar] = checked(Function())

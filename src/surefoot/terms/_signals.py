@@ -25,13 +25,19 @@ from surefoot.terms._data import UpdateData, UpdateRows, replay_weight
 
 
 class Fit(NamedTuple):
-    """One critic's live estimates beside what is frozen."""
+    """One critic's live estimates, beside what is held fixed. `Signals.fit` gives it.
+
+    Attributes:
+        estimate: v, which carries the gradient.
+        old: v₀, the estimate before the update.
+        target: y, what the estimator asks for.
+        variance: σ²: the mean of (target − old)² over all that the phase learns from, floored.
+    """
 
     estimate: Rows
     old: Rows
     target: Rows
     variance: Scalar
-    """σ²: the mean of (target − old)² over all that the phase learns from, floored."""
 
 
 class Signals:
@@ -107,10 +113,12 @@ class Signals:
 
     @property
     def targets(self) -> Targets:
+        """All that the estimator gave for these rows."""
         return self._rows.targets
 
     @property
     def obs(self) -> PyTree:
+        """The raw observations, arranged as the observation space is."""
         return self.batch.obs
 
     @property
@@ -120,6 +128,7 @@ class Signals:
 
     @property
     def advantage(self) -> Rows:
+        """A. It is standardised unless the algorithm says otherwise."""
         return self.targets.advantage
 
     def advantage_of(self, critic: str) -> Rows:
@@ -150,6 +159,7 @@ class Signals:
 
     @cached_property
     def old_log_prob(self) -> Rows:
+        """log π₀ at the action taken."""
         return self.old_distribution.log_prob(self._rows.batch.action)
 
     @property
@@ -173,6 +183,7 @@ class Signals:
 
     @cached_property
     def log_prob(self) -> Rows:
+        """log π at the action taken."""
         return self.distribution.log_prob(self._rows.batch.action)
 
     @cached_property
@@ -192,6 +203,7 @@ class Signals:
 
     @cached_property
     def entropy(self) -> Rows:
+        """The entropy of π in each row."""
         return self.distribution.entropy()
 
     def differentiable_action(self, deterministic: bool = False) -> PyTree:
@@ -216,6 +228,7 @@ class Signals:
 
     @property
     def all_q(self) -> Float[Array, "time env action"]:
+        """Q(s, b) for every action b of a Discrete space."""
         return self._live.all_q
 
     def soft_value(self, samples: int = 1) -> Rows:

@@ -12,7 +12,13 @@ from surefoot.terms._signals import Signals
 
 
 class SquaredError(Term):
-    """⟨u·(v − y)²⟩. With `mix` = φ below 1, the target is φy + (1 − φ)v₀."""
+    """The squared error ⟨u·(v − y)²⟩ of a critic's estimate v from its target y, where u is the replay weight.
+
+    Attributes:
+        weight: The term's weight in the loss. It may be a schedule.
+        mix: φ. Below 1, the target is φy + (1 − φ)v₀, where v₀ is the estimate before the update.
+        of: The critic to fit: `critic`, `q` or the name of a `Critic`. By default, the one that the phase trains.
+    """
 
     weight: Scheduled = checked(WEIGHT, 1.0)
     mix: Scheduled = checked(FRACTION, 1.0)
@@ -25,7 +31,13 @@ class SquaredError(Term):
 
 
 class Huber(Term):
-    """⟨u·huber(v − y)⟩: half the square within `delta`, linear beyond."""
+    """The Huber loss ⟨u·huber(v − y)⟩ of a critic's estimate v from its target y. Outliers count for less in it.
+
+    Attributes:
+        weight: The term's weight in the loss. It may be a schedule.
+        delta: The loss is half the squared error up to this size of error, and linear beyond it.
+        of: The critic to fit: `critic`, `q` or the name of a `Critic`. By default, the one that the phase trains.
+    """
 
     weight: Scheduled = checked(WEIGHT, 1.0)
     delta: Scheduled = checked(POSITIVE, 1.0)
@@ -57,7 +69,11 @@ class QLoss(Term):
 
 
 class L2(Term):
-    """The sum of the squared weights that the phase moves. Biases and other vectors are left free."""
+    """The sum of the squared weights that the phase moves. Biases and other vectors are left free.
+
+    Attributes:
+        weight: The term's weight in the loss. It may be a schedule.
+    """
 
     weight: Scheduled = checked(WEIGHT, 1e-3)
 

@@ -196,8 +196,8 @@ class ActionLayout(Layout[ActionLeaf]):
         ]
         return [self.nest(row) for row in zip(*columns, strict=True)]
 
-    def from_env(self, action: PyTree, xp: ModuleType = jnp) -> PyTree:
-        values = tuple(leaf.from_env(leaf.pick(action), xp) for leaf in self.leaves)
+    def from_env(self, action: PyTree) -> PyTree:
+        values = tuple(leaf.from_env(leaf.pick(action)) for leaf in self.leaves)
         return values if len(values) > 1 else values[0]
 
     def read(self, action: object, lead: Shape) -> PyTree:

@@ -133,6 +133,8 @@ class HostEnvs(abc.ABC):
 
     def rerun(self, episodes: list[dict[str, Any]], changes: Sequence[Reach]) -> Observation:
         """Bring fresh environments to where `episodes` left off. Even if that fails, `changes` are made."""
+        if changes:
+            self.reset()
         for change in changes:
             self.reach(change)
         raise NotRestorable("neither EnvPool nor a vector environment can be put back in an earlier state")

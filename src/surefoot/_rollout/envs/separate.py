@@ -98,6 +98,8 @@ class SeparateEnvs(HostEnvs):
             raise NotRestorable(f"playing an episode again did not repeat it ({error})") from None
         finally:
             for index, left in enumerate(waiting):
+                if left and index not in self._journals:  # a reset may create what they name
+                    self._guarded(self._reset_one, index)
                 self._guarded(self._catch_up, index, left, 0)
         return stack(self._observations)
 

@@ -51,7 +51,8 @@ def bearable_std(returns_at: Callable[[float | None], Sequence[float]]) -> float
 
 def with_critic(model: Model, steps: Batch, gamma: float, rows: int, rng: np.random.Generator) -> Model:
     """Fitted to the values of whoever played the steps. Shared layers stay as they are."""
-    rule = Minibatch(optax.adam, "linear:2e-3,1e-4", max(_STEPS_PER_PASS * _MINIBATCH // rows, 1), _MINIBATCH)
+    optimizer = _adam_but_for_shared if "shared" in model.networks else optax.adam
+    rule = Minibatch(optimizer, "linear:2e-3,1e-4", max(_STEPS_PER_PASS * _MINIBATCH // rows, 1), _MINIBATCH)
     critic = Phase("critic", [SquaredError()], rule)
     algorithm = Algorithm([dataclasses.replace(critic, parts="policy"), critic], gamma, GAE(0.95))
     model = _with_return_scale(model, stretch(steps, rows, rng), jnp.float32(gamma))
@@ -62,6 +63,11 @@ def with_critic(model: Model, steps: Batch, gamma: float, rows: int, rng: np.ran
         network, own = _fit(at_progress(algorithm, index / _CRITIC_PASSES), state, own, stretch(steps, rows, rng), key)
         state = state._replace(model=dataclasses.replace(model, networks=model.networks | network))
     return state.model
+
+
+def _adam_but_for_shared(learning_rate: float) -> optax.GradientTransformation:
+    rules = {"critic": optax.adam(learning_rate), "shared": optax.set_to_zero()}
+    return optax.partition(rules, {name: name for name in rules})
 
 
 @eqx.filter_jit

@@ -19,7 +19,7 @@ from surefoot._models.policy import MaskUse, Policy
 from surefoot._rollout.collector import LocalCollector
 from surefoot._rollout.controllers import Controller, Driver, drive_episode
 from surefoot._rollout.envs.base import EnvSpec
-from surefoot._rollout.evaluation import check_spaces, episode_in
+from surefoot._rollout.evaluation import STEPS_OF_AN_ENDLESS_TASK, check_spaces, episode_in
 from surefoot._settings.run import ModelSettings
 from surefoot._tools.cloning.imitation import MOST_ROWS, Errors, errors_on, fit, spreads_of
 from surefoot._tools.cloning.readying import LEAST_STD, MOST_STD, bearable_std, with_critic, with_std
@@ -27,7 +27,7 @@ from surefoot._training.plan import Plan
 from surefoot._training.start import starting_model
 from surefoot.errors import SettingError
 
-_HELD_OUT_EVERY, _PIECES, _STEPS_OF_AN_ENDLESS_TASK = 5, 50, 1000
+_HELD_OUT_EVERY, _PIECES = 5, 50
 
 
 class Cloning:
@@ -88,7 +88,7 @@ class Cloning:
     def _episode(self, number: int, driver: Driver, teacher: Driver | None) -> Episode:
         assert self._collector is not None
         self._collector.number_episodes(number)
-        cap = self._spec.time_limit or _STEPS_OF_AN_ENDLESS_TASK
+        cap = self._spec.time_limit or STEPS_OF_AN_ENDLESS_TASK
         return episode_in(list(drive_episode(self._collector, driver, cap, teacher)), 0, self._spec)
 
     def _returns(self, std: float | None, first: int, count: int) -> list[float]:
@@ -98,8 +98,7 @@ class Cloning:
 
     def _fit(self, share: float, rows: int | None, played: list[Episode]) -> None:
         spec, steps = self._spec, steps_of(self._episodes, self._spec.observations, self._spec.actions)
-        if not self._plan.run.masks and steps.mask is not None:
-            steps = steps.replace(mask=np.ones_like(steps.mask), next_mask=np.ones_like(steps.mask))
+        steps = steps if self._plan.run.masks else steps._unmasked()
         self._met_masks = steps.mask is not None and not steps.mask.all()
         steps, rows = steps.replace(valid=~_held_out(steps, self._plan.model)), rows or _rounded(len(steps.valid))
         self._model = fit(_normalized(self._model, steps), steps, self._gradient_steps, share, rows, self._rng)

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from surefoot._runs.costs import Cost, final_costs
+from surefoot._runs.health import ailments
 from surefoot._tools.reports.logs import Folder, Log, as_text, known_metrics, read_groups
 from surefoot._tools.reports.page import write_page
 from surefoot._tools.reports.statistics import bootstrap_interval, interquartile_mean
@@ -15,41 +16,57 @@ _HEADINGS = ["Runs", "Count", "Return (IQM)", "95% interval", "Steps", "Seconds"
 
 @dataclasses.dataclass(frozen=True)
 class Group:
-    """Runs that differ only in their seed."""
+    """Runs that differ only in their seed.
+
+    Attributes:
+        label: The algorithm, and the settings that set the group apart.
+        folders: Of its runs.
+        returns: Each run's mean training return over the last tenth of its steps.
+        iqm: The interquartile mean of `returns` (Agarwal et al. 2021).
+        interval: Its 95% bootstrap confidence interval. One run gives none.
+        steps: The median number of steps that the runs took.
+        seconds: Their median wall time.
+        unfinished: How many of the runs have not reached their budget.
+        costs: Each limited cost's mean over the runs: of the last policy's evaluation, or else of the last updates.
+        cost_limits: The limit of each of those costs.
+        over_limits: How many of the runs ended over a limit.
+        evaluated: The interquartile mean of the runs' last evaluated returns, under `eval_every`.
+        metrics: The same statistic of each metric that was asked for, from the last tenth of each run.
+        ailments: A line for each ailment that a run's metrics show beyond doubt, after that run's folder.
+    """
 
     label: str
     folders: list[Path]
     returns: list[float]
-    """Each run's mean training return over the last tenth of its steps."""
     iqm: float
-    """Their interquartile mean."""
     interval: tuple[float, float] | None
-    """Its 95% bootstrap confidence interval. One run gives none."""
     steps: int
     seconds: float
-    """The median over the runs, as `steps` is."""
     unfinished: int
-    """How many of the runs have not reached their budget."""
     costs: dict[str, float] = dataclasses.field(default_factory=dict)
-    """Each limited cost's mean over the runs: of the last policy's evaluation, or else of the last updates."""
     cost_limits: dict[str, float] = dataclasses.field(default_factory=dict)
     over_limits: int = 0
-    """How many of the runs ended over a limit."""
     evaluated: float | None = None
-    """The interquartile mean of the runs' last evaluated returns, under `eval_every`."""
     metrics: dict[str, float | None] = dataclasses.field(default_factory=dict)
-    """The same statistic of each metric that was asked for, from the last tenth of each run."""
+    ailments: list[str] = dataclasses.field(default_factory=list)
 
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    """Printing it gives the table."""
+    """The result of `compare`. Printing it gives the table.
+
+    Attributes:
+        groups: The best first, and those with a run over its limits last.
+    """
 
     groups: list[Group]
-    """The best first, and those with a run over its limits last."""
 
     def __str__(self) -> str:
-        return aligned(self._rows())
+        return "\n".join([aligned(self._rows()), *self._ailments])
+
+    @property
+    def _ailments(self) -> list[str]:
+        return [ailment for group in self.groups for ailment in group.ailments]
 
     def _rows(self) -> list[list[str]]:
         has_costs = any(group.costs for group in self.groups)
@@ -74,10 +91,15 @@ class Comparison:
 def compare(
     folders: Folder | Iterable[Folder], out: Folder | None = None, *, metrics: Sequence[str] = ()
 ) -> Comparison:
-    """Group runs by what differs in their settings, and score each group. `out` names an HTML report to write.
+    """Group runs by what differs in their settings, and score each group.
 
-    A folder that is not itself a run stands for all the runs below it. Each of `metrics`, such as `info/heat`, gets a
-    column and a panel.
+    Args:
+        folders: One or several. A folder that is not itself a run stands for all the runs below it.
+        out: An HTML report to write, with the learning curves.
+        metrics: Keys such as `info/heat`. Each gets a column and a panel.
+
+    Returns:
+        The groups, the best first.
     """
     logs = read_groups(folders)
     metrics = known_metrics(metrics, logs)
@@ -87,6 +109,7 @@ def compare(
         write_page(
             Path(out).expanduser(),
             comparison._rows(),
+            comparison._ailments,
             {group.label: logs[group.label] for group in comparison.groups},
             metrics,
         )
@@ -113,6 +136,7 @@ def _summary(label: str, logs: list[Log], metrics: Sequence[str]) -> Group:
         sum(any(cost.is_over for cost in final.values()) for final in finals),
         _typical([log.final("eval/return", fraction=0) for log in logs]),
         {key: _typical([log.final(key) for log in logs]) for key in metrics},
+        [f"{as_text(str(log.folder))}: {ailment}" for log in logs for ailment in ailments(log.metrics)],
     )
 
 

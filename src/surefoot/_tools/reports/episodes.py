@@ -1,7 +1,5 @@
 """Recorded episodes, as a table and as a figure."""
 
-import io
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
@@ -13,10 +11,10 @@ from surefoot._rollout.evaluation import Evaluation
 from surefoot._runs.episode_tables import columns_of, write_table
 from surefoot._runs.files import write_output
 from surefoot._settings.kinds import Integer
+from surefoot._tools.reports.canvas import new_figure, rendered
 from surefoot._tools.reports.logs import Folder, as_text
 from surefoot._tools.reports.picture import picture_path
 from surefoot.errors import SettingError
-from surefoot.errors._hints import import_extra
 
 _MOST_PANELS = 12
 
@@ -59,24 +57,13 @@ def plot_episodes(
     episode = Integer(0, min(map(len, named.values())) - 1).read("episode", episode)
     lines = {name: _series(episodes[episode]) for name, episodes in named.items()}
     titles = list(dict.fromkeys(title for series in lines.values() for title in series))
-    rows = math.ceil(len(titles) / 2)
-    figure = import_extra("matplotlib.figure", "plot", "A figure").Figure((11, 2.1 * rows + 0.5), layout="constrained")
-    drawn = {}
-    for place, title in enumerate(titles, 1):
-        axes = figure.add_subplot(rows, 2, place)
+    (figure, all_axes), drawn = new_figure(list(map(as_text, titles)), 2.1, 0.5), {}
+    for axes, title in zip(all_axes, titles, strict=True):
         for index, (name, series) in enumerate(lines.items()):
             style = {"color": f"C{index % 10}", "drawstyle": "steps-post" if title.startswith("action") else "default"}
-            [drawn[name]] = axes.plot(series.get(title, []), **style)
-        axes.set_title(as_text(title), loc="left", fontsize=11, parse_math=False)
-        axes.set_xlabel("Step" if place > len(titles) - 2 else "")
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(alpha=0.25)
-    legend = figure.legend(list(drawn.values()), [""] * len(drawn), loc="outside upper left", frameon=False, ncols=3)
-    for text, name in zip(legend.get_texts(), drawn, strict=True):
-        text.set(text=as_text(name), parse_math=False)
-    content = io.BytesIO()
-    figure.savefig(content, format=path.suffix.lower()[1:], dpi=120)
-    write_output(path, content.getvalue())
+            [drawn[as_text(name)]] = axes.plot(series.get(title, []), **style)
+        axes.set_xlabel("Step" if title in titles[-2:] else "")
+    write_output(path, rendered(figure, drawn, path.suffix.lower()[1:], columns=3))
     return path
 
 

@@ -1,7 +1,5 @@
 """Learning curves, and the health of the trust region."""
 
-import io
-import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from surefoot._runs.costs import limits_in
+from surefoot._tools.reports.canvas import new_figure, rendered
 from surefoot._tools.reports.logs import Log, as_text
 from surefoot._tools.reports.statistics import bootstrap_interval, interquartile_mean
-from surefoot.errors._hints import import_extra
 
 _POINTS, _MOST_CALLBACK_PANELS = 60, 12
 _AXIS_NAMES = {"step": "Steps", "seconds": "Wall time (s)"}
@@ -39,7 +37,6 @@ _PANELS = [
 
 def draw(groups: dict[str, list[Log]], file_format: str, metrics: Sequence[str] = ()) -> bytes:
     """Each line is a group's interquartile mean, in its 95% bootstrap interval. Empty panels are left out."""
-    figures = import_extra("matplotlib.figure", "plot", "A figure")
     logs = [log for group in groups.values() for log in group]
     costs = dict.fromkeys(key for log in logs for key in limits_in(log.metrics[-1]))
     of_costs = [_Panel(f"{key} (dashed: its limit)", f"cost/{key}", limit=f"cost/{key}/limit") for key in costs]
@@ -47,21 +44,15 @@ def draw(groups: dict[str, list[Log]], file_format: str, metrics: Sequence[str] 
     every = [*_PANELS[:3], *of_costs, *(_Panel(as_text(key), key) for key in named), *_PANELS[3:]]
     panels = [panel for panel in every if any(np.isfinite(log.column(panel.key)).any() for log in logs)]
     labels = [textwrap.fill(label, 130) for label in groups]
-    rows, legend_lines = math.ceil(len(panels) / 2), sum(label.count("\n") + 1 for label in labels)
-    figure = figures.Figure((11, 3 * rows + 0.22 * legend_lines + 0.2), layout="constrained")
+    legend_lines = sum(label.count("\n") + 1 for label in labels)
+    figure, all_axes = new_figure([panel.title for panel in panels], 3, 0.22 * legend_lines + 0.2)
     lines = {}
-    for place, panel in enumerate(panels, 1):
-        axes = figure.add_subplot(rows, 2, place)
-        for index, group in enumerate(groups.values()):
+    for axes, panel in zip(all_axes, panels, strict=True):
+        for index, (label, group) in enumerate(zip(labels, groups.values(), strict=True)):
             style = {"color": f"C{index % 10}", "linestyle": _DASHES[index // 10 % len(_DASHES)]}
-            lines[index] = _draw_group(axes, group, panel, style)
+            lines[label] = _draw_group(axes, group, panel, style)
         _dress(axes, panel)
-    legend = figure.legend(list(lines.values()), [""] * len(labels), loc="outside upper left", frameon=False)
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=label, parse_math=False)
-    content = io.BytesIO()
-    figure.savefig(content, format=file_format, dpi=120)
-    return content.getvalue()
+    return rendered(figure, lines, file_format)
 
 
 def _draw_group(axes: Any, logs: list[Log], panel: _Panel, style: dict[str, Any]) -> Any:
@@ -98,14 +89,11 @@ def _smoothed(x: np.ndarray, y: np.ndarray, weight: np.ndarray) -> tuple[np.ndar
 
 
 def _dress(axes: Any, panel: _Panel) -> None:
-    axes.set_title(panel.title, loc="left", fontsize=11, parse_math=False)
     axes.set_xlabel(_AXIS_NAMES[panel.against])
     axes.set_xlim(left=0)
     axes.xaxis.set_major_formatter(
         lambda x, _: f"{x / 1e6:g}M" if x >= 1e6 else f"{x / 1e3:g}k" if x >= 1e3 else f"{x:g}"
     )
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
     if panel.key == "policy/kl":
         axes.set_ylim(bottom=0)
     elif panel.key == "policy/step_fraction":

@@ -9,7 +9,7 @@ from surefoot._tools.reports.figure import draw
 from surefoot._tools.reports.html import check_page_name, table, write_html
 from surefoot._tools.reports.logs import Log
 
-_BODY = """{table}
+_BODY = """{table}{ailments}
 <p>A run's return is its mean training return over the last tenth of its steps. A group's is the interquartile
 mean (IQM) over its runs, with a 95% bootstrap interval, which is too narrow below about five runs. An evaluated
 return is that of each run's last evaluation, and any other metric is the mean of its last tenth.</p>
@@ -22,10 +22,13 @@ src="data:image/svg+xml;base64,{figure}">
 {details}"""
 
 
-def write_page(path: Path, rows: list[list[str]], groups: dict[str, list[Log]], metrics: Sequence[str]) -> None:
+def write_page(
+    path: Path, rows: list[list[str]], ailments: list[str], groups: dict[str, list[Log]], metrics: Sequence[str]
+) -> None:
     check_page_name(path, " For a picture, use plot.")
     body = _BODY.format(
         table=table(rows),
+        ailments="".join(f"\n<p><strong>{escape(ailment)}</strong></p>" for ailment in ailments),
         figure=base64.b64encode(draw(groups, "svg", metrics)).decode(),
         details="\n".join(map(_details, groups, groups.values())),
     )

@@ -8,7 +8,16 @@ from surefoot.errors import SettingError
 
 
 def plot(folders: Folder | Iterable[Folder], out: Folder = "curves.png", *, metrics: Sequence[str] = ()) -> Path:
-    """Draw the runs that `compare` would, into a PNG, SVG or PDF file. Each of `metrics` gets a panel too."""
+    """Draw the learning curves of runs, and the health of their training. The groups are those of `compare`.
+
+    Args:
+        folders: One or several. A folder that is not itself a run stands for all the runs below it.
+        out: A PNG, SVG or PDF file.
+        metrics: Keys such as `info/heat`. Each gets a panel.
+
+    Returns:
+        The figure's path.
+    """
     path, groups = picture_path(out), read_groups(folders)
     write_output(path, draw(groups, path.suffix.lower()[1:], known_metrics(metrics, groups)))
     return path

@@ -34,15 +34,19 @@ class OverLimit(SurefootError):
 
 @dataclasses.dataclass(frozen=True)
 class Tuning:
-    """The result of `tune`."""
+    """The result of `tune`.
+
+    Attributes:
+        settings: Those of the best trial, with the fixed ones, as keywords for `train`.
+        score: That trial's mean evaluated return over the seeds.
+        config: The same settings, as a file for `--config`.
+        study: The `optuna.Study`, with every trial.
+    """
 
     settings: dict[str, Any]
-    """Of the best trial, with the fixed ones, as keywords for `train`."""
     score: float
     config: Path | None
-    """The same settings, as a file for `--config`."""
     study: Any = dataclasses.field(repr=False)
-    """The `optuna.Study`, with every trial."""
 
 
 def tune(
@@ -57,11 +61,24 @@ def tune(
     progress: bool = False,
     **settings: Any,
 ) -> Tuning:
-    """Search `space`, a dict or a file, for the settings whose final policy evaluates best over `seeds`.
+    """Search for the settings whose final policy evaluates best, with Optuna.
 
-    A trial is pruned when its mean over the seeds so far is below the median of the finished trials, and
-    dropped when any seed's policy breaks a limit on cost.
-    With `out`, calling it again goes on to `trials` in all. `settings` are fixed, and override the space.
+    A trial is pruned when its mean over the seeds so far is below the median of the finished trials. It is dropped when
+    any seed's policy breaks a limit on cost.
+
+    Args:
+        algorithm: A recipe's name, or a recipe function.
+        env: Any that `train` takes.
+        space: The choices or the range of each setting to search, as a dict or as a TOML, YAML or JSON file.
+        trials: How many to make in all.
+        seeds: Each trial is trained with these.
+        episodes: For evaluating each trained policy.
+        out: A folder to keep the search in. Calling `tune` again with it goes on from there.
+        progress: Report on standard error.
+        **settings: Fixed settings of `train`. They override the space.
+
+    Returns:
+        The best settings and their score.
     """
     if not isinstance(space, Mapping):
         space = by_setting_name(read_document(space), space)

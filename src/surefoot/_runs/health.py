@@ -1,0 +1,78 @@
+"""Ailments that a run's metrics show beyond doubt. Each test is strict, so that a healthy run gets no word."""
+
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+Lines: TypeAlias = Sequence[Mapping[str, Any]]
+
+# Fewer updates, or fewer steps, prove nothing.
+_LEAST_UPDATES, _LEAST_STEPS = 20, 5000
+_MOSTLY, _ALWAYS, _NOTHING = 0.8, 0.99, 0.01
+# The squared error that is left, in normalised rewards, where the returns hardly vary.
+_NOTHING_TO_EXPLAIN = 1e-3
+# From `optim.Rejection`, which cannot be imported without JAX.
+_ADVICE_BY_REJECTION = {
+    1: "The loss or its gradient was not finite: check any term or network of your own.",
+    2: "No trial was within the KL limit: raise damping or search_trials.",
+    6: "The gradient was zero: check that the reward depends on the action.",
+    8: "No trial kept the constraints: check that cost_limits can be met.",
+}
+_ALWAYS_ILL = (1, 2)
+
+
+def ailments(lines: Lines) -> list[str]:
+    """A line for each, with the symptom and what to try."""
+    if len(lines) < _LEAST_UPDATES or lines[-1]["step"] < _LEAST_STEPS:
+        return []
+    return [*_of_episodes(lines), *_of_learning(lines[len(lines) // 2 :], _has_improved(lines))]
+
+
+def _of_episodes(lines: Lines) -> Iterator[str]:
+    counts = _numbers(lines, "episode/count")
+    if counts and not any(counts):
+        yield (
+            f"No episode ended in {lines[-1]['step']:,} steps, so there is no return and no fresh start. "
+            "Give the environment a time limit, or follow reward/mean."
+        )
+
+
+def _of_learning(late: Lines, has_improved: bool) -> Iterator[str]:
+    """A run that has learnt its task may have no step left to take, and nothing left to predict."""
+    accepted = _numbers(late, "policy/accepted")
+    if accepted and (refused := 1 - statistics.fmean(accepted)) > _MOSTLY:
+        reason = int(statistics.mode([code for code in _numbers(late, "policy/rejection") if code] or [0]))
+        advice = _ADVICE_BY_REJECTION.get(reason, "No trial lowered the loss: lower max_kl, or raise damping.")
+        if reason in _ALWAYS_ILL or not has_improved:
+            yield f"Most steps were refused: {refused:.0%} of them in the later half of the run. {advice}"
+    for critic in () if has_improved else ("value", "q"):
+        explained, errors = (_numbers(late, f"{critic}/{key}") for key in ("explained_variance", "squared_error"))
+        if (
+            explained
+            and errors
+            and statistics.median(explained) < _NOTHING
+            and statistics.median(errors) > _NOTHING_TO_EXPLAIN
+        ):
+            yield (
+                "The critic explains nothing of the returns, and they have not risen. Check that the observation "
+                "holds the state, and that critic_learning_rate is neither 0 nor far too high."
+            )
+    at_bound = _numbers(late, "action/stuck")
+    if at_bound and statistics.fmean(at_bound) > _ALWAYS:
+        yield (
+            "An action is stuck at one of its bounds, whatever the observation. Check the action space's bounds and "
+            "units, and that the reward does not simply pay for the extreme."
+        )
+
+
+def _has_improved(lines: Lines) -> bool:
+    """Whether the later half beats the very first returns by more than it varies itself."""
+    returns = _numbers(lines, "episode/return") or _numbers(lines, "reward/mean")
+    if len(returns) < 4:
+        return False
+    late = returns[len(returns) // 2 :]
+    return statistics.fmean(late) - statistics.fmean(returns[:2]) > 2 * statistics.pstdev(late)
+
+
+def _numbers(lines: Lines, key: str) -> list[float]:
+    return [value for line in lines if isinstance(value := line.get(key), int | float)]

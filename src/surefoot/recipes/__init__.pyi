@@ -1,0 +1,901 @@
+# Written by tools/signatures.py. Change the code, then run `make reference`.
+
+"""Named algorithms: short functions from settings to an `Algorithm`."""
+
+from collections.abc import Mapping, Sequence
+
+from surefoot._settings.types import Function, Number, Scheduled, Whole
+from surefoot._update.algorithm import Algorithm, Phase
+from surefoot.schedules import ByDimensions
+
+__all__ = [
+    "a2c",
+    "cem",
+    "cpo",
+    "critic_phase",
+    "npg",
+    "ppo",
+    "ppo_lagrangian",
+    "ppo_lbfgs",
+    "ppo_penalty",
+    "ppo_replay",
+    "retrace_q",
+    "trpo",
+    "trpo_lagrangian",
+    "trpo_q",
+    "trpo_replay",
+]
+
+_BY_NAME: dict[str, Function]
+
+def a2c(
+    *,
+    learning_rate: Scheduled = ...,
+    max_grad_norm: Scheduled | None = ...,
+    gamma: Scheduled = ...,
+    gae_lambda: Scheduled = ...,
+    entropy_weight: Scheduled | None = ...,
+    value_fit: str = ...,
+    critic_learning_rate: Scheduled = ...,
+    critic_epochs: Whole = ...,
+    critic_batch: Whole = ...,
+    window: Whole = ...,
+    critic_clip: Scheduled = ...,
+    critic_samples: Whole = ...,
+    critic_max_kl: Scheduled = ...,
+    critic_mix: Scheduled = ...,
+    critic_iterations: Whole = ...,
+    critic_l2: Scheduled | None = ...,
+    extra_terms: Function | Sequence[Function] = ...,
+) -> Algorithm:
+    """Advantage actor-critic (Mnih et al. 2016): one gradient step on each short rollout.
+
+    Args:
+        learning_rate: The policy's step size.
+        max_grad_norm: Gradients are clipped to this norm.
+        gamma: The discount.
+        gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
+        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        value_fit: How the critic is fitted.
+        critic_learning_rate: The critic's step size.
+        critic_epochs: Passes over the batch for the critic.
+        critic_batch: Rows in each of the critic's minibatches.
+        window: With memory, the steps that a minibatch's gradient runs back through.
+        critic_clip: ε of a constrained value fit.
+        critic_samples: Samples per row of the sampled fit.
+        critic_max_kl: The critic's trust-region limit.
+        critic_mix: The fraction of the new target in a mixed target.
+        critic_iterations: The critic's L-BFGS iterations.
+        critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
+        extra_terms: Terms to add to the phase that trains the policy.
+
+    Returns:
+        The algorithm, for `train`, `Learner` or `update`.
+    """
+
+def cem(
+    *,
+    population: Whole = ...,
+    elite_fraction: Number = ...,
+    population_std: Number = ...,
+    extra_std: Scheduled = ...,
+    episode_steps: Whole = ...,
+    extra_terms: Function | Sequence[Function] = ...,
+) -> Algorithm:
+    """The cross-entropy method on a small deterministic policy. It needs no gradient.
+
+    Args:
+        population: Parameter vectors in each generation.
+        elite_fraction: The fraction of a generation that the next is fitted to.
+        population_std: The first standard deviation of the parameters.
+        extra_std: The standard deviation of extra noise on the parameters.
+        episode_steps: The cap on a scored episode where the environment has no time limit.
+        extra_terms: Terms to add to the phase that trains the policy.
+
+    Returns:
+        The algorithm, for `train`, `Learner` or `update`.
+    """
+
+def cpo(
+    *,
+    cost_integral: Scheduled = ...,
+    cost_margin: Scheduled = ...,
+    gamma: Scheduled = ...,
+    gae_lambda: Scheduled = ...,
+    entropy_weight: Scheduled | None = ...,
+    cost_limits: Mapping[str, Number],
+    cost_per: str = ...,
+    cost_gamma: Scheduled = ...,
+    max_kl: Scheduled = ...,
+    cg_steps: Whole = ...,
+    damping: Scheduled = ...,
+    fisher: str = ...,
+    fisher_fraction: Number = ...,
+    acceptance: str | Sequence[str] = ...,
+    backtrack: Number = ...,
+    search_trials: Whole = ...,
+    value_fit: str = ...,
+    critic_learning_rate: Scheduled = ...,
+    critic_epochs: Whole = ...,
+    critic_batch: Whole = ...,
+    window: Whole = ...,
+    critic_clip: Scheduled = ...,
+    critic_samples: Whole = ...,
+    critic_max_kl: Scheduled = ...,
+    critic_mix: Scheduled = ...,
+    critic_iterations: Whole = ...,
+    critic_l2: Scheduled | None = ...,
+    extra_terms: Function | Sequence[Function] = ...,
+) -> Algorithm:
+    """Constrained policy optimisation (Achiam et al. 2017): each TRPO step keeps to the linearised `cost_limits`.
+
+    Args:
+        cost_integral: How fast a cost that stays off its aim changes the pressure on it.
+        cost_margin: How far below a limit to aim, in standard deviations of the cost's estimate.
+        gamma: The discount.
+        gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
+        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        cost_limits: A limit for each cost, by its key in `info`.
+        cost_per: Whether the limits are on the sum over an episode, or on the mean per step.
+        cost_gamma: The discount of the costs' critics. The limits themselves are not discounted.
+        max_kl: The KL limit of one update.
+        cg_steps: Conjugate-gradient steps.
+        damping: Added to the diagonal of the Fisher matrix.
+        fisher: How the Fisher-vector product is computed.
+        fisher_fraction: The fraction of the batch that the Fisher product uses.
+        acceptance: The tests that a step must pass in the line search.
+        backtrack: The factor by which the line search shortens a step.
+        search_trials: The most step lengths that the line search tries.
+        value_fit: How the critic is fitted.
+        critic_learning_rate: The critic's step size.
+        critic_epochs: Passes over the batch for the critic.
+        critic_batch: Rows in each of the critic's minibatches.
+        window: With memory, the steps that a minibatch's gradient runs back through.
+        critic_clip: ε of a constrained value fit.
+        critic_samples: Samples per row of the sampled fit.
+        critic_max_kl: The critic's trust-region limit.
+        critic_mix: The fraction of the new target in a mixed target.
+        critic_iterations: The critic's L-BFGS iterations.
+        critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
+        extra_terms: Terms to add to the phase that trains the policy.
+
+    Returns:
+        The algorithm, for `train`, `Learner` or `update`.
+    """
+
+def critic_phase(
+    *,
+    value_fit: str = ...,
+    critic_learning_rate: Scheduled = ...,
+    critic_epochs: Whole = ...,
+    critic_batch: Whole = ...,
+    window: Whole = ...,
+    critic_clip: Scheduled = ...,
+    critic_samples: Whole = ...,
+    critic_max_kl: Scheduled = ...,
+    critic_mix: Scheduled = ...,
+    critic_iterations: Whole = ...,
+    critic_l2: Scheduled | None = ...,
+) -> Phase:
+    """The phase that fits a V critic, as every built-in recipe does.
+
+    Args:
+        value_fit: How the critic is fitted.
+        critic_learning_rate: The critic's step size.
+        critic_epochs: Passes over the batch for the critic.
+        critic_batch: Rows in each of the critic's minibatches.
+        window: With memory, the steps that a minibatch's gradient runs back through.
+        critic_clip: ε of a constrained value fit.
+        critic_samples: Samples per row of the sampled fit.
+        critic_max_kl: The critic's trust-region limit.
+        critic_mix: The fraction of the new target in a mixed target.
+        critic_iterations: The critic's L-BFGS iterations.
+        critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
+
+    Returns:
+        The phase, to put in an `Algorithm`.
+    """
+
+def npg(
+    *,
+    gamma: Scheduled = ...,
+    gae_lambda: Scheduled = ...,
+    entropy_weight: Scheduled | None = ...,
+    max_kl: Scheduled = ...,
+    cg_steps: Whole = ...,
+    damping: Scheduled = ...,
+    fisher: str = ...,
+    fisher_fraction: Number = ...,
+    value_fit: str = ...,
+    critic_learning_rate: Scheduled = ...,
+    critic_epochs: Whole = ...,
+    critic_batch: Whole = ...,
+    window: Whole = ...,
+    critic_clip: Scheduled = ...,
+    critic_samples: Whole = ...,
+    critic_max_kl: Scheduled = ...,
+    critic_mix: Scheduled = ...,
+    critic_iterations: Whole = ...,
+    critic_l2: Scheduled | None = ...,
+    noise_correlation: Scheduled = ...,
+    noise_hold: Scheduled = ...,
+    extra_terms: Function | Sequence[Function] = ...,
+) -> Algorithm:
+    """Natural policy gradient (Kakade 2001): TRPO's step without its line search.
+
+    So `max_kl` holds only in the quadratic model of the KL.
+
+    Args:
+        gamma: The discount.
+        gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
+        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        max_kl: The KL limit of one update.
+        cg_steps: Conjugate-gradient steps.
+        damping: Added to the diagonal of the Fisher matrix.
+        fisher: How the Fisher-vector product is computed.
+        fisher_fraction: The fraction of the batch that the Fisher product uses.
+        value_fit: How the critic is fitted.
+        critic_learning_rate: The critic's step size.
+        critic_epochs: Passes over the batch for the critic.
+        critic_batch: Rows in each of the critic's minibatches.
+        window: With memory, the steps that a minibatch's gradient runs back through.
+        critic_clip: ε of a constrained value fit.
+        critic_samples: Samples per row of the sampled fit.
+        critic_max_kl: The critic's trust-region limit.
+        critic_mix: The fraction of the new target in a mixed target.
+        critic_iterations: The critic's L-BFGS iterations.
+        critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
+        noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise.
+        noise_hold: The steps over which that correlation lasts.
+        extra_terms: Terms to add to the phase that trains the policy.
+
+    Returns:
+        The algorithm, for `train`, `Learner` or `update`.
+    """
+
+def ppo(
+    *,
+    clip: Scheduled | None = ...,
+    gamma: Scheduled = ...,
+    gae_lambda: Scheduled = ...,
+    entropy_weight: Scheduled | None = ...,
+    learning_rate: Scheduled = ...,
+    epochs: Whole = ...,
+    minibatch: Whole = ...,
+    max_grad_norm: Scheduled | None = ...,
+    window: Whole = ...,
+    value_fit: str = ...,
+    critic_learning_rate: Scheduled = ...,
+    critic_epochs: Whole = ...,
+    critic_batch: Whole = ...,
+    critic_clip: Scheduled = ...,
+    critic_samples: Whole = ...,
+    critic_max_kl: Scheduled = ...,
+    critic_mix: Scheduled = ...,
+    critic_iterations: Whole = ...,
+    critic_l2: Scheduled | None = ...,
+    noise_correlation: Scheduled = ...,
+    noise_hold: Scheduled = ...,
+    extra_terms: Function | Sequence[Function] = ...,
+) -> Algorithm:
+    """Proximal policy optimisation with the clipped surrogate (Schulman et al. 2017).
+
+    Adam maximises ⟨min(kA, clip(k, 1 ± ε)·A)⟩ on minibatches, where k = π/π₀. Nothing limits the KL of an update.
+
+    Args:
+        clip: ε of the clipped surrogate.
+        gamma: The discount.
+        gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
+        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        learning_rate: The policy's step size.
+        epochs: Passes over the batch for the policy.
+        minibatch: Rows in each of the policy's minibatches.
+        max_grad_norm: Gradients are clipped to this norm.
+        window: With memory, the steps that a minibatch's gradient runs back through.
+        value_fit: How the critic is fitted.
+        critic_learning_rate: The critic's step size.
+        critic_epochs: Passes over the batch for the critic.
+        critic_batch: Rows in each of the critic's minibatches.
+        critic_clip: ε of a constrained value fit.
+        critic_samples: Samples per row of the sampled fit.
+        critic_max_kl: The critic's trust-region limit.
+        critic_mix: The fraction of the new target in a mixed target.
+        critic_iterations: The critic's L-BFGS iterations.
+        critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
+        noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise.
+        noise_hold: The steps over which that correlation lasts.
+        extra_terms: Terms to add to the phase that trains the policy.
+
+    Returns:
+        The algorithm, for `train`, `Learner` or `update`.
+    """
+
+def ppo_lagrangian(
+    *,
+    clip: Scheduled | None = ...,
+    gamma: Scheduled = ...,
+    gae_lambda: Scheduled = ...,
+    entropy_weight: Scheduled | None = ...,
+    cost_limits: Mapping[str, Number],
+    cost_per: str = ...,
+    cost_gamma: Scheduled = ...,
+    cost_proportional: Scheduled = ...,
+    cost_integral: Scheduled = ...,
+    cost_margin: Scheduled = ...,
+    learning_rate: Scheduled = ...,
+    epochs: Whole = ...,
+    minibatch: Whole = ...,
+    max_grad_norm: Scheduled | None = ...,
+    window: Whole = ...,
+    value_fit: str = ...,
+    critic_learning_rate: Scheduled = ...,
+    critic_epochs: Whole = ...,
+    critic_batch: Whole = ...,
+    critic_clip: Scheduled = ...,
+    critic_samples: Whole = ...,
+    critic_max_kl: Scheduled = ...,
+    critic_mix: Scheduled = ...,
+    critic_iterations: Whole = ...,
+    critic_l2: Scheduled | None = ...,
+    extra_terms: Function | Sequence[Function] = ...,
+) -> Algorithm:
+    """Clipped PPO on the reward less the costs, whose multipliers are steered to `cost_limits`.
+
+    Args:
+        clip: ε of the clipped surrogate.
+        gamma: The discount.
+        gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
+        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        cost_limits: A limit for each cost, by its key in `info`.
+        cost_per: Whether the limits are on the sum over an episode, or on the mean per step.
+        cost_gamma: The discount of the costs' critics. The limits themselves are not discounted.
+        cost_proportional: How strongly a multiplier follows the newest rollout's cost.
+        cost_integral: How fast a cost that stays off its aim changes the pressure on it.
+        cost_margin: How far below a limit to aim, in standard deviations of the cost's estimate.
+        learning_rate: The policy's step size.
+        epochs: Passes over the batch for the policy.
+        minibatch: Rows in each of the policy's minibatches.
+        max_grad_norm: Gradients are clipped to this norm.
+        window: With memory, the steps that a minibatch's gradient runs back through.
+        value_fit: How the critic is fitted.
+        critic_learning_rate: The critic's step size.
+        critic_epochs: Passes over the batch for the critic.
+        critic_batch: Rows in each of the critic's minibatches.
+        critic_clip: ε of a constrained value fit.
+        critic_samples: Samples per row of the sampled fit.
+        critic_max_kl: The critic's trust-region limit.
+        critic_mix: The fraction of the new target in a mixed target.
+        critic_iterations: The critic's L-BFGS iterations.
+        critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
+        extra_terms: Terms to add to the phase that trains the policy.
+
+    Returns:
+        The algorithm, for `train`, `Learner` or `update`.
+    """
+
+def ppo_lbfgs(
+    *,
+    iterations: Whole = ...,
+    holdout: Number = ...,
+    gamma: Scheduled = ...,
+    gae_lambda: Scheduled = ...,
+    entropy_weight: Scheduled | None = ...,
+    target_kl: Scheduled = ...,
+    kl_beta: Number = ...,
+    kl_cutoff: Scheduled = ...,
+    reverse_kl: bool = ...,
+    value_fit: str = ...,
+    critic_learning_rate: Scheduled = ...,
+    critic_epochs: Whole = ...,
+    critic_batch: Whole = ...,
+    window: Whole = ...,
+    critic_clip: Scheduled = ...,
+    critic_samples: Whole = ...,
+    critic_max_kl: Scheduled = ...,
+    critic_mix: Scheduled = ...,
+    critic_iterations: Whole = ...,
+    critic_l2: Scheduled | None = ...,
+    extra_terms: Function | Sequence[Function] = ...,
+) -> Algorithm:
+    """PPO with an adaptive KL penalty, by L-BFGS on the whole batch.
+
+    Args:
+        iterations: The policy's L-BFGS iterations.
+        holdout: The fraction of the batch kept from the policy and only measured.
+        gamma: The discount.
+        gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
+        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        target_kl: The KL per update that the adaptive penalty aims for.
+        kl_beta: The first value of the adaptive KL coefficient β.
+        kl_cutoff: The weight of the penalty on KL beyond twice the target.
+        reverse_kl: Penalise KL(new ‖ old) instead of KL(old ‖ new).
+        value_fit: How the critic is fitted.
+        critic_learning_rate: The critic's step size.
+        critic_epochs: Passes over the batch for the critic.
+        critic_batch: Rows in each of the critic's minibatches.
+        window: With memory, the steps that a minibatch's gradient runs back through.
+        critic_clip: ε of a constrained value fit.
+        critic_samples: Samples per row of the sampled fit.
+        critic_max_kl: The critic's trust-region limit.
+        critic_mix: The fraction of the new target in a mixed target.
+        critic_iterations: The critic's L-BFGS iterations.
+        critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
+        extra_terms: Terms to add to the phase that trains the policy.
+
+    Returns:
+        The algorithm, for `train`, `Learner` or `update`.
+    """
+
+def ppo_penalty(
+    *,
+    holdout: Number = ...,
+    gamma: Scheduled = ...,
+    gae_lambda: Scheduled = ...,
+    entropy_weight: Scheduled | None = ...,
+    target_kl: Scheduled = ...,
+    kl_beta: Number = ...,
+    kl_cutoff: Scheduled = ...,
+    reverse_kl: bool = ...,
+    learning_rate: Scheduled = ...,
+    epochs: Whole = ...,
+    minibatch: Whole = ...,
+    max_grad_norm: Scheduled | None = ...,
+    window: Whole = ...,
+    value_fit: str = ...,
+    critic_learning_rate: Scheduled = ...,
+    critic_epochs: Whole = ...,
+    critic_batch: Whole = ...,
+    critic_clip: Scheduled = ...,
+    critic_samples: Whole = ...,
+    critic_max_kl: Scheduled = ...,
+    critic_mix: Scheduled = ...,
+    critic_iterations: Whole = ...,
+    critic_l2: Scheduled | None = ...,
+    extra_terms: Function | Sequence[Function] = ...,
+) -> Algorithm:
+    """PPO with an adaptive KL penalty, by Adam on minibatches.
+
+    Args:
+        holdout: The fraction of the batch kept from the policy and only measured.
+        gamma: The discount.
+        gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
+        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        target_kl: The KL per update that the adaptive penalty aims for.
+        kl_beta: The first value of the adaptive KL coefficient β.
+        kl_cutoff: The weight of the penalty on KL beyond twice the target.
+        reverse_kl: Penalise KL(new ‖ old) instead of KL(old ‖ new).
+        learning_rate: The policy's step size.
+        epochs: Passes over the batch for the policy.
+        minibatch: Rows in each of the policy's minibatches.
+        max_grad_norm: Gradients are clipped to this norm.
+        window: With memory, the steps that a minibatch's gradient runs back through.
+        value_fit: How the critic is fitted.
+        critic_learning_rate: The critic's step size.
+        critic_epochs: Passes over the batch for the critic.
+        critic_batch: Rows in each of the critic's minibatches.
+        critic_clip: ε of a constrained value fit.
+        critic_samples: Samples per row of the sampled fit.
+        critic_max_kl: The critic's trust-region limit.
+        critic_mix: The fraction of the new target in a mixed target.
+        critic_iterations: The critic's L-BFGS iterations.
+        critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
+        extra_terms: Terms to add to the phase that trains the policy.
+
+    Returns:
+        The algorithm, for `train`, `Learner` or `update`.
+    """
+
+def ppo_replay(
+    *,
+    clip: Scheduled | None = ...,
+    importance_clip: Scheduled = ...,
+    trace_clip: Scheduled = ...,
+    gamma: Scheduled = ...,
+    gae_lambda: Scheduled = ...,
+    entropy_weight: Scheduled | None = ...,
+    learning_rate: Scheduled = ...,
+    epochs: Whole = ...,
+    minibatch: Whole = ...,
+    max_grad_norm: Scheduled | None = ...,
+    window: Whole = ...,
+    critic_replay: bool = ...,
+    value_fit: str = ...,
+    critic_learning_rate: Scheduled = ...,
+    critic_epochs: Whole = ...,
+    critic_batch: Whole = ...,
+    critic_clip: Scheduled = ...,
+    critic_samples: Whole = ...,
+    critic_max_kl: Scheduled = ...,
+    critic_mix: Scheduled = ...,
+    critic_iterations: Whole = ...,
+    critic_l2: Scheduled | None = ...,
+    replay_capacity: Whole | None = ...,
+    replay_ratio: Number = ...,
+    sequence_length: Whole | None = ...,
+    replay_start: Whole | None = ...,
+    priority_alpha: Number = ...,
+    priority_beta: Scheduled = ...,
+    explore_temperature: Scheduled | None = ...,
+    explore_epsilon: Scheduled | None = ...,
+    explore_scale: Scheduled | None = ...,
+    noise_correlation: Scheduled = ...,
+    noise_hold: Scheduled = ...,
+    extra_terms: Function | Sequence[Function] = ...,
+) -> Algorithm:
+    """Clipped PPO on recent rollouts, corrected by V-trace. The clip is centred on the pre-update policy.
+
+    Args:
+        clip: ε of the clipped surrogate.
+        importance_clip: Where the policy term truncates importance weights; inf never does.
+        trace_clip: Where the estimator truncates importance weights; inf never does.
+        gamma: The discount.
+        gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
+        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        learning_rate: The policy's step size.
+        epochs: Passes over the batch for the policy.
+        minibatch: Rows in each of the policy's minibatches.
+        max_grad_norm: Gradients are clipped to this norm.
+        window: With memory, the steps that a minibatch's gradient runs back through.
+        critic_replay: Fit the critic on replayed steps too, and not on the newest rollout alone.
+        value_fit: How the critic is fitted.
+        critic_learning_rate: The critic's step size.
+        critic_epochs: Passes over the batch for the critic.
+        critic_batch: Rows in each of the critic's minibatches.
+        critic_clip: ε of a constrained value fit.
+        critic_samples: Samples per row of the sampled fit.
+        critic_max_kl: The critic's trust-region limit.
+        critic_mix: The fraction of the new target in a mixed target.
+        critic_iterations: The critic's L-BFGS iterations.
+        critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
+        replay_capacity: Steps that replay holds. None: what one update uses; under trpo-q the run, up to a million.
+        replay_ratio: Replayed steps per new step in each update.
+        sequence_length: Steps in a replayed sequence; none is a whole rollout.
+        replay_start: Steps that replay must hold before it is sampled. Under trpo-q it is before the policy moves, and
+            none is an eighth of the run, up to 5,000.
+        priority_alpha: α of rank-based priorities; 0 is uniform replay.
+        priority_beta: β of the replay weights; 1 undoes the bias of priorities.
+        explore_temperature: The behaviour policy's temperature.
+        explore_epsilon: The behaviour policy's fraction of uniform discrete choices.
+        explore_scale: A fixed Gaussian standard deviation for the behaviour policy.
+        noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise.
+        noise_hold: The steps over which that correlation lasts.
+        extra_terms: Terms to add to the phase that trains the policy.
+
+    Returns:
+        The algorithm, for `train`, `Learner` or `update`.
+    """
+
+def retrace_q(
+    *,
+    explore_epsilon: Scheduled | None = ...,
+    evaluation_epsilon: Scheduled = ...,
+    dueling: bool = ...,
+    double_q: bool = ...,
+    target_rate: Scheduled = ...,
+    target_period: Whole = ...,
+    trace_clip: Scheduled = ...,
+    gamma: Scheduled = ...,
+    gae_lambda: Scheduled = ...,
+    learning_rate: Scheduled = ...,
+    epochs: Whole = ...,
+    minibatch: Whole = ...,
+    max_grad_norm: Scheduled | None = ...,
+    window: Whole = ...,
+    replay_capacity: Whole | None = ...,
+    replay_ratio: Number = ...,
+    sequence_length: Whole | None = ...,
+    replay_start: Whole | None = ...,
+    priority_alpha: Number = ...,
+    priority_beta: Scheduled = ...,
+    extra_terms: Function | Sequence[Function] = ...,
+) -> Algorithm:
+    """ε-greedy Q-learning with Retrace targets (Munos et al. 2016), for Discrete actions.
+
+    Args:
+        explore_epsilon: The behaviour policy's fraction of uniform discrete choices.
+        evaluation_epsilon: The saved policy's fraction of uniform choices when it samples.
+        dueling: Split Q into a state value and advantages.
+        double_q: Choose the next action with the live network and value it with the target.
+        target_rate: How far the target network moves; 1 is a copy.
+        target_period: Updates between moves of the target network.
+        trace_clip: Where the estimator truncates importance weights; inf never does.
+        gamma: The discount.
+        gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
+        learning_rate: The policy's step size.
+        epochs: Passes over the batch for the policy.
+        minibatch: Rows in each of the policy's minibatches.
+        max_grad_norm: Gradients are clipped to this norm.
+        window: With memory, the steps that a minibatch's gradient runs back through.
+        replay_capacity: Steps that replay holds. None: what one update uses; under trpo-q the run, up to a million.
+        replay_ratio: Replayed steps per new step in each update.
+        sequence_length: Steps in a replayed sequence; none is a whole rollout.
+        replay_start: Steps that replay must hold before it is sampled. Under trpo-q it is before the policy moves, and
+            none is an eighth of the run, up to 5,000.
+        priority_alpha: α of rank-based priorities; 0 is uniform replay.
+        priority_beta: β of the replay weights; 1 undoes the bias of priorities.
+        extra_terms: Terms to add to the phase that trains the policy.
+
+    Returns:
+        The algorithm, for `train`, `Learner` or `update`.
+    """
+
+def trpo(
+    *,
+    gamma: Scheduled = ...,
+    gae_lambda: Scheduled = ...,
+    entropy_weight: Scheduled | None = ...,
+    max_kl: Scheduled = ...,
+    cg_steps: Whole = ...,
+    damping: Scheduled = ...,
+    fisher: str = ...,
+    fisher_fraction: Number = ...,
+    acceptance: str | Sequence[str] = ...,
+    backtrack: Number = ...,
+    search_trials: Whole = ...,
+    value_fit: str = ...,
+    critic_learning_rate: Scheduled = ...,
+    critic_epochs: Whole = ...,
+    critic_batch: Whole = ...,
+    window: Whole = ...,
+    critic_clip: Scheduled = ...,
+    critic_samples: Whole = ...,
+    critic_max_kl: Scheduled = ...,
+    critic_mix: Scheduled = ...,
+    critic_iterations: Whole = ...,
+    critic_l2: Scheduled | None = ...,
+    noise_correlation: Scheduled = ...,
+    noise_hold: Scheduled = ...,
+    extra_terms: Function | Sequence[Function] = ...,
+) -> Algorithm:
+    """Trust-region policy optimisation (Schulman et al. 2015).
+
+    Each update maximises the surrogate ⟨A·π/π₀⟩ by one natural-gradient step, which a line search shortens until the
+    measured mean KL(π₀ ‖ π) is within `max_kl`. Then a V critic is fitted.
+
+    Args:
+        gamma: The discount.
+        gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
+        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        max_kl: The KL limit of one update.
+        cg_steps: Conjugate-gradient steps.
+        damping: Added to the diagonal of the Fisher matrix.
+        fisher: How the Fisher-vector product is computed.
+        fisher_fraction: The fraction of the batch that the Fisher product uses.
+        acceptance: The tests that a step must pass in the line search.
+        backtrack: The factor by which the line search shortens a step.
+        search_trials: The most step lengths that the line search tries.
+        value_fit: How the critic is fitted.
+        critic_learning_rate: The critic's step size.
+        critic_epochs: Passes over the batch for the critic.
+        critic_batch: Rows in each of the critic's minibatches.
+        window: With memory, the steps that a minibatch's gradient runs back through.
+        critic_clip: ε of a constrained value fit.
+        critic_samples: Samples per row of the sampled fit.
+        critic_max_kl: The critic's trust-region limit.
+        critic_mix: The fraction of the new target in a mixed target.
+        critic_iterations: The critic's L-BFGS iterations.
+        critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
+        noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise.
+        noise_hold: The steps over which that correlation lasts.
+        extra_terms: Terms to add to the phase that trains the policy.
+
+    Returns:
+        The algorithm, for `train`, `Learner` or `update`.
+    """
+
+def trpo_lagrangian(
+    *,
+    gamma: Scheduled = ...,
+    gae_lambda: Scheduled = ...,
+    entropy_weight: Scheduled | None = ...,
+    cost_limits: Mapping[str, Number],
+    cost_per: str = ...,
+    cost_gamma: Scheduled = ...,
+    cost_proportional: Scheduled = ...,
+    cost_integral: Scheduled = ...,
+    cost_margin: Scheduled = ...,
+    max_kl: Scheduled = ...,
+    cg_steps: Whole = ...,
+    damping: Scheduled = ...,
+    fisher: str = ...,
+    fisher_fraction: Number = ...,
+    acceptance: str | Sequence[str] = ...,
+    backtrack: Number = ...,
+    search_trials: Whole = ...,
+    value_fit: str = ...,
+    critic_learning_rate: Scheduled = ...,
+    critic_epochs: Whole = ...,
+    critic_batch: Whole = ...,
+    window: Whole = ...,
+    critic_clip: Scheduled = ...,
+    critic_samples: Whole = ...,
+    critic_max_kl: Scheduled = ...,
+    critic_mix: Scheduled = ...,
+    critic_iterations: Whole = ...,
+    critic_l2: Scheduled | None = ...,
+    extra_terms: Function | Sequence[Function] = ...,
+) -> Algorithm:
+    """TRPO on the reward less the costs, whose multipliers are steered to `cost_limits` (Stooke et al. 2020).
+
+    Args:
+        gamma: The discount.
+        gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
+        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        cost_limits: A limit for each cost, by its key in `info`.
+        cost_per: Whether the limits are on the sum over an episode, or on the mean per step.
+        cost_gamma: The discount of the costs' critics. The limits themselves are not discounted.
+        cost_proportional: How strongly a multiplier follows the newest rollout's cost.
+        cost_integral: How fast a cost that stays off its aim changes the pressure on it.
+        cost_margin: How far below a limit to aim, in standard deviations of the cost's estimate.
+        max_kl: The KL limit of one update.
+        cg_steps: Conjugate-gradient steps.
+        damping: Added to the diagonal of the Fisher matrix.
+        fisher: How the Fisher-vector product is computed.
+        fisher_fraction: The fraction of the batch that the Fisher product uses.
+        acceptance: The tests that a step must pass in the line search.
+        backtrack: The factor by which the line search shortens a step.
+        search_trials: The most step lengths that the line search tries.
+        value_fit: How the critic is fitted.
+        critic_learning_rate: The critic's step size.
+        critic_epochs: Passes over the batch for the critic.
+        critic_batch: Rows in each of the critic's minibatches.
+        window: With memory, the steps that a minibatch's gradient runs back through.
+        critic_clip: ε of a constrained value fit.
+        critic_samples: Samples per row of the sampled fit.
+        critic_max_kl: The critic's trust-region limit.
+        critic_mix: The fraction of the new target in a mixed target.
+        critic_iterations: The critic's L-BFGS iterations.
+        critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
+        extra_terms: Terms to add to the phase that trains the policy.
+
+    Returns:
+        The algorithm, for `train`, `Learner` or `update`.
+    """
+
+def trpo_q(
+    *,
+    gamma: Scheduled = ...,
+    target_entropy: Number | None = ...,
+    entropy_weight: Scheduled | None = ...,
+    critic_learning_rate: Scheduled = ...,
+    critic_batch: Whole = ...,
+    max_kl: Scheduled = ...,
+    cg_steps: Whole = ...,
+    damping: Scheduled = ...,
+    fisher: str = ...,
+    fisher_fraction: Number = ...,
+    acceptance: str | Sequence[str] = ...,
+    backtrack: Number = ...,
+    search_trials: Whole = ...,
+    replay_capacity: Whole | None = ...,
+    replay_ratio: Number = ...,
+    replay_batch: Whole = ...,
+    n_step: Whole = ...,
+    replay_start: Whole | None = ...,
+    critic_count: Whole = ...,
+    pessimism: Number | ByDimensions = ...,
+    critic_bins: Whole | None = ...,
+    target_rate: Scheduled = ...,
+    noise_correlation: Scheduled = ...,
+    noise_hold: Scheduled = ...,
+    extra_terms: Function | Sequence[Function] = ...,
+) -> Algorithm:
+    """TRPO's step up soft Q critics that learn from every step so far. It needs few samples, and more computing.
+
+    Args:
+        gamma: The discount.
+        target_entropy: The entropy that α is steered to. None: −0.5 per dimension, or 0.4·ln n for n choices.
+        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        critic_learning_rate: The critic's step size.
+        critic_batch: Rows in each of the critic's minibatches.
+        max_kl: The KL limit of one update.
+        cg_steps: Conjugate-gradient steps.
+        damping: Added to the diagonal of the Fisher matrix.
+        fisher: How the Fisher-vector product is computed.
+        fisher_fraction: The fraction of the batch that the Fisher product uses.
+        acceptance: The tests that a step must pass in the line search.
+        backtrack: The factor by which the line search shortens a step.
+        search_trials: The most step lengths that the line search tries.
+        replay_capacity: Steps that replay holds. None: what one update uses; under trpo-q the run, up to a million.
+        replay_ratio: Replayed steps per new step in each update.
+        replay_batch: Stored steps in each draw: for the critics' targets, and for the policy's step.
+        n_step: Rewards that a target sums before it bootstraps.
+        replay_start: Steps that replay must hold before it is sampled. Under trpo-q it is before the policy moves, and
+            none is an eighth of the run, up to 5,000.
+        critic_count: Networks that each predict Q.
+        pessimism: Where Q lies between those networks' mean (0) and minimum (1).
+        critic_bins: Bins of the Q critic's histogram; none predicts one number.
+        target_rate: How far the target network moves; 1 is a copy.
+        noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise.
+        noise_hold: The steps over which that correlation lasts.
+        extra_terms: Terms to add to the phase that trains the policy.
+
+    Returns:
+        The algorithm, for `train`, `Learner` or `update`.
+    """
+
+def trpo_replay(
+    *,
+    importance_clip: Scheduled = ...,
+    trace_clip: Scheduled = ...,
+    gamma: Scheduled = ...,
+    gae_lambda: Scheduled = ...,
+    entropy_weight: Scheduled | None = ...,
+    max_kl: Scheduled = ...,
+    cg_steps: Whole = ...,
+    damping: Scheduled = ...,
+    fisher: str = ...,
+    fisher_fraction: Number = ...,
+    acceptance: str | Sequence[str] = ...,
+    backtrack: Number = ...,
+    search_trials: Whole = ...,
+    critic_replay: bool = ...,
+    value_fit: str = ...,
+    critic_learning_rate: Scheduled = ...,
+    critic_epochs: Whole = ...,
+    critic_batch: Whole = ...,
+    window: Whole = ...,
+    critic_clip: Scheduled = ...,
+    critic_samples: Whole = ...,
+    critic_max_kl: Scheduled = ...,
+    critic_mix: Scheduled = ...,
+    critic_iterations: Whole = ...,
+    critic_l2: Scheduled | None = ...,
+    replay_capacity: Whole | None = ...,
+    replay_ratio: Number = ...,
+    sequence_length: Whole | None = ...,
+    replay_start: Whole | None = ...,
+    priority_alpha: Number = ...,
+    priority_beta: Scheduled = ...,
+    explore_temperature: Scheduled | None = ...,
+    explore_epsilon: Scheduled | None = ...,
+    explore_scale: Scheduled | None = ...,
+    noise_correlation: Scheduled = ...,
+    noise_hold: Scheduled = ...,
+    extra_terms: Function | Sequence[Function] = ...,
+) -> Algorithm:
+    """TRPO on recent rollouts, corrected by V-trace. The KL limit is measured from the pre-update policy.
+
+    Args:
+        importance_clip: Where the policy term truncates importance weights; inf never does.
+        trace_clip: Where the estimator truncates importance weights; inf never does.
+        gamma: The discount.
+        gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
+        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        max_kl: The KL limit of one update.
+        cg_steps: Conjugate-gradient steps.
+        damping: Added to the diagonal of the Fisher matrix.
+        fisher: How the Fisher-vector product is computed.
+        fisher_fraction: The fraction of the batch that the Fisher product uses.
+        acceptance: The tests that a step must pass in the line search.
+        backtrack: The factor by which the line search shortens a step.
+        search_trials: The most step lengths that the line search tries.
+        critic_replay: Fit the critic on replayed steps too, and not on the newest rollout alone.
+        value_fit: How the critic is fitted.
+        critic_learning_rate: The critic's step size.
+        critic_epochs: Passes over the batch for the critic.
+        critic_batch: Rows in each of the critic's minibatches.
+        window: With memory, the steps that a minibatch's gradient runs back through.
+        critic_clip: ε of a constrained value fit.
+        critic_samples: Samples per row of the sampled fit.
+        critic_max_kl: The critic's trust-region limit.
+        critic_mix: The fraction of the new target in a mixed target.
+        critic_iterations: The critic's L-BFGS iterations.
+        critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
+        replay_capacity: Steps that replay holds. None: what one update uses; under trpo-q the run, up to a million.
+        replay_ratio: Replayed steps per new step in each update.
+        sequence_length: Steps in a replayed sequence; none is a whole rollout.
+        replay_start: Steps that replay must hold before it is sampled. Under trpo-q it is before the policy moves, and
+            none is an eighth of the run, up to 5,000.
+        priority_alpha: α of rank-based priorities; 0 is uniform replay.
+        priority_beta: β of the replay weights; 1 undoes the bias of priorities.
+        explore_temperature: The behaviour policy's temperature.
+        explore_epsilon: The behaviour policy's fraction of uniform discrete choices.
+        explore_scale: A fixed Gaussian standard deviation for the behaviour policy.
+        noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise.
+        noise_hold: The steps over which that correlation lasts.
+        extra_terms: Terms to add to the phase that trains the policy.
+
+    Returns:
+        The algorithm, for `train`, `Learner` or `update`.
+    """

@@ -1,0 +1,92 @@
+"""Slow noise, and episodes that start out of step."""
+
+import itertools
+
+import gymnasium as gym
+import jax
+import numpy as np
+import pytest
+from gymnasium import spaces
+from scipy import stats
+
+import surefoot
+from surefoot._core.batch import Observation
+from surefoot._core.scheduling import at_progress
+from surefoot._models.actor import Actor
+from surefoot._rollout.envs.base import EnvRequest
+from surefoot._rollout.envs.source import EnvSource
+from surefoot._rollout.opening import open_collector
+
+from support.build import make_state, quick_train, without_timings
+from support.envs import box
+
+
+def noise(action_space, correlation, hold, ticks=64, envs=4000):
+    """[tick, env] samples and log-probabilities of one distribution."""
+    model = make_state(surefoot.recipes.trpo(), action_space, distribution="gaussian").model
+    actor = Actor(model, at_progress(surefoot.Exploration(noise_correlation=correlation, noise_hold=hold), 0))
+    mask = np.ones((envs, action_space.n), bool) if isinstance(action_space, spaces.Discrete) else None
+    seen, keys = Observation(np.zeros((envs, 3), np.float32), mask), jax.random.bits(jax.random.key(0), (envs, 2))
+    output = jax.jit(jax.vmap(lambda tick: actor.decide(seen, np.ones(envs, np.int32), {}, keys, tick)))(
+        np.arange(ticks, dtype=np.uint32)
+    )
+    return np.asarray(output.sample).reshape(ticks, envs), np.asarray(output.log_prob)
+
+
+@pytest.mark.parametrize("correlation", [0.0, 0.5])
+def test_slow_noise_has_its_correlation_and_each_step_keeps_its_distribution(correlation):
+    samples, log_probs = noise(box(), correlation, hold=32)
+    normal = stats.norm(samples.mean(), 0.8)
+    assert min(stats.kstest(samples[tick], normal.cdf).pvalue for tick in (0, 5, 31, 32)) > 0.001
+    np.testing.assert_allclose(log_probs, normal.logpdf(samples), atol=0.05)
+    found = np.corrcoef(samples)
+    assert found[1:32, 1:32][~np.eye(31, dtype=bool)].mean() == pytest.approx(correlation, abs=0.03)
+    assert abs(found[:32, 32:]).max() < 0.07
+
+
+def test_slow_noise_repeats_a_discrete_choice():
+    samples, _ = noise(spaces.Discrete(4), 1.0, hold=8, ticks=16)
+    assert (samples[:8] == samples[0]).all() and (samples[8] == samples[0]).mean() == pytest.approx(0.25, abs=0.03)
+
+
+def stages(env, among=4, **kwargs):
+    """The time in its episode at which each environment begins each of six rollouts of 10 steps."""
+    with open_collector(EnvRequest(EnvSource.of(env), 4, 0, kwargs=kwargs, stagger_among=among)) as collector:
+        spec = collector.spec
+        actor = Actor(make_state(surefoot.recipes.trpo(), spec.actions.space, spec.observations.space).model)
+        collector.reset(actor)
+        batches = [collector.collect(actor, 10) for _ in range(6)]
+    for before, after in itertools.pairwise(batches):
+        assert ((before.next_obs[-1] == after.obs[0]).all(-1) == (after.time[0] > 0)).all()
+    return np.array([batch.time[0] for batch in batches]).T.tolist()
+
+
+@pytest.mark.parametrize(
+    ("env", "kwargs"),
+    [
+        ("Pendulum-v1", {"max_episode_steps": 40}),
+        ("envpool/Pendulum-v1", {"max_episode_steps": 40}),
+        ("gymnax/Pendulum-v1", {"max_steps_in_episode": 40}),
+        (lambda: gym.make_vec("Pendulum-v1", 4, "sync", {"autoreset_mode": "SameStep"}, max_episode_steps=40), {}),
+    ],
+    ids=["gymnasium", "envpool", "jax", "vector"],
+)
+def test_first_episodes_are_cut_once_so_that_a_batch_sees_every_stage(env, kwargs):
+    assert stages(env, **kwargs) == [
+        [0, 10, 20, 30, 0, 10],
+        [0, 10, 20, 0, 10, 20],
+        [0, 10, 0, 10, 20, 30],
+        [0, 0, 10, 20, 30, 0],
+    ]
+
+
+def test_nothing_is_cut_unasked():
+    assert stages("Pendulum-v1", among=None, max_episode_steps=40) == [[0, 10, 20, 30, 0, 10]] * 4
+
+
+def test_a_cut_episode_is_not_counted_and_a_resume_makes_the_same_cuts(tmp_path):
+    settings = {"updates": 6, "env_kwargs": {"max_episode_steps": 32}}
+    whole = quick_train("trpo", "Pendulum-v1", **settings)
+    assert [(line["episode/count"], line["episode/length"]) for line in whole.metrics[3::2]] == [(1, 32), (1, 32)]
+    quick_train("trpo", "Pendulum-v1", out=tmp_path, callback=lambda report: True, **settings)
+    assert without_timings(surefoot.resume(tmp_path).metrics) == without_timings(whole.metrics)

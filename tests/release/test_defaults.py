@@ -1,0 +1,82 @@
+"""A run keeps the defaults that it began with."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from surefoot import recipes, schedules
+from surefoot._rollout.opening import open_collector
+from surefoot._runs import RunFolder, read_run_record
+from surefoot._settings.kinds import WEIGHT
+from surefoot._training.plan import make_plan
+from surefoot._training.resume import plan_to_resume
+from surefoot._training.start import starting_model
+from surefoot.errors import SettingError
+
+from support.build import SMALL
+
+PLAIN = Path(__file__).parents[1] / "fixtures" / "format-1" / "plain"
+
+
+def opened(plan):
+    with open_collector(plan.env_request()) as collector:
+        return plan.for_envs(collector.spec, collector.count), collector.spec
+
+
+def edited(folder, change):
+    record = json.loads((folder / "run.json").read_text())
+    change(record)
+    (folder / "run.json").write_text(json.dumps(record))
+
+
+def test_a_value_may_depend_on_the_number_of_continuous_actions():
+    value = WEIGHT.read("x", "dimensions:0=1;1=linear:2,0;3=4")
+    assert [value.of(count) for count in range(5)] == [1, schedules.Linear(2, 0), schedules.Linear(2, 0), 4, 4]
+    assert WEIGHT.read("x", str(value)) == value
+    for text in ("dimensions:1=0.1", "dimensions:0=0.1;0=0.2", "dimensions:0=-1", "dimensions:0", "dimensions:"):
+        with pytest.raises(SettingError, match="max_kl"):
+            recipes.trpo(max_kl=text)
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted"),
+    [
+        ("trpo", {"distribution": "squashed", "initial_std": 0.8, "damping": 0.1, "critic_l2": 0}),
+        ("trpo-replay", {"replay_capacity": 3 * 8 * 128, "sequence_length": 128}),
+        ("trpo-q", {"distribution": "state-squashed", "replay_start": 1000, "pessimism": 0.5}),
+    ],
+)
+def test_a_record_holds_what_each_default_came_to(name, wanted):
+    record = opened(make_plan(name, "Pendulum-v1", {"steps": 8000}))[0].record()
+    settings = record["settings"] | record["recipe_settings"]
+    assert {key: settings[key] for key in wanted} == wanted and "dimensions:" not in json.dumps(settings)
+
+
+@pytest.mark.parametrize("is_built", [False, True])
+def test_a_run_of_release_1_resumes_with_the_defaults_of_release_1(is_built, tmp_path):
+    def leave_to_defaults(record):
+        record["recipe_settings"]["entropy_weight"] = None
+        if is_built:
+            record |= {"algorithm": {"python object": "surefoot:Algorithm"}, "recipe_settings": {}}
+
+    edited(folder := shutil.copytree(PLAIN, tmp_path / "run"), leave_to_defaults)
+    plan = opened(plan_to_resume(folder, None, {"algorithm": recipes.trpo()} if is_built else {}))[0]
+    policy = plan.algorithm.phases[0]
+    assert policy.terms[1].weight == schedules.Piecewise(((0, 0.02), (0.6, 0)))
+    assert (policy.rule.damping, plan.algorithm.exploration.noise_correlation, plan.run.stagger) == (0.4, 0, False)
+
+
+def test_a_waiting_seed_keeps_its_defaults_and_those_of_its_parts(tmp_path):
+    record = make_plan("trpo", "Pendulum-v1", {"hidden": SMALL["hidden"]}).request_record()
+    # As if an earlier release, with other defaults, had written it.
+    record["settings"] |= {"critic_hidden": [3], "stagger": False, "num_envs": 2}
+    record["part_defaults"]["phases.0.rule.search.min_ratio"] = 0.25
+    RunFolder(tmp_path).reserve(record)
+    assert read_run_record(tmp_path, or_reserved=True)["given"] == ["hidden"]
+    plan, spec = opened(plan_to_resume(tmp_path, None, {}))
+    assert (plan.model.critic_hidden, plan.run.stagger, plan.run.num_envs) == ((3,), False, 2)
+    assert plan.algorithm.phases[0].rule.search.min_ratio == 0.25 and "num_envs" not in plan.given
+    assert plan.record()["part_defaults"]["phases.0.rule.search.min_ratio"] == 0.25
+    assert starting_model(plan, spec).networks["critic"].body.layers[0].dense.bias.shape == (3,)
