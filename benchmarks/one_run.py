@@ -9,7 +9,7 @@ import time
 import gymnasium
 import numpy as np
 import velocity
-from suites import SUITES
+from suites import FIRST_DEFAULTS, SUITES
 
 CURVE_POINTS, TIMELINE_POINTS, RECENT_EPISODES = 20, 200, 32
 
@@ -63,6 +63,7 @@ def with_surefoot(case, seed, log):
     wrappers = [LegalOnly] if case.env == "Taxi-v4" else []
     # A timed run pays for all of its compilation.
     settings = {"wrappers": wrappers, "callback": note, "compile_cache": not case.timed, **case.settings}
+    settings |= FIRST_DEFAULTS if case.has_first_defaults else {}
     trained_on, env = case.env, case.evaluate_on or case.env
     if (task := case.env.removeprefix("velocity/")) != case.env:
         trained_on, env = velocity.OnEnvPool(task, seed), lambda: velocity.OnGymnasium(task)

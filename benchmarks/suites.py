@@ -7,6 +7,9 @@ HELD_OUT = range(200, 205)
 ON_POLICY = ["trpo", "npg", "ppo", "ppo-penalty", "ppo-lbfgs"]
 REPEAT_PREVIOUS = "popgym:popgym-RepeatPreviousEasy-v0"
 
+# Those of release 1.
+FIRST_DEFAULTS = {"noise_correlation": 0, "stagger": False, "entropy_weight": None, "damping": 0.4, "initial_std": None}
+
 
 @dataclass(frozen=True)
 class Case:
@@ -19,6 +22,7 @@ class Case:
     episodes: int = 100
     timed: bool = False
     library: str = "surefoot"
+    has_first_defaults: bool = False
 
     @property
     def name(self):
@@ -57,19 +61,23 @@ SUITES = {
     ],
     "more-control": [
         Case("trpo", f"envpool/{task}", steps, HELD_OUT[:3])
-        for task, steps in {
-            "Acrobot-v1": 100_000,
-            "MountainCarContinuous-v0": 100_000,
-            "LunarLander-v3": 300_000,
-            "LunarLanderContinuous-v3": 300_000,
-            "BipedalWalker-v3": 500_000,
-        }.items()
+        for task, steps in {"Acrobot-v1": 100_000, "LunarLander-v3": 300_000}.items()
+    ],
+    "hard": [
+        *(
+            Case("trpo", f"envpool/{task}-v1", 1_000_000, HELD_OUT[:3], episodes=20)
+            for task in ("CartpoleSwingup", "FingerSpin", "PendulumSwingup", "CheetahRun", "WalkerRun")
+        ),
+        mujoco("trpo", "Swimmer", 1_000_000, HELD_OUT[:3]),
+        Case("trpo", "envpool/MountainCarContinuous-v0", 100_000, HELD_OUT[:3], episodes=20),
+        Case("trpo", "envpool/LunarLanderContinuous-v3", 300_000, HELD_OUT, episodes=20),
+        Case("trpo", "envpool/BipedalWalker-v3", 500_000, HELD_OUT, episodes=20),
+        Case("ppo", "envpool/MountainCarContinuous-v0", 100_000, HELD_OUT[:3], episodes=20),
     ],
     "mujoco": [
-        *(replace(ours, seeds=HELD_OUT) for ours, _ in RACES.values()),
-        *(mujoco("trpo", task, 1_000_000) for task in ("Ant", "Humanoid", "Swimmer")),
+        *(ours for ours, _ in RACES.values()),
+        *(mujoco("trpo", task, 1_000_000, HELD_OUT[:3]) for task in ("Ant", "Humanoid")),
         *(theirs for _, theirs in RACES.values()),
-        mujoco("ppo", "Hopper", 1_000_000, range(100, 102), episodes=10),
     ],
     "structure": [
         *(
@@ -98,7 +106,7 @@ SUITES = {
         for task in ("CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0")
     ],
     "replay": [
-        mujoco(name, task, 300_000)
+        replace(mujoco(name, task, 300_000), has_first_defaults=True)
         for task in ("Hopper", "Walker2d", "HalfCheetah")
         for name in ("trpo", "trpo-replay")
     ],

@@ -9,7 +9,7 @@ from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.cross_entropy import CrossEntropy
 from surefoot.estimators import GAE
 from surefoot.optim import LBFGS, LineSearch, Minibatch, NaturalStep
-from surefoot.recipes._defaults import ENTROPY_WEIGHT
+from surefoot.recipes._defaults import ENTROPY_WEIGHT, PPO_ENTROPY_WEIGHT, PPO_INITIAL_STD
 from surefoot.recipes._recipe import recipe
 from surefoot.recipes._shared import (
     NATURAL_DEFAULTS,
@@ -70,14 +70,15 @@ def ppo(
     clip: Scheduled = 0.2,
     gamma: Scheduled = 0.99,
     gae_lambda: Scheduled = 0.95,
-    entropy_weight: Scheduled = 0.0,
+    entropy_weight: Scheduled = PPO_ENTROPY_WEIGHT,
 ) -> Algorithm:
     """Proximal policy optimisation with the clipped surrogate (Schulman et al. 2017).
 
     Adam maximises ⟨min(kA, clip(k, 1 ± ε)·A)⟩ on minibatches, where k = π/π₀. Nothing limits the KL of an update.
     """
     policy = Phase("policy", [Surrogate(clip=clip), entropy_bonus(entropy_weight)], steps)
-    return Algorithm([policy, critic], gamma, GAE(gae_lambda), exploration=noise, defaults={"stagger": True})
+    defaults = {"stagger": True, "initial_std": PPO_INITIAL_STD}
+    return Algorithm([policy, critic], gamma, GAE(gae_lambda), exploration=noise, defaults=defaults)
 
 
 @recipe(penalty=kl_penalty, steps=partial(adam_steps, learning_rate=1e-3, max_grad_norm=None), critic=critic_phase)

@@ -11,7 +11,7 @@ from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.step_replay import StepReplay
 from surefoot.estimators import MaxEntropy, OneStep, QCritic
 from surefoot.optim import LineSearch, Minibatch, NaturalStep
-from surefoot.recipes._defaults import PESSIMISM, Q_NOISE_CORRELATION, Q_NOISE_HOLD
+from surefoot.recipes._defaults import PESSIMISM, Q_NOISE_CORRELATION
 from surefoot.recipes._recipe import recipe
 from surefoot.recipes._shared import NATURAL_DEFAULTS, line_search, natural_step, slow_noise
 from surefoot.terms import QLoss, SoftValue
@@ -47,7 +47,7 @@ def _q_critic(
     search=line_search,
     replay=_step_replay,
     q_critic=_q_critic,
-    noise=partial(slow_noise, noise_correlation=Q_NOISE_CORRELATION, noise_hold=Q_NOISE_HOLD),
+    noise=partial(slow_noise, noise_correlation=Q_NOISE_CORRELATION, noise_hold=32),
 )
 def trpo_q(
     step: NaturalStep,
