@@ -34,6 +34,7 @@ nav:
       - week.md
       - from-stable-baselines3.md
       - algorithms.md
+      - health.md
       - environments.md
       - own-loop.md
       - limits.md

@@ -13,28 +13,31 @@ ENVS, STEPS, EPOCHS, MINIBATCH, SOLVER_STEPS, WARM_UP = 16, 128, 10, 128, 15, 3
 BATCH = ENVS * STEPS
 
 
-def surefoot(algorithm, env, updates):
+def surefoot(algorithm, env, updates, layers="plain"):
     import surefoot
     from surefoot._core.jax_settings import own_this_process
 
     own_this_process()  # as the command line does
     trpo = {"cg_steps": SOLVER_STEPS, "max_kl": 0.01, "damping": 0.1}
+    style = (
+        {"activation": "tanh", "layer_norm": False} if layers == "plain" else {"activation": "relu", "layer_norm": True}
+    )
     ppo = {"epochs": EPOCHS, "minibatch": MINIBATCH, "learning_rate": 3e-4}
     metrics = surefoot.train(
         algorithm,
         env,
-        steps=1_000_000,  # so that the default number of workers is that of a real run
+        # Long enough for a real run's number of workers, but a compiled environment must not run ahead of the clock.
+        steps=(WARM_UP + updates) * BATCH if env.startswith("gymnax") else 1_000_000,
         callback=lambda report: report["step"] >= (WARM_UP + updates) * BATCH,
         num_envs=ENVS,
         rollout_steps=STEPS,
         gae_lambda=0.95,
         entropy_weight=0,
         distribution="gaussian",
-        activation="tanh",
-        layer_norm=False,
+        noise_correlation=0,
         critic_hidden=[64, 64],
-        critic_activation="tanh",
-        critic_layer_norm=False,
+        **style,
+        **{f"critic_{name}": value for name, value in style.items()},
         critic_epochs=EPOCHS,
         critic_batch=MINIBATCH,
         **trpo if algorithm == "trpo" else ppo,
@@ -86,7 +89,9 @@ def rejax(_, env, updates):
 
 
 if __name__ == "__main__":
-    library, algorithm, env, updates = sys.argv[1:]
-    seconds, update_times = {"surefoot": surefoot, "sb3": sb3, "rejax": rejax}[library](algorithm, env, int(updates))
+    library, algorithm, env, updates, *more = sys.argv[1:]
+    seconds, update_times = {"surefoot": surefoot, "sb3": sb3, "rejax": rejax}[library](
+        algorithm, env, int(updates), *more
+    )
     update_rate = 1 / statistics.median(update_times) if update_times else None
     print(json.dumps({"steps/s": int(updates) * BATCH / seconds, "updates/s": update_rate}))

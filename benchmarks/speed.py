@@ -8,7 +8,10 @@ since a shared machine's speed drifts.
 """
 
 import argparse
+import subprocess
 import sys
+import tempfile
+import time
 
 import numpy as np
 from peers import PEERS, python_of, result_of
@@ -18,8 +21,10 @@ SB3_CHEETAH = ("sb3", "trpo", "HalfCheetah-v5", 10)
 CHEETAH = ("surefoot", "trpo", "HalfCheetah-v5", 20)
 MEASURES = [
     ("One update on HalfCheetah's shapes", "updates/s", CHEETAH, SB3_CHEETAH),
+    ("The same with ReLU and layer norm", "updates/s", (*CHEETAH, "default"), SB3_CHEETAH),
     ("Training on HalfCheetah-v5", "steps/s", CHEETAH, SB3_CHEETAH),
     ("Training on envpool/HalfCheetah-v5", "steps/s", ("surefoot", "trpo", "envpool/HalfCheetah-v5", 30), SB3_CHEETAH),
+    ("A command of one update", "commands/min", ("surefoot", "command"), ("sb3", "command")),
     (
         "Training on gymnax/CartPole-v1, against CartPole-v1",
         "steps/s",
@@ -35,6 +40,21 @@ MEASURES = [
 ]
 
 
+def time_command(library):
+    """From launch to exit: one update on CartPole with the library's defaults, and saving the result."""
+    ours = ["-m", "surefoot", "train", "trpo", "CartPole-v1", "--steps", "1"]
+    theirs = ["-c", "import sb3_contrib; sb3_contrib.TRPO('MlpPolicy', 'CartPole-v1').learn(1).save('policy')"]
+    with tempfile.TemporaryDirectory() as folder:
+        began = time.perf_counter()
+        subprocess.run(
+            [python_of(library), *(ours if library == "surefoot" else theirs)],
+            cwd=folder,
+            check=True,
+            capture_output=True,
+        )
+        return {"commands/min": 60 / (time.perf_counter() - began)}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=7)
@@ -42,9 +62,10 @@ def main():
     results = {run: [] for *_, ours, theirs in MEASURES for run in (ours, theirs)}
     for library in PEERS:
         python_of(library)
+    time_command("surefoot")  # to fill the compilation cache
     for _ in range(rounds):
         for run, figures in results.items():
-            figures.append(result_of(run[0], "contestants.py", *run))
+            figures.append(time_command(run[0]) if run[1] == "command" else result_of(run[0], "contestants.py", *run))
             print(*run, figures[-1], file=sys.stderr)
     print("| Measure | Unit | Surefoot | Peer | Ratio | Range |\n|---|---|---|---|---|---|")
     for title, unit, *runs in MEASURES:
