@@ -120,9 +120,9 @@ def _masks(episode: Episode, actions: ActionLayout, count: int) -> np.ndarray | 
     if given is None and (given := mask_in(episode.obs)) is not None and mask_in(episode.final_obs) is not None:
         masks[-1] = read_mask(actions, mask_in(episode.final_obs))
     if given is not None:
-        if (rows := len(jax.tree.leaves(given)[0] if isinstance(given, dict | tuple) else given)) - count not in (0, 1):
-            raise SpaceError(f"it has {rows} masks for {count} actions")
         is_nested = isinstance(given, dict | tuple)
+        if (rows := len(jax.tree.leaves(given)[0] if is_nested else given)) - count not in (0, 1):
+            raise SpaceError(f"it has {rows} masks for {count} actions")
         masks[:rows] = [read_mask(actions, take_rows(given, row) if is_nested else given[row]) for row in range(rows)]
     return masks
 

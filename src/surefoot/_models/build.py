@@ -237,5 +237,5 @@ def _check_fit(spec: ModelSpec, settings: ModelSettings) -> None:
     if settings.epsilon and not actions.mask_sizes:
         raise IncompatibleError(f"epsilon needs discrete actions, but the space is {actions.space}.")
     continuous_only = isinstance(settings.distribution, str) and settings.distribution not in _FOR_ANY_ACTIONS
-    if continuous_only and not any(isinstance(leaf, BoxAction) for leaf in actions.leaves):
+    if continuous_only and not actions.dimensions:
         raise IncompatibleError(f"distribution={settings.distribution!r} needs Box actions, not {actions.space}.")

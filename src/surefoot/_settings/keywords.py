@@ -34,10 +34,6 @@ class LearnerKeywords(TypedDict, total=False):
     """Recorded episodes to fill trpo-q's replay with: an evaluation, its file, or minari/ID."""
     checkpoint_every: Whole | None
     """Updates between saves to the run folder. None: as often as takes 3% of the time."""
-    eval_env_kwargs: Mapping[str, Any] | None
-    """For the evaluation environment, in place of env_kwargs."""
-    eval_wrappers: Function | Sequence[Function] | None
-    """For the evaluation environment, in place of wrappers."""
     tensorboard: bool
     """Also write the metrics for TensorBoard, in the run's folder."""
     hidden: Whole | Sequence[Whole]
@@ -241,6 +237,10 @@ class TrainKeywords(LearnerKeywords, total=False):
     """Episodes in each of those evaluations."""
     eval_env: Any
     """The environment to evaluate on. By default, more copies of the run's own."""
+    eval_env_kwargs: Mapping[str, Any] | None
+    """For the evaluation environment, in place of env_kwargs."""
+    eval_wrappers: Function | Sequence[Function] | None
+    """For the evaluation environment, in place of wrappers."""
 
 
 class BudgetKeywords(TrainKeywords, total=False):

@@ -40,6 +40,8 @@ _ABOUT_ENVIRONMENTS = (
     "eval_every",
     "eval_episodes",
     "eval_env",
+    "eval_env_kwargs",
+    "eval_wrappers",
 )
 _AUTORESET_MODE = Optional(Choice("next-step", "same-step", "disabled"))
 

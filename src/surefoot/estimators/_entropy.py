@@ -48,7 +48,7 @@ class MaxEntropy(Component):
         if actions.choice_count is not None:
             ceiling, formula = math.log(actions.choice_count), f"ln {actions.choice_count}"
         else:
-            size = sum(box.feature_size for box in boxes)
+            size = actions.dimensions
             is_bounded = all(box.is_bounded for box in boxes)
             ceiling, formula = size * math.log(2) if is_bounded else math.inf, f"{size} × " * (size > 1) + "ln 2"
         if self.target is not None and self.target >= ceiling:
@@ -94,7 +94,7 @@ class EntropyBonus(NamedTuple):
         """The entropy of a choice has a narrow range, so an error in it counts for more."""
         if self.actions.choice_count is not None:
             return math.log(max(self.actions.choice_count, 2)) / 2
-        return sum(leaf.feature_size for leaf in self.actions.leaves)
+        return self.actions.dimensions
 
 
 def check_differentiable_or_listed(actions: ActionLayout) -> None:

@@ -43,8 +43,8 @@ PPO_INITIAL_STD = _from_dimensions({0: 0.8, 3: 0.6})
 NARROWING_ENTROPY = _from_dimensions({0: _DISCRETE_ENTROPY, 1: "piecewise:0=0.02,0.4=0,0.8=-0.02"})
 
 Q_NOISE_CORRELATION = _from_dimensions({0: "piecewise:0.12=1,0.3=0.5,0.6=0", 3: 0})
-# The more actions there are, the more easily a policy finds where its critics err upwards.
-PESSIMISM = _from_dimensions({0: 0.5, 7: 0.75})
+# Pessimism keeps a policy from leaving a poor gait. But with many actions, it soon finds where its critics err upwards.
+PESSIMISM = _from_dimensions({0: 0.5, 3: 0.15, 7: 0.75})
 
 # What `entropy_weight=None` means, in every release.
 FIRST_ENTROPY_WEIGHT = _from_dimensions({0: _DISCRETE_ENTROPY, 1: _LIGHT_ENTROPY})

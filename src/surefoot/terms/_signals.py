@@ -210,7 +210,7 @@ class Signals:
         """A fresh sample of π, or its mode, in the environment's units, unclipped so that gradients flow."""
         actions, policy = self._live.model.spec.actions, self.distribution
         unit = policy.to_action(policy.mode() if deterministic else policy.sample(self.key))
-        if not any(isinstance(leaf, BoxAction) for leaf in actions.leaves):
+        if not actions.dimensions:
             raise IncompatibleError(f"No gradient flows through an action of {actions.space}; it needs a Box.")
         return actions.nest(
             leaf.unclipped(x) if isinstance(leaf, BoxAction) else leaf.to_env(x, jnp) for leaf, x in actions.pair(unit)
