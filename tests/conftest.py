@@ -1,5 +1,6 @@
 import gc
 import os
+from pathlib import Path
 
 # The suite is mostly compilation, which is several times quicker with these. Child processes inherit them.
 os.environ["XLA_FLAGS"] = (
@@ -10,6 +11,8 @@ os.environ["XLA_FLAGS"] = (
 import hypothesis
 import jax
 import pytest
+
+MAPS = Path("/proc/self/maps")
 
 # Tracing makes millions of short-lived objects, and each full collection walks every imported module.
 gc.set_threshold(100_000, 50, 100)
@@ -33,7 +36,8 @@ def float64():
 
 @pytest.fixture(autouse=True, scope="module")
 def _release_compiled_code():
-    """Thousands of live programs would exhaust the kernel's limit on memory maps."""
+    """Thousands of live programs would exhaust Linux's 65,530 memory maps. Until then, later tests reuse them."""
     yield
-    jax.clear_caches()
-    gc.collect()
+    if MAPS.exists() and MAPS.read_bytes().count(b"\n") > 35_000:
+        jax.clear_caches()
+        gc.collect()

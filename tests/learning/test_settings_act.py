@@ -145,8 +145,10 @@ def test_each_setting_of_the_recipe(recipe):
             for path, used in zip(paths, floats_that_are_used(plan, spec), strict=True)
             if not used
         }
-        # β only starts a state, the entropy's weight has a twin for discrete actions, and min_ratio is no setting.
-        assert dead <= {"beta", "weight", "min_ratio"}, dead
+        # β only starts a state, the pessimism goes into the model as it is built, and min_ratio is no setting.
+        assert dead <= {"beta", "pessimism", "min_ratio"}, dead
+        if "pessimism" in parameters:
+            assert planned(recipe, spec, {"pessimism": 0.3})[1].spec.q_form.pessimism == 0.3
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import surefoot
 from surefoot import Algorithm, Phase, optim, recipes, terms
-from surefoot._core.scheduling import at_progress
+from surefoot._core.scheduling import at_progress, for_dimensions
 
 from support.build import KEY, flat, jostled, make_state, objective_of, quick_train, random_batch
 from support.envs import JaxTarget, box
@@ -79,7 +79,8 @@ def test_the_default_entropy_bonus_suits_the_actions_and_a_given_one_does_not(ac
     objective, params = objective_of(recipes.trpo(), state, random_batch(state))
     s = objective.signals(params)
     for given, weight in [(None, default), (0.3, 0.3)]:
-        bonus = at_progress(recipes.trpo(entropy_weight=given).phases[0].terms[1], 0.3)
+        term = recipes.trpo(entropy_weight=given).phases[0].terms[1]
+        bonus = at_progress(for_dimensions(term, state.model.spec.actions.dimensions), 0.3)
         assert bonus(s)[0] == pytest.approx(-weight * float(s.entropy.mean()), rel=1e-5)
 
 

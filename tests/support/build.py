@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 import surefoot
-from surefoot._core.scheduling import at_progress
+from surefoot._core.scheduling import at_progress, for_dimensions
 from surefoot._models.actor import Actor
 from surefoot._models.forward import Forward, Inputs
 from surefoot._rollout.envs.base import EnvRequest
@@ -107,7 +107,7 @@ def _sample(model, inputs, seed):
 
 def objective_of(algorithm, state, batch, index=0):
     """What the step rule of a phase is given, and the parameters that it starts from."""
-    algorithm = at_progress(algorithm, 0)
+    algorithm = at_progress(for_dimensions(algorithm, state.model.spec.actions.dimensions), 0)
     phase, key = algorithm.phases[index], jax.random.key(0)
     data, _ = compute_targets(algorithm, state, jax.tree.map(jax.numpy.asarray, batch), key)
     params = state.model.parameters(phase.parts)

@@ -69,6 +69,21 @@ def test_a_resume_that_leaves_changes_out_says_so(tmp_path):
     assert "raise_by is not done again" in text and "Pass it again" in text and resumed.metrics[-1]["reward/mean"] == 3
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_resume_with_new_episodes_resets_before_it_changes_what_a_reset_creates(tmp_path):
+    class Late(Counter):
+        def reset(self, **arguments):
+            self.level = getattr(self, "level", 0.0)
+            return super().reset(**arguments)
+
+        def step(self, action):
+            obs, _, *rest = super().step(action)
+            return obs, self.level, *rest
+
+    quick_train("a2c", Late, 5, callback=[stop, lambda report: report.envs.set("level", 7.0)], out=tmp_path)
+    assert surefoot.resume(tmp_path, env=Late).metrics[-1]["reward/mean"] == 7
+
+
 def test_a_vector_environment_is_reached_too():
     run = quick_train("a2c", gym.vector.SyncVectorEnv([levelled] * 2), callback=curriculum)
     assert run.metrics[1]["reward/mean"] == 1 and run.metrics[1]["heights"] == 16

@@ -13,6 +13,7 @@ from surefoot._cli.main import main
 from surefoot._core.episode import steps_of
 from surefoot._core.spaces import ActionLayout, ObservationLayout
 from surefoot._runs.datasets import read_episodes
+from surefoot._tools.cloning import readying
 from surefoot.errors import RunFolderError, SettingError, SpaceError
 
 from support.build import SMALL, quick_train
@@ -132,6 +133,13 @@ def test_a_faulty_table_is_named(text, message, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
+def test_a_clone_s_critic_is_fitted_without_moving_the_layers_that_it_shares():
+    params = {"critic": np.ones(2, np.float32), "shared": np.ones(2, np.float32)}
+    optimizer = readying._adam_but_for_shared(0.1)
+    moves = optimizer.update(params, optimizer.init(params))[0]
+    assert moves["critic"] == pytest.approx([-0.1, -0.1], rel=1e-3) and not moves["shared"].any()
+
+
 def test_a_minari_dataset_is_cloned_by_the_command(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     episodes = np.random.default_rng(0).uniform(-1, 1, (10, 21, 1)).astype(np.float32)

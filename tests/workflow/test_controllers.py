@@ -51,7 +51,22 @@ class Global(Levitation):
         return super().step(action)
 
 
-@pytest.mark.parametrize("env", [Levitation, Global, "envpool/Pendulum-v1", JaxTarget()])
+class SometimesGlobal(Levitation):
+    """Only the first episodes that it is given draw from it."""
+
+    def reset(self, *, seed=None, options=None):
+        self.draws = seed in FIRST_SEEDS
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.speed += np.random.normal(0, 0.01) if self.draws else 0
+        return super().step(action)
+
+
+FIRST_SEEDS = surefoot.evaluate(lambda obs: [1.0], Levitation, episodes=2, max_episode_steps=1).seeds
+
+
+@pytest.mark.parametrize("env", [Levitation, Global, SometimesGlobal, "envpool/Pendulum-v1", JaxTarget()])
 def test_a_policy_and_a_function_meet_the_same_episodes(env):
     spaced = gym.make("Pendulum-v1") if isinstance(env, str) else env
     policy, options = policy_for(spaced), {"episodes": 5, "max_episode_steps": 6, "record": True}

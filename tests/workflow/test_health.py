@@ -69,6 +69,6 @@ def test_a_real_run_and_its_report_name_what_is_wrong(tmp_path):
     (env := Greedy()).max_episode_steps = 10
     with pytest.warns(UserWarning, match="stuck at one of its bounds"):
         run = surefoot.train("trpo", env, out=tmp_path / "ill", entropy_weight=0, max_kl=0.1, **settings)
-    assert run.metrics[-1]["action/at_bound"] > 0.99 > 0.2 > run.metrics[0]["action/at_bound"]
+    assert run.metrics[-1]["action/at_bound"] > 0.9 > 0.2 > run.metrics[0]["action/at_bound"]
     comparison = surefoot.compare(tmp_path, tmp_path / "report.html")
     assert all("ill: An action is stuck" in text for text in (str(comparison), (tmp_path / "report.html").read_text()))

@@ -4,11 +4,13 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from surefoot._runs.costs import limits_in
+
 Lines: TypeAlias = Sequence[Mapping[str, Any]]
 
 # Fewer updates, or fewer steps, prove nothing.
 _LEAST_UPDATES, _LEAST_STEPS = 20, 5000
-_MOSTLY, _ALWAYS, _NOTHING = 0.8, 0.99, 0.01
+_MOSTLY, _ALWAYS, _NOTHING = 0.8, 0.9, 0.01
 # The squared error that is left, in normalised rewards, where the returns hardly vary.
 _NOTHING_TO_EXPLAIN = 1e-3
 # From `optim.Rejection`, which cannot be imported without JAX.
@@ -25,7 +27,9 @@ def ailments(lines: Lines) -> list[str]:
     """A line for each, with the symptom and what to try."""
     if len(lines) < _LEAST_UPDATES or lines[-1]["step"] < _LEAST_STEPS:
         return []
-    return [*_of_episodes(lines), *_of_learning(lines[len(lines) // 2 :], _has_improved(lines))]
+    # A policy may have to give up return to keep its limits.
+    may_be_well = _has_improved(lines) or bool(limits_in(lines[-1]))
+    return [*_of_episodes(lines), *_of_learning(lines[len(lines) // 2 :], may_be_well)]
 
 
 def _of_episodes(lines: Lines) -> Iterator[str]:
@@ -37,15 +41,15 @@ def _of_episodes(lines: Lines) -> Iterator[str]:
         )
 
 
-def _of_learning(late: Lines, has_improved: bool) -> Iterator[str]:
+def _of_learning(late: Lines, may_be_well: bool) -> Iterator[str]:
     """A run that has learnt its task may have no step left to take, and nothing left to predict."""
     accepted = _numbers(late, "policy/accepted")
     if accepted and (refused := 1 - statistics.fmean(accepted)) > _MOSTLY:
         reason = int(statistics.mode([code for code in _numbers(late, "policy/rejection") if code] or [0]))
         advice = _ADVICE_BY_REJECTION.get(reason, "No trial lowered the loss: lower max_kl, or raise damping.")
-        if reason in _ALWAYS_ILL or not has_improved:
+        if reason in _ALWAYS_ILL or not may_be_well:
             yield f"Most steps were refused: {refused:.0%} of them in the later half of the run. {advice}"
-    for critic in () if has_improved else ("value", "q"):
+    for critic in () if may_be_well else ("value", "q"):
         explained, errors = (_numbers(late, f"{critic}/{key}") for key in ("explained_variance", "squared_error"))
         if (
             explained
@@ -57,8 +61,9 @@ def _of_learning(late: Lines, has_improved: bool) -> Iterator[str]:
                 "The critic explains nothing of the returns, and they have not risen. Check that the observation "
                 "holds the state, and that critic_learning_rate is neither 0 nor far too high."
             )
-    at_bound = _numbers(late, "action/stuck")
-    if at_bound and statistics.fmean(at_bound) > _ALWAYS:
+    # One joint of a good gait may rest at its bound.
+    shares = [_numbers(late, f"action/{key}") for key in ("stuck", "at_bound")[: 1 + may_be_well]]
+    if all(share and statistics.fmean(share) > _ALWAYS for share in shares):
         yield (
             "An action is stuck at one of its bounds, whatever the observation. Check the action space's bounds and "
             "units, and that the reward does not simply pay for the extreme."
