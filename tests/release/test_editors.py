@@ -40,9 +40,11 @@ def test_the_written_signatures_are_what_the_code_says():
 
 
 def test_a_misspelt_or_mistyped_setting_is_a_type_error(tmp_path, monkeypatch):
-    monkeypatch.chdir(ROOT)  # for the cache that `make lint` has filled
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MYPYPATH", str(ROOT / "src"))
     (script := tmp_path / "script.py").write_text(SCRIPT)
-    output = api.run([str(script)])[0]
+    # Reading JAX and the other libraries too would take a minute.
+    output = api.run([str(script), "--no-site-packages", "--ignore-missing-imports", "--follow-imports=silent"])[0]
     wrong = {number for number, line in enumerate(SCRIPT.split("\n"), 1) if line.endswith("# wrong")}
     assert set(map(int, re.findall(r"script\.py:(\d+): error", output))) == wrong, output
 

@@ -36,6 +36,7 @@ def ailments(changes, updates=40):
         ({"policy/accepted": False, "policy/rejection": optim.Rejection.ZERO_GRADIENT}, "refused.*was zero"),
         ({"policy/accepted": False, "policy/rejection": optim.Rejection.CONSTRAINT_BROKEN}, "refused.*constraints"),
         ({"value/explained_variance": -0.2}, "critic explains nothing"),
+        ({"value/change": 0.0}, "critic explains nothing.*never changes"),
         ({"action/stuck": 1.0}, "stuck at one of its bounds"),
         ({"episode/count": 0, "episode/return": None}, "No episode ended in 39,000 steps"),
     ],

@@ -13,6 +13,7 @@ _LEAST_UPDATES, _LEAST_STEPS = 20, 5000
 _MOSTLY, _ALWAYS, _NOTHING = 0.8, 0.9, 0.01
 # The squared error that is left, in normalised rewards, where the returns hardly vary.
 _NOTHING_TO_EXPLAIN = 1e-3
+_STILL, _OF_A_CRITIC = 1e-5, ("explained_variance", "squared_error", "change")
 # From `optim.Rejection`, which cannot be imported without JAX.
 _ADVICE_BY_REJECTION = {
     1: "The loss or its gradient was not finite: check any term or network of your own.",
@@ -49,17 +50,17 @@ def _of_learning(late: Lines, may_be_well: bool) -> Iterator[str]:
         advice = _ADVICE_BY_REJECTION.get(reason, "No trial lowered the loss: lower max_kl, or raise damping.")
         if reason in _ALWAYS_ILL or not may_be_well:
             yield f"Most steps were refused: {refused:.0%} of them in the later half of the run. {advice}"
-    for critic in () if may_be_well else ("value", "q"):
-        explained, errors = (_numbers(late, f"{critic}/{key}") for key in ("explained_variance", "squared_error"))
-        if (
-            explained
-            and errors
-            and statistics.median(explained) < _NOTHING
-            and statistics.median(errors) > _NOTHING_TO_EXPLAIN
-        ):
+    for critic in ("value", "q"):
+        explained, errors, changes = (_numbers(late, f"{critic}/{key}") for key in _OF_A_CRITIC)
+        if not (explained and errors and statistics.median(errors) > _NOTHING_TO_EXPLAIN):
+            continue
+        # Targets bootstrap from the critic, so even one that never learns may seem to explain them.
+        if changes and max(changes) < _STILL:
+            yield "The critic explains nothing of the rewards, since it never changes. Check critic_learning_rate."
+        elif statistics.median(explained) < _NOTHING and not may_be_well:
             yield (
                 "The critic explains nothing of the returns, and they have not risen. Check that the observation "
-                "holds the state, and that critic_learning_rate is neither 0 nor far too high."
+                "holds the state, that the reward is not just noise, and that critic_learning_rate is not far too high."
             )
     # One joint of a good gait may rest at its bound.
     shares = [_numbers(late, f"action/{key}") for key in ("stuck", "at_bound")[: 1 + may_be_well]]

@@ -95,7 +95,7 @@ class Real(Kind):
 
     def convert(self, value: Any) -> Any:
         if self.by_dimensions and isinstance(value, str) and value.strip().startswith("dimensions:"):
-            cases = (case.split("=", 1) for case in value.partition(":")[2].split(";"))
+            cases = (case.split("=", 1) for case in value.partition(":")[2].strip("; ").split(";"))
             return schedules.ByDimensions(tuple((int(least), self._one(text)) for least, text in cases))
         if self.by_dimensions and isinstance(value, schedules.ByDimensions):
             return schedules.ByDimensions(tuple((least, self._one(each)) for least, each in value.cases))

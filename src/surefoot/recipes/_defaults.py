@@ -18,6 +18,7 @@ ENTROPY_WEIGHT = _from_dimensions(
     {
         0: _DISCRETE_ENTROPY,
         1: "piecewise:0.5=0.1,0.9=0",
+        2: "piecewise:0.3=0.1,0.8=0",
         3: "piecewise:0=0.05,0.6=0.03,0.9=0",
         6: "piecewise:0=0.025,0.8=0",
         8: _LIGHT_ENTROPY,
@@ -27,6 +28,7 @@ NOISE_CORRELATION = _from_dimensions(
     {
         0: 0,
         1: "piecewise:0.35=0.8,0.7=0",
+        2: "piecewise:0.65=0.8,0.95=0",
         3: "piecewise:0.5=0.5,0.85=0",
         6: "piecewise:0.03=0,0.1=0.7,0.45=0.7,0.85=0",
         8: 0,
