@@ -4,6 +4,8 @@ from dataclasses import dataclass, field, replace
 
 # No default was chosen by looking at these seeds.
 HELD_OUT = range(200, 205)
+# Those seeds did inform the defaults for two actions, so such tasks have seeds of their own.
+HELD_OUT_FOR_TWO = range(210, 215)
 ON_POLICY = ["trpo", "npg", "ppo", "ppo-penalty", "ppo-lbfgs"]
 REPEAT_PREVIOUS = "popgym:popgym-RepeatPreviousEasy-v0"
 
@@ -66,11 +68,12 @@ SUITES = {
     "hard": [
         *(
             Case("trpo", f"envpool/{task}-v1", 1_000_000, HELD_OUT[:3], episodes=20)
-            for task in ("CartpoleSwingup", "FingerSpin", "PendulumSwingup", "CheetahRun", "WalkerRun")
+            for task in ("CartpoleSwingup", "PendulumSwingup", "CheetahRun", "WalkerRun")
         ),
-        mujoco("trpo", "Swimmer", 1_000_000, HELD_OUT[:3]),
+        Case("trpo", "envpool/FingerSpin-v1", 1_000_000, HELD_OUT_FOR_TWO[:3], episodes=20),
+        mujoco("trpo", "Swimmer", 1_000_000, HELD_OUT_FOR_TWO[:3]),
         Case("trpo", "envpool/MountainCarContinuous-v0", 100_000, HELD_OUT[:3], episodes=20),
-        Case("trpo", "envpool/LunarLanderContinuous-v3", 300_000, HELD_OUT, episodes=20),
+        Case("trpo", "envpool/LunarLanderContinuous-v3", 300_000, HELD_OUT_FOR_TWO, episodes=20),
         Case("trpo", "envpool/BipedalWalker-v3", 500_000, HELD_OUT, episodes=20),
         Case("ppo", "envpool/MountainCarContinuous-v0", 100_000, HELD_OUT[:3], episodes=20),
     ],

@@ -114,7 +114,9 @@ def test_the_help_of_a_recipe_has_its_own_flags_and_defaults(name, capsys):
     assert shown & RECIPE_SETTINGS.keys() == own.keys() and {"steps", "hidden"} <= shown
     plan = make_plan(name, None, {"cost_limits": "cost=1"} if "cost_limits" in own else {})
     assert f"side by side. (default: {plan.run.num_envs})" in page
-    assert "gamma" not in own or f"The discount. (default: {plan.algorithm.gamma})" in page
+    assert "critic_batch" not in own or f"minibatches. (default: {own['critic_batch'].default})" in " ".join(
+        page.split()
+    )
 
 
 def test_own_code_trains_and_a_folder_never_imports_it(tmp_path):

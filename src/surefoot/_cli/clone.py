@@ -16,7 +16,7 @@ _OWN = {
     "steps": "Of the environment, over all rounds. (default: 20000)",
     "rounds": "The controller plays the first, and corrects the clone in the others. (default: 4)",
     "gradient_steps": "Over all rounds. (default: 12000)",
-    "gamma": "The critic's discount. (default: that of trpo)",
+    "gamma": "The critic's discount. (default: 0.995)",
     "seed": "(default: 0)",
 }
 

@@ -35,6 +35,9 @@ NOISE_CORRELATION = _from_dimensions(
     }
 )
 NOISE_HOLD = _from_dimensions({0: 8, 1: "piecewise:0.03=24,0.1=8", 2: 8, 6: 4})
+# Two actions can drive a stroke whose reward comes late, and have little enough noise in the gradient to wait for it.
+GAMMA = _from_dimensions({0: 0.995, 2: 0.998, 3: 0.995})
+GAE_LAMBDA = _from_dimensions({0: 0.85, 2: 0.9, 3: 0.85})
 DAMPING = _from_dimensions({0: 0.4, 1: 0.1, 8: 0.4})
 INITIAL_STD = _from_dimensions({0: 0.8, 6: 0.5, 9: 0.7, 14: 1})
 
@@ -54,6 +57,8 @@ OF_RELEASE_1 = {
     ENTROPY_WEIGHT: FIRST_ENTROPY_WEIGHT,
     NOISE_CORRELATION: 0.0,
     NOISE_HOLD: 8.0,
+    GAMMA: 0.995,
+    GAE_LAMBDA: 0.85,
     DAMPING: 0.4,
     INITIAL_STD: None,
     PPO_ENTROPY_WEIGHT: 0.0,

@@ -14,7 +14,6 @@ from surefoot.recipes._defaults import NARROWING_ENTROPY
 from surefoot.recipes._recipe import recipe
 from surefoot.recipes._shared import (
     NATURAL_DEFAULTS,
-    NATURAL_LAMBDA,
     adam_steps,
     critic_phase,
     line_search,
@@ -66,7 +65,7 @@ def cpo(
     cost_integral: Scheduled = CostConstraint.integral,
     cost_margin: Scheduled = CostConstraint.margin,
     gamma: Scheduled = 0.99,
-    gae_lambda: Scheduled = NATURAL_LAMBDA,
+    gae_lambda: Scheduled = 0.85,
     entropy_weight: Scheduled = NARROWING_ENTROPY,
 ) -> Algorithm:
     """Constrained policy optimisation (Achiam et al. 2017): each TRPO step keeps to the linearised `cost_limits`."""
@@ -84,7 +83,7 @@ def trpo_lagrangian(
     search: LineSearch,
     critic: Phase,
     gamma: Scheduled = 0.99,
-    gae_lambda: Scheduled = NATURAL_LAMBDA,
+    gae_lambda: Scheduled = 0.85,
     entropy_weight: Scheduled = NARROWING_ENTROPY,
 ) -> Algorithm:
     """TRPO on the reward less the costs, whose multipliers are steered to `cost_limits` (Stooke et al. 2020)."""

@@ -7,12 +7,10 @@ from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.replay import Replay
 from surefoot.estimators import QCritic, Retrace, VTrace
 from surefoot.optim import LineSearch, Minibatch, NaturalStep
-from surefoot.recipes._defaults import ENTROPY_WEIGHT
+from surefoot.recipes._defaults import ENTROPY_WEIGHT, GAE_LAMBDA, GAMMA
 from surefoot.recipes._recipe import recipe
 from surefoot.recipes._shared import (
     NATURAL_DEFAULTS,
-    NATURAL_GAMMA,
-    NATURAL_LAMBDA,
     adam_steps,
     behaviour,
     critic_phase,
@@ -46,8 +44,8 @@ def trpo_replay(
     explore: Exploration,
     importance_clip: Scheduled = Surrogate.importance_clip,
     trace_clip: Scheduled = 1.0,
-    gamma: Scheduled = NATURAL_GAMMA,
-    gae_lambda: Scheduled = NATURAL_LAMBDA,
+    gamma: Scheduled = GAMMA,
+    gae_lambda: Scheduled = GAE_LAMBDA,
     entropy_weight: Scheduled = ENTROPY_WEIGHT,
 ) -> Algorithm:
     """TRPO on recent rollouts, corrected by V-trace. The KL limit is measured from the pre-update policy."""

@@ -9,12 +9,10 @@ from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.cross_entropy import CrossEntropy
 from surefoot.estimators import GAE
 from surefoot.optim import LBFGS, LineSearch, Minibatch, NaturalStep
-from surefoot.recipes._defaults import ENTROPY_WEIGHT, PPO_ENTROPY_WEIGHT, PPO_INITIAL_STD
+from surefoot.recipes._defaults import ENTROPY_WEIGHT, GAE_LAMBDA, GAMMA, PPO_ENTROPY_WEIGHT, PPO_INITIAL_STD
 from surefoot.recipes._recipe import recipe
 from surefoot.recipes._shared import (
     NATURAL_DEFAULTS,
-    NATURAL_GAMMA,
-    NATURAL_LAMBDA,
     adam_steps,
     critic_phase,
     entropy_bonus,
@@ -32,8 +30,8 @@ def trpo(
     search: LineSearch,
     critic: Phase,
     noise: Exploration,
-    gamma: Scheduled = NATURAL_GAMMA,
-    gae_lambda: Scheduled = NATURAL_LAMBDA,
+    gamma: Scheduled = GAMMA,
+    gae_lambda: Scheduled = GAE_LAMBDA,
     entropy_weight: Scheduled = ENTROPY_WEIGHT,
 ) -> Algorithm:
     """Trust-region policy optimisation (Schulman et al. 2015).
@@ -50,8 +48,8 @@ def npg(
     step: NaturalStep,
     critic: Phase,
     noise: Exploration,
-    gamma: Scheduled = NATURAL_GAMMA,
-    gae_lambda: Scheduled = NATURAL_LAMBDA,
+    gamma: Scheduled = GAMMA,
+    gae_lambda: Scheduled = GAE_LAMBDA,
     entropy_weight: Scheduled = ENTROPY_WEIGHT,
 ) -> Algorithm:
     """Natural policy gradient (Kakade 2001): TRPO's step without its line search.

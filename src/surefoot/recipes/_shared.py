@@ -25,7 +25,6 @@ NATURAL_DEFAULTS = {
     "initial_std": INITIAL_STD,
     "stagger": True,
 }
-NATURAL_GAMMA, NATURAL_LAMBDA = 0.995, 0.85
 
 
 def entropy_bonus(entropy_weight: Scheduled) -> Entropy:

@@ -24,7 +24,6 @@ from surefoot._training.plan import Plan, make_plan
 from surefoot._training.results import Run
 from surefoot._training.train import checked_folder
 from surefoot.errors import IncompatibleError, SettingError
-from surefoot.recipes._shared import NATURAL_GAMMA
 
 # Beyond these, a clone is no longer much like its teacher.
 _LARGE_ERROR, _LARGE_MISMATCH = 0.3, 0.2
@@ -51,7 +50,7 @@ def clone(
     steps: int = 20_000,
     rounds: int = 4,
     gradient_steps: int = 12_000,
-    gamma: float = NATURAL_GAMMA,
+    gamma: float = 0.995,
     seed: int = 0,
     observation_space: Space[Any] | None = None,
     action_space: Space[Any] | None = None,
