@@ -43,6 +43,9 @@ def race(task, **peer_settings):
 
 RACES = {"Hopper": race("Hopper"), "Walker2d": race("Walker2d"), "HalfCheetah": race("HalfCheetah", target_kl=0.04)}
 
+# The peer's curves take an hour, so this short run scales their times to the machine that Surefoot's are from.
+PEER_TIMINGS = {task: replace(peer, steps=30_000, seeds=HELD_OUT[:1], episodes=1) for task, (_, peer) in RACES.items()}
+
 
 def limited(algorithm, task):
     """`velocity.py` has these tasks."""
@@ -82,6 +85,7 @@ SUITES = {
         *(mujoco("trpo", task, 1_000_000, HELD_OUT[:3]) for task in ("Ant", "Humanoid")),
         *(theirs for _, theirs in RACES.values()),
     ],
+    "peer-timing": list(PEER_TIMINGS.values()),
     "structure": [
         *(
             Case(name, REPEAT_PREVIOUS, 200_000, settings=settings)

@@ -75,7 +75,7 @@ def clone(
         steps: Of the environment, over all rounds, rounded up to whole episodes.
         rounds: With 1, only the controller plays while the clone is fitted.
         gradient_steps: Over all rounds.
-        gamma: The critic's discount. The default is `trpo`'s.
+        gamma: The critic's discount.
         seed: Decides every random choice.
         observation_space: Needed where neither `env` nor the data has it.
         action_space: Likewise.
