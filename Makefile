@@ -3,13 +3,16 @@ BIN := .venv/bin
 # Packages are installed without bytecode. Unless it is cached on first use, every process compiles them anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint docs reference
+.PHONY: demo test test-long lint docs reference
 
 demo: .venv/core-installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/dev-installed
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder -m "not long"
+
+test-long: .venv/dev-installed
+	$(BIN)/python -m pytest -q -n 2 -m long
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

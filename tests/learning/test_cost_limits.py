@@ -50,6 +50,7 @@ def exact_return_and_cost(policy):
 
 
 @pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.long
 def test_training_approaches_the_optimum_of_the_linear_programme(name):
     best = -linprog(-REWARD.ravel(), COST.reshape(1, 6), [2.0], FLOW, np.full(3, 1 / 3)).fun
     sizes = {"num_envs": 32, "rollout_steps": 64, "updates": 200, "critic_epochs": 2, "critic_learning_rate": 0.01}
@@ -88,6 +89,7 @@ PUSH = {
 
 
 @pytest.mark.parametrize("name", RECIPES[:2])
+@pytest.mark.long
 def test_the_deterministic_policy_keeps_two_limits_in_any_units_or_comes_as_near_as_it_can(name):
     def train(heat, unit=1.0, updates=150, **more):
         return quick_train(name, Push(unit), updates, cost_limits={"heat": heat * unit, "wear": 0.2}, **PUSH, **more)

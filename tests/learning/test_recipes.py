@@ -44,6 +44,7 @@ def test_retrace_q_learns_the_values_of_a_two_step_task():
     assert run.policy.value([1.0]) == pytest.approx(0.75, abs=0.3)
 
 
+@pytest.mark.long
 def test_trpo_learns_cartpole_inside_its_limit():
     run = surefoot.train("trpo", "CartPole-v1", steps=25_000)
     assert surefoot.evaluate(run.policy, "CartPole-v1", episodes=5).mean > 300

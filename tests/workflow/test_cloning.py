@@ -29,6 +29,7 @@ SHORT = {"steps": 2000, "rounds": 2, "gradient_steps": 1500, "hidden": [16, 16],
     [(MOTOR["pi"], lambda: gym.wrappers.TimeLimit(MOTOR["Motor"](), 100)), (levitation_pd, Levitation)],
     ids=["motor", "unstable"],
 )
+@pytest.mark.long
 def test_a_clone_matches_its_controller_and_fine_tuning_only_improves_it(controller, env):
     def score(each):
         return surefoot.evaluate(each, env, episodes=8, seed=7).mean

@@ -24,6 +24,7 @@ EXPECTED = {
 
 
 @pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.long
 def test_an_example_is_short_and_public_and_learns(name, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -40,6 +41,7 @@ def test_every_example_is_run():
     assert {path.stem for path in EXAMPLES.glob("*.py")} == {*EXPECTED, "demo"}
 
 
+@pytest.mark.long
 def test_the_demo_balances_the_pole_and_says_what_is_next(capsys):
     runpy.run_path(str(EXAMPLES / "demo.py"))
     output = capsys.readouterr().out
