@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import surefoot
 from surefoot import Algorithm, Exploration, Phase, estimators, optim, recipes, terms
-from surefoot._core.scheduling import at_progress
+from surefoot._core.scheduling import at_progress, for_dimensions
 from surefoot._models.forward import Forward, Inputs
 from surefoot._runs import read_checkpoint
 from surefoot._update.learn import value_errors
@@ -204,7 +204,7 @@ def test_the_saved_policy_samples_with_the_evaluation_exploration(tmp_path):
 
 
 def test_value_errors_are_absolute():
-    algorithm = at_progress(recipes.trpo_replay(gamma=0.0), 0)
+    algorithm = at_progress(for_dimensions(recipes.trpo_replay(gamma=0.0), 0), 0)
     state = make_state(algorithm, observation_space=box(), critic_network=linear(bias=1.0))
     errors = value_errors(algorithm, state, make_batch(2, reward=[4, -1], log_prob=[-9, -9]), KEY)
     assert errors[:, 0].tolist() == [3, 2]
