@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from surefoot._runs.costs import limits_in
+from surefoot.optim import Rejection
 
 Lines: TypeAlias = Sequence[Mapping[str, Any]]
 
@@ -14,14 +15,13 @@ _MOSTLY, _ALWAYS, _NOTHING = 0.8, 0.9, 0.01
 # The squared error that is left, in normalised rewards, where the returns hardly vary.
 _NOTHING_TO_EXPLAIN = 1e-3
 _STILL, _OF_A_CRITIC = 1e-5, ("explained_variance", "squared_error", "change")
-# From `optim.Rejection`, which cannot be imported without JAX.
-_ADVICE_BY_REJECTION = {
-    1: "The loss or its gradient was not finite: check any term or network of your own.",
-    2: "No trial was within the KL limit: raise damping or search_trials.",
-    6: "The gradient was zero: check that the reward depends on the action.",
-    8: "No trial kept the constraints: check that cost_limits can be met.",
+_ADVICE_BY_REJECTION: Mapping[int, str] = {
+    Rejection.NOT_FINITE: "The loss or its gradient was not finite: check any term or network of your own.",
+    Rejection.KL_TOO_LARGE: "No trial was within the KL limit: raise damping or search_trials.",
+    Rejection.ZERO_GRADIENT: "The gradient was zero: check that the reward depends on the action.",
+    Rejection.CONSTRAINT_BROKEN: "No trial kept the constraints: check that cost_limits can be met.",
 }
-_ALWAYS_ILL = (1, 2)
+_ALWAYS_ILL = (Rejection.NOT_FINITE, Rejection.KL_TOO_LARGE)
 
 
 def ailments(lines: Lines) -> list[str]:

@@ -75,7 +75,8 @@ def plan_to_resume(folder: str | os.PathLike[str], steps: int | None, again: Map
     if RunFolder(folder).holds_run:
         again.pop("replay_data", None)
     record = read_run_record(folder, or_reserved=True)
-    given = {name: value for name, value in recorded.items() if name not in left_to_defaults(record)}
+    defaulted = left_to_defaults(record)
+    given = {name: value for name, value in recorded.items() if name not in defaulted}
     settings = given | again | ({} if steps is None else {"steps": steps})
     try:
         plan = make_plan(settings.pop("algorithm"), settings.pop("env"), settings, record)
