@@ -202,6 +202,16 @@ def test_settings_that_alter_learning_cannot_change(halfway):
             surefoot.resume(halfway, **changed)
 
 
+def test_what_the_action_space_decides_may_be_given_again_only_if_it_comes_to_the_same(tmp_path):
+    same = {"max_kl": "dimensions:0=0.5;1=0.01", "initial_std": "dimensions:0=0.5", "distribution": "auto"}
+    quick_train("trpo", "Pendulum-v1", 2, callback=stop_after(1), out=tmp_path, **same)
+    others = {"max_kl": "dimensions:0=0.01;1=0.5", "initial_std": "dimensions:0=0.6", "distribution": "state-auto"}
+    for name, value in others.items():
+        with pytest.raises(SettingError, match=f"A resumed run keeps its {name}"):
+            surefoot.resume(tmp_path, **{name: value})
+    assert [line["policy/max_kl"] for line in surefoot.resume(tmp_path, **same).metrics] == pytest.approx([0.01] * 2)
+
+
 @pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: data[:-3] + b"\1\2\3"])
 def test_a_damaged_checkpoint_gives_way_to_the_previous_one(damage, halfway):
     path = halfway / "checkpoint.safetensors"

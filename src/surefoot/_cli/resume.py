@@ -29,13 +29,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, other_flags: list[str]) -> None:
-    from surefoot._runs import RunFolder, seed_folders
+    from surefoot._runs import RunFolder, read_run_record, seed_folders
     from surefoot._training.resume import arguments_to_resume
 
     seeds = [] if RunFolder(arguments.folder).holds_run else seed_folders(arguments.folder)
     again = {name: getattr(arguments, name) for name in ("algorithm", "env") if name in arguments}
     again |= given_settings(arguments) | read_other_flags(other_flags)
-    require_own_code(arguments, arguments_to_resume(seeds[0] if seeds else arguments.folder), again)
+    first = seeds[0] if seeds else arguments.folder
+    require_own_code(arguments, arguments_to_resume(first, read_run_record(first, or_reserved=True)), again)
     again = with_imports(again) | {"progress": not arguments.quiet}
     if seeds:
         report_seeds(surefoot.resume_seeds(arguments.folder, **again), arguments.folder)

@@ -29,7 +29,7 @@ from surefoot._update.step_replay import StepReplay
 from surefoot.errors import SettingError
 from surefoot.errors._hints import import_object, nearest
 from surefoot.recipes._recipe import read_arguments
-from surefoot.terms import L2
+from surefoot.recipes._shared import default_l2
 
 _GENERAL = list(GENERAL_SETTINGS)
 NOT_DIGESTED = ("init", "replay_data", "callback")
@@ -50,6 +50,8 @@ class Plan:
     code_digests: Mapping[str, str]
     """Of each argument that is the user's code. They are taken before it has run, and changed what it refers to."""
     part_defaults: Mapping[str, Any]
+    repeated: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """Given again on resume, in a form that only the action space can show to be the same."""
 
     @property
     def logged_only(self) -> frozenset[str]:
@@ -96,6 +98,10 @@ class Plan:
         if spec.privileged and "critic_only" not in self.given and self.init is None:
             model = dataclasses.replace(model, critic_only=spec.privileged)
         algorithm, own = for_dimensions((self.algorithm, dict(self.recipe_settings)), spec.actions.dimensions)
+        for name, value in for_dimensions(dict(self.repeated), spec.actions.dimensions).items():
+            if name == "distribution":
+                value = settled(dataclasses.replace(model, distribution=value), spec.actions).distribution
+            check_kept(name, (values_of(model) | own)[name], value)
         plan = dataclasses.replace(self, model=model, algorithm=algorithm).replace(num_envs=count, rollout_steps=steps)
         if isinstance(self.algorithm_source, str) and ":" not in self.algorithm_source:
             own |= {name: value for name, value in _sizes(plan).items() if own.get(name, value) is None}
@@ -129,13 +135,16 @@ class Plan:
         }
 
 
+def check_kept(name: str, old: object, new: object) -> None:
+    if to_record(new) != to_record(old):
+        message = f"A resumed run keeps its {name} ({to_record(old)!r}). To change it, start a new run with init."
+        raise SettingError(message)
+
+
 def _sizes(plan: Plan) -> dict[str, Any]:
     """What a built-in recipe's setting of `None` has come to mean."""
     run, replay = plan.run, plan.algorithm.replay
-    weights = [term.weight for phase in plan.algorithm.phases for term in phase.terms if type(term) is L2]
-    sizes: dict[str, Any] = {
-        "critic_l2": weights[0] if plan.recipe_settings.get("value_fit") == "lbfgs" and weights else 0.0
-    }
+    sizes: dict[str, Any] = {"critic_l2": default_l2(plan.recipe_settings.get("value_fit"))}
     if isinstance(replay, Replay):
         length, slots = replay._layout(run.rollout_steps, run.num_envs)[:2]
         sizes |= {"sequence_length": length, "replay_capacity": length * slots}

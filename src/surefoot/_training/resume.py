@@ -1,5 +1,6 @@
 """Going on with a run from its folder."""
 
+import dataclasses
 import os
 import warnings
 from collections.abc import Mapping
@@ -11,13 +12,17 @@ import jax
 from surefoot._runs import RunFolder, read_run_record, recorded_arguments
 from surefoot._runs.policy_file import RUN_FILE
 from surefoot._runs.records import own_code_in, own_code_needed, pass_again, to_record
+from surefoot._settings.recipe import RECIPE_SETTINGS
 from surefoot._settings.run import CHANGEABLE_ON_RESUME, GENERAL_SETTINGS, RunSettings
 from surefoot._training.defaults import left_to_defaults
 from surefoot._training.loop import run_plan
-from surefoot._training.plan import NOT_DIGESTED, Plan, make_plan
+from surefoot._training.plan import NOT_DIGESTED, Plan, check_kept, make_plan
 from surefoot._training.results import Run
 from surefoot.errors import RunFolderError, SettingError
 from surefoot.errors._hints import nearest
+from surefoot.schedules import ByDimensions
+
+_BUILT_IN = RECIPE_SETTINGS | GENERAL_SETTINGS
 
 
 def resume(folder: str | os.PathLike[str], *, steps: int | None = None, progress: bool = False, **again: Any) -> Run:
@@ -38,8 +43,8 @@ def resume(folder: str | os.PathLike[str], *, steps: int | None = None, progress
     return continue_run(plan_to_resume(folder, steps, again), RunFolder(folder), progress)
 
 
-def arguments_to_resume(folder: str | os.PathLike[str]) -> dict[str, Any]:
-    if "clone" in (record := read_run_record(folder, or_reserved=True)):
+def arguments_to_resume(folder: str | os.PathLike[str], record: Mapping[str, Any]) -> dict[str, Any]:
+    if "clone" in record:
         raise RunFolderError(f"{folder} holds a clone, which is finished. To improve it, train with init.")
     recorded = recorded_arguments(record)
     # A folder does not get to choose a cluster to connect to.
@@ -52,29 +57,28 @@ def arguments_to_resume(folder: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def plan_to_resume(folder: str | os.PathLike[str], steps: int | None, again: Mapping[str, Any]) -> Plan:
-    recorded = arguments_to_resume(folder)
+    record = read_run_record(folder, or_reserved=True)
+    recorded, repeated = arguments_to_resume(folder, record), {}
     again = {name: value for name, value in again.items() if value is not None}
     for name, value in list(again.items()):
         if name not in recorded and name not in GENERAL_SETTINGS:
             raise SettingError(f"Unknown setting {name!r}.{nearest(name, recorded)}")
-        old, new = recorded.get(name), to_record(value)
-        is_free = (
-            name in (*CHANGEABLE_ON_RESUME, "init", "replay_data") or own_code_needed(name, old) or own_code_in(new)
-        )
-        if name in GENERAL_SETTINGS and not is_free:  # a flag's text may spell the same value
-            new = to_record(GENERAL_SETTINGS[name].kind.read(name, value))
-            old = recorded.get(name, getattr(RunSettings, name, None))
-        is_undecided = isinstance(new, str) and (new.endswith("auto") or new.startswith("dimensions:"))
-        if is_undecided and not is_free and name in recorded:  # the record holds what it came to
+        old = recorded.get(name, getattr(RunSettings, name, None))
+        is_code = own_code_needed(name, old) or own_code_in(to_record(value))
+        if is_code or name in (*CHANGEABLE_ON_RESUME, "init", "replay_data") or to_record(value) == to_record(old):
+            continue
+        if name in _BUILT_IN:  # a flag's text may spell the same value
+            value = _BUILT_IN[name].kind.read(name, value)
+        if name == "distribution" or isinstance(value, ByDimensions):
+            repeated[name] = value
             del again[name]
-        elif not is_free and new != to_record(old):
-            raise SettingError(f"A resumed run keeps its {name} ({old!r}). To change it, start a new run with init.")
+        else:
+            check_kept(name, old, value)
     for name, value in recorded.items():
         if name not in again and (names := own_code_needed(name, value)):
             raise pass_again(name, names)
     if RunFolder(folder).holds_run:
         again.pop("replay_data", None)
-    record = read_run_record(folder, or_reserved=True)
     defaulted = left_to_defaults(record)
     given = {name: value for name, value in recorded.items() if name not in defaulted}
     settings = given | again | ({} if steps is None else {"steps": steps})
@@ -83,7 +87,7 @@ def plan_to_resume(folder: str | os.PathLike[str], steps: int | None, again: Map
     except SettingError as error:
         raise type(error)(f"Cannot resume by the settings in {Path(folder) / RUN_FILE}: {error}") from None
     _warn_of_other_code(record, plan)
-    return plan
+    return dataclasses.replace(plan, repeated=repeated)
 
 
 def _warn_of_other_code(record: Mapping[str, Any], plan: Plan) -> None:

@@ -68,6 +68,10 @@ def kl_penalty(
     return KLPenalty(target_kl, kl_beta, kl_cutoff, reverse_kl)
 
 
+def default_l2(value_fit: str | None) -> float:
+    return 1e-3 if value_fit == "lbfgs" else 0.0
+
+
 @recipe()
 def critic_phase(
     value_fit: str = "squared",
@@ -94,7 +98,7 @@ def critic_phase(
         "lbfgs": (SquaredError(mix=critic_mix), LBFGS(critic_iterations)),
     }
     term, rule = fits[value_fit]
-    l2 = 1e-3 if critic_l2 is None and value_fit == "lbfgs" else critic_l2
+    l2 = default_l2(value_fit) if critic_l2 is None else critic_l2
     return Phase("critic", [term, L2(l2)] if l2 else [term], rule)
 
 

@@ -59,12 +59,9 @@ class SeparateEnvs(HostEnvs):
         for index in valid.nonzero()[0].tolist():
             self._journals[index].add(actions, steps[index].reward)
         result, self._observations = self._reader.result(steps, valid), [step.arrived for step in steps]
-        ended = [index for index, step in enumerate(steps) if step.terminated or step.truncated]
-        if not ended or active is not None:
+        if active is not None or not any(step.terminated or step.truncated for step in steps):
             return result
-        for index in ended:
-            self._observations[index] = self._guarded(self._reset_one, index)
-        return result._replace(current=stack(self._observations))
+        return result._replace(current=self.abandon(result.terminated | result.truncated, result.arrived))
 
     def abandon(self, rows: np.ndarray, current: Observation) -> Observation:
         for index in np.flatnonzero(rows).tolist():
