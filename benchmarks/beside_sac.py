@@ -1,10 +1,11 @@
-"""Processor time per step on HalfCheetah-v5: trpo-q beside Stable-Baselines3's SAC, each with its defaults.
+"""Processor time per step on HalfCheetah-v5: trpo-q beside the SAC of Stable-Baselines3 and of SBX, with defaults.
 
     python benchmarks/beside_sac.py
 
 Each is kept to one core (Linux). Start-up and compilation are left out.
 """
 
+import importlib
 import json
 import os
 import sys
@@ -14,6 +15,7 @@ import numpy as np
 from peers import result_of
 
 ROUNDS, ENV = 3, "HalfCheetah-v5"
+PEERS = {"sb3": "stable_baselines3", "sbx": "sbx"}
 
 
 def surefoot():
@@ -31,19 +33,22 @@ def surefoot():
     return (now - then) / (last - first)
 
 
-def sb3():
-    from stable_baselines3 import SAC
-
-    model, then = SAC("MlpPolicy", ENV, seed=0).learn(200), time.process_time()
+def sac(library):
+    model = importlib.import_module(PEERS[library]).SAC("MlpPolicy", ENV, seed=0).learn(200)
+    then = time.process_time()
     model.learn(600, reset_num_timesteps=False)
     return (time.process_time() - then) / 600
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
-        print(json.dumps(1000 * {"surefoot": surefoot, "sb3": sb3}[sys.argv[1]]()))
+        print(json.dumps(1000 * (sac(sys.argv[1]) if sys.argv[1] in PEERS else surefoot())))
     else:
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-        times = np.array([[result_of(x, "beside_sac.py", x) for x in ("surefoot", "sb3")] for _ in range(ROUNDS)])
-        (ours, theirs), (least, ratio, most) = np.median(times, 0), np.quantile(times[:, 1] / times[:, 0], [0, 0.5, 1])
-        print(f"trpo-q {ours:.2f} ms, SAC {theirs:.2f} ms: {ratio:.2f}× less ({least:.2f} to {most:.2f})")
+        ours, *peers = np.transpose(
+            [[result_of(x, "beside_sac.py", x) for x in ("surefoot", *PEERS)] for _ in range(ROUNDS)]
+        )
+        print(f"trpo-q {np.median(ours):.2f} ms")
+        for name, theirs in zip(PEERS, peers, strict=True):
+            least, ratio, most = np.quantile(theirs / ours, [0, 0.5, 1])
+            print(f"{name}'s SAC {np.median(theirs):.2f} ms: {ratio:.2f}× as long ({least:.2f} to {most:.2f})")

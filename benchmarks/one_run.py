@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import time
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -56,6 +57,7 @@ def with_surefoot(case, seed, log):
     from surefoot._core.jax_settings import own_this_process
 
     own_this_process()  # as the command line does
+    sys.path.append(str(Path(__file__).parents[1] / "examples"))  # a case may name a recipe of theirs
 
     def note(report):
         log.add(report["step"], [report["episode/return"]] * report["episode/count"])

@@ -104,13 +104,22 @@ SUITES = {
         *(limited("ppo-lagrangian", task) for task in ("Hopper", "HalfCheetah")),
     ],
     "few-samples": [
-        mujoco("trpo-q", task, steps, HELD_OUT[:3])
+        mujoco("trpo-q", task, steps, HELD_OUT[:3], timed=task == "Walker2d")
         for steps in (100_000, 300_000)
         for task in ("Hopper", "Walker2d", "HalfCheetah", "Ant", "Humanoid")
     ],
     "few-samples-small": [
-        Case("trpo-q", task, 20_000, HELD_OUT[:3], episodes=20)
-        for task in ("CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0")
+        *(
+            Case("trpo-q", task, 20_000, HELD_OUT[:3], episodes=20)
+            for task in ("CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0")
+        ),
+        *(
+            Case("trpo-q", f"envpool/{task}-v3", 100_000, HELD_OUT[:2], episodes=20)
+            for task in ("LunarLander", "LunarLanderContinuous", "BipedalWalker")
+        ),
+    ],
+    "adam-actor": [
+        mujoco("soft_actor_critic:sac", task, 100_000, HELD_OUT[:3]) for task in ("Walker2d", "HalfCheetah")
     ],
     "replay": [
         replace(mujoco(name, task, 300_000), has_first_defaults=True)

@@ -8,7 +8,7 @@ import surefoot
 from surefoot.optim import Minibatch
 
 
-def sac(learning_rate=1e-3, **settings):
+def sac(learning_rate="piecewise:0.75=1e-3,1=0", **settings):
     algorithm = surefoot.recipes.trpo_q(**settings)
     policy, critics = algorithm.phases
     adam = Minibatch(optax.adam, learning_rate, epochs=4, size=256)

@@ -107,6 +107,7 @@ def test_a_user_s_rule_that_declares_a_limit_gets_the_same_guard():
         (lambda: Phase("policy", [terms.Surrogate()], optax.adam), "not a step rule"),
         (lambda: optim.NaturalStep(max_kl=-1), "max_kl must be a number that is above 0"),
         (lambda: optim.Minibatch(optax.adam), "learning rate"),
+        (lambda: optim.Minibatch(optax.adam, 1e-3, weight_decay=0), "weight_decay needs an optimiser that takes it"),
         (lambda: surefoot.train(policy_with(lambda s: s.mean(s.ratio)), Counter), "scalar loss and a dict"),
     ],
 )

@@ -21,9 +21,9 @@ from support.envs import Counter, Sampler, box
 added, draw = eqx.filter_jit(StepBuffer.added), eqx.filter_jit(StepBuffer.draw)
 
 
-def filled(*rollouts, capacity=100):
+def filled(*rollouts, capacity=100, recency=1):
     row = jax.tree.map(lambda x: x[0, 0], rollouts[0])
-    buffer = StepBuffer.empty(StepReplay(capacity), row, 0, 0, rollouts[0].valid.shape[1], Devices())
+    buffer = StepBuffer.empty(StepReplay(capacity, recency=recency), row, 0, 0, rollouts[0].valid.shape[1], Devices())
     for rollout in rollouts:
         buffer = added(buffer, rollout)
     return buffer
@@ -60,6 +60,19 @@ def test_rollouts_are_joined_only_where_one_goes_on_from_the_other():
     buffer = filled(counting(0, 2), counting(2, 4), counting(7, 9))
     assert targets(buffer, 2, q=0) == {0: 2, 1: 3.5, 2: 5, 3: 4, 7: 12.5, 8: 9}
     assert buffer.held.tolist() == [8] and buffer.steps_held == 6  # each observation once
+
+
+@pytest.mark.parametrize(("recency", "share"), [(1, 0.25), (2, 0.5)])
+def test_draws_favour_the_newest_quarter_as_stated(recency, share):
+    buffer = filled(counting(0, 250), counting(250, 500), capacity=400, recency=recency)
+    drawn = draw(buffer, 40_000, 1, 0.5, jax.random.key(0))
+    assert set(drawn.obs[drawn.valid][:, 0].tolist()) == set(range(101, 500))
+    assert (drawn.obs > 400).mean() == pytest.approx(share, abs=0.01)
+
+
+@pytest.mark.parametrize(("steps", "ratio"), [(20_000, 128), (150_000, 128), (300_000, 64), (10**7, 32)])
+def test_a_long_run_replays_less_for_each_step(steps, ratio):
+    assert StepReplay()._ratio(steps) == ratio and StepReplay(ratio=5)._ratio(steps) == 5
 
 
 @pytest.mark.parametrize("capacity", [3, 4, 9])

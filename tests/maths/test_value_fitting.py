@@ -104,6 +104,12 @@ def test_minibatch_fits_settle_on_the_mean(value_fit):
     assert ("value/mean_ratio" in metrics) == (value_fit in ("sampled", "analytic"))
 
 
+def test_weight_decay_shrinks_the_weights_beside_adam_s_step():
+    rule = optim.Minibatch(optax.adamw, 0.1, epochs=1, size=None, weight_decay=2)
+    values, _ = fitted(Phase("critic", [terms.SquaredError()], rule))
+    assert_allclose(values, (1 - 0.1 * 2) * np.array([0.5, -1]) + 0.1, atol=1e-5)
+
+
 def test_replay_weights_apply():
     values, _ = fitted(Phase("critic", [terms.SquaredError()], optim.LBFGS()), weight=[1, 1, 1, 3, 1])
     assert_allclose(values, [2, 2], atol=1e-3)

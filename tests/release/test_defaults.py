@@ -45,7 +45,7 @@ def test_a_value_may_depend_on_the_number_of_continuous_actions():
     [
         ("trpo", {"distribution": "squashed", "initial_std": 0.8, "damping": 0.1, "critic_l2": 0}),
         ("trpo-replay", {"replay_capacity": 3 * 8 * 128, "sequence_length": 128}),
-        ("trpo-q", {"distribution": "state-squashed", "replay_start": 1000, "pessimism": 0.5}),
+        ("trpo-q", {"distribution": "state-squashed", "replay_start": 1000, "replay_ratio": 128, "pessimism": 0.5}),
     ],
 )
 def test_a_record_holds_what_each_default_came_to(name, wanted):

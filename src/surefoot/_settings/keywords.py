@@ -170,6 +170,8 @@ class LearnerKeywords(TypedDict, total=False):
     """The fraction of the new target in a mixed target."""
     critic_iterations: Whole
     """The critic's L-BFGS iterations."""
+    critic_weight_decay: Scheduled
+    """AdamW's decay of the critics' weights."""
     critic_l2: Scheduled | None
     """An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs."""
     critic_count: Whole
@@ -188,8 +190,10 @@ class LearnerKeywords(TypedDict, total=False):
     """Updates between moves of the target network."""
     replay_capacity: Whole | None
     """Steps that replay holds. None: what one update uses; under trpo-q the run, up to a million."""
-    replay_ratio: Number
-    """Replayed steps per new step in each update."""
+    replay_ratio: Number | None
+    """Replayed steps per new step in each update. Under trpo-q, none is 128, and less beyond 150,000 steps."""
+    replay_recency: Number
+    """How far draws favour recent steps: 1 is uniform, and 2 takes half from the newest quarter."""
     replay_start: Whole | None
     """Steps that replay must hold before it is sampled. Under trpo-q it is before the policy moves, and none is an
     eighth of the run, up to 5,000.

@@ -103,6 +103,7 @@ RECIPE_GROUPS = {
         "critic_max_kl": Setting(POSITIVE, "The critic's trust-region limit.", ("value_fit", ("trust-region",))),
         "critic_mix": Setting(FRACTION, "The fraction of the new target in a mixed target.", ("value_fit", ("lbfgs",))),
         "critic_iterations": Setting(REPEATS, "The critic's L-BFGS iterations.", ("value_fit", ("lbfgs",))),
+        "critic_weight_decay": Setting(NOT_NEGATIVE, "AdamW's decay of the critics' weights."),
         "critic_l2": Setting(
             Optional(NOT_NEGATIVE), "An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs."
         ),
@@ -121,7 +122,13 @@ RECIPE_GROUPS = {
             Optional(COUNT),
             "Steps that replay holds. None: what one update uses; under trpo-q the run, up to a million.",
         ),
-        "replay_ratio": Setting(Real(above=0), "Replayed steps per new step in each update."),
+        "replay_ratio": Setting(
+            Optional(Real(above=0)),
+            "Replayed steps per new step in each update. Under trpo-q, none is 128, and less beyond 150,000 steps.",
+        ),
+        "replay_recency": Setting(
+            Real(least=1), "How far draws favour recent steps: 1 is uniform, and 2 takes half from the newest quarter."
+        ),
         "replay_start": Setting(
             Optional(Integer(0)),
             "Steps that replay must hold before it is sampled. Under trpo-q it is before the policy moves, "

@@ -149,7 +149,7 @@ def _sizes(plan: Plan) -> dict[str, Any]:
         length, slots = replay._layout(run.rollout_steps, run.num_envs)[:2]
         sizes |= {"sequence_length": length, "replay_capacity": length * slots}
     elif isinstance(replay, StepReplay):
-        sizes["replay_start"] = replay._start(run.steps)
+        sizes |= {"replay_start": replay._start(run.steps), "replay_ratio": replay._ratio(run.steps)}
     return sizes
 
 

@@ -1,5 +1,7 @@
 """The learning step of every gradient algorithm."""
 
+import math
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -31,7 +33,8 @@ def learn(algorithm: Algorithm, state: TrainState, rollout: Batch) -> tuple[Trai
     if isinstance(replay, ReplayBuffer) and isinstance(setting, Replay):
         replay, batch, slots = replay.batch_with(rollout, setting, replay_key)
     elif isinstance(replay, StepBuffer) and isinstance(setting, StepReplay):
-        replay, keys = replay.added(rollout), jax.random.split(replay_key, 1 + setting._draws(rollout))
+        draws = math.ceil(replay.ratio * rollout.valid.size / setting.batch)
+        replay, keys = replay.added(rollout), jax.random.split(replay_key, 1 + draws)
         state = _train_critics(algorithm, setting, state, replay, keys[1:])
         batch = replay.batch_with(rollout, setting.batch, keys[0])
         waits = ~replay.is_ready

@@ -21,32 +21,37 @@ from surefoot._update.replay import with_first_rows
 from surefoot.errors import SettingError
 
 _DEFAULT_CAPACITY, _LATEST_START = 1_000_000, 5000
+_REPLAYED_IN_A_RUN, _LEAST_RATIO, _MOST_RATIO = 19_200_000, 32.0, 128.0
 # The final observation of each episode takes a place too.
 _PLACES_PER_STEP = 1.25
 
 
 class StepReplay(Component):
-    """Keep every step, and learn from uniform draws of them.
+    """Keep every step, and learn from draws of them that favour the recent.
 
     In each update, the phases that do not move the policy run on several fresh draws, and the Q critic's target
     network moves after each. Then every phase runs once, on the newest rollout beside one more draw of single steps.
 
     Attributes:
         capacity: The observations held, after which the oldest go. By default, enough for the run, up to a million.
-        ratio: Steps that the critics replay for each new step.
+        ratio: Steps that the critics replay for each new step. By default 128 in a run of up to 150,000 steps. In a
+            longer one it is less in proportion, down to 32.
         batch: Steps in a draw.
         n_step: Rewards that are summed before a target bootstraps. A sum stops where its episode does.
         start: Steps held before the policy first moves. By default an eighth of the run, and at most 5,000.
+        recency: A drawn step's age, as a share of all that is held, is a uniform number to this power. At 1 every
+            step is as likely. At 2, half of a draw is from the newest quarter.
     """
 
     capacity: int | None = checked(Optional(COUNT), None, static=True)
-    ratio: float = checked(Real(above=0), 128.0, static=True)
+    ratio: float | None = checked(Optional(Real(above=0)), None, static=True)
     batch: int = checked(COUNT, 1024, static=True)
-    n_step: int = checked(REPEATS, 2, static=True)
+    n_step: int = checked(REPEATS, 1, static=True)
     start: int | None = checked(Optional(Integer(0, 2**31 - 1)), None, static=True)
+    recency: float = checked(Real(least=1), 2.0, static=True)
 
-    def _draws(self, rollout: Batch) -> int:
-        return math.ceil(self.ratio * rollout.valid.size / self.batch)
+    def _ratio(self, budget: int) -> float:
+        return self.ratio or min(max(_REPLAYED_IN_A_RUN / max(budget, 1), _LEAST_RATIO), _MOST_RATIO)
 
     def _start(self, budget: int) -> int:
         if self.start is not None:
@@ -66,6 +71,8 @@ class StepBuffer(eqx.Module):
     held: Int[Array, " env"]
     start: Int[Array, ""]
     """Steps to hold before the policy moves."""
+    ratio: float = eqx.field(static=True)
+    recency: float = eqx.field(static=True)
     devices: Devices = eqx.field(static=True)
 
     @classmethod
@@ -82,7 +89,8 @@ class StepBuffer(eqx.Module):
             raise SettingError(f"replay_start ({replay.start}) is more than replay can hold ({capacity} steps).")
         newest, held = jax.device_put((np.full(num_envs, -1, np.int32), np.zeros(num_envs, np.int32)))
         start = jax.device_put(np.int32(replay._start(budget)))
-        return cls(_blank(_departure(row), capacity // num_envs, num_envs), newest, held, start, devices)
+        places = _blank(_departure(row), capacity // num_envs, num_envs)
+        return cls(places, newest, held, start, replay._ratio(budget), replay.recency, devices)
 
     @property
     def size(self) -> int:
@@ -124,10 +132,12 @@ class StepBuffer(eqx.Module):
 
     def draw(self, count: int, n_step: int, gamma: Number, key: Array) -> Batch:
         """[1, count] rows, each of up to `n_step` steps taken as one. Those that fell on no step are invalid."""
-        ends = self.held.cumsum()
-        index = jax.random.randint(key, (count,), 0, jnp.maximum(ends[-1], 1), np.int32)
+        ends, (env_key, age_key) = self.held.cumsum(), jax.random.split(key)
+        index = jax.random.randint(env_key, (count,), 0, jnp.maximum(ends[-1], 1), np.int32)
         env = jnp.minimum(jnp.searchsorted(ends, index, side="right", method="scan_unrolled"), len(ends) - 1)
-        start = self.newest[env] - (ends[env] - 1 - index)
+        held = self.held[env]
+        age = (held * jax.random.uniform(age_key, (count,)) ** self.recency).astype(np.int32)
+        start = self.newest[env] - jnp.minimum(age, held - 1)
 
         def at(offset: Array | int) -> Batch:
             return take_rows(self.places, ((start + offset) % self.size, env))

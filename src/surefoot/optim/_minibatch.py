@@ -1,3 +1,4 @@
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -28,6 +29,7 @@ class Minibatch(Component):
         size: The most rows in a minibatch; the data is spread evenly over them. `None` is the whole batch.
         max_grad_norm: Gradients are clipped to this norm.
         window: With memory, the steps that a gradient runs back through.
+        weight_decay: Given under that name to an `optimizer` that takes it, such as `optax.adamw`.
     """
 
     optimizer: Callable[..., optax.GradientTransformation] | optax.GradientTransformation = optax.adam
@@ -36,6 +38,7 @@ class Minibatch(Component):
     size: int | None = checked(Optional(COUNT), 128, static=True)
     max_grad_norm: Scheduled = checked(Optional(POSITIVE), None)
     window: int = checked(COUNT, 16, static=True)
+    weight_decay: Scheduled = checked(Optional(NOT_NEGATIVE), None)
 
     def __check_init__(self) -> None:
         if callable(self.optimizer) == (self.learning_rate is None):
@@ -43,6 +46,10 @@ class Minibatch(Component):
                 "Give Minibatch a function and a learning rate, as in Minibatch(optax.adam, 1e-3), "
                 "or a finished optimiser alone, as in Minibatch(optax.adam(1e-3))."
             )
+        if self.weight_decay is not None and not (
+            callable(self.optimizer) and "weight_decay" in inspect.signature(self.optimizer).parameters
+        ):
+            raise SettingError("weight_decay needs an optimiser that takes it, such as optax.adamw.")
 
     def init(self, params: PyTree) -> Any:
         """The optimiser's first state."""
@@ -88,7 +95,8 @@ class Minibatch(Component):
         return params, state, metrics
 
     def _transformation(self) -> optax.GradientTransformationExtraArgs:
-        built = self.optimizer(self.learning_rate) if callable(self.optimizer) else self.optimizer
+        decay = {} if self.weight_decay is None else {"weight_decay": self.weight_decay}
+        built = self.optimizer(self.learning_rate, **decay) if callable(self.optimizer) else self.optimizer
         return optax.with_extra_args_support(built)
 
     def _plan(self, objective: Objective, key: Array) -> tuple[Array, Callable[[Array], Objective]]:

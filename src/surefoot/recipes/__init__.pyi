@@ -510,7 +510,7 @@ def ppo_replay(
     critic_iterations: Whole = ...,
     critic_l2: Scheduled | None = ...,
     replay_capacity: Whole | None = ...,
-    replay_ratio: Number = ...,
+    replay_ratio: Number | None = ...,
     sequence_length: Whole | None = ...,
     replay_start: Whole | None = ...,
     priority_alpha: Number = ...,
@@ -548,7 +548,8 @@ def ppo_replay(
         critic_iterations: The critic's L-BFGS iterations.
         critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
         replay_capacity: Steps that replay holds. None: what one update uses; under trpo-q the run, up to a million.
-        replay_ratio: Replayed steps per new step in each update.
+        replay_ratio: Replayed steps per new step in each update. Under trpo-q, none is 128, and less beyond 150,000
+            steps.
         sequence_length: Steps in a replayed sequence; none is a whole rollout.
         replay_start: Steps that replay must hold before it is sampled. Under trpo-q it is before the policy moves, and
             none is an eighth of the run, up to 5,000.
@@ -582,7 +583,7 @@ def retrace_q(
     max_grad_norm: Scheduled | None = ...,
     window: Whole = ...,
     replay_capacity: Whole | None = ...,
-    replay_ratio: Number = ...,
+    replay_ratio: Number | None = ...,
     sequence_length: Whole | None = ...,
     replay_start: Whole | None = ...,
     priority_alpha: Number = ...,
@@ -607,7 +608,8 @@ def retrace_q(
         max_grad_norm: Gradients are clipped to this norm.
         window: With memory, the steps that a minibatch's gradient runs back through.
         replay_capacity: Steps that replay holds. None: what one update uses; under trpo-q the run, up to a million.
-        replay_ratio: Replayed steps per new step in each update.
+        replay_ratio: Replayed steps per new step in each update. Under trpo-q, none is 128, and less beyond 150,000
+            steps.
         sequence_length: Steps in a replayed sequence; none is a whole rollout.
         replay_start: Steps that replay must hold before it is sampled. Under trpo-q it is before the policy moves, and
             none is an eighth of the run, up to 5,000.
@@ -758,6 +760,7 @@ def trpo_q(
     target_entropy: Number | None = ...,
     entropy_weight: Scheduled | None = ...,
     critic_learning_rate: Scheduled = ...,
+    critic_weight_decay: Scheduled = ...,
     critic_batch: Whole = ...,
     max_kl: Scheduled = ...,
     cg_steps: Whole = ...,
@@ -768,10 +771,11 @@ def trpo_q(
     backtrack: Number = ...,
     search_trials: Whole = ...,
     replay_capacity: Whole | None = ...,
-    replay_ratio: Number = ...,
+    replay_ratio: Number | None = ...,
     replay_batch: Whole = ...,
     n_step: Whole = ...,
     replay_start: Whole | None = ...,
+    replay_recency: Number = ...,
     critic_count: Whole = ...,
     pessimism: Number | ByDimensions = ...,
     critic_bins: Whole | None = ...,
@@ -787,6 +791,7 @@ def trpo_q(
         target_entropy: The entropy that α is steered to. None: −0.5 per dimension, or 0.4·ln n for n choices.
         entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
         critic_learning_rate: The critic's step size.
+        critic_weight_decay: AdamW's decay of the critics' weights.
         critic_batch: Rows in each of the critic's minibatches.
         max_kl: The KL limit of one update.
         cg_steps: Conjugate-gradient steps.
@@ -797,11 +802,13 @@ def trpo_q(
         backtrack: The factor by which the line search shortens a step.
         search_trials: The most step lengths that the line search tries.
         replay_capacity: Steps that replay holds. None: what one update uses; under trpo-q the run, up to a million.
-        replay_ratio: Replayed steps per new step in each update.
+        replay_ratio: Replayed steps per new step in each update. Under trpo-q, none is 128, and less beyond 150,000
+            steps.
         replay_batch: Stored steps in each draw: for the critics' targets, and for the policy's step.
         n_step: Rewards that a target sums before it bootstraps.
         replay_start: Steps that replay must hold before it is sampled. Under trpo-q it is before the policy moves, and
             none is an eighth of the run, up to 5,000.
+        replay_recency: How far draws favour recent steps: 1 is uniform, and 2 takes half from the newest quarter.
         critic_count: Networks that each predict Q.
         pessimism: Where Q lies between those networks' mean (0) and minimum (1).
         critic_bins: Bins of the Q critic's histogram; none predicts one number.
@@ -842,7 +849,7 @@ def trpo_replay(
     critic_iterations: Whole = ...,
     critic_l2: Scheduled | None = ...,
     replay_capacity: Whole | None = ...,
-    replay_ratio: Number = ...,
+    replay_ratio: Number | None = ...,
     sequence_length: Whole | None = ...,
     replay_start: Whole | None = ...,
     priority_alpha: Number = ...,
@@ -883,7 +890,8 @@ def trpo_replay(
         critic_iterations: The critic's L-BFGS iterations.
         critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
         replay_capacity: Steps that replay holds. None: what one update uses; under trpo-q the run, up to a million.
-        replay_ratio: Replayed steps per new step in each update.
+        replay_ratio: Replayed steps per new step in each update. Under trpo-q, none is 128, and less beyond 150,000
+            steps.
         sequence_length: Steps in a replayed sequence; none is a whole rollout.
         replay_start: Steps that replay must hold before it is sampled. Under trpo-q it is before the policy moves, and
             none is an eighth of the run, up to 5,000.

@@ -28,22 +28,23 @@ _DEFAULTS = NATURAL_DEFAULTS | {
 
 def _step_replay(
     replay_capacity: int | None = None,
-    replay_ratio: float = StepReplay.ratio,
+    replay_ratio: float | None = None,
     replay_batch: int = StepReplay.batch,
     n_step: int = StepReplay.n_step,
     replay_start: int | None = None,
+    replay_recency: float = StepReplay.recency,
 ) -> StepReplay:
-    return StepReplay(replay_capacity, replay_ratio, replay_batch, n_step, replay_start)
+    return StepReplay(replay_capacity, replay_ratio, replay_batch, n_step, replay_start, replay_recency)
 
 
 def _q_critic(
-    critic_count: int = 2, pessimism: Scheduled = PESSIMISM, critic_bins: int | None = 48, target_rate: Scheduled = 0.05
+    critic_count: int = 2, pessimism: Scheduled = PESSIMISM, critic_bins: int | None = 48, target_rate: Scheduled = 0.15
 ) -> QCritic:
     return QCritic(target_rate=target_rate, samples=1, count=critic_count, pessimism=pessimism, bins=critic_bins)
 
 
 @recipe(
-    step=partial(natural_step, max_kl=0.1, damping=0.03),
+    step=partial(natural_step, max_kl="piecewise:0.75=0.1,0.9=0.01,1=0.001", damping=0.03),
     search=line_search,
     replay=_step_replay,
     q_critic=_q_critic,
@@ -58,12 +59,14 @@ def trpo_q(
     gamma: Scheduled = 0.99,
     target_entropy: float | None = None,
     entropy_weight: Scheduled = None,
-    critic_learning_rate: Scheduled = "linear:1e-3,2e-4",
+    critic_learning_rate: Scheduled = "piecewise:0=1e-3,0.75=6e-4,1=5e-5",
+    critic_weight_decay: Scheduled = 0.1,
     critic_batch: int = 256,
 ) -> Algorithm:
     """TRPO's step up soft Q critics that learn from every step so far. It needs few samples, and more computing."""
     policy = Phase("policy", [SoftValue()], replace(step, search=search))
-    critics = Phase("q", [QLoss()], Minibatch(optax.adam, critic_learning_rate, epochs=1, size=critic_batch))
+    adam = Minibatch(optax.adamw, critic_learning_rate, epochs=1, size=critic_batch, weight_decay=critic_weight_decay)
+    critics = Phase("q", [QLoss()], adam)
     return Algorithm(
         [policy, critics],
         gamma,
