@@ -149,12 +149,7 @@ def _opened(path: Path) -> Any:
         else:
             text = read_text(path).strip()
             separator = max(",;\t", key=text.partition("\n")[0].count)
-            options = {
-                "skipinitialspace": True,
-                "index_col": False,
-                "float_precision": "round_trip",
-                "low_memory": False,
-            }
+            options = {"skipinitialspace": True, "index_col": False, "low_memory": False}
             with warnings.catch_warnings(action="error", category=pandas.errors.ParserWarning):
                 table = pandas.read_csv(io.StringIO(text), sep=separator, **options)
     except (OSError, ValueError, pandas.errors.ParserWarning) as error:
