@@ -21,7 +21,7 @@ from support.build import flat
 from support.envs import Cue
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
-NAMES = ["plain", "memory", "replay", "memory-replay", "dict", "jax", "cem", "retrace-q"]
+NAMES = ["plain", "memory", "replay", "memory-replay", "dict", "jax", "cem", "retrace-q", "trpo-q"]
 
 
 def numbers(action):

@@ -37,8 +37,8 @@ class LBFGS(Component):
         return
 
     def step(self, objective: Objective, params: PyTree, state: None, key: Array) -> tuple[PyTree, None, Metrics]:
-        # One flat vector compiles several times faster than a history of pytrees.
         """See `StepRule.step`."""
+        # One flat vector compiles several times faster than a history of pytrees.
         start, unravel = ravel_pytree(params)
 
         def loss(flat: Array) -> Scalar:
