@@ -114,7 +114,7 @@ SUITES = {
             for task in ("CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0")
         ),
         *(
-            Case("trpo-q", f"envpool/{task}-v3", 100_000, HELD_OUT[:2], episodes=20)
+            Case("trpo-q", f"envpool/{task}-v3", 150_000, HELD_OUT[:3], episodes=20)
             for task in ("LunarLander", "LunarLanderContinuous", "BipedalWalker")
         ),
     ],

@@ -49,7 +49,9 @@ NARROWING_ENTROPY = _from_dimensions({0: _DISCRETE_ENTROPY, 1: "piecewise:0=0.02
 
 Q_NOISE_CORRELATION = _from_dimensions({0: "piecewise:0.12=1,0.3=0.5,0.6=0", 3: 0})
 # Pessimism keeps a policy from leaving a poor gait. But with many actions, it soon finds where its critics err upwards.
-PESSIMISM = _from_dimensions({0: 0.5, 3: 0.15, 7: 0.75})
+PESSIMISM = _from_dimensions({0: 0.5, 6: 0.15, 7: 0.75})
+# A body with few joints cannot catch itself, so it must see a fall coming from further off.
+Q_GAMMA = _from_dimensions({0: 0.99, 3: 0.995, 6: 0.99})
 
 # What `entropy_weight=None` means, in every release.
 FIRST_ENTROPY_WEIGHT = _from_dimensions({0: _DISCRETE_ENTROPY, 1: _LIGHT_ENTROPY})

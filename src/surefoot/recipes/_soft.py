@@ -11,7 +11,7 @@ from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.step_replay import StepReplay
 from surefoot.estimators import MaxEntropy, OneStep, QCritic
 from surefoot.optim import LineSearch, Minibatch, NaturalStep
-from surefoot.recipes._defaults import PESSIMISM, Q_NOISE_CORRELATION
+from surefoot.recipes._defaults import PESSIMISM, Q_GAMMA, Q_NOISE_CORRELATION
 from surefoot.recipes._recipe import recipe
 from surefoot.recipes._shared import NATURAL_DEFAULTS, line_search, natural_step, slow_noise
 from surefoot.terms import QLoss, SoftValue
@@ -56,7 +56,7 @@ def trpo_q(
     replay: StepReplay,
     q_critic: QCritic,
     noise: Exploration,
-    gamma: Scheduled = 0.99,
+    gamma: Scheduled = Q_GAMMA,
     target_entropy: float | None = None,
     entropy_weight: Scheduled = None,
     critic_learning_rate: Scheduled = "piecewise:0=1e-3,0.75=6e-4,1=5e-5",
