@@ -16,6 +16,7 @@ from surefoot import errors, recipes
 from support.build import quick_train, same_bits, without_timings
 from support.driving import drive, seeds_of_train, small_learner
 from support.envs import Counter, Cue, Sampler, box
+from support.grids import by_recipe
 
 PENDULUM = partial(gym.make, "Pendulum-v1", max_episode_steps=5)
 CARTPOLE = partial(gym.make, "CartPole-v1")
@@ -29,15 +30,15 @@ def assert_same(learner, run):
     assert same_bits(learner.policy._model, run.policy._model)
 
 
-@pytest.mark.parametrize(
-    ("name", "make", "settings"),
-    [
-        *((name, PENDULUM, {}) for name in recipes._BY_NAME if name not in ("cem", "retrace-q", *LIMITED)),
-        ("retrace-q", partial(Cue, masked=True), {"replay_ratio": 1}),
-        ("trpo", ALL_AT_ONCE, {"memory": "gru", "memory_size": 4}),
-        ("ppo", partial(Cue, mixed=True), {}),
-    ],
-)
+CASES = [
+    *((name, PENDULUM, {}) for name in recipes._BY_NAME if name not in ("cem", "retrace-q", *LIMITED)),
+    ("retrace-q", partial(Cue, masked=True), {"replay_ratio": 1}),
+    ("trpo", ALL_AT_ONCE, {"memory": "gru", "memory_size": 4}),
+    ("ppo", partial(Cue, mixed=True), {}),
+]
+
+
+@pytest.mark.parametrize(("name", "make", "settings"), by_recipe(CASES))
 def test_it_learns_exactly_what_train_learns(name, make, settings):
     with small_learner(name, make(), updates=3, **settings) as learner:
         drive(learner, make())

@@ -10,6 +10,7 @@ from surefoot.errors import SpaceError
 
 from support.build import KEY, collect, jostled, make_batch, make_state, objective_of, quick_train, random_batch
 from support.envs import Counter, Cue, JaxCounter, Sampler, box
+from support.grids import by_recipe
 
 
 class Counting(eqx.Module):
@@ -124,7 +125,9 @@ CROSSINGS = [
 ]
 
 
-@pytest.mark.parametrize(("name", "features", "settings"), CROSSINGS, ids=[f"{n}-{len(f)}" for n, f, _ in CROSSINGS])
+@pytest.mark.parametrize(
+    ("name", "features", "settings"), by_recipe(CROSSINGS), ids=[f"{n}-{len(f)}" for n, f, _ in CROSSINGS]
+)
 def test_recipes_cross_with_memory_masks_dicts_and_mixed_actions(name, features, settings, tmp_path):
     memory = {"memory": "lstm" if "ppo" in name else "gru", "memory_size": 4} if features.get("delayed") else {}
     run = quick_train(name, Cue, env_kwargs=features, out=tmp_path, **memory, **settings)

@@ -77,6 +77,7 @@ def test_q_and_the_policy_approach_the_riccati_solution():
     assert 1000 <= moved[0] < 1100
 
 
+@pytest.mark.long
 def test_a_table_reaches_soft_value_iteration_under_a_mask():
     alpha, values = 0.7, np.zeros(2)
     for _ in range(500):

@@ -10,6 +10,7 @@ from surefoot.errors import EnvError
 from support.build import collect, quick_train
 
 
+@pytest.mark.long
 def test_a_playground_environment_steps_and_is_reset_at_its_time_limit():
     batch, _ = collect("playground/CartpoleBalance", 7, env_kwargs={"episode_length": 5})
     assert batch.time[:, 0].tolist() == [0, 1, 2, 3, 4, 0, 1] and batch.truncated[4].all()

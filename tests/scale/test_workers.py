@@ -142,7 +142,10 @@ surefoot.train("trpo", "Mine-v0", steps=10**8, workers=2, out="run", num_envs=2,
 """
 
 
-@pytest.mark.parametrize(("number", "ray"), [(signal.SIGINT, None), (signal.SIGKILL, None), (signal.SIGKILL, "local")])
+@pytest.mark.parametrize(
+    ("number", "ray"),
+    [(signal.SIGINT, None), (signal.SIGKILL, None), pytest.param(signal.SIGKILL, "local", marks=pytest.mark.long)],
+)
 def test_a_script_without_a_guard_leaves_no_process_behind(number, ray, tmp_path):
     (tmp_path / "script.py").write_text(UNGUARDED.format(ray))
     parent = processes.start("script.py", cwd=tmp_path, start_new_session=True)
