@@ -21,7 +21,7 @@ def python_of(library):
     python, stamp = home / "bin" / "python", home / "installed.txt"
     if not stamp.exists() or stamp.read_text().split() != PEERS[library]:
         venv.create(home, with_pip=True, clear=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "--no-compile", *PEERS[library]], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *PEERS[library]], check=True)
         stamp.write_text(" ".join(PEERS[library]))
     return python
 
