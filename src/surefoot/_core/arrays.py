@@ -24,7 +24,7 @@ def select(condition: PyTree, chosen: Tree, other: PyTree) -> Tree:
     """`where` over pytrees. The condition's axes are the leading axes of every leaf."""
 
     def where(first: PyTree, second: PyTree) -> Array:
-        trailing = (1,) * (jnp.ndim(first) - jnp.ndim(condition))
+        trailing = (1,) * (jnp.ndim(first) - jnp.ndim(condition)) if jnp.ndim(condition) else ()
         return jnp.where(jnp.reshape(condition, jnp.shape(condition) + trailing), first, second)
 
     return jax.tree.map(where, chosen, other)
@@ -44,6 +44,7 @@ def all_finite(tree: PyTree) -> Array:
     return functools.reduce(jnp.logical_and, finite, jnp.array(True))
 
 
+@jax.jit  # an update takes dozens, and so traces it only once
 def masked_mean(values: Array, valid: Array) -> Scalar:
     """The mean over valid rows; 0 when there are none."""
     return jnp.where(valid, values, 0).sum() / jnp.maximum(valid.sum(), 1)
@@ -81,7 +82,8 @@ def windows(tree: Tree, length: int, pad_with_zeros: bool = False) -> Tree:
     def cut(x: PyTree) -> PyTree:
         count = -(-x.shape[0] // length)
         padding = [(0, count * length - x.shape[0])] + [(0, 0)] * (x.ndim - 1)
-        x = jnp.pad(x, padding, "constant" if pad_with_zeros else "edge")
+        if x.shape[0] % length:
+            x = jnp.pad(x, padding, "constant" if pad_with_zeros else "edge")
         return x.swapaxes(0, 1).reshape(x.shape[1] * count, length, *x.shape[2:]).swapaxes(0, 1)
 
     return jax.tree.map(cut, tree)

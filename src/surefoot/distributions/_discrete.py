@@ -11,6 +11,11 @@ from surefoot.distributions._base import Distribution
 _IMPOSSIBLE = -1e9
 
 
+@jax.jit  # an update takes dozens, and so traces it only once
+def _masked_log_softmax(logits: Array, legal: Array) -> Array:
+    return jax.nn.log_softmax(jnp.where(legal, jnp.maximum(logits, _IMPOSSIBLE), 2 * _IMPOSSIBLE))
+
+
 class Categorical(Distribution):
     """One choice among several options.
 
@@ -36,7 +41,7 @@ class Categorical(Distribution):
     @property
     def log_probs(self) -> Float[Array, "*batch option"]:
         """The log-probability of every option."""
-        return jax.nn.log_softmax(jnp.where(self.legal, jnp.maximum(self.logits, _IMPOSSIBLE), 2 * _IMPOSSIBLE))
+        return _masked_log_softmax(self.logits, self.legal)
 
     @property
     def probs(self) -> Float[Array, "*batch option"]:
