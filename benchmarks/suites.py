@@ -104,7 +104,7 @@ SUITES = {
         *(limited("ppo-lagrangian", task) for task in ("Hopper", "HalfCheetah")),
     ],
     "few-samples": [
-        mujoco("trpo-q", task, steps, HELD_OUT[:3], timed=task == "Walker2d")
+        mujoco("trpo-q", task, steps, HELD_OUT[:3], timed=(task, steps) == ("Walker2d", 100_000))
         for steps in (100_000, 300_000)
         for task in ("Hopper", "Walker2d", "HalfCheetah", "Ant", "Humanoid")
     ],
