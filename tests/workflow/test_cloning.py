@@ -103,6 +103,7 @@ def test_every_action_is_paired_with_its_own_observation():
 @pytest.mark.parametrize(
     "content",
     [
+        b'"time\n(s)",obs/0,action/0,step\n0,1,10,0\n0,2,20,1\n0,3,30,0\n0,4,40,1',
         b"episode,step,obs/0,action/0\n0,0,1,10\n0,1,2,20\n1,0,3,30\n1,1,4,40",
         "\ufeffStep; episode ;OBS/0;action/0\r\n1;1;4;40\r\n0;0;1;10\r\n\r\n0;1;3;30\r\n1;0;2;20\r\n;;;\r\n".encode(),
         "obs/0\taction/0\ttruncated\n1\t10\tFALSE\n2\t20\tTRUE\n3\t30\tfalse\n4\t40\t0\n".encode("utf-16"),
@@ -125,6 +126,8 @@ def test_a_table_as_people_save_it(content, tmp_path):
         ("episode,step,obs/0,action/0\n0,0,1,10\n0,0,1,10", "step 0 of episode 0 twice"),
         ("obs/0,obs/0,action/0\n1,2,10", "'obs/0' twice"),
         ("", "Cannot read"),
+        ("sep=;\nobs/0;action/0\n1;10", "must begin with its headings"),
+        ("Rig 2,\n\nobs/0,action/0\n1,10", "must begin with its headings"),
     ],
 )
 def test_a_faulty_table_is_named(text, message, tmp_path):

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -148,6 +149,7 @@ def _opened(path: Path) -> Any:
             table = pandas.read_parquet(path)
         else:
             text = read_text(path).strip()
+            _refuse_lines_above_headings(text)
             separator = max(",;\t", key=text.partition("\n")[0].count)
             options = {"skipinitialspace": True, "index_col": False, "low_memory": False}
             with warnings.catch_warnings(action="error", category=pandas.errors.ParserWarning):
@@ -161,6 +163,12 @@ def _opened(path: Path) -> Any:
     if table.empty:
         raise SettingError(f"{path} holds no steps.")
     return table
+
+
+def _refuse_lines_above_headings(text: str) -> None:
+    heading = re.search(r"\b(obs|action)\b", text, re.IGNORECASE)
+    if heading and "\n" in re.sub(r'"[^"]*"', "", text[: heading.start()]):  # a quoted heading may be wrapped
+        raise ValueError("it must begin with its headings. Delete the lines above them, such as a title.")
 
 
 def _heading(name: object) -> str:
