@@ -11,8 +11,9 @@ from surefoot._core.spaces import ActionLayout, Image, ObservationLayout, descri
 from surefoot._models.layers import Convolution, Dense
 from surefoot.errors import SpaceError
 
-from support.build import collect, linear, quick_train
+from support.build import collect, jostled, linear, make_state, quick_train
 from support.envs import Counter, Sampler, box
+from support.grids import further, mainly
 
 BIG32, BIG64 = np.finfo(np.float32).max, np.finfo(np.float64).max
 ACTIONS = [
@@ -50,9 +51,10 @@ def test_a_space_survives_strict_json(space):
     assert rebuild(json.loads(json.dumps(describe(space), allow_nan=False))) == space
 
 
-def test_every_kind_of_space_trains_saves_and_acts(tmp_path):
-    observations = spaces.Dict(all=spaces.Tuple(OBSERVATIONS), deep=spaces.Dict({3: spaces.Tuple([box()])}))
-    env = Sampler(observations, spaces.Tuple(ACTIONS))
+@pytest.mark.parametrize("stride", [further(1), 4])
+def test_every_kind_of_space_trains_saves_and_acts(stride, tmp_path):
+    observations = spaces.Dict(all=spaces.Tuple(OBSERVATIONS[::stride]), deep=spaces.Dict({3: spaces.Tuple([box()])}))
+    env = Sampler(observations, spaces.Tuple(ACTIONS[::stride]))
     run = quick_train("trpo", env, num_envs=None, out=tmp_path, initial_std=3)
     assert run.metrics[-1]["policy/accepted"]
     policy, obs = surefoot.load(tmp_path), observations.sample()
@@ -61,7 +63,7 @@ def test_every_kind_of_space_trains_saves_and_acts(tmp_path):
         assert env.action_space.contains(policy.act(obs, deterministic=deterministic)[0])
 
 
-@pytest.mark.parametrize("space", [ACTIONS[0], ACTIONS[12], ACTIONS[15]], ids=str)
+@pytest.mark.parametrize("space", [ACTIONS[0], further(ACTIONS[12]), further(ACTIONS[15])], ids=str)
 def test_a_space_on_its_own_trains_and_acts(space):
     policy = quick_train("trpo", lambda: Sampler(space, space)).policy
     assert space.contains(policy.act(space.sample())[0])
@@ -166,24 +168,31 @@ def test_images_stay_bytes_and_are_learnt_from_with_replay():
     assert surefoot.evaluate(quick_train("trpo-replay", env, updates=15, max_kl=0.05).policy, env).mean == 1
 
 
-@pytest.mark.parametrize(
-    ("distribution", "space"),
-    [
-        ("beta", box(2, 6)),
-        ("squashed", box(2, 6)),
-        ("gamma", box(2)),
-        ("state-gaussian", box()),
-        ("fixed-gaussian", box(2, 6)),
-    ],
-)
-def test_each_distribution_trains_and_is_a_density_over_real_actions(distribution, space):
-    run = quick_train("trpo", lambda: Sampler(box(), space), distribution=distribution)
+SPACE_OF = {
+    "beta": box(2, 6),
+    "squashed": box(2, 6),
+    "gamma": box(2),
+    "state-gaussian": box(),
+    "fixed-gaussian": box(2, 6),
+}
+
+
+@pytest.mark.parametrize("distribution", mainly(["gamma"], SPACE_OF))
+def test_each_distribution_trains(distribution):
+    run = quick_train("trpo", lambda: Sampler(box(), SPACE_OF[distribution]), distribution=distribution)
     assert all(0 < line["policy/kl"] <= line["policy/max_kl"] for line in run.metrics)
-    policy = run.policy.distribution([0.5])
+
+
+@pytest.mark.parametrize(("distribution", "space"), SPACE_OF.items())
+def test_each_distribution_is_a_density_over_real_actions(distribution, space):
+    acting = surefoot.policy_of(
+        jostled(make_state(surefoot.recipes.trpo(), space, box(), distribution=distribution), 0.1)
+    )
+    policy = acting.distribution([0.5])
     low, high = {"beta": (2, 6), "squashed": (2, 6), "gamma": (2, 30)}.get(distribution, (-20, 20))
     actions = np.linspace(low, high, 20_001)[1:-1]
     log_density = policy.log_prob(actions[:, None])
     assert np.trapezoid(np.exp(log_density), actions) == pytest.approx(1, abs=1e-3)
     assert policy.entropy() == pytest.approx(-np.trapezoid(np.exp(log_density) * log_density, actions), abs=1e-2)
-    assert policy.mode() == pytest.approx(run.policy.act([0.5])[0]) and space.contains(policy.sample(0))
+    assert policy.mode() == pytest.approx(acting.act([0.5])[0]) and space.contains(policy.sample(0))
     assert policy.kl(policy) == 0

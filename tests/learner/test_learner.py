@@ -16,7 +16,7 @@ from surefoot import errors, recipes
 from support.build import quick_train, same_bits, without_timings
 from support.driving import drive, seeds_of_train, small_learner
 from support.envs import Counter, Cue, Sampler, box
-from support.grids import by_recipe
+from support.grids import further
 
 PENDULUM = partial(gym.make, "Pendulum-v1", max_episode_steps=5)
 CARTPOLE = partial(gym.make, "CartPole-v1")
@@ -31,14 +31,15 @@ def assert_same(learner, run):
 
 
 CASES = [
-    *((name, PENDULUM, {}) for name in recipes._BY_NAME if name not in ("cem", "retrace-q", *LIMITED)),
-    ("retrace-q", partial(Cue, masked=True), {"replay_ratio": 1}),
-    ("trpo", ALL_AT_ONCE, {"memory": "gru", "memory_size": 4}),
-    ("ppo", partial(Cue, mixed=True), {}),
+    ("trpo", PENDULUM, {}),
+    *(further(name, PENDULUM, {}) for name in recipes._BY_NAME if name not in ("trpo", "cem", "retrace-q", *LIMITED)),
+    further("retrace-q", partial(Cue, masked=True), {"replay_ratio": 1}),
+    further("trpo", ALL_AT_ONCE, {"memory": "gru", "memory_size": 4}),
+    further("ppo", partial(Cue, mixed=True), {}),
 ]
 
 
-@pytest.mark.parametrize(("name", "make", "settings"), by_recipe(CASES))
+@pytest.mark.parametrize(("name", "make", "settings"), CASES)
 def test_it_learns_exactly_what_train_learns(name, make, settings):
     with small_learner(name, make(), updates=3, **settings) as learner:
         drive(learner, make())
@@ -80,7 +81,7 @@ def test_actions_are_members_of_the_space_in_its_own_units():
     assert learner.metrics[-1]["step"] == 16
 
 
-@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize("background", [further(False), True])
 def test_all_compiling_is_in_the_constructor(background, caplog, tmp_path):
     jax.clear_caches()
     with jax.log_compiles():

@@ -11,6 +11,7 @@ import surefoot
 
 from support.build import jostled, quick_train
 from support.envs import Bandit, Counter, box
+from support.grids import further
 
 
 class Drift(gym.Env):
@@ -61,8 +62,8 @@ def own_network(inputs, outputs, key):
             {"offset": 5.0},
             {"policy_network": own_network, "hidden": None, "activation": None, "layer_norm": None},
         ),
-        ("trpo", {}, {"memory": "gru", "memory_size": 4}),
-        ("ppo", {}, {"learning_rate": 3e-4}),
+        further("trpo", {}, {"memory": "gru", "memory_size": 4}),
+        further("ppo", {}, {"learning_rate": 3e-4}),
     ],
     ids=["drift", "offset", "waking", "glitch", "own network", "memory", "ppo"],
 )

@@ -16,6 +16,7 @@ from surefoot.estimators import Critics, Difference, Retrace
 
 from support.build import KEY, flat, jostled, make_state, objective_of, random_batch, same_bits
 from support.envs import box
+from support.grids import mainly
 
 
 class Descent:
@@ -71,7 +72,7 @@ VALUE_TERMS = [
 ]
 
 
-@pytest.mark.parametrize("name", RULES)
+@pytest.mark.parametrize("name", mainly(["trpo", "adam", "own"], RULES))
 def test_every_rule_lowers_a_sum_of_all_the_terms(name):
     phases = [Phase("policy", POLICY_TERMS, RULES[name]), Phase("critic", VALUE_TERMS, RULES[name])]
     algorithm = Algorithm(phases)

@@ -15,6 +15,7 @@ from surefoot.errors import EnvError, IncompatibleError, SettingError
 from support.build import flat, make_batch, make_state, objective_of, quick_train, same_bits, without_timings
 from support.driving import drive, small_learner
 from support.envs import Costly, Cue, box
+from support.grids import further
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*OVER its limit")
 RECIPES = ["cpo", "trpo-lagrangian", "ppo-lagrangian"]
@@ -142,7 +143,7 @@ class SixValues(Costly):
 @pytest.mark.filterwarnings("ignore:cost_limits")
 @pytest.mark.parametrize(
     ("env", "per", "cost"),
-    [(SixValues, "step", 0.5), (lambda: Costly(lambda t: {"cost": True} if t == 9 else {}), "episode", 1)],
+    [(SixValues, "step", 0.5), further(lambda: Costly(lambda t: {"cost": True} if t == 9 else {}), "episode", 1)],
 )
 def test_costs_as_environments_give_them(env, per, cost):
     [*_, line] = quick_train("trpo-lagrangian", env, 3, cost_limits="cost=25", cost_per=per).metrics

@@ -75,6 +75,7 @@ class Noisy(gym.Env):
         return self.reset()[0], reward, False, False, {}
 
 
+@pytest.mark.long
 def test_smoothness_calms_trpo_and_leaves_it_its_settings():
     settings = {"updates": 15, "rollout_steps": 64, "max_kl": 0.03, "gamma": 0.1}
     free, calm = (quick_train("trpo", Noisy, extra_terms=[terms.Smoothness(w)], **settings) for w in (0.0, 5.0))

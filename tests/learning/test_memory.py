@@ -10,7 +10,7 @@ from surefoot.errors import SpaceError
 
 from support.build import KEY, collect, jostled, make_batch, make_state, objective_of, quick_train, random_batch
 from support.envs import Counter, Cue, JaxCounter, Sampler, box
-from support.grids import by_recipe
+from support.grids import further
 
 
 class Counting(eqx.Module):
@@ -113,21 +113,19 @@ def test_the_policy_acts_without_what_only_the_critic_sees(tmp_path):
 # Every recipe meets every feature, and every two features meet with each on and off.
 EVERYTHING = {"delayed": True, "masked": True, "nested": True, "mixed": True}
 CROSSINGS = [
-    *((name, EVERYTHING, {}) for name in ["npg", "ppo", "ppo-penalty", "ppo-lbfgs", "a2c"]),
+    *(further(name, EVERYTHING, {}) for name in ["npg", "ppo", "ppo-penalty", "ppo-lbfgs", "a2c"]),
     ("cem", EVERYTHING, {"population": 4}),
     ("trpo-replay", EVERYTHING, {"priority_alpha": 0.7, "sequence_length": 3, "fisher_fraction": 0.5}),
-    ("ppo-replay", EVERYTHING, {"explore_epsilon": 0.2}),
-    ("retrace-q", EVERYTHING | {"mixed": False}, {"priority_alpha": 0.7}),
-    ("trpo", {"delayed": True}, {"value_fit": "trust-region"}),
-    ("ppo", {"masked": True}, {"epsilon": 0.1, "temperature": 2}),
-    ("ppo-lbfgs", {"nested": True}, {"value_fit": "lbfgs"}),
-    ("npg", {"mixed": True}, {"distribution": "state-squashed"}),
+    further("ppo-replay", EVERYTHING, {"explore_epsilon": 0.2}),
+    further("retrace-q", EVERYTHING | {"mixed": False}, {"priority_alpha": 0.7}),
+    further("trpo", {"delayed": True}, {"value_fit": "trust-region"}),
+    further("ppo", {"masked": True}, {"epsilon": 0.1, "temperature": 2}),
+    further("ppo-lbfgs", {"nested": True}, {"value_fit": "lbfgs"}),
+    further("npg", {"mixed": True}, {"distribution": "state-squashed"}),
 ]
 
 
-@pytest.mark.parametrize(
-    ("name", "features", "settings"), by_recipe(CROSSINGS), ids=[f"{n}-{len(f)}" for n, f, _ in CROSSINGS]
-)
+@pytest.mark.parametrize(("name", "features", "settings"), CROSSINGS)
 def test_recipes_cross_with_memory_masks_dicts_and_mixed_actions(name, features, settings, tmp_path):
     memory = {"memory": "lstm" if "ppo" in name else "gru", "memory_size": 4} if features.get("delayed") else {}
     run = quick_train(name, Cue, env_kwargs=features, out=tmp_path, **memory, **settings)

@@ -7,6 +7,7 @@ from surefoot import Algorithm, Critic, Phase, errors, optim, recipes, terms
 
 from support.build import quick_train, same_bits
 from support.envs import JaxCounter
+from support.grids import further
 
 
 def with_critic(critic, *policy_terms):
@@ -19,7 +20,7 @@ def with_critic(critic, *policy_terms):
     ("critic", "first_value"),
     [
         (Critic("t", gamma=0.5), 1 + 0.5 * 2 + 0.25 * 3),
-        (Critic("heat", signal=lambda batch: 1000 * batch.reward), 1000 * (1 + 0.9 + 0.81)),
+        further(Critic("heat", signal=lambda batch: 1000 * batch.reward), 1000 * (1 + 0.9 + 0.81)),
     ],
     ids=["info", "function"],
 )
@@ -36,6 +37,7 @@ def test_a_critic_learns_its_own_signal_under_its_own_discount(critic, first_val
     assert lines[-1][f"value/{critic.name}/explained_variance"] > 0.99
 
 
+@pytest.mark.long
 def test_it_is_saved_and_resumed(tmp_path):
     algorithm = with_critic(Critic("t", gamma=0.5))
     whole = quick_train(algorithm, JaxCounter(), updates=3)

@@ -19,6 +19,7 @@ from surefoot.estimators import Evidence, QCritic
 from support import mdp
 from support.build import KEY, flat, jostled, linear, make_batch, make_state, objective_of, quick_train, random_batch
 from support.envs import Bandit, Counter, JaxTarget, box
+from support.grids import further
 
 SGD = optim.Minibatch(optax.sgd, 0.1, epochs=1, size=None)
 
@@ -131,7 +132,7 @@ def test_a_q_critic_for_continuous_actions_guides_a_policy():
     assert surefoot.evaluate(run.policy, JaxTarget(), episodes=40).mean > -0.1
 
 
-@pytest.mark.parametrize(("capacity", "equal_updates"), [(16, 4), (64, 1)])
+@pytest.mark.parametrize(("capacity", "equal_updates"), [(16, 4), further(64, 1)])
 def test_with_only_the_newest_rollout_replay_takes_the_same_step_as_trpo(capacity, equal_updates):
     equal = {"updates": 4, "critic_epochs": 2, "critic_batch": 8, "gae_lambda": 0.9, "max_kl": 0.01, "damping": 0.1}
     equal |= {"cg_steps": 3, "critic_learning_rate": 1e-3, "noise_correlation": 0, "entropy_weight": None}
@@ -198,7 +199,7 @@ def test_the_stored_log_probability_includes_exploration():
 
 def test_the_saved_policy_samples_with_the_evaluation_exploration(tmp_path):
     env = Bandit(lambda action: 0, spaces.Discrete(4))
-    surefoot.train("retrace-q", env, steps=1, evaluation_epsilon=0.4, out=tmp_path, replay_ratio=1)
+    quick_train("retrace-q", env, 1, num_envs=1, evaluation_epsilon=0.4, out=tmp_path, replay_ratio=1)
     distribution = surefoot.load(tmp_path).distribution([1])
     assert_allclose(sorted(np.exp(distribution.log_prob(np.arange(4)))), [0.1, 0.1, 0.1, 0.7], 1e-5)
 

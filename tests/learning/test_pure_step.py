@@ -25,6 +25,7 @@ def start(name, seed=0, **settings):
         return learner.algorithm, learner.state, [learner.gather(collector) for _ in range(3)]
 
 
+@pytest.mark.long
 def test_a_scan_makes_many_updates_with_their_schedules_and_replay():
     algorithm, state, rollouts = start("ppo-replay", learning_rate="linear:0.03,0")
     scan = eqx.filter_jit(lambda *arguments: jax.lax.scan(lambda *x: learn(algorithm, *x), *arguments))
@@ -36,6 +37,7 @@ def test_a_scan_makes_many_updates_with_their_schedules_and_replay():
     assert metrics["replay/size"].tolist() == [32, 64, 96] and int(scanned.steps) == 96
 
 
+@pytest.mark.long
 def test_a_vmap_makes_many_seeds():
     [algorithm, _], states, rollouts = zip(*(start("a2c", seed) for seed in range(2)), strict=True)
     firsts = [own[0] for own in rollouts]

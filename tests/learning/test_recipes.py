@@ -8,6 +8,7 @@ import surefoot
 
 from support.build import SMALL, quick_train, without_timings
 from support.envs import Bandit, Counter, Cue, JaxTarget, box
+from support.grids import mainly
 
 FAST = {"learning_rate": 0.01}
 RECIPES = {
@@ -23,7 +24,7 @@ RECIPES = {
 }
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", mainly(["trpo", "npg", "ppo", "ppo-lbfgs", "cem"], RECIPES))
 def test_each_recipe_learns_to_aim_and_compiles_only_once(name, caplog):
     def forget_the_first_update(report):
         if report["step"] == 64:

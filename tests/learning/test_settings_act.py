@@ -34,6 +34,7 @@ from surefoot.errors import SettingError
 
 from support.build import SMALL, flat, linear
 from support.envs import box
+from support.grids import further, mainly
 
 OTHER_VALUES = {
     "distribution": "state-gaussian",
@@ -95,9 +96,9 @@ def behaviour(plan, model):
     ("recipe", "actions", "base"),
     [
         ("trpo", spaces.Discrete(3), {}),
-        ("trpo-replay", box(-1, 1), {"distribution": "beta"}),
-        ("retrace-q", spaces.Discrete(3), {}),
-        ("cem", box(-1, 1), {}),
+        further("trpo-replay", box(-1, 1), {"distribution": "beta"}),
+        further("retrace-q", spaces.Discrete(3), {}),
+        further("cem", box(-1, 1), {}),
     ],
 )
 def test_each_setting_of_the_model(recipe, actions, base):
@@ -126,7 +127,7 @@ def floats_that_are_used(plan, spec):
     return dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1]
 
 
-@pytest.mark.parametrize("recipe", recipes._BY_NAME)
+@pytest.mark.parametrize("recipe", mainly(["trpo", "trpo-q", "ppo", "cpo", "cem"], recipes._BY_NAME))
 def test_each_setting_of_the_recipe(recipe):
     spec, silent = spec_of(spaces.Discrete(3)), []
     parameters = inspect.signature(recipes._BY_NAME[recipe]).parameters

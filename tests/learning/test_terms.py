@@ -15,6 +15,7 @@ from surefoot._core.scheduling import at_progress, for_dimensions
 
 from support.build import KEY, flat, jostled, make_state, objective_of, quick_train, random_batch
 from support.envs import JaxTarget, box
+from support.grids import further
 
 SGD = optim.Minibatch(optax.sgd, 0.1, epochs=1, size=None)
 
@@ -143,7 +144,7 @@ def test_held_out_rows_do_not_move_the_policy():
     assert sum(unchanged) == 6
 
 
-@pytest.mark.parametrize("distribution", ["gaussian", "deterministic"])
+@pytest.mark.parametrize("distribution", [further("gaussian"), "deterministic"])
 def test_a_differentiable_loss_drives_the_action_to_its_minimum(distribution):
     term = terms.DifferentiableLoss(lambda obs, action: (action - 7.0) ** 2)
     algorithm = Algorithm([Phase("policy", [term], optim.Minibatch(optax.adam, "linear:0.03,0", 10, None))])

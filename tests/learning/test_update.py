@@ -14,6 +14,7 @@ from surefoot.optim import Rejection
 
 from support.build import KEY, flat, jostled, linear, make_batch, make_state, objective_of, random_batch, same_bits
 from support.envs import box
+from support.grids import further
 
 
 def value_targets(batch, moments=None):
@@ -86,7 +87,7 @@ def test_new_float_settings_do_not_compile_again(trpo_case, caplog):
     assert metrics["policy/max_kl"] == pytest.approx(0.02) and metrics["policy/entropy_weight"] == 0.5
 
 
-@pytest.mark.parametrize(("recipe", "settings"), [("trpo", {}), ("ppo", {"memory": "gru", "memory_size": 4})])
+@pytest.mark.parametrize(("recipe", "settings"), [further("trpo", {}), ("ppo", {"memory": "gru", "memory_size": 4})])
 def test_what_padding_holds_changes_nothing(recipe, settings):
     algorithm = getattr(recipes, recipe)(window=4, critic_batch=8)
     state = jostled(make_state(algorithm, box(-1, 1), distribution="beta", **settings))

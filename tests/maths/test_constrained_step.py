@@ -8,6 +8,8 @@ from scipy.optimize import minimize
 
 from surefoot import optim
 
+from support.grids import further
+
 SIZE, MAX_KL = 6, 0.02
 
 
@@ -35,8 +37,8 @@ def by_scipy(objective, inequality, fisher, size):
     ).x
 
 
-@pytest.mark.parametrize("wide", [True, False])
-@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize("wide", [further(True), False])
+@pytest.mark.parametrize("count", [1, further(2), 3])
 def test_the_step_is_scipy_s_in_every_case(count, wide):
     rng, cases = np.random.default_rng(count), set()
     for _ in range(40):

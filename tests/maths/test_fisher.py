@@ -11,6 +11,7 @@ from surefoot import optim, recipes
 from support import numpy_trpo
 from support.build import jostled, make_state, objective_of, random_batch, same_bits, widened
 from support.envs import box
+from support.grids import further
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -91,7 +92,7 @@ def test_they_do_so_with_trpo_s_default_layers_and_distribution():
         np.testing.assert_allclose(matrix, dense, atol=1e-7)
 
 
-@pytest.mark.parametrize("memory", ["gru", "lstm"])
+@pytest.mark.parametrize("memory", ["gru", further("lstm")])
 def test_with_memory_they_run_through_time_and_stop_at_episode_starts(memory):
     algorithm, state, batch = problem(spaces.Discrete(3), memory=memory, memory_size=2)
     assert (batch.time[1:] == 0).any() and batch.time.max() >= 2

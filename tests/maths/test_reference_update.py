@@ -8,10 +8,11 @@ import surefoot
 from support import numpy_trpo
 from support.build import KEY, flat, jostled, make_state, random_batch, widened
 from support.envs import box
+from support.grids import further
 
 
 @pytest.mark.usefixtures("float64")
-@pytest.mark.parametrize("fisher", ["gauss-newton", "kl-hessian"])
+@pytest.mark.parametrize("fisher", ["gauss-newton", further("kl-hessian")])
 @pytest.mark.parametrize(
     ("space", "family"), [(spaces.Discrete(3), numpy_trpo.Softmax), (box(shape=(2,)), numpy_trpo.Normal)]
 )

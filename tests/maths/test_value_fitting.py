@@ -14,6 +14,7 @@ from surefoot.terms._constrained import expected_gain, sampled_gain
 
 from support.build import KEY, make_batch, make_state
 from support.envs import box
+from support.grids import further
 
 
 def fit(v, old=0.5, target=2.0, variance=1.7):
@@ -96,7 +97,7 @@ def fitted(critic, updates=1, **fields):
     return np.asarray(state.model.networks["critic"].body.values), metrics
 
 
-@pytest.mark.parametrize("value_fit", ["squared", "direct", "sampled", "analytic"])
+@pytest.mark.parametrize("value_fit", ["squared", further("direct"), "sampled", further("analytic")])
 def test_minibatch_fits_settle_on_the_mean(value_fit):
     critic = recipes.critic_phase(value_fit=value_fit, critic_learning_rate="linear:0.03,0", critic_epochs=5)
     values, metrics = fitted(critic, updates=150)

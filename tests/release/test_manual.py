@@ -17,6 +17,7 @@ from surefoot.recipes._shared import NATURAL_DEFAULTS
 
 import reference
 from support.build import SMALL
+from support.grids import mainly
 
 ROOT = Path(__file__).parents[2]
 SHORT = ["--steps", "1", "--num-envs", "2", "--rollout-steps", "100"]
@@ -43,7 +44,7 @@ def run_command(line, monkeypatch):
         assert program == ".venv/bin/python" and (ROOT / words[0]).is_file()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", mainly([ROOT / "README.md"], PAGES), ids=lambda page: page.stem)
 def test_a_page_s_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)

@@ -16,7 +16,7 @@ import metric_keys
 import public_names
 from support.build import KEY, make_state, quick_train, random_batch
 from support.driving import drive, small_learner
-from support.envs import Counter, JaxTarget, box
+from support.envs import Costly, Counter, JaxTarget, box
 
 
 def test_nothing_promised_is_removed_or_changed():
@@ -70,11 +70,11 @@ def test_the_documented_metric_keys_are_those_that_runs_give():
     with small_learner("trpo", Counter(), updates=1, background=True) as learner:
         drive(learner, Counter())
     given |= set(learner.metrics[0])
-    given |= set(quick_train("trpo-q", JaxTarget(), 1).metrics[0])
+    given |= keys_of_an_update(recipes.trpo_q(), box(-1, 1))
     spaced = {"observation_space": box(), "action_space": box(), "gradient_steps": 1}
     given |= set(surefoot.clone(([0] * 8, [0] * 8), **spaced).metrics[0])
     for name in ("cpo", "trpo-lagrangian"):
-        given |= set(quick_train(name, JaxTarget(), 1, cost_limits={"cost": 9}).metrics[0])
+        given |= set(quick_train(name, Costly, 1, cost_limits={"cost": 9}).metrics[0])
     given = {re.sub(r"(?<=/)cost(?=/limit|$)", "KEY", key.replace("value/cost/", "value/")) for key in given}
 
     given = {re.sub(r"(?<=info/).*|(?<=holdout_).*", "KEY", key) for key in given}

@@ -47,6 +47,7 @@ def test_a_stop_within_a_dispatch_keeps_that_very_update_and_resumes_exactly(env
     assert without_timings(surefoot.resume(tmp_path, env=env).metrics) == without_timings(whole[0].metrics)
 
 
+@pytest.mark.long
 def test_vectorised_seeds_look_ahead_too_and_one_may_stop_alone(env, whole):
     stops = iter([False] * 5 + [True])
     runs = surefoot.train_seeds("a2c", env, seeds=[0, 1], callback=lambda _: next(stops, False), **SETTINGS)

@@ -33,6 +33,7 @@ class Task:
         return state._replace(obs=jax.tree.map(lambda x: x + 1, state.obs), reward=state.obs["state"][0] + 1)
 
 
+@pytest.mark.long
 def test_actions_are_repeated_and_privileged_observations_go_to_the_critic(monkeypatch):
     import mujoco_playground
 

@@ -40,6 +40,7 @@ def test_vectorised_seeds_agree_with_one_alone_and_resume_exactly(tmp_path):
     assert [without_timings(run.metrics) for run in resumed] == [without_timings(run.metrics) for run in whole]
 
 
+@pytest.mark.long
 def test_a_vectorised_seed_that_fails_does_not_stop_the_others(tmp_path):
     reports = []
 

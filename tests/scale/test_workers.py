@@ -24,27 +24,28 @@ from surefoot.errors import EnvError, SettingError, SimulatorError
 from support import processes
 from support.build import collect, quick_train, without_timings
 from support.envs import Counter
+from support.grids import further
 
 
-def test_two_workers_ray_and_one_process_collect_the_same_batch():
+@pytest.mark.parametrize("address", [None, further("local")], ids=["processes", "ray"])
+def test_two_workers_and_one_process_collect_the_same_batch(address):
     alone, state = collect("CartPole-v1", 40, count=4, memory="gru")
     assert alone.terminated.any()
-    for address in (None, "local"):
-        with (
-            open_cluster(address) as cluster,
-            WorkerPool(EnvRequest(EnvSource.of("CartPole-v1"), 4, 0), 2, cluster, True) as pool,
-        ):
-            pool.reset(actor := Actor(state.model))
-            shared = pool.collect(actor, 40)
-            assert np.array_equal(shared.obs, alone.obs) and np.array_equal(shared.action, alone.action)
-            jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), shared, alone)
-            if address:
-                _survives_a_killed_worker(pool, actor)
-                assert "CPU" not in sys.modules["ray"].available_resources() or cluster.cores > 2, "each reserves one"
-                pool.close()
-                runs = surefoot.train_seeds("cem", "CartPole-v1", seeds=[3], ray=address, steps=1, population=4)
-                here = surefoot.train("cem", "CartPole-v1", seed=3, steps=1, population=4)
-                assert without_timings(runs[0].metrics) == without_timings(here.metrics)
+    with (
+        open_cluster(address) as cluster,
+        WorkerPool(EnvRequest(EnvSource.of("CartPole-v1"), 4, 0), 2, cluster, True) as pool,
+    ):
+        pool.reset(actor := Actor(state.model))
+        shared = pool.collect(actor, 40)
+        assert np.array_equal(shared.obs, alone.obs) and np.array_equal(shared.action, alone.action)
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), shared, alone)
+        if address:
+            _survives_a_killed_worker(pool, actor)
+            assert "CPU" not in sys.modules["ray"].available_resources() or cluster.cores > 2, "each reserves one"
+            pool.close()
+            runs = surefoot.train_seeds("cem", "CartPole-v1", seeds=[3], ray=address, steps=1, population=4)
+            here = surefoot.train("cem", "CartPole-v1", seed=3, steps=1, population=4)
+            assert without_timings(runs[0].metrics) == without_timings(here.metrics)
 
 
 def test_workers_share_an_envpool_without_changing_its_streams():
@@ -144,7 +145,7 @@ surefoot.train("trpo", "Mine-v0", steps=10**8, workers=2, out="run", num_envs=2,
 
 @pytest.mark.parametrize(
     ("number", "ray"),
-    [(signal.SIGINT, None), (signal.SIGKILL, None), pytest.param(signal.SIGKILL, "local", marks=pytest.mark.long)],
+    [(signal.SIGINT, None), further(signal.SIGKILL, None), further(signal.SIGKILL, "local")],
 )
 def test_a_script_without_a_guard_leaves_no_process_behind(number, ray, tmp_path):
     (tmp_path / "script.py").write_text(UNGUARDED.format(ray))

@@ -1,11 +1,16 @@
-"""Grids of recipes, of which `make test` runs the main ones and `make test-long` the rest."""
+"""Grids, of which `make test` runs the main cases and `make test-long` the rest.
+
+Each distinct update takes seconds to compile, and that is most of the suite's time.
+"""
 
 import pytest
 
-# Each differs from trpo or ppo in one part, which has tests of its own.
-VARIANTS = ("npg", "ppo-penalty", "ppo-lbfgs", "a2c", "ppo-replay")
+
+def further(*values):
+    return pytest.param(*values, marks=pytest.mark.long)
 
 
-def by_recipe(cases):
-    """Each case starts with a recipe's name."""
-    return [pytest.param(*case, marks=[pytest.mark.long] * (case[0] in VARIANTS)) for case in cases]
+def mainly(main, cases):
+    """Those of the `cases` that are not in `main` are further ones."""
+    assert set(main) <= set(cases)
+    return [case if case in main else further(case) for case in cases]

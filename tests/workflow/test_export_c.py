@@ -15,6 +15,7 @@ from surefoot.errors import IncompatibleError, SettingError
 
 from support.build import jostled, linear, make_state
 from support.envs import box
+from support.grids import further
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="There is no C compiler")
 
@@ -50,7 +51,7 @@ def test_constants_read_back_bit_for_bit_and_two_policies_link_together(tmp_path
     assert not re.search("alloc|double|stdio", (tmp_path / "2 motor-v1.c").read_text())
 
 
-@pytest.mark.parametrize("memory", ["gru", "lstm"])
+@pytest.mark.parametrize("memory", ["gru", further("lstm")])
 def test_memory_masks_and_a_user_s_names_go_into_c(memory, tmp_path):
     evil = "*/ #error int\\"
     observations = spaces.Dict({evil: box(), "mode": spaces.Discrete(3, start=5)})

@@ -16,6 +16,7 @@ from surefoot.errors import RunFolderError, SettingError
 from support import processes
 from support.build import quick_train, same_bits, without_timings
 from support.envs import Counter, Cue
+from support.grids import further
 
 pytestmark = pytest.mark.filterwarnings("error:The run goes on")
 FLAGS = ["--num-envs", 2, "--rollout-steps", 8, "--hidden", 8, "--critic-hidden", 8, "--checkpoint-every", 3]
@@ -131,7 +132,7 @@ def masked_cue():
             masked_cue,
             {"memory": "lstm", "priority_alpha": 0.7, "replay_capacity": 60, "rollout_steps": 5},
         ),
-        ("retrace-q", "gymnax/CartPole-v1", {"target_period": 2, "replay_capacity": 64}),
+        further("retrace-q", "gymnax/CartPole-v1", {"target_period": 2, "replay_capacity": 64}),
         ("trpo", "Hopper-v5", {"env_kwargs": {"healthy_z_range": (0.7, np.inf)}, "rollout_steps": 32}),
         ("cem", "CartPole-v1", {"population": 5, "steps": 500}),
     ],

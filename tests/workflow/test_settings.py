@@ -14,6 +14,7 @@ from surefoot.errors import MissingExtraError
 
 from support.build import quick_train
 from support.envs import Counter, JaxCounter, JaxTarget
+from support.grids import further
 
 
 @pytest.mark.parametrize(
@@ -123,7 +124,7 @@ def test_a_callback_sees_each_update_and_can_stop_the_run(tmp_path):
     assert surefoot.load(tmp_path).value([0]) == run.policy.value([0])
 
 
-@pytest.mark.parametrize("limit", [2**31, 2**32])
+@pytest.mark.parametrize("limit", [2**31, further(2**32)])
 def test_the_step_count_passes_the_limits_of_32_bits(limit, tmp_path):
     env = JaxTarget()
     quick_train("trpo", env, rollout_steps=4, steps=2 * limit, callback=lambda _: True, out=tmp_path)
