@@ -11,6 +11,7 @@ from surefoot.errors import SettingError
 
 from support.build import collect, quick_train
 from support.envs import Counter, JaxCounter
+from support.grids import further
 
 
 def vector(mode, kind=SyncVectorEnv, **settings):
@@ -78,7 +79,7 @@ def test_real_simulators_keep_the_final_observation_and_seeds_share_no_stream(en
     [
         ("Pendulum-v1", "max_episode_steps"),
         ("envpool/Pendulum-v1", "max_episode_steps"),
-        ("gymnax/Pendulum-v1", "max_steps_in_episode"),
+        further("gymnax/Pendulum-v1", "max_steps_in_episode"),
     ],
 )
 def test_env_kwargs_arrive_and_a_policy_moves_between_simulators(env, limit):
@@ -88,6 +89,7 @@ def test_env_kwargs_arrive_and_a_policy_moves_between_simulators(env, limit):
     assert surefoot.evaluate(run.policy, "Pendulum-v1", episodes=1).lengths == 200
 
 
+@pytest.mark.long
 def test_mujoco_trains_and_evaluates():
     run = quick_train("trpo", "envpool/Hopper-v5", rollout_steps=64, info_keys=["x_velocity"])
     assert run.metrics[-1]["policy/accepted"] and run.metrics[-1]["info/x_velocity"] is not None

@@ -84,6 +84,7 @@ def test_a_lost_life_ends_an_episode_and_not_the_game():
     assert batch.info["lives"][batch.terminated][:3].tolist() == [4, 3, 2]
 
 
+@pytest.mark.long
 def test_a_score_leaves_out_clipped_rewards_and_lives():
     policy = surefoot.policy_of(collect("envpool/SpaceInvaders-v5", 1, env_kwargs=ATARI)[1])
     options = {"episodes": 1, "deterministic": False}

@@ -139,7 +139,7 @@ def test_after_a_refused_step_the_caller_may_begin_a_new_episode():
     assert {line["episode/return"] for line in learner.metrics} == {4}
 
 
-@pytest.mark.parametrize(("name", "stop"), [("trpo", 8), ("trpo", 11), ("ppo-replay", 19), ("trpo", 3)])
+@pytest.mark.parametrize(("name", "stop"), [("trpo", 8), ("trpo", 11), further("ppo-replay", 19), ("trpo", 3)])
 def test_a_resumed_learner_equals_an_unbroken_one(name, stop, tmp_path):
     env = PENDULUM()
     with pytest.raises(KeyboardInterrupt), small_learner(name, env, updates=3, out=tmp_path / "run") as learner:

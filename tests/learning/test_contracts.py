@@ -16,7 +16,7 @@ from surefoot.estimators import Critics, Difference, Retrace
 
 from support.build import KEY, flat, jostled, make_state, objective_of, random_batch, same_bits
 from support.envs import box
-from support.grids import mainly
+from support.grids import further, mainly
 
 
 class Descent:
@@ -135,7 +135,7 @@ def test_an_epoch_of_minibatches_sees_every_real_row_once(real, size):
     assert max(map(len, seen)) <= size and np.ptp(list(map(len, seen))) <= 1
 
 
-@pytest.mark.parametrize("optimizer", [optax.adam, optax.adamw, optax.rmsprop, optax.sgd, optax.lamb])
+@pytest.mark.parametrize("optimizer", [optax.adam, *map(further, [optax.adamw, optax.rmsprop, optax.sgd]), optax.lamb])
 def test_minibatch_steps_are_those_of_optax_array_by_array(optimizer):
     rule = optim.Minibatch(optimizer, 0.01, epochs=2, size=None)
     algorithm = Algorithm([Phase("policy", [terms.Surrogate()], rule)])

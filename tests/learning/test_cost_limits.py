@@ -157,6 +157,10 @@ def test_a_key_that_info_lacks():
     assert env.total_steps == 16
     with pytest.raises(EnvError, match="Its keys are: cost, t"), pytest.warns(UserWarning, match="nothing limits it"):
         quick_train("trpo-lagrangian", Costly, cost_limits={"heat": 1})
+
+
+@pytest.mark.long
+def test_a_key_that_a_jax_environment_lacks():
     with pytest.raises(EnvError, match="Its keys are: heat, wear"):
         quick_train("cpo", Push(), cost_limits={"cost": 1})
 

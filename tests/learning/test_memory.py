@@ -114,7 +114,7 @@ def test_the_policy_acts_without_what_only_the_critic_sees(tmp_path):
 EVERYTHING = {"delayed": True, "masked": True, "nested": True, "mixed": True}
 CROSSINGS = [
     *(further(name, EVERYTHING, {}) for name in ["npg", "ppo", "ppo-penalty", "ppo-lbfgs", "a2c"]),
-    ("cem", EVERYTHING, {"population": 4}),
+    further("cem", EVERYTHING, {"population": 4}),
     ("trpo-replay", EVERYTHING, {"priority_alpha": 0.7, "sequence_length": 3, "fisher_fraction": 0.5}),
     further("ppo-replay", EVERYTHING, {"explore_epsilon": 0.2}),
     further("retrace-q", EVERYTHING | {"mixed": False}, {"priority_alpha": 0.7}),

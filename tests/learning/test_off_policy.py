@@ -122,6 +122,7 @@ def test_dueling_centres_the_advantages_of_legal_actions():
     assert forward.distribution.mode() == 1
 
 
+@pytest.mark.long
 def test_a_q_critic_for_continuous_actions_guides_a_policy():
     phases = [
         Phase("policy", [terms.Surrogate()], optim.NaturalStep(0.02)),

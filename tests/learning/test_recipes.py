@@ -8,7 +8,7 @@ import surefoot
 
 from support.build import SMALL, quick_train, without_timings
 from support.envs import Bandit, Counter, Cue, JaxTarget, box
-from support.grids import mainly
+from support.grids import further, mainly
 
 FAST = {"learning_rate": 0.01}
 RECIPES = {
@@ -71,7 +71,7 @@ def test_the_filters_stay_fixed_between_acting_and_learning():
         assert line["importance/mean"] == pytest.approx(1, abs=1e-6)
 
 
-@pytest.mark.parametrize("rollout_steps", [65, 1])
+@pytest.mark.parametrize("rollout_steps", [further(65), 1])
 def test_awkward_batch_sizes_give_finite_weights(rollout_steps):
     run = quick_train("ppo", Counter, num_envs=1, rollout_steps=rollout_steps, minibatch=64, critic_batch=64)
     assert np.isfinite([run.policy.value([0]), run.policy.distribution([0]).entropy()]).all()

@@ -127,7 +127,7 @@ def floats_that_are_used(plan, spec):
     return dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1]
 
 
-@pytest.mark.parametrize("recipe", mainly(["trpo", "trpo-q", "ppo", "cpo", "cem"], recipes._BY_NAME))
+@pytest.mark.parametrize("recipe", mainly(["trpo", "trpo-q", "cem"], recipes._BY_NAME))
 def test_each_setting_of_the_recipe(recipe):
     spec, silent = spec_of(spaces.Discrete(3)), []
     parameters = inspect.signature(recipes._BY_NAME[recipe]).parameters

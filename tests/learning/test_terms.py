@@ -70,7 +70,7 @@ def test_entropy_and_l2_are_their_formulas(moved):
     ("actions", "default"),
     [
         (spaces.Discrete(3), 0.05),
-        (spaces.Tuple([spaces.MultiBinary(2), spaces.MultiDiscrete([2, 3])]), 0.05),
+        further(spaces.Tuple([spaces.MultiBinary(2), spaces.MultiDiscrete([2, 3])]), 0.05),
         (box(-1, 1), 0.01),
         (spaces.Tuple([spaces.Discrete(3), box(-1, 1)]), 0.01),
     ],

@@ -48,6 +48,7 @@ def test_two_workers_and_one_process_collect_the_same_batch(address):
             assert without_timings(runs[0].metrics) == without_timings(here.metrics)
 
 
+@pytest.mark.long
 def test_workers_share_an_envpool_without_changing_its_streams():
     env = "envpool/CartPole-v1"
     alone, state = collect(env, 40, count=4)
@@ -160,6 +161,7 @@ def test_a_script_without_a_guard_leaves_no_process_behind(number, ray, tmp_path
     assert (tmp_path / "run" / "policy.safetensors").exists() == (number == signal.SIGINT)
 
 
+@pytest.mark.long
 def test_64_bit_mode_reaches_the_workers_and_clipped_gradients(float64):
     class Wide(Counter):
         def step(self, action):

@@ -134,6 +134,7 @@ def test_a_fault_in_the_user_s_environment_shows_its_traceback(capsys):
     assert 'raise KeyError("no licence")' in capsys.readouterr().err
 
 
+@pytest.mark.long
 def test_a_terminal_gets_a_live_display():
     screen, terminal = pty.openpty()
     command = [sys.executable, "-m", "surefoot", "train", "trpo", "CartPole-v1", *TINY.split()]

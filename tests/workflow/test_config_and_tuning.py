@@ -111,6 +111,7 @@ def test_trials_are_scored_on_the_evaluation_environment(monkeypatch):
     assert surefoot.tune("cem", Counter, {"elite_fraction": [0.5]}, **options).score == 7
 
 
+@pytest.mark.long
 def test_the_command_tunes_in_parallel(tmp_path, capsys):
     (tmp_path / "space.toml").write_text("elite-fraction = {low = 0.2, high = 0.8}\npopulation = 4\n")
     words = ["tune", "cem", "CartPole-v1", "--space", str(tmp_path / "space.toml"), "--out", str(tmp_path)]

@@ -16,13 +16,15 @@ from surefoot.errors import SettingError
 
 from support.build import SMALL, quick_train, same_bits
 from support.envs import Costly
+from support.grids import further
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*OVER its limit")
 FLAGS = "--steps 32 --num-envs 2 --rollout-steps 8 --hidden 8 --critic-hidden 8 --activation tanh --layer-norm false"
 
 
-def test_the_commands_show_each_cost_against_its_limit(tmp_path, capsys):
-    for name, limit, workers in [("over", 4, 1), ("within", 6, 2)]:
+@pytest.mark.parametrize("workers", [1, further(2)])
+def test_the_commands_show_each_cost_against_its_limit(workers, tmp_path, capsys):
+    for name, limit in [("over", 4), ("within", 6)]:
         command = f"train trpo-lagrangian support.envs:Costly --cost-limits cost={limit} t=99 --workers {workers}"
         assert main([*command.split(), *FLAGS.split(), "--out", str(tmp_path / name)]) == 0
         out, err = capsys.readouterr()

@@ -162,7 +162,6 @@ def test_after_a_simulator_s_error_a_resume_goes_on_from_where_it_was_saved(tmp_
 
 def test_a_damaged_cache_is_mended(tmp_path, monkeypatch, recwarn):
     def compile_afresh():
-        jax.clear_caches()
         with compile_cache(True):
             jax.jit(lambda x: x * 3)(1.0)
         return {path: path.stat().st_size for path in tmp_path.glob("cache/*lambda*-cache")}

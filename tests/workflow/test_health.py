@@ -60,16 +60,21 @@ class Greedy(JaxTarget):
         return target, target, jnp.sum(action), False, False, {}
 
 
-def test_a_real_run_and_its_report_name_what_is_wrong(tmp_path):
-    settings = {"steps": 12_000, "num_envs": 8, "rollout_steps": 32, **SMALL}
+SETTINGS = {"steps": 12_000, "num_envs": 8, "rollout_steps": 32, **SMALL}
+
+
+@pytest.mark.long
+def test_a_healthy_run_and_its_report_say_nothing(tmp_path):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        surefoot.train("trpo", JaxTarget(), out=tmp_path / "well", **settings)
+        surefoot.train("trpo", JaxTarget(), out=tmp_path / "well", **SETTINGS)
     assert "\n" not in str(surefoot.compare(tmp_path / "well")).split("\n", 1)[1]
 
+
+def test_a_real_run_and_its_report_name_what_is_wrong(tmp_path):
     (env := Greedy()).max_episode_steps = 10
     with pytest.warns(UserWarning, match="stuck at one of its bounds"):
-        run = surefoot.train("trpo", env, out=tmp_path / "ill", entropy_weight=0, max_kl=0.1, **settings)
+        run = surefoot.train("trpo", env, out=tmp_path / "ill", entropy_weight=0, max_kl=0.1, **SETTINGS)
     assert run.metrics[-1]["action/at_bound"] > 0.9 > 0.2 > run.metrics[0]["action/at_bound"]
     comparison = surefoot.compare(tmp_path, tmp_path / "report.html")
     assert all("ill: An action is stuck" in text for text in (str(comparison), (tmp_path / "report.html").read_text()))

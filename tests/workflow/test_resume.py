@@ -133,7 +133,7 @@ def masked_cue():
             {"memory": "lstm", "priority_alpha": 0.7, "replay_capacity": 60, "rollout_steps": 5},
         ),
         further("retrace-q", "gymnax/CartPole-v1", {"target_period": 2, "replay_capacity": 64}),
-        ("trpo", "Hopper-v5", {"env_kwargs": {"healthy_z_range": (0.7, np.inf)}, "rollout_steps": 32}),
+        further("trpo", "Hopper-v5", {"env_kwargs": {"healthy_z_range": (0.7, np.inf)}, "rollout_steps": 32}),
         ("cem", "CartPole-v1", {"population": 5, "steps": 500}),
     ],
 )
