@@ -11,6 +11,7 @@ from scipy.stats import norm
 import surefoot
 from surefoot._models.forward import Forward, Inputs
 from surefoot._models.q_form import QForm
+from surefoot._update.step_replay import StepBuffer
 from surefoot.errors import SettingError
 
 from support import mdp
@@ -120,28 +121,41 @@ def test_what_it_cannot_do_is_refused_by_name(actions, settings, message):
 gym.register("MaskedCue-v0", lambda: Cue(masked=True, nested=True))
 
 
-def test_recorded_data_resume_and_a_learner_give_the_same_run(tmp_path):
-    data = surefoot.evaluate(lambda obs: int(obs["cue"][0] > 0), "MaskedCue-v0", episodes=20, record=True)
-    settings = SMALL | {
-        "rollout_steps": 8,
-        "replay_batch": 16,
-        "replay_ratio": 4,
-        "critic_only": ["clock"],
-        "steps": 48,
-    }
-    whole = surefoot.train("trpo-q", "MaskedCue-v0", num_envs=1, replay_data=data, **settings)
+SHORT = SMALL | {"rollout_steps": 8, "replay_batch": 16, "replay_ratio": 4, "critic_only": ["clock"], "steps": 48}
+
+
+@pytest.fixture(scope="module")
+def data():
+    return surefoot.evaluate(lambda obs: int(obs["cue"][0] > 0), "MaskedCue-v0", episodes=20, record=True)
+
+
+def test_a_checkpoint_leaves_the_replay_where_it_is(data, tmp_path, monkeypatch):
+    """A view of it that outlived the checkpoint would make the next update copy it."""
+    addresses, snapshot = [], StepBuffer.snapshot
+
+    def noting(buffer):
+        addresses.append(buffer.places.obs["cue"].unsafe_buffer_pointer())
+        return snapshot(buffer)
+
+    monkeypatch.setattr(StepBuffer, "snapshot", noting)
+    surefoot.train("trpo-q", "MaskedCue-v0", num_envs=1, replay_data=data, checkpoint_every=1, out=tmp_path, **SHORT)
+    assert len(addresses) > 5 and len(set(addresses)) == 1
+
+
+def test_recorded_data_resume_and_a_learner_give_the_same_run(data, tmp_path):
+    whole = surefoot.train("trpo-q", "MaskedCue-v0", num_envs=1, replay_data=data, **SHORT)
     assert [line["replay/size"] for line in whole.metrics[:2]] == [48, 56] and whole.metrics[0]["policy/kl"] > 0
     # Under the mask there are two choices, not three.
     assert whole.metrics[0]["policy/target_entropy"] == pytest.approx(0.4 * np.log(2))
 
     table = surefoot.save_episodes(data, tmp_path / "data.csv")
     stop = {"callback": lambda report: report["step"] == 24, "out": tmp_path / "run"}
-    surefoot.train("trpo-q", "MaskedCue-v0", num_envs=1, replay_data=table, **stop, **settings)
+    surefoot.train("trpo-q", "MaskedCue-v0", num_envs=1, replay_data=table, **stop, **SHORT)
     table.unlink()
     resumed = surefoot.resume(tmp_path / "run", restore_episodes=True)
     assert without_timings(resumed.metrics) == without_timings(whole.metrics)
     assert same_bits(surefoot.load(tmp_path / "run")._model, whole.policy._model)
 
-    with small_learner("trpo-q", env := gym.make("MaskedCue-v0"), replay_data=data, **settings) as learner:
+    with small_learner("trpo-q", env := gym.make("MaskedCue-v0"), replay_data=data, **SHORT) as learner:
         drive(learner, env)
     assert same_bits(learner.policy._model, whole.policy._model)

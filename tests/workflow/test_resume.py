@@ -2,6 +2,7 @@ import errno
 import json
 import resource
 import signal
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -10,11 +11,11 @@ from gymnasium.vector import SyncVectorEnv
 
 import surefoot
 from surefoot._cli.main import main
-from surefoot._runs import locked, read_checkpoint, read_metrics
+from surefoot._runs import RunFolder, locked, read_checkpoint, read_metrics
 from surefoot.errors import RunFolderError, SettingError
 
 from support import processes
-from support.build import quick_train, same_bits, without_timings
+from support.build import SMALL, quick_train, same_bits, without_timings
 from support.envs import Counter, Cue
 from support.grids import further
 
@@ -263,3 +264,21 @@ def test_tensorboard_has_each_step_once_after_a_resume(halfway):
         event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
         found += [(event.step, value.simple_value) for value in event.summary.value if value.tag == "policy/kl"]
     assert found == [(line["step"], np.float32(line["policy/kl"])) for line in metrics]
+
+
+def test_checkpoints_that_are_not_counted_in_updates_take_three_percent_of_the_time(tmp_path, monkeypatch):
+    clock, saved_at, save = SimpleNamespace(now=0, perf_counter=lambda: clock.now), [], RunFolder.save
+
+    def slow_save(*arguments):
+        saved_at.append(clock.now)
+        clock.now += 3
+        save(*arguments)
+
+    def slow_update(_):
+        clock.now += 10
+
+    monkeypatch.setattr("surefoot._training.writer.time", clock)
+    monkeypatch.setattr(RunFolder, "save", slow_save)
+    sizes = {"steps": 25 * 16, "num_envs": 2, "rollout_steps": 8, **SMALL}
+    surefoot.train("trpo", "CartPole-v1", checkpoint_every=None, callback=slow_update, out=tmp_path, **sizes)
+    assert saved_at == [0, 103, 206, 259]  # the last is the end of the run

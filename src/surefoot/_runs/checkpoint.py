@@ -15,19 +15,21 @@ _ARRAY = "saved array"
 
 def write_checkpoint(folder: Path, state: dict[str, Any]) -> None:
     arrays: dict[str, np.ndarray] = {}
-
-    def outline(value: object, name: str) -> Any:
-        if isinstance(value, np.ndarray):
-            arrays[name] = value
-            return {_ARRAY: name}
-        if isinstance(value, dict):
-            return {key: outline(entry, f"{name}/{key}") for key, entry in value.items()}
-        if isinstance(value, list | tuple):
-            return [outline(entry, f"{name}/{index}") for index, entry in enumerate(value)]
-        return value.item() if isinstance(value, np.generic) else value
-
-    record = {"state": outline(state, "state")}
+    record = {"state": _outline(state, "state", arrays)}
     write_arrays(folder / CHECKPOINT_FILE, arrays, record, keep_old_as=folder / PREVIOUS_FILE)
+
+
+# Not a closure: one that calls itself would hold the arrays until the garbage collector ran, and they may be gigabytes.
+def _outline(value: object, name: str, arrays: dict[str, np.ndarray]) -> Any:
+    """`value` with names in place of its arrays, which go into `arrays`."""
+    if isinstance(value, np.ndarray):
+        arrays[name] = value
+        return {_ARRAY: name}
+    if isinstance(value, dict):
+        return {key: _outline(entry, f"{name}/{key}", arrays) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_outline(entry, f"{name}/{index}", arrays) for index, entry in enumerate(value)]
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def read_checkpoint(folder: Path) -> dict[str, Any]:
