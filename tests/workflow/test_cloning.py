@@ -128,6 +128,8 @@ def test_a_table_as_people_save_it(content, tmp_path):
         ("", "Cannot read"),
         ("sep=;\nobs/0;action/0\n1;10", "must begin with its headings"),
         ("Rig 2,\n\nobs/0,action/0\n1,10", "must begin with its headings"),
+        ('Obs and action of rig 2\n"Obs/0","Action/0"\n1,10', "must begin with its headings"),
+        ("x,u,note\n1,10,no action", "no column 'obs/0'"),
     ],
 )
 def test_a_faulty_table_is_named(text, message, tmp_path):

@@ -1,6 +1,7 @@
 """Recorded episodes as a table with a row for each step, in CSV or Parquet."""
 
 import io
+import itertools
 import math
 import re
 import warnings
@@ -19,7 +20,7 @@ from surefoot._runs.files import read_text, write_output
 from surefoot.errors import SettingError
 from surefoot.errors._hints import import_extra, nearest
 
-_MOST_COLUMNS = 10_000
+_MOST_COLUMNS, _LONGEST_PREAMBLE = 10_000, 1000
 # A spreadsheet would read a cell that starts so as a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _TRUTHS = {"true": 1, "false": 0}
@@ -166,9 +167,14 @@ def _opened(path: Path) -> Any:
 
 
 def _refuse_lines_above_headings(text: str) -> None:
-    heading = re.search(r"\b(obs|action)\b", text, re.IGNORECASE)
-    if heading and "\n" in re.sub(r'"[^"]*"', "", text[: heading.start()]):  # a quoted heading may be wrapped
-        raise ValueError("it must begin with its headings. Delete the lines above them, such as a title.")
+    quotes = 0
+    for number, line in enumerate(itertools.islice(io.StringIO(text), _LONGEST_PREAMBLE)):
+        titles = {_heading(cell.replace('"', "")).partition("/")[0] for cell in re.split("[,;\t]", line)}
+        if number and {"obs", "action"} <= titles and quotes % 2 == 0:  # a quoted heading may be wrapped
+            raise ValueError("it must begin with its headings. Delete the lines above them, such as a title.")
+        if "obs" in titles:
+            return
+        quotes += line.count('"')
 
 
 def _heading(name: object) -> str:
