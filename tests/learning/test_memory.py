@@ -125,7 +125,9 @@ CROSSINGS = [
 ]
 
 
-@pytest.mark.parametrize(("name", "features", "settings"), CROSSINGS)
+@pytest.mark.parametrize(
+    ("name", "features", "settings"), CROSSINGS, ids=lambda x: x if isinstance(x, str) else "+".join(x)
+)
 def test_recipes_cross_with_memory_masks_dicts_and_mixed_actions(name, features, settings, tmp_path):
     memory = {"memory": "lstm" if "ppo" in name else "gru", "memory_size": 4} if features.get("delayed") else {}
     run = quick_train(name, Cue, env_kwargs=features, out=tmp_path, **memory, **settings)

@@ -39,13 +39,23 @@ def test_two_workers_and_one_process_collect_the_same_batch(address):
         shared = pool.collect(actor, 40)
         assert np.array_equal(shared.obs, alone.obs) and np.array_equal(shared.action, alone.action)
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), shared, alone)
-        if address:
-            _survives_a_killed_worker(pool, actor)
+
+
+@pytest.mark.long
+def test_ray_replaces_a_killed_worker_and_trains_seeds_as_one_process_does():
+    _, state = collect("CartPole-v1", 40, count=4, memory="gru")
+    with open_cluster("local") as cluster:
+        with WorkerPool(EnvRequest(EnvSource.of("CartPole-v1"), 4, 0), 2, cluster, True) as pool:
+            pool.reset(actor := Actor(state.model))
+            pool.collect(actor, 40)
+            os.kill(pool._workers[1].remote.submit(os.getpid).result(), signal.SIGKILL)
+            with pytest.warns(UserWarning, match="Worker 1 was lost"):
+                batch = pool.collect(actor, 3)
+            assert batch.valid.all() and batch.time[0, :2].any() and not batch.time[0, 2:].any()
             assert "CPU" not in sys.modules["ray"].available_resources() or cluster.cores > 2, "each reserves one"
-            pool.close()
-            runs = surefoot.train_seeds("cem", "CartPole-v1", seeds=[3], ray=address, steps=1, population=4)
-            here = surefoot.train("cem", "CartPole-v1", seed=3, steps=1, population=4)
-            assert without_timings(runs[0].metrics) == without_timings(here.metrics)
+        runs = surefoot.train_seeds("cem", "CartPole-v1", seeds=[3], ray="local", steps=1, population=4)
+    here = surefoot.train("cem", "CartPole-v1", seed=3, steps=1, population=4)
+    assert without_timings(runs[0].metrics) == without_timings(here.metrics)
 
 
 @pytest.mark.long
@@ -56,13 +66,6 @@ def test_workers_share_an_envpool_without_changing_its_streams():
     with open_cluster(None) as cluster, WorkerPool(EnvRequest(EnvSource.of(env), 4, 0), 2, cluster, True) as pool:
         pool.reset(actor := Actor(state.model))
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), pool.collect(actor, 40), alone)
-
-
-def _survives_a_killed_worker(pool, actor):
-    os.kill(pool._workers[1].remote.submit(os.getpid).result(), signal.SIGKILL)
-    with pytest.warns(UserWarning, match="Worker 1 was lost"):
-        batch = pool.collect(actor, 3)
-    assert batch.valid.all() and batch.time[0, :2].any() and not batch.time[0, 2:].any()
 
 
 def test_a_run_survives_a_killed_worker_and_resumes_with_another_count(tmp_path):
