@@ -24,6 +24,7 @@ def select(condition: PyTree, chosen: Tree, other: PyTree) -> Tree:
     """`where` over pytrees. The condition's axes are the leading axes of every leaf."""
 
     def where(first: PyTree, second: PyTree) -> Array:
+        # A scalar broadcasts as it is, which spares the trace a reshape for each leaf.
         trailing = (1,) * (jnp.ndim(first) - jnp.ndim(condition)) if jnp.ndim(condition) else ()
         return jnp.where(jnp.reshape(condition, jnp.shape(condition) + trailing), first, second)
 
@@ -81,9 +82,8 @@ def windows(tree: Tree, length: int, pad_with_zeros: bool = False) -> Tree:
 
     def cut(x: PyTree) -> PyTree:
         count = -(-x.shape[0] // length)
-        padding = [(0, count * length - x.shape[0])] + [(0, 0)] * (x.ndim - 1)
-        if x.shape[0] % length:
-            x = jnp.pad(x, padding, "constant" if pad_with_zeros else "edge")
+        if missing := count * length - x.shape[0]:
+            x = jnp.pad(x, [(0, missing)] + [(0, 0)] * (x.ndim - 1), "constant" if pad_with_zeros else "edge")
         return x.swapaxes(0, 1).reshape(x.shape[1] * count, length, *x.shape[2:]).swapaxes(0, 1)
 
     return jax.tree.map(cut, tree)
