@@ -4,9 +4,10 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from surefoot import recipes, schedules
+from surefoot import StepReplay, recipes, schedules
 from surefoot._rollout.opening import open_collector
 from surefoot._runs import RunFolder, read_run_record
 from surefoot._settings.kinds import WEIGHT
@@ -40,12 +41,22 @@ def test_a_value_may_depend_on_the_number_of_continuous_actions():
             recipes.trpo(max_kl=text)
 
 
+def test_so_may_a_whole_number():
+    value = recipes.trpo_q(n_step="dimensions:0=1k;3=2").replay.n_step
+    assert [repr(value.of(count)) for count in (2, 3)] == ["1000", "2"]
+    for text in ("dimensions:0=1.5", "dimensions:0=3;2=0", "dimensions:1=3", "dimensions:0=linear:3,1"):
+        with pytest.raises(SettingError, match="n_step"):
+            recipes.trpo_q(n_step=text)
+    assert type(StepReplay(n_step=np.int64(2)).n_step) is int  # an array would be traced, and it sets a shape
+
+
 @pytest.mark.parametrize(
     ("name", "wanted"),
     [
         ("trpo", {"distribution": "squashed", "initial_std": 0.8, "damping": 0.1, "critic_l2": 0}),
         ("trpo-replay", {"replay_capacity": 3 * 8 * 128, "sequence_length": 128}),
         ("trpo-q", {"distribution": "state-squashed", "replay_start": 1000, "replay_ratio": 128, "pessimism": 0.5}),
+        ("trpo-q", {"n_step": 3}),
     ],
 )
 def test_a_record_holds_what_each_default_came_to(name, wanted):
@@ -66,6 +77,13 @@ def test_a_run_of_release_1_resumes_with_the_defaults_of_release_1(is_built, tmp
     policy = plan.algorithm.phases[0]
     assert policy.terms[1].weight == schedules.Piecewise(((0, 0.02), (0.6, 0)))
     assert (policy.rule.damping, plan.algorithm.exploration.noise_correlation, plan.run.stagger) == (0.4, 0, False)
+
+
+def test_a_run_of_trpo_q_resumes_with_the_n_step_that_it_began_with(tmp_path):
+    folder = shutil.copytree(PLAIN.with_name("trpo-q"), tmp_path / "run")
+    plan, spec = opened(plan_to_resume(folder, None, {}))
+    today = recipes.trpo_q().replay.n_step.of(spec.actions.dimensions)
+    assert plan.algorithm.replay.n_step == read_run_record(folder)["recipe_settings"]["n_step"] != today
 
 
 def test_a_waiting_seed_keeps_its_defaults_and_those_of_its_parts(tmp_path):

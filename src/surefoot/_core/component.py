@@ -5,7 +5,7 @@ from typing import Any
 
 import equinox as eqx
 
-from surefoot._settings.kinds import Kind
+from surefoot._settings.kinds import Integer, Kind
 
 
 def checked(kind: Kind, default: object = dataclasses.MISSING, static: bool = False) -> Any:
@@ -16,8 +16,8 @@ def checked(kind: Kind, default: object = dataclasses.MISSING, static: bool = Fa
 class Component(eqx.Module):
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            # Arrays pass: they may be traced, as when a caller maps over a setting.
-            if "kind" in field.metadata and not (eqx.is_array(value) and not field.metadata.get("static")):
-                name = f"{type(self).__name__}'s {field.name}"
-                object.__setattr__(self, field.name, field.metadata["kind"].read(name, value))
+            value, kind = getattr(self, field.name), field.metadata.get("kind")
+            # An array may be traced, as when a caller maps over a setting. A whole number sets a shape, and cannot be.
+            may_be_traced = not (field.metadata.get("static") or isinstance(kind, Integer))
+            if kind is not None and not (may_be_traced and eqx.is_array(value)):
+                object.__setattr__(self, field.name, kind.read(f"{type(self).__name__}'s {field.name}", value))

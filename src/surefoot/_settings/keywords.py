@@ -78,7 +78,7 @@ class LearnerKeywords(TypedDict, total=False):
     """The discount."""
     gae_lambda: Scheduled
     """λ of the estimator: 0 trusts the critic, 1 trusts the rewards."""
-    n_step: Whole
+    n_step: Whole | ByDimensions
     """Rewards that a target sums before it bootstraps."""
     importance_clip: Scheduled
     """Where the policy term truncates importance weights; inf never does."""

@@ -6,7 +6,7 @@ import json
 import math
 import numbers
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from surefoot import schedules
@@ -48,18 +48,32 @@ def _require(holds: bool) -> None:
         raise ValueError
 
 
-class Integer(Kind):
-    """Also written as `1_000_000`, `1e6`, `1M` or `100k`."""
+def _in_each_case(read: Callable[[Any], Any], value: object) -> Any:
+    """Of a `ByDimensions` or its text, each case is read. Any other value is read whole."""
+    if isinstance(value, str) and value.strip().startswith("dimensions:"):
+        cases = (case.split("=", 1) for case in value.partition(":")[2].strip("; ").split(";"))
+        return schedules.ByDimensions(tuple((int(least), read(text)) for least, text in cases))
+    if isinstance(value, schedules.ByDimensions):
+        return schedules.ByDimensions(tuple((least, read(each)) for least, each in value.cases))
+    return read(value)
 
-    metavar, annotation = "N", "Whole"
+
+class Integer(Kind):
+    """Also written as `1_000_000`, `1e6`, `1M` or `100k`. `by_dimensions` allows a `ByDimensions`."""
+
+    metavar = "N"
     _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6}  # noqa: RUF012
     _MOST_DIGITS = 40
 
-    def __init__(self, least: int, most: float = math.inf) -> None:
-        self.least, self.most = least, most
+    def __init__(self, least: int, most: float = math.inf, *, by_dimensions: bool = False) -> None:
+        self.least, self.most, self.by_dimensions = least, most, by_dimensions
+        self.annotation = "Whole | ByDimensions" if by_dimensions else "Whole"
         self.wanted = f"a whole number of at least {least}" + (f" and at most {most:,}" if most < math.inf else "")
 
-    def convert(self, value: Any) -> int:
+    def convert(self, value: Any) -> Any:
+        return _in_each_case(self._one, value) if self.by_dimensions else self._one(value)
+
+    def _one(self, value: Any) -> int:
         if isinstance(value, str):
             text = value.strip().lower()
             digits = text[:-1] if text.endswith(("k", "m")) else text
@@ -94,12 +108,7 @@ class Real(Kind):
         self.wanted = "a number" + (f" that is {rules}" if rules else "") + (" (or a schedule)" if scheduled else "")
 
     def convert(self, value: Any) -> Any:
-        if self.by_dimensions and isinstance(value, str) and value.strip().startswith("dimensions:"):
-            cases = (case.split("=", 1) for case in value.partition(":")[2].strip("; ").split(";"))
-            return schedules.ByDimensions(tuple((int(least), self._one(text)) for least, text in cases))
-        if self.by_dimensions and isinstance(value, schedules.ByDimensions):
-            return schedules.ByDimensions(tuple((least, self._one(each)) for least, each in value.cases))
-        return self._one(value)
+        return _in_each_case(self._one, value) if self.by_dimensions else self._one(value)
 
     def _one(self, value: Any) -> float | schedules.Schedule:
         if self.scheduled and isinstance(value, str) and ":" in value:
@@ -252,6 +261,7 @@ class Limits(Many):
 COUNT = Integer(1)
 SIZE = Integer(1, 2**31 - 1)  # what compiled code can count to
 REPEATS = Integer(1, 100_000)
+N_STEP = Integer(1, REPEATS.most, by_dimensions=True)
 POSITIVE = Real(above=0, scheduled=True)
 NOT_NEGATIVE = Real(least=0, scheduled=True)
 FRACTION = Real(least=0, most=1, scheduled=True)

@@ -8,6 +8,7 @@ from surefoot._settings.kinds import (
     FRACTION,
     HOLD,
     HOLDOUT,
+    N_STEP,
     NOT_NEGATIVE,
     PESSIMISM,
     PORTION,
@@ -36,7 +37,7 @@ RECIPE_GROUPS = {
     "returns": {
         "gamma": Setting(FRACTION, "The discount."),
         "gae_lambda": Setting(FRACTION, "λ of the estimator: 0 trusts the critic, 1 trusts the rewards."),
-        "n_step": Setting(REPEATS, "Rewards that a target sums before it bootstraps."),
+        "n_step": Setting(N_STEP, "Rewards that a target sums before it bootstraps."),
         "importance_clip": Setting(RATIO_CLIP, "Where the policy term truncates importance weights; inf never does."),
         "trace_clip": Setting(RATIO_CLIP, "Where the estimator truncates importance weights; inf never does."),
     },

@@ -1,6 +1,7 @@
 """The learning step of every gradient algorithm."""
 
 import math
+from typing import cast
 
 import equinox as eqx
 import jax
@@ -60,7 +61,7 @@ def _train_critics(
 
     def on_a_draw(arrays: TrainState, key: Array) -> tuple[TrainState, None]:
         draw_key, key = jax.random.split(key)
-        batch = buffer.draw(replay.batch, replay.n_step, algorithm.gamma, draw_key)
+        batch = buffer.draw(replay.batch, cast(int, replay.n_step), algorithm.gamma, draw_key)
         return eqx.filter(run_critic_phases(algorithm, eqx.combine(arrays, others), batch, key), eqx.is_array), None
 
     return eqx.combine(jax.lax.scan(on_a_draw, arrays, keys)[0], others)

@@ -16,9 +16,10 @@ from surefoot._core.component import Component, checked
 from surefoot._core.devices import Devices
 from surefoot._core.named_arrays import host_arrays, named_arrays
 from surefoot._remote.resources import check_fits
-from surefoot._settings.kinds import COUNT, REPEATS, Integer, Optional, Real
+from surefoot._settings.kinds import COUNT, N_STEP, Integer, Optional, Real
 from surefoot._update.replay import with_first_rows
 from surefoot.errors import SettingError
+from surefoot.schedules import ByDimensions
 
 _DEFAULT_CAPACITY, _LATEST_START = 1_000_000, 5000
 _REPLAYED_IN_A_RUN, _LEAST_RATIO, _MOST_RATIO = 19_200_000, 32.0, 128.0
@@ -37,7 +38,8 @@ class StepReplay(Component):
         ratio: Steps that the critics replay for each new step. By default 128 in a run of up to 150,000 steps. In a
             longer one it is less in proportion, down to 32.
         batch: Steps in a draw.
-        n_step: Rewards that are summed before a target bootstraps. A sum stops where its episode does.
+        n_step: Rewards that are summed before a target bootstraps. A sum stops where its episode does. It may depend
+            on the number of actions.
         start: Steps held before the policy first moves. By default an eighth of the run, and at most 5,000.
         recency: A drawn step's age, as a share of all that is held, is a uniform number to this power. At 1 every
             step is as likely. At 2, half of a draw is from the newest quarter.
@@ -46,7 +48,7 @@ class StepReplay(Component):
     capacity: int | None = checked(Optional(COUNT), None, static=True)
     ratio: float | None = checked(Optional(Real(above=0)), None, static=True)
     batch: int = checked(COUNT, 1024, static=True)
-    n_step: int = checked(REPEATS, 1, static=True)
+    n_step: int | ByDimensions = checked(N_STEP, 1)
     start: int | None = checked(Optional(Integer(0, 2**31 - 1)), None, static=True)
     recency: float = checked(Real(least=1), 2.0, static=True)
 

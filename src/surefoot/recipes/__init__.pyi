@@ -773,7 +773,7 @@ def trpo_q(
     replay_capacity: Whole | None = ...,
     replay_ratio: Number | None = ...,
     replay_batch: Whole = ...,
-    n_step: Whole = ...,
+    n_step: Whole | ByDimensions = ...,
     replay_start: Whole | None = ...,
     replay_recency: Number = ...,
     critic_count: Whole = ...,

@@ -11,9 +11,10 @@ from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.step_replay import StepReplay
 from surefoot.estimators import MaxEntropy, OneStep, QCritic
 from surefoot.optim import LineSearch, Minibatch, NaturalStep
-from surefoot.recipes._defaults import PESSIMISM, Q_GAMMA, Q_NOISE_CORRELATION
+from surefoot.recipes._defaults import PESSIMISM, Q_GAMMA, Q_N_STEP, Q_NOISE_CORRELATION
 from surefoot.recipes._recipe import recipe
 from surefoot.recipes._shared import NATURAL_DEFAULTS, line_search, natural_step, slow_noise
+from surefoot.schedules import ByDimensions
 from surefoot.terms import QLoss, SoftValue
 
 _DEFAULTS = NATURAL_DEFAULTS | {
@@ -30,7 +31,7 @@ def _step_replay(
     replay_capacity: int | None = None,
     replay_ratio: float | None = None,
     replay_batch: int = StepReplay.batch,
-    n_step: int = StepReplay.n_step,
+    n_step: int | ByDimensions = Q_N_STEP,
     replay_start: int | None = None,
     replay_recency: float = StepReplay.recency,
 ) -> StepReplay:
