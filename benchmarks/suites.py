@@ -118,7 +118,10 @@ SUITES = {
             for task in ("LunarLander", "LunarLanderContinuous", "BipedalWalker")
         ),
     ],
-    "n-step": [replace(mujoco("trpo-q", "Walker2d", 300_000, HELD_OUT[:3]), settings={"n_step": 3})],
+    "n-step": [
+        replace(mujoco("trpo-q", task, 300_000, HELD_OUT[:3]), settings={"n_step": 3})
+        for task in ("Walker2d", "HalfCheetah")
+    ],
     "adam-actor": [
         mujoco("soft_actor_critic:sac", task, 100_000, HELD_OUT[:3]) for task in ("Walker2d", "HalfCheetah")
     ],

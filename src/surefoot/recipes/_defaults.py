@@ -53,7 +53,8 @@ PESSIMISM = _from_dimensions({0: 0.5, 6: 0.15, 7: 0.75})
 # A body with few joints cannot catch itself, so it must see a fall coming from further off.
 Q_GAMMA = _from_dimensions({0: 0.99, 3: 0.995, 6: 0.99})
 # Sums of rewards bring a distant end into view, such as a landing, which a policy would otherwise put off for ever.
-Q_N_STEP = ByDimensions(((0, 3), (3, 1)))
+# But a sum of old actions' rewards is biased, and with six actions that costs some tasks as much as it gains others.
+Q_N_STEP = ByDimensions(((0, 3), (6, 1)))
 
 # What `entropy_weight=None` means, in every release.
 FIRST_ENTROPY_WEIGHT = _from_dimensions({0: _DISCRETE_ENTROPY, 1: _LIGHT_ENTROPY})
