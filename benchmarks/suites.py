@@ -36,6 +36,10 @@ def mujoco(algorithm, task, steps, seeds=HELD_OUT, episodes=20, timed=False):
     return Case(algorithm, f"envpool/{task}-v5", steps, seeds, {}, f"{task}-v5", episodes, timed)
 
 
+def one_step(algorithm, task, steps):
+    return replace(mujoco(algorithm, task, steps, HELD_OUT[:3]), settings={"n_step": 1})
+
+
 def race(task, **peer_settings):
     ours = mujoco("trpo", task, 1_000_000, HELD_OUT[:3], timed=True)
     return ours, replace(ours, algorithm="sb3-contrib-trpo", env=f"{task}-v5", settings=peer_settings, library="sb3")
@@ -119,12 +123,9 @@ SUITES = {
         ),
     ],
     "n-step": [
-        replace(mujoco("trpo-q", task, 300_000, HELD_OUT[:3]), settings={"n_step": 3})
-        for task in ("Walker2d", "HalfCheetah")
+        one_step("trpo-q", task, steps) for steps in (100_000, 300_000) for task in ("Walker2d", "HalfCheetah")
     ],
-    "adam-actor": [
-        mujoco("soft_actor_critic:sac", task, 100_000, HELD_OUT[:3]) for task in ("Walker2d", "HalfCheetah")
-    ],
+    "adam-actor": [one_step("soft_actor_critic:sac", task, 100_000) for task in ("Walker2d", "HalfCheetah")],
     "replay": [
         replace(mujoco(name, task, 300_000), has_first_defaults=True)
         for task in ("Hopper", "Walker2d", "HalfCheetah")

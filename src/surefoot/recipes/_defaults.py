@@ -53,8 +53,8 @@ PESSIMISM = _from_dimensions({0: 0.5, 6: 0.15, 7: 0.75})
 # A body with few joints cannot catch itself, so it must see a fall coming from further off.
 Q_GAMMA = _from_dimensions({0: 0.99, 3: 0.995, 6: 0.99})
 # Sums of rewards bring a distant end into view, such as a landing, which a policy would otherwise put off for ever.
-# But a sum of old actions' rewards is biased, and with six actions that can slow a short run.
-Q_N_STEP = ByDimensions(((0, 3), (6, 1)))
+# But a sum over old actions is biased, and it has not been measured with more than six of them.
+Q_N_STEP = ByDimensions(((0, 3), (7, 1)))
 
 # What `entropy_weight=None` means, in every release.
 FIRST_ENTROPY_WEIGHT = _from_dimensions({0: _DISCRETE_ENTROPY, 1: _LIGHT_ENTROPY})
