@@ -122,9 +122,7 @@ SUITES = {
             for task in ("LunarLander", "LunarLanderContinuous", "BipedalWalker")
         ),
     ],
-    "n-step": [
-        one_step("trpo-q", task, steps) for steps in (100_000, 300_000) for task in ("Walker2d", "HalfCheetah")
-    ],
+    "n-step": [one_step("trpo-q", task, steps) for steps in (100_000, 300_000) for task in ("Walker2d", "HalfCheetah")],
     "adam-actor": [one_step("soft_actor_critic:sac", task, 100_000) for task in ("Walker2d", "HalfCheetah")],
     "replay": [
         replace(mujoco(name, task, 300_000), has_first_defaults=True)
