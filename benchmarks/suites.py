@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-# No default was chosen by looking at these seeds.
+# Defaults are screened on other seeds. docs/results.md says where runs of these informed one all the same.
 HELD_OUT = range(200, 205)
 # Those seeds did inform the defaults for two actions, so such tasks have seeds of their own.
 HELD_OUT_FOR_TWO = range(210, 215)
