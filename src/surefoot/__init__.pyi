@@ -8,6 +8,7 @@ from . import schedules as schedules
 from . import terms as terms
 from ._core.batch import Batch as Batch
 from ._core.episode import Episode as Episode
+from ._data.read_log import read_log as read_log
 from ._models.action_distribution import ActionDistribution as ActionDistribution
 from ._models.exploration import Exploration as Exploration
 from ._models.policy import Policy as Policy

@@ -23,7 +23,9 @@ added, draw = eqx.filter_jit(StepBuffer.added), eqx.filter_jit(StepBuffer.draw)
 
 def filled(*rollouts, capacity=100, recency=1):
     row = jax.tree.map(lambda x: x[0, 0], rollouts[0])
-    buffer = StepBuffer.empty(StepReplay(capacity, recency=recency), row, 0, 0, rollouts[0].valid.shape[1], Devices())
+    buffer = StepBuffer.empty(
+        StepReplay(capacity, recency=recency), row, 0, 0, 0, rollouts[0].valid.shape[1], Devices()
+    )
     for rollout in rollouts:
         buffer = added(buffer, rollout)
     return buffer

@@ -3,7 +3,7 @@ import json
 from typing import Any
 
 import surefoot
-from surefoot._cli.controllers import add_controller_flags, open_controllers
+from surefoot._cli.controllers import add_controller_flags, check_verdict, open_controllers
 from surefoot._settings.kinds import Keywords
 from surefoot.errors import SettingError
 
@@ -27,14 +27,16 @@ def run(arguments: argparse.Namespace, _: list[str]) -> None:
         for name, values in _axes(text).items():
             if grid.setdefault(name, values) is not values:
                 raise SettingError(f"--grid gives {name} twice.")
-    controllers, options = open_controllers(arguments)
+    controllers, options, refusals = open_controllers(arguments)
     # An environment that trained as one copy may be a rig.
     workers = arguments.workers or options.get("num_envs")
     options.pop("num_envs", None)
     own = {"baseline": arguments.baseline, "out": arguments.out, "progress": not arguments.quiet}
-    print(surefoot.assess(controllers, grid=grid, workers=workers, **own, **options))
+    study = surefoot.assess(controllers, grid=grid, workers=workers, **own, **options)
+    print(study)
     if arguments.out:
         print(f"The page is in {arguments.out}")
+    check_verdict(refusals, [x.controller for x in study.cells if not (x.evaluation and x.evaluation.within_limits)])
 
 
 def _axes(text: str) -> dict[str, Any]:

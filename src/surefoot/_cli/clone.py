@@ -1,13 +1,16 @@
 import argparse
-import shlex
+import re
+from typing import Any
 
 import surefoot
 from surefoot._cli.controllers import is_code
 from surefoot._cli.flags import add_flags, flag, given_settings
 from surefoot._cli.own_code import as_argument, own_code_flags
 from surefoot._cli.train import folder_name, fresh_folder
+from surefoot._remote.commands import joined
 from surefoot._settings.named_code import with_imports
 from surefoot._settings.run import CLONE_SETTINGS, GENERAL_SETTINGS, MODEL_CODE
+from surefoot.errors import SettingError
 from surefoot.errors._hints import import_object
 
 SUMMARY = "Fit a policy to a controller or to data, as a start for training."
@@ -19,16 +22,30 @@ _OWN = {
     "gamma": "The critic's discount. (default: 0.995)",
     "seed": "(default: 0)",
 }
+_OF_READING = {
+    "decimal": (".|,", "The decimal mark, where the file leaves it open."),
+    "date_order": ("dmy|mdy|ymd", "Likewise, the order of a date."),
+    "time_unit": ("UNIT", "Of times that are numbers: ns, us, ms, s, min, h or d."),
+    "timezone": ("ZONE", "Of time stamps that name none, such as Europe/Berlin."),
+    "sheet": ("NAME", "Of a workbook with data on several."),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "source", metavar="SOURCE", help="module:name, a run's folder, a .csv or .parquet file, or minari/ID."
-    )
-    parser.add_argument("env", metavar="ENV", nargs="?", help="As for train. Only a Minari dataset can do without.")
+    parser.add_argument("source", metavar="SOURCE", help="module:name, a run's folder, a log's file, or minari/ID.")
+    parser.add_argument("env", metavar="ENV", nargs="?", help="As for train. A log or a Minari dataset needs none.")
     parser.add_argument("--env", dest="named_env", metavar="ENV", help="The same.")
     parser.add_argument("--out", metavar="DIR", help="The run's folder. (default: a fresh one under runs/)")
     parser.add_argument("--quiet", action="store_true", help="Show no progress.")
+    log = parser.add_argument_group("for a log")
+    log.add_argument("--observations", nargs="+", metavar="COLUMN", help="Those that the controller reads.")
+    log.add_argument("--actions", nargs="+", metavar="COLUMN=LOW,HIGH", help="Those that it sets, with their bounds.")
+    log.add_argument("--reward", metavar="COLUMN", help="That of the rewards, if there is one.")
+    log.add_argument("--time", nargs="+", metavar="COLUMN", help="That of the times, or those of a date and a clock.")
+    log.add_argument("--logs", nargs="+", default=[], metavar="FILE", help="Further files of the log.")
+    log.add_argument("--hold", nargs="+", metavar="COLUMN", help="Those that are logged only when they change.")
+    for name, (metavar, text) in _OF_READING.items():
+        log.add_argument(flag(name), metavar=metavar, help=text)
     for name, text in _OWN.items():
         parser.add_argument(flag(name), default=argparse.SUPPRESS, metavar="N", help=text)
     add_flags(
@@ -43,9 +60,8 @@ def run(arguments: argparse.Namespace, _: list[str]) -> None:
         name: getattr(arguments, name) for name in _OWN if name in arguments
     }
     out = arguments.out or fresh_folder(folder_name({"algorithm": "clone", "env": env or source}))
-    made = surefoot.clone(
-        import_object(source) if is_code(source) else source, env, out=out, progress=not arguments.quiet, **settings
-    )
+    given = {"source": import_object(source)} if is_code(source) else _data(arguments)
+    made = surefoot.clone(env=env, out=out, progress=not arguments.quiet, **given, **settings)
     if made.error is not None:
         print(f"On held-out episodes, its actions are off by {made.error:.3g} (root mean square).")
     if made.mismatch is not None:
@@ -53,4 +69,25 @@ def run(arguments: argparse.Namespace, _: list[str]) -> None:
     again = own_code_flags({name: made.settings[name] for name in ("wrappers", *MODEL_CODE)})
     kwargs = ["--env-kwargs", arguments.env_kwargs] if "env_kwargs" in arguments else []
     words = ["surefoot", "train", "trpo", env, "--init", as_argument(out), *kwargs, *again]
-    print(f"Saved in {out}", *([f"Improve it with: {shlex.join(words)}"] if env else []), sep="\n")
+    print(f"Saved in {out}", *([f"Improve it with: {joined(words)}"] if env else []), sep="\n")
+
+
+def _data(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The arguments of `clone` that say what to learn from."""
+    source = [arguments.source, *arguments.logs] if arguments.logs else arguments.source
+    given = {name: getattr(arguments, name) for name in ("observations", "reward", "time")}
+    given["actions"] = arguments.actions and _actions(arguments.actions)
+    if reading := {name: x for name in (*_OF_READING, "hold") if (x := getattr(arguments, name))}:
+        named = [*(given["observations"] or ()), *(given["actions"] or ()), *filter(None, [given["reward"]])]
+        needs_time = given["time"] or arguments.logs or reading.keys() <= {"decimal", "sheet"}
+        source = surefoot.read_log(source, named if named and needs_time else None, given["time"], **reading)
+        given["time"] = "time" if "time" in source else None
+    return {"source": source, **given}
+
+
+def _actions(words: list[str]) -> list[str] | dict[str, str]:
+    """A heading may hold an equals sign of its own."""
+    bounded = [match for word in words if (match := re.fullmatch(r"(.+)=([^=]+,[^=]+)", word))]
+    if bounded and len(bounded) < len(words):
+        raise SettingError("Give bounds for all of --actions, as in OP=0,100, or for none.")
+    return {match[1]: match[2] for match in bounded} or words

@@ -9,7 +9,7 @@ from surefoot._cli.flags import add_flags, given_settings
 from surefoot._cli.own_code import add_policy_flags, open_policy
 from surefoot._settings.named_code import with_imports
 from surefoot._settings.run import ALL_SETTINGS
-from surefoot.errors import SettingError
+from surefoot.errors import LimitError, SettingError
 from surefoot.errors._hints import import_object
 
 ENVIRONMENT = ("env", "env_kwargs", "wrappers")
@@ -20,7 +20,7 @@ def add_controller_flags(parser: argparse.ArgumentParser, episodes: int) -> None
     parser.add_argument("controllers", nargs="+", metavar="DIR", help=what)
     parser.add_argument("--episodes", default=str(episodes), metavar="N", help=f"(default: {episodes})")
     parser.add_argument("--seed", default="0", metavar="N", help="(default: 0)")
-    parser.add_argument("--max-episode-steps", metavar="N", help="Cut episodes here. (default: the time limit)")
+    parser.add_argument("--max-episode-steps", metavar="N", help="In place of the environment's time limit.")
     parser.add_argument("--info-keys", nargs="+", default=(), metavar="KEY", help="Entries of info to sum and record.")
     group = add_policy_flags(parser)
     group.add_argument(
@@ -29,8 +29,12 @@ def add_controller_flags(parser: argparse.ArgumentParser, episodes: int) -> None
     add_flags(group, {name: ALL_SETTINGS[name] for name in ("env_kwargs", "wrappers", "cost_limits", "cost_per")})
 
 
-def open_controllers(arguments: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The controllers by name, and the arguments of `evaluate` that the flags and the first run give."""
+def open_controllers(arguments: argparse.Namespace) -> tuple[dict[str, Any], dict[str, Any], list[LimitError]]:
+    """The controllers by name, and the arguments of `evaluate` that the flags and the first run give.
+
+    A run that will not hand its policy over is measured all the same, and its refusal comes third.
+    """
+    refusals = []
     controllers: dict[str, Any] = {}
     values: dict[str, Any] = {}
     for text in arguments.controllers:
@@ -41,10 +45,16 @@ def open_controllers(arguments: argparse.Namespace) -> tuple[dict[str, Any], dic
         if is_code(source):
             controllers[name] = import_object(source)
         else:
-            controllers[name], own = open_policy(arguments, source, also=() if values else [*ENVIRONMENT, "num_envs"])
+            also = () if values else [*ENVIRONMENT, "num_envs"]
+            try:
+                controllers[name], own = open_policy(arguments, source, also)
+                controllers[name]._check_play(deterministic=not getattr(arguments, "stochastic", False))
+            except LimitError as refusal:
+                controllers[name], own = open_policy(arguments, source, also, last=True)
+                refusals.append(LimitError(f"{name}: {refusal}"))
             values = values or own
     given = with_imports(given_settings(arguments)) | ({"env": arguments.env} if "env" in arguments else {})
-    values |= given
+    values |= given | ({"env_kwargs": values["env_kwargs"]} if "env_kwargs" in values else {})
     if "env" not in values:
         raise SettingError("No run is among the controllers, so name the environment with --env.")
     options = {
@@ -52,7 +62,16 @@ def open_controllers(arguments: argparse.Namespace) -> tuple[dict[str, Any], dic
         for name in (*ENVIRONMENT, "num_envs", "cost_limits", "cost_per", "info_keys", "seed")
         if values.get(name) is not None
     }
-    return controllers, options | {"episodes": arguments.episodes, "max_episode_steps": arguments.max_episode_steps}
+    options |= {"episodes": arguments.episodes, "max_episode_steps": arguments.max_episode_steps}
+    return controllers, options, refusals
+
+
+def check_verdict(refusals: list[LimitError], failed: list[str]) -> None:
+    """After the results, so that the command's status says whether they are fit to use."""
+    if failed:
+        raise LimitError(f"Not every limit is kept by {', '.join(dict.fromkeys(failed))}.")
+    if refusals:
+        raise refusals[0]
 
 
 def is_code(text: str) -> bool:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import surefoot
-from surefoot._cli.controllers import add_controller_flags, open_controllers
+from surefoot._cli.controllers import add_controller_flags, check_verdict, open_controllers
 from surefoot.errors import SettingError
 
 SUMMARY = "Play the same episodes with saved policies or other controllers, and report their returns."
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, _: list[str]) -> None:
-    from surefoot._runs.episode_tables import table_library
+    from surefoot._data.episode_tables import table_library
     from surefoot._tools.evaluating import shared_limits
     from surefoot._tools.reports.picture import picture_path
 
@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace, _: list[str]) -> None:
     table, picture = arguments.record and Path(arguments.record), arguments.plot and picture_path(arguments.plot)
     if table:
         table_library(table)
-    controllers, options = open_controllers(arguments)
+    controllers, options, refusals = open_controllers(arguments)
     if len(controllers) > 1:
         options |= shared_limits(list(controllers.values()), options.get("cost_limits"), options.get("cost_per"))
     options |= {"deterministic": not arguments.stochastic, "video": arguments.video, "record": bool(table or picture)}
@@ -50,27 +50,32 @@ def run(arguments: argparse.Namespace, _: list[str]) -> None:
     for path, write in [(table, surefoot.save_episodes), (picture, surefoot.plot_episodes)]:
         if path and (written := write(results, path)) and not arguments.json:
             print(f"Saved in {written}")
+    check_verdict(refusals, [name for name, result in results.items() if not result.within_limits])
 
 
 def _as_object(result: "surefoot.Evaluation") -> dict[str, Any]:
     lists = {"returns": result.returns.tolist(), "lengths": result.lengths.tolist(), "seeds": result.seeds}
     costs = {"costs": result.costs, "cost_limits": result.cost_limits, "within_limits": result.within_limits}
-    info = {"info": {key: sums.tolist() for key, sums in result.info.items()}}
+    info = {"info": {key: None if key in result._never_given else x.tolist() for key, x in result.info.items()}}
     return {
         "mean": result.mean,
         "std": result.std,
         **lists,
+        "terminated": result.terminated.tolist(),
         **(info if result.info else {}),
         **(costs if result.costs else {}),
     }
 
 
 def _as_lines(result: "surefoot.Evaluation") -> list[str]:
+    from surefoot._runs.costs import Cost
+
     lines = [f"Mean return {result.mean:.5g} ± {result.std:.3g} over {len(result.returns)} episodes"]
+    if (early := result._tripped & (result.returns < 0)).any():
+        lines.append(f"{early.sum()} of them ended early, after {result.lengths[early].mean():.4g} steps on average")
     lines += [
         f"Mean {key} {sums.mean():.4g} an episode" for key, sums in result.info.items() if key not in result.costs
     ]
     for key, limit in result.cost_limits.items():
-        cost = result.costs[key]
-        lines.append(f"Mean {key} {cost:.4g}, {'within' if cost <= limit else 'OVER'} its limit of {limit:.4g}")
+        lines.append(f"Mean {key} {Cost(result.costs[key], limit).against_limit()}")
     return lines

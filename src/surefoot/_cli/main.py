@@ -11,7 +11,7 @@ from surefoot._cli.flags import flag, narrow_help
 from surefoot._remote.streams import forgive_closed_output
 from surefoot._settings.run import ALL_SETTINGS
 from surefoot._version import __version__
-from surefoot.errors import SettingError, SimulatorError, SurefootError
+from surefoot.errors import LimitError, SettingError, SimulatorError, SurefootError
 from surefoot.errors._hints import nearest
 
 _COMMANDS = {
@@ -25,7 +25,7 @@ _COMMANDS = {
     "export": export,
     "tune": tune,
 }
-_USER_ERROR, _INTERRUPTED = 2, 130
+_OVER_LIMIT, _USER_ERROR, _INTERRUPTED = 1, 2, 130
 
 
 class _Parser(argparse.ArgumentParser):
@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(error, SimulatorError):  # the fault is in the user's code, so they need its traceback
             traceback.print_exception(error.__cause__)
         _report(f"error: {_with_flag(str(error))}", error)
-        return _USER_ERROR
+        return _OVER_LIMIT if isinstance(error, LimitError) else _USER_ERROR
     except KeyboardInterrupt as error:
         _report("Interrupted.", error)
         return _INTERRUPTED

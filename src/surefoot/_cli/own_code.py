@@ -1,30 +1,34 @@
 """Loading a run imports no code: what came from the user's code must be named again on the command line."""
 
 import argparse
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import surefoot
 from surefoot._cli.flags import add_flags, flag, given_settings
+from surefoot._remote.commands import joined
+from surefoot._settings.kinds import Keywords
 from surefoot._settings.named_code import with_imports
 from surefoot._settings.run import GENERAL_SETTINGS, MODEL_CODE
+from surefoot._settings.secrets import HIDDEN
 from surefoot.errors import SettingError
 
 
 def add_policy_flags(parser: argparse.ArgumentParser) -> Any:
     """The arguments that `open_policy` reads. Gives their group of flags."""
     parser.add_argument("--best", action="store_true", help="Take the best evaluated policy instead of the last.")
+    parser.add_argument("--last", action="store_true", help="Take the last policy, even if it breaks a limit on cost.")
     group = parser.add_argument_group("in place of what the run recorded")
     add_flags(group, {name: GENERAL_SETTINGS[name] for name in MODEL_CODE})
     return group
 
 
 def open_policy(
-    arguments: argparse.Namespace, folder: str, also: Sequence[str] = ()
+    arguments: argparse.Namespace, folder: str, also: Sequence[str] = (), last: bool = False
 ) -> tuple["surefoot.Policy", dict[str, Any]]:
     """The policy, and each of `also`: from its flag, or else from the run's record."""
     from surefoot._runs import read_run_record, recorded_arguments
+    from surefoot._runs.records import with_given
 
     recorded = recorded_arguments(read_run_record(folder))
     # Own code that trained as one copy may be a rig, or keep its state in globals.
@@ -38,19 +42,24 @@ def open_policy(
             "A Learner or a clone of data wrote this run, so it records no environment. Name one with --env."
         )
     values = recorded | with_imports(given)
+    if "env_kwargs" in given:
+        values["env_kwargs"] = with_given(
+            recorded.get("env_kwargs"), Keywords().read("env_kwargs", given["env_kwargs"])
+        )
     own = {name: values[name] for name in MODEL_CODE if callable(values[name])}
-    return surefoot.load(folder, arguments.best, **own), values
+    return surefoot.load(folder, arguments.best, last=last or arguments.last, **own), values
 
 
 def require_own_code(arguments: argparse.Namespace, recorded: Mapping[str, Any], given: Collection[str]) -> None:
     """Raise an error with the command to run, if some of `recorded` needs naming again."""
     missing = {name: value for name, value in recorded.items() if name not in given}
     if flags := own_code_flags(missing):
-        command = shlex.join(["surefoot", *arguments.words, *flags])
+        command = joined(["surefoot", *arguments.words, *flags])
         advice = " In place of MODULE:NAME, say where to import it from." if "MODULE:NAME" in flags else ""
-        raise SettingError(
-            f"This run used code of your own, and loading a run imports no code.{advice} Run:\n  {command}"
-        )
+        cause = "This run used code of your own, and loading a run imports no code."
+        if HIDDEN in str(missing):
+            cause = "This run was given a secret, which is never saved, so give it again."
+        raise SettingError(f"{cause}{advice} Run:\n  {command}")
 
 
 def own_code_flags(recorded: Mapping[str, Any]) -> list[str]:

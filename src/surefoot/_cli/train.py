@@ -1,7 +1,6 @@
 import argparse
 import itertools
 import re
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import surefoot
 from surefoot._cli.controllers import ENVIRONMENT
 from surefoot._cli.flags import add_training_flags, training_arguments
 from surefoot._cli.own_code import as_argument, own_code_flags
+from surefoot._remote.commands import joined
 from surefoot._settings.run import MODEL_CODE
 
 SUMMARY = "Train a policy and save it in a run folder."
@@ -37,7 +37,7 @@ def report_run(finished: "surefoot.Run") -> None:
     flags = own_code_flags({name: recorded.get(name) for name in (*ENVIRONMENT, *MODEL_CODE)})
     for last in finished.metrics[-1:]:
         print(f"Trained for {last['step']:,} steps in {last['seconds']:.0f} s. Saved in {finished.folder}")
-    print(f"Evaluate it with: {shlex.join(['surefoot', 'eval', as_argument(finished.folder), *flags])}")
+    print(f"Evaluate it with: {joined(['surefoot', 'eval', as_argument(finished.folder), *flags])}")
     _report_costs(finished)
 
 
@@ -46,7 +46,7 @@ def report_seeds(finished: "list[surefoot.Run]", out: object) -> None:
     span = f"{steps[0]:,}" + (f" to {steps[-1]:,}" if len(steps) > 1 else "")
     print(f"Trained {len(finished)} seeds for {span} steps each. Saved in {out}")
     if any(line.get("episode/return") is not None for run in finished for line in run.metrics):
-        print(f"Sum them up with: surefoot compare {shlex.quote(as_argument(out))}")
+        print(f"Sum them up with: surefoot compare {joined([as_argument(out)])}")
     for each in finished:
         _report_costs(each, f"Seed {each.settings['seed']}: ")
 

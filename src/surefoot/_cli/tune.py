@@ -1,11 +1,11 @@
 import argparse
-import shlex
 from pathlib import Path
 
 import surefoot
 from surefoot._cli.flags import add_training_flags, training_arguments
 from surefoot._cli.own_code import as_argument, own_code_flags
 from surefoot._cli.train import folder_name
+from surefoot._remote.commands import joined
 
 SUMMARY = "Search for the best settings, and write them as a config file."
 TAKES_OTHER_FLAGS = True
@@ -32,5 +32,5 @@ def run(arguments: argparse.Namespace, other_flags: list[str]) -> None:
     # The file can name wrappers, and no other code.
     code = {name: to_record(x) for name, x in result.settings.items() if not name.endswith(("wrappers", "callback"))}
     words = [values["algorithm"], values["env"], "--config", as_argument(result.config), *own_code_flags(code)]
-    command = shlex.join(["surefoot", "train", *words])
+    command = joined(["surefoot", "train", *words])
     print(f"Best mean return {result.score:.5g}. Its settings are in {result.config}\nTrain with them: {command}")

@@ -3,7 +3,6 @@ from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from surefoot._core.arrays import Flags, Number, Rows, select, windows, zero_where
@@ -76,9 +75,6 @@ class Batch:
             return now, now
 
         return jax.lax.scan(advance, carried, (self.reward, self.time, self.valid))
-
-    def _unmasked(self) -> Self:
-        return self.replace(**jax.tree.map(np.ones_like, {"mask": self.mask, "next_mask": self.next_mask}))
 
     def cleaned(self) -> Self:
         """With harmless values where none is used: masking a NaN afterwards would not keep it out of gradients."""

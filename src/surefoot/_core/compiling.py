@@ -3,11 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxlib import xla_client
 from jaxtyping import Array, ArrayLike, PyTree
 
 from surefoot._core.arrays import Tree
@@ -15,13 +17,21 @@ from surefoot._core.arrays import Tree
 _ARRAY_TYPES = (np.ndarray, np.generic, jax.Array)
 
 
-def bind(function: Callable[..., Tree], fixed: PyTree) -> Callable[..., Tree]:
+def bind(function: Callable[..., Tree], fixed: PyTree, device: Any = None) -> Callable[..., Tree]:
     """Compile `function(fixed, *arrays)`, flattening `fixed` once instead of on every call.
 
     In a loop over environment steps this is several times cheaper than `eqx.filter_jit`.
     """
     form, arrays = Form.split(fixed)
-    return functools.partial(_compile(function, form), on_device(arrays))
+    arrays = on_device(arrays) if device is None else jax.device_put(jax.device_get(arrays), device)
+    return functools.partial(_compile(function, form), arrays)
+
+
+@functools.cache
+def device_apart() -> Any:
+    """A CPU device with threads of its own. On one core JAX has a single one, and a call would wait for an update."""
+    client: Any = xla_client.make_cpu_client(asynchronous=False)
+    return client.devices()[0]
 
 
 @jax.jit

@@ -1,6 +1,7 @@
 """Spreading environments over a machine's devices. JAX's partitioner adds the reductions between them."""
 
 import dataclasses
+import math
 
 import equinox as eqx
 import jax
@@ -10,7 +11,20 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from surefoot._core.arrays import Tree
 from surefoot._core.batch import Batch
+from surefoot._remote.resources import check_fits
 from surefoot.errors import SettingError
+
+
+def has_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def check_fits_device(size: float, what: str) -> None:
+    """An accelerator has a memory of its own, beside the host's through which a checkpoint passes."""
+    check_fits(size, what)
+    statistics = jax.local_devices()[0].memory_stats() or {}
+    if size > (free := statistics.get("bytes_limit", math.inf) - statistics.get("bytes_in_use", 0)):
+        raise SettingError(f"{what} needs {size / 1e9:,.1f} GB, but the device has only {free / 1e9:,.1f} GB free.")
 
 
 def device_count(wanted: int | None, num_envs: int) -> int:

@@ -9,8 +9,11 @@ import numpy as np
 
 from surefoot._core.arrays import concatenate, take_rows
 from surefoot._core.batch import Batch
-from surefoot._core.spaces import MASK_KEY, ActionLayout, ObservationLayout, is_legal, mask_in, read_mask
+from surefoot._core.spaces import MASK_KEY, ActionLayout, BoxAction, ObservationLayout, is_legal, mask_in, read_mask
 from surefoot.errors import SpaceError
+
+# How far a logged action may pass a bound, as a share of its size and of half its range.
+_ROUNDING = 1e-4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +54,11 @@ def episode_of(steps: Batch, observations: ObservationLayout, actions: ActionLay
 
 
 def steps_of(
-    episodes: Sequence[Episode], observations: ObservationLayout, actions: ActionLayout, needs_outcome: bool = False
+    episodes: Sequence[Episode],
+    observations: ObservationLayout,
+    actions: ActionLayout,
+    needs_outcome: bool = False,
+    obeys_masks: bool = True,
 ) -> Batch:
     """One after another, as [step, ...] with unit actions.
 
@@ -60,7 +67,7 @@ def steps_of(
     pieces = []
     for number, episode in enumerate(episodes):
         try:
-            pieces.append(_steps(episode, observations, actions, needs_outcome))
+            pieces.append(_steps(episode, observations, actions, needs_outcome, obeys_masks))
         except SpaceError as error:
             raise SpaceError(f"Cannot use episode {number} of the data: {error}.") from None
     if not any(piece.valid.any() for piece in pieces):
@@ -69,7 +76,9 @@ def steps_of(
     return joined if joined.valid.all() else take_rows(joined, joined.valid)
 
 
-def _steps(episode: Episode, observations: ObservationLayout, actions: ActionLayout, needs_outcome: bool) -> Batch:
+def _steps(
+    episode: Episode, observations: ObservationLayout, actions: ActionLayout, needs_outcome: bool, obeys_masks: bool
+) -> Batch:
     count, seen = _length(actions.leaves[0].pick(episode.action)), _length(observations.leaves[0].pick(episode.obs))
     if not count or seen - count not in ((0, 1) if episode.final_obs is None else (0,)):
         raise SpaceError(f"it has {seen} observations for {count} actions")
@@ -84,14 +93,15 @@ def _steps(episode: Episode, observations: ObservationLayout, actions: ActionLay
         if not finite.all():
             raise SpaceError(f"{leaf.label} is NaN or infinite at step {finite.all(1).argmin()}")
     if episode.reward is None and needs_outcome:
-        raise SpaceError("it has no rewards")
+        raise SpaceError("it has no rewards. A log needs a column of them, called reward or named by replay_data")
     reward = np.zeros(count) if episode.reward is None else np.ravel(episode.reward)
     if len(reward) != count or not np.isfinite(reward).all():
         raise SpaceError(f"it needs {count} finite rewards")
     action = jax.tree.map(
         lambda x: x.astype(np.float32) if x.dtype.kind == "f" else x, actions.read(episode.action, (count,))
     )
-    masks, is_last = _masks(episode, actions, count), np.arange(count) == count - 1
+    _check_bounds(episode.action, actions, count)
+    masks, is_last = _masks(episode, actions, count, obeys_masks), np.arange(count) == count - 1
     if masks is not None and not (legal := is_legal(actions, action, masks[:-1])).all():
         raise SpaceError(f"its {MASK_KEY} forbids the action of step {legal.argmin()}")
     valid = np.ones(count, bool)
@@ -113,10 +123,25 @@ def _steps(episode: Episode, observations: ObservationLayout, actions: ActionLay
     return Batch(**fields)
 
 
-def _masks(episode: Episode, actions: ActionLayout, count: int) -> np.ndarray | None:
+def _check_bounds(action: Any, actions: ActionLayout, count: int) -> None:
+    """Clipping would turn a log in other units into one of full power."""
+    for leaf in (leaf for leaf in actions.leaves if isinstance(leaf, BoxAction)):
+        given = np.asarray(leaf.pick(action), float).reshape(count, -1)
+        low, high = np.ravel(leaf.space.low), np.ravel(leaf.space.high)
+        slack = _ROUNDING * (leaf.scale + np.abs(given))
+        for step, entry in np.argwhere((given < low - slack) | (given > high + slack))[:1]:
+            raise SpaceError(
+                f"{leaf.label} is {given[step, entry]:g} at step {step}, outside its bounds of {low[entry]:g} to "
+                f"{high[entry]:g}. Check the units, or clip the actions if the actuator did"
+            )
+
+
+def _masks(episode: Episode, actions: ActionLayout, count: int, are_obeyed: bool) -> np.ndarray | None:
     if not actions.mask_sizes:
         return None
     masks, given = np.ones((count + 1, sum(actions.mask_sizes)), bool), episode.mask
+    if not are_obeyed:
+        return masks
     if given is None and (given := mask_in(episode.obs)) is not None and mask_in(episode.final_obs) is not None:
         masks[-1] = read_mask(actions, mask_in(episode.final_obs))
     if given is not None:

@@ -17,6 +17,8 @@ from jax.experimental.compilation_cache import compilation_cache
 FOLDER_VARIABLE = "SUREFOOT_CACHE"
 _MOST_BYTES = 1_000_000_000
 _LEAST_SECONDS = 0.1  # a program that compiles sooner is not worth a file
+# The folder may be one that the user keeps other files in.
+_ENTRY = f"*-{'[0-9a-f]' * 64}-cache"
 _NUMERICAL = ("jax_enable_x64", "jax_threefry_partitionable", "jax_default_matmul_precision")
 _DAMAGE = re.compile(r"Error (?:reading|writing) persistent compilation cache entry for '([^']+)'")
 
@@ -32,6 +34,11 @@ def own_this_process(settings: Mapping[str, object] | None = None) -> None:
     Handing each policy call to another thread takes nearly as long as the call, and its answer is needed at once.
     """
     jax.config.update("jax_cpu_enable_async_dispatch", False)
+    # On a GPU, XLA would choose kernels by timing them, and a resumed run might get others.
+    if "xla_gpu_autotune_level" not in (flags := os.environ.get("XLA_FLAGS", "")):
+        os.environ["XLA_FLAGS"] = f"--xla_gpu_autotune_level=0 --xla_gpu_deterministic_ops=true {flags}"
+    if (platforms := jax.config.values["jax_platforms"]) and "cpu" not in platforms.split(","):
+        jax.config.update("jax_platforms", f"{platforms},cpu")  # a callback to Python needs it
     for name, value in (settings or {}).items():
         jax.config.update(name, value)
 
@@ -71,7 +78,7 @@ def compile_cache(enabled: bool) -> Iterator[None]:
 def _trim(folder: Path) -> None:
     """Drop the oldest programs, once per process. JAX's own limit would read the whole folder at every write."""
     with contextlib.suppress(OSError):
-        entries = sorted(((path.stat(), path) for path in folder.glob("*-cache")), key=lambda x: -x[0].st_mtime)
+        entries = sorted(((path.stat(), path) for path in folder.glob(_ENTRY)), key=lambda x: -x[0].st_mtime)
         for total, (_, path) in zip(itertools.accumulate(x.st_size for x, _ in entries), entries, strict=True):
             if total > _MOST_BYTES:
                 path.unlink()

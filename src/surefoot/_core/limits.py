@@ -24,6 +24,14 @@ class Limit(NamedTuple):
     per: str
 
 
+class Breach(NamedTuple):
+    """Why a policy cannot be trusted to keep its limits."""
+
+    reason: str
+    may_sample: bool = False
+    """Whether it keeps them by mixing its actions, so that only its most likely action is in doubt."""
+
+
 class CostEstimate(NamedTuple):
     """What `Signals.cost` gives. Every figure is in the unit of the limit: per episode, or per step.
 

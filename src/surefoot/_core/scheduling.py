@@ -11,6 +11,7 @@ from jaxtyping import PyTree
 
 from surefoot import schedules
 from surefoot._core.arrays import Number, Tree
+from surefoot.errors import SettingError
 from surefoot.schedules import Schedule
 
 
@@ -29,6 +30,8 @@ class _ReadOnHost(Schedule):
 
     def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
+        if (platforms := jax.config.values["jax_platforms"]) and "cpu" not in platforms.split(","):
+            raise SettingError(f"A Schedule of your own is read on the CPU. Set JAX_PLATFORMS={platforms},cpu.")
 
     def at(self, progress: float) -> float:
         def read(progress: np.ndarray) -> np.ndarray:

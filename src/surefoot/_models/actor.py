@@ -6,16 +6,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from surefoot._core.batch import Observation
-from surefoot._core.seeds import key_at
 from surefoot._models.exploration import Exploration
 from surefoot._models.forward import Forward, Inputs
 from surefoot._models.model import Model
+from surefoot.distributions import Distribution
 
 
 class PolicyOutput(NamedTuple):
     sample: PyTree
     action: PyTree
-    """The sample as a unit action."""
+    """What is applied, as a unit action."""
     log_prob: Array
     memory: dict[str, PyTree]
     """After this step."""
@@ -51,19 +51,30 @@ class Actor(eqx.Module):
 
             distribution, memory = jax.vmap(alone)(self.candidates, observation, time, memory)
         if self.deterministic:
-            sample = distribution.mode()
+            sample = applied = distribution.mode()
         else:
             distribution = self.exploration(distribution)
-            draw = jax.vmap(lambda row, key: row.sample(key_at(key, self.exploration._noise_tick(key, tick))))
-            sample = draw(distribution, keys)
+            sample, applied = self._draw(distribution, keys, tick)
         log_prob = distribution.log_prob(sample) if distribution.has_density else jnp.zeros(time.shape)
         kept = distribution if self.keeps_distribution else None
-        action = distribution.to_action(sample)
+        action = distribution.to_action(applied)
         return PolicyOutput(sample if self.for_learning else action, action, log_prob, memory, kept)
 
     def carry_on(self, observation: Observation, memory: dict[str, PyTree], keys: Array) -> PolicyOutput:
         """`decide` from exactly this memory, for a caller who keeps no time."""
         return self.decide(observation, jnp.ones(len(keys), jnp.int32), memory, keys, jnp.uint32(0))
+
+    def _draw(self, behaviour: Distribution, keys: Array, tick: Array) -> tuple[PyTree, PyTree]:
+        """The sample to learn from, and the one to apply.
+
+        A policy gradient needs noise that the state knows nothing of, so it learns from the draw, and the smoothing
+        counts as a lag of the plant's. A Q critic must learn what was really applied.
+        """
+        sample = jax.vmap(self.exploration._sample, (0, 0, None))(behaviour, keys, tick)
+        if self.exploration.noise_smoothing == 1:
+            return sample, sample
+        applied = jax.vmap(self.exploration._smoothed, (0, 0, None))(behaviour, keys, tick)
+        return applied if self.model.has("q") else sample, applied
 
     @staticmethod
     def _distribution(model: Model, observation: Observation, time: Array, memory: dict[str, PyTree]) -> PyTree:

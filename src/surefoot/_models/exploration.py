@@ -1,12 +1,14 @@
 """The behaviour policy μ: the policy being trained, with other exploration."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, UInt32
+from jaxtyping import Array, PyTree, UInt32
 
 from surefoot._core.arrays import Scheduled
 from surefoot._core.component import Component, checked
-from surefoot._settings.kinds import FRACTION, HOLD, POSITIVE, Optional
+from surefoot._core.seeds import key_at
+from surefoot._settings.kinds import FRACTION, HOLD, POSITIVE, SMOOTHING, Optional
 from surefoot.distributions import Distribution
 
 # 2³² over the golden ratio. Its multiples spread evenly, and cost less than a random number.
@@ -23,6 +25,8 @@ class Exploration(Component):
         noise_correlation: Between the noise of two steps in one stretch of `noise_hold` steps. Slow noise moves a
             sluggish plant further than white noise does. Each step's own noise keeps its distribution exactly.
         noise_hold: The length of those stretches, rounded down.
+        noise_smoothing: The steps over which each step's noise is spread before it reaches a continuous actuator.
+            With 1 it is not spread.
     """
 
     temperature: Scheduled = checked(Optional(POSITIVE), None)
@@ -30,6 +34,7 @@ class Exploration(Component):
     scale: Scheduled = checked(Optional(POSITIVE), None)
     noise_correlation: Scheduled = checked(FRACTION, 0.0)
     noise_hold: Scheduled = checked(HOLD, 8.0)
+    noise_smoothing: int = checked(SMOOTHING, 1, static=True)
 
     def __call__(self, policy: Distribution) -> Distribution:
         if self.scale is not None:
@@ -41,6 +46,25 @@ class Exploration(Component):
     @property
     def _changes_distribution(self) -> bool:
         return any(value is not None for value in (self.temperature, self.epsilon, self.scale))
+
+    def _sample(self, behaviour: Distribution, key: UInt32[Array, " 2"], tick: Array) -> PyTree:
+        """One environment's draw at this tick."""
+        return behaviour.sample(key_at(key, self._noise_tick(key, tick)))
+
+    def _smoothed(self, behaviour: Distribution, key: UInt32[Array, " 2"], tick: Array) -> PyTree:
+        """The mean of the draws that the noise of the last ticks would give here, the newest weighing most.
+
+        A discrete choice is this tick's.
+        """
+        ages = np.arange(self.noise_smoothing, dtype=np.uint32)
+        draws = jax.vmap(lambda age: self._sample(behaviour, key, tick - age))(ages)
+        weights = (len(ages) - ages) / (ages + 1).sum()
+
+        def mean(each: Array) -> Array:
+            is_continuous = jnp.issubdtype(each.dtype, jnp.floating)
+            return jnp.average(each, 0, weights).astype(each.dtype) if is_continuous else each[0]
+
+        return jax.tree.map(mean, draws)
 
     def _noise_tick(self, key: UInt32[Array, " 2"], tick: Array) -> Array:
         """The tick whose random draw an environment uses: its own, or that of the stretch.

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, PyTree
 from surefoot._core.arrays import stack, take_rows
 from surefoot._core.batch import Observation
 from surefoot._core.compiling import bind
-from surefoot._core.limits import Limit
+from surefoot._core.limits import Breach, Limit
 from surefoot._core.spaces import ObservationLeaf, leaves_no_choice, mask_in, read_mask
 from surefoot._core.spaces.layout import fit_shape
 from surefoot._models.action_distribution import ActionDistribution
@@ -23,15 +23,25 @@ from surefoot._models.forward import Forward, Inputs
 from surefoot._models.model import Model
 from surefoot._models.slips import SlipWatch, input_hint
 from surefoot._settings.run import ModelSettings
-from surefoot.errors import IncompatibleError, SettingError, SpaceError
+from surefoot.errors import IncompatibleError, LimitError, SettingError, SpaceError
 
 _VALUE_SAMPLES = 64
+ANYWAY = "To take it all the same, use last_policy, load(..., last=True) or --last."
 
 
 class MaskUse(NamedTuple):
     obeyed: bool
     met: bool
     """Whether a mask ever ruled an action out in training."""
+    required: bool = True
+    """Whether, once one has, `act` refuses to go without."""
+
+
+class Columns(NamedTuple):
+    """The headings of the log that a policy was cloned from, in the order of its arrays."""
+
+    observations: tuple[str, ...] = ()
+    actions: tuple[str, ...] = ()
 
 
 class Policy:
@@ -47,9 +57,12 @@ class Policy:
         exploration: Exploration,
         masks: MaskUse,
         limits: Mapping[str, Limit] | None = None,
+        breach: Breach | None = None,
+        columns: Columns | None = None,
     ) -> None:
         self._limits = dict(limits or {})
         """That it was trained to keep."""
+        self._breach, self._columns = breach, columns or Columns()
         self._model, self._settings, self._exploration, self._masks = model, settings, exploration, masks
 
     @property
@@ -73,22 +86,23 @@ class Policy:
         """Choose an action.
 
         Args:
-            obs: One raw observation, as the environment gives it.
+            obs: One raw observation, as the environment gives it. A clone of a log also takes a dict by its headings.
             memory: What the last `act` returned, or `None` at the start of an episode.
             deterministic: Take the mode of the distribution. Otherwise sample from it.
             rng: For sampling: a NumPy generator, or a seed.
-            mask: Which actions are legal (1). By default the observation's own `action_mask`, and without one, all of
-                them.
+            mask: Which actions are legal (1). By default the observation's own `action_mask`. A policy that was trained
+                under masks needs one of the two.
 
         Returns:
             The action, and the memory for the next step. That is `None` if the policy has no memory.
         """
-        self._slips.check(obs, memory, mask, None if deterministic else rng)
+        self._check_play(deterministic)
+        self._slips.check([obs], memory, [mask], None if deterministic else rng)
         row = self._read(obs, memory, mask, self._parts_kept([obs], [memory]))
         unit, memory = jax.tree.map(
             np.array, self._compiled["one mode" if deterministic else "one sample"](*row, _keys(1, deterministic, rng))
         )
-        return self._model.spec.actions.to_members(unit)[0], memory or None
+        return self._model.spec.actions.to_members(_finite(unit))[0], memory or None
 
     def act_batch(
         self,
@@ -111,6 +125,7 @@ class Policy:
             The actions, batched as a vector environment takes them, and the list of memories. That is `None` if the
             policy has no memory.
         """
+        self._check_play(deterministic)
         if not isinstance(observations, list):
             count = len(self._observed_leaves[0].pick(observations))
             observations = [_row(observations, index) for index in range(count)]
@@ -121,12 +136,13 @@ class Policy:
             masks = [_row(masks, index) for index in range(count)]
         if not count or len(memories) != count or len(masks) != count:
             raise SpaceError(f"act_batch got {count} observations, {len(memories)} memories and {len(masks)} masks.")
-        self._slips.check(observations[0], next(filter(None, memories), None), masks[0], None if deterministic else rng)
+        self._slips.check(observations, next(filter(None, memories), None), masks, None if deterministic else rng)
         parts = self._parts_kept(observations, memories)
         rows = stack([self._read(*row, parts) for row in zip(observations, memories, masks, strict=True)])
         output = self._compiled["mode" if deterministic else "sample"](*rows, _keys(count, deterministic, rng))
         unit, after = jax.tree.map(np.array, (output.action, output.memory))
-        return self._model.spec.actions.to_env(unit), [take_rows(after, i) for i in range(count)] if after else None
+        actions = self._model.spec.actions.to_env(_finite(unit))
+        return actions, [take_rows(after, index) for index in range(count)] if after else None
 
     def value(self, obs: Any, memory: Any = None, mask: Any = None, time: int = 0) -> float:
         """The critic's estimate of the discounted return.
@@ -185,16 +201,27 @@ class Policy:
         vector = fit_shape(weights, own.shape, own.dtype, "The vector of weights")
         if not np.isfinite(vector).all():
             raise SpaceError("The vector of weights holds NaN or infinity.")
-        return Policy(
-            self._model.with_parameters(unflatten(vector)), self._settings, self._exploration, self._masks, self._limits
-        )
+        return self._with(model=self._model.with_parameters(unflatten(vector)), breach=None)
 
     def __repr__(self) -> str:
         return f"Policy({self.observation_space} → {self.action_space})"
 
     def __reduce__(self) -> tuple[object, ...]:
         """For sending to another process, without its compiled functions."""
-        return Policy, (self._model, self._settings, self._exploration, self._masks, self._limits)
+        return Policy, tuple(self._arguments.values())
+
+    @property
+    def _arguments(self) -> dict[str, Any]:
+        names = ("model", "settings", "exploration", "masks", "limits", "breach", "columns")
+        return {name: getattr(self, f"_{name}") for name in names}
+
+    def _with(self, **changes: Any) -> "Policy":
+        return Policy(**self._arguments | changes)
+
+    def _check_play(self, deterministic: bool) -> None:
+        if self._breach is not None and (deterministic or not self._breach.may_sample):
+            advice = " Play it with deterministic=False." if self._breach.may_sample else ""
+            raise LimitError(f"{self._breach.reason}{advice} {ANYWAY}")
 
     def _actor(self, deterministic: bool) -> Actor:
         return Actor(self._model, self._exploration, deterministic=deterministic, for_learning=False)
@@ -212,7 +239,7 @@ class Policy:
 
     @cached_property
     def _slips(self) -> SlipWatch:
-        return SlipWatch(self._masks.met and self._masks.obeyed, self._model.acting_part in self._initial_memory)
+        return SlipWatch(all(self._masks), self._model.acting_part in self._initial_memory)
 
     @cached_property
     def _observed_leaves(self) -> list[ObservationLeaf]:
@@ -245,9 +272,17 @@ class Policy:
         initial = {part: memory for part, memory in self._initial_memory.items() if part in parts}
         return observation, initial if memory is None else _checked_memory(memory, initial)
 
+    def _in_order(self, obs: object) -> object:
+        names = self._columns.observations
+        if not (names and hasattr(obs, "keys")):
+            return obs
+        for name in (name for name in names if name not in obs):  # type: ignore[operator]
+            raise SpaceError(f"it lacks {name!r}")
+        return [obs[name] for name in names]  # type: ignore[index]
+
     def _observation(self, obs: object, mask: object, seen: list[ObservationLeaf]) -> Observation:
         observations, actions = self._model.spec.observations, self._model.spec.actions
-        stored = observations.read(obs, only=seen)
+        stored = observations.read(self._in_order(obs), only=seen)
         for leaf in seen:
             if not np.isfinite(leaf.pick(stored)).all():
                 raise SpaceError(f"{leaf.label} holds NaN or infinity")
@@ -262,6 +297,12 @@ class Policy:
 def check_policy(policy: object, caller: str) -> None:
     if not isinstance(policy, Policy):
         raise SettingError(f"{caller} needs a Policy, such as run.policy, not {type(policy).__name__}.")
+
+
+def _finite(unit: PyTree) -> PyTree:
+    if any(np.isnan(part).any() for part in (unit if isinstance(unit, tuple) else [unit])):
+        raise SpaceError("Cannot use this input: it is so large that the policy's arithmetic overflows.")
+    return unit
 
 
 def _keys(count: int, deterministic: bool, rng: np.random.Generator | int | None) -> np.ndarray:
@@ -290,6 +331,8 @@ def _checked_memory(memory: PyTree, initial: dict[str, PyTree]) -> dict[str, PyT
     given = {part: memory[part] for part in initial} if isinstance(memory, Mapping) and memory else memory
     if jax.tree.map(np.shape, given) != jax.tree.map(np.shape, initial):
         raise SpaceError("memory must be None, or what this policy's act returned. It is the second argument.")
+    if not all(np.isfinite(part).all() for part in jax.tree.leaves(given)):
+        raise SpaceError("memory holds NaN or infinity. Start again from None.")
     return given
 
 

@@ -3,11 +3,12 @@
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from surefoot._core.spaces import ObservationLeaf, mask_in
+from surefoot.errors import SpaceError
 
 # So many calls in a row that are each right in themselves show a mistake in a loop.
 _CALLS_OF_A_LOOP = 8
@@ -22,12 +23,17 @@ class SlipWatch:
     seed: int | None = None
     calls_with_seed: int = 0
 
-    def check(self, obs: object, memory: object, mask: object, rng: object) -> None:
+    def check(self, observations: Sequence[object], memory: object, masks: Sequence[object], rng: object) -> None:
+        if self.needs_mask and any(
+            x is None and mask_in(obs) is None for obs, x in zip(observations, masks, strict=True)
+        ):
+            raise SpaceError(
+                "This policy was trained under action masks, and without one it may act illegally. "
+                "Pass the mask, or one of all ones if every action is legal."
+            )
         seed, self.calls = rng if isinstance(rng, int) else None, self.calls + 1
         self.seed, self.calls_with_seed = seed, 1 + self.calls_with_seed * (seed == self.seed)
         self.awaits_memory &= memory is None
-        if self.needs_mask and mask is None and mask_in(obs) is None:
-            _warn("was trained under action masks, but got none, so it may act illegally. Pass the mask")
         if self.awaits_memory and self.calls == _CALLS_OF_A_LOOP:
             _warn("has a memory, but is never given it. Write `action, memory = policy.act(obs, memory)`")
         if seed is not None and self.calls_with_seed == _CALLS_OF_A_LOOP:

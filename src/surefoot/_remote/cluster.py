@@ -29,8 +29,9 @@ class Cluster(abc.ABC):
 
 
 class ThisMachine(Cluster):
-    def __init__(self) -> None:
-        self.cores = usable_cores()
+    def __init__(self, on_cpu: bool = False) -> None:
+        """With `on_cpu`, its jobs leave any accelerator unopened."""
+        self.cores, self._environment = usable_cores(), {"JAX_PLATFORMS": "cpu"} if on_cpu else {}
         self._jobs: dict[Process, Future[Any]] = {}
 
     def start_worker(self, cores: float, environment: Mapping[str, str]) -> Process:
@@ -39,7 +40,7 @@ class ThisMachine(Cluster):
     def start_job(self, cores: int, function: Callable[..., Result], *arguments: object) -> Future[Result]:
         # A process that has finished a job has already imported and compiled what the next one needs.
         idle = (p for p, job in self._jobs.items() if job.done() and not isinstance(job.exception(), BrokenExecutor))
-        process = next(idle, None) or self.start_worker(cores, {})
+        process = next(idle, None) or self.start_worker(cores, self._environment)
         try:
             self._jobs[process] = process.submit(function, *arguments)
         finally:

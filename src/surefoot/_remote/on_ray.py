@@ -50,7 +50,8 @@ class RayCluster(Cluster):
 
     def start_job(self, cores: int, function: Callable[..., Result], *arguments: object) -> Future[Result]:
         cores = min(cores, max(int(node["Resources"].get("CPU", 0)) for node in self._ray.nodes()) or 1)
-        task = self._ray.remote(answer).options(num_cpus=cores, max_retries=0, **_runtime(limited_to(cores)))
+        needs = {"num_cpus": cores, "num_gpus": min(int(self._ray.cluster_resources().get("GPU", 0)), 1)}
+        task = self._ray.remote(answer).options(**needs, max_retries=0, **_runtime(limited_to(cores)))
         self._tasks.append(task.remote(pack(partial(function, *arguments))))
         return _as_future(self._tasks[-1])
 

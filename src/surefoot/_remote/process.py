@@ -12,25 +12,31 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import BrokenExecutor, Executor, Future
 from functools import partial
 from typing import IO, Any
 
+import psutil
+
 from surefoot._remote.messages import answer, pack, settle
 from surefoot._remote.retries import Result
-from surefoot._remote.stopping import hold_for_parent
+from surefoot._remote.stopping import ask_to_stop, hold_for_parent
 from surefoot._remote.streams import forgive_closed_output
 
 _START = (
     "import json, sys; sys.path[:] = json.loads(sys.argv.pop()); from surefoot._remote.process import serve; serve()"
 )
 _SECONDS_TO_EXIT = 2.0
+# Windows has no signal that a process could save its work on, so a request to stop is a message.
+_STOP = b""
 
 
 class Process(Executor):
     def __init__(self, environment: Mapping[str, str]) -> None:
         watched, self._lifeline = os.pipe()
+        self._started = time.time() - 1  # the system's own clock of starts is coarse
         self._process = subprocess.Popen(
             [sys.executable, "-c", _START, json.dumps(list(map(str, sys.path)))],
             stdin=subprocess.PIPE,
@@ -38,11 +44,12 @@ class Process(Executor):
             env={**os.environ, **environment},
             # Ctrl-C is for the parent, which still needs its workers to save a checkpoint.
             start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             pass_fds=[watched] if sys.platform == "linux" else [],
         )
         _kill_when_closed(watched, self._process.pid)
         self._waiting: collections.deque[Future[Any]] = collections.deque()
-        self._lock, self._alive = threading.Lock(), True
+        self._lock, self._alive, self._pen = threading.Lock(), True, threading.Lock()
         for watch in (self._read_answers, self._clean_up_at_exit):
             threading.Thread(target=watch, daemon=True).start()
 
@@ -54,13 +61,16 @@ class Process(Executor):
                 future.set_exception(self._lost())
                 return future
             self._waiting.append(future)
-        assert self._process.stdin is not None
-        with contextlib.suppress(OSError):  # the reader reports a dead process
-            _write(self._process.stdin, call)
+        self._send(call)
         return future
 
     def interrupt(self) -> None:
-        self._process.terminate()
+        self._send(_STOP)
+
+    def _send(self, message: bytes) -> None:
+        assert self._process.stdin is not None
+        with self._pen, contextlib.suppress(OSError, ValueError):  # the reader reports a dead process
+            _write(self._process.stdin, message)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         assert self._process.stdin is not None
@@ -85,7 +95,7 @@ class Process(Executor):
     def _clean_up_at_exit(self) -> None:
         """What a simulator started must go too; it may also be holding the pipe open."""
         self._process.wait()
-        _kill_group(self._process.pid)
+        _kill_group(self._process.pid, self._started)
         os.close(self._lifeline)
 
     def _lost(self) -> BrokenExecutor:
@@ -105,10 +115,13 @@ def serve() -> None:
 
     def listen() -> None:
         while (call := _read(calls)) is not None:
-            inbox.put(call)
+            if call == _STOP:
+                ask_to_stop(signal.SIGTERM)
+            else:
+                inbox.put(call)
         with contextlib.suppress(OSError, ValueError):
             sys.stdout.flush()
-        _kill_group(os.getpid())
+        _kill_group(os.getpid(), psutil.Process().create_time())
         os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
@@ -128,10 +141,17 @@ def _kill_when_closed(pipe: int, leader: int) -> None:
     os.close(pipe)
 
 
-def _kill_group(leader: int) -> None:
+def _kill_group(leader: int, started: float) -> None:
     if hasattr(os, "killpg"):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(leader, signal.SIGKILL)
+        return
+    # On Windows a child keeps its parent's number, even one that an earlier process had.
+    for child in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if child.ppid() == leader and child.create_time() >= started:
+                for each in [*child.children(recursive=True), child]:
+                    each.kill()
 
 
 def _write(pipe: IO[bytes], message: bytes) -> None:

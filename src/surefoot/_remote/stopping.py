@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 # These are held only where they would kill: `nohup` ignores SIGHUP, and a program may have its own use for the rest.
-_BY_DEFAULT_FATAL = ("SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU")
+_BY_DEFAULT_FATAL = ("SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGBREAK")
 # A supervisor may signal a process and then its group, which is one request and not two.
 _SECONDS_OF_ECHO = 0.5
 _SECONDS_TO_RESPOND = 3.0
@@ -85,10 +85,13 @@ def hold_for_parent() -> None:
     _hold(lambda number, _: ask_to_stop(number))
 
 
-def _hold(handler: Callable[[int, Any], None]) -> None:
+def ending_signals() -> list[int]:
     others = (getattr(signal, name) for name in _BY_DEFAULT_FATAL if hasattr(signal, name))
-    numbers = signal.SIGINT, signal.SIGTERM, *(x for x in others if signal.getsignal(x) == signal.SIG_DFL)
-    _replaced.update({number: signal.signal(number, handler) for number in numbers})
+    return [signal.SIGINT, signal.SIGTERM, *(x for x in others if signal.getsignal(x) == signal.SIG_DFL)]
+
+
+def _hold(handler: Callable[[int, Any], None]) -> None:
+    _replaced.update({number: signal.signal(number, handler) for number in ending_signals()})
 
 
 def _release() -> None:

@@ -7,8 +7,8 @@ import os
 import sys
 from typing import Any
 
-# The reader has gone, the terminal has gone, or there never was one.
-_CLOSED = (errno.EPIPE, errno.EIO, errno.EBADF)
+# The reader has gone, the terminal has gone, or there never was one. Windows calls the first EINVAL.
+_CLOSED = (errno.EPIPE, errno.EIO, errno.EBADF, errno.EINVAL)
 
 
 class _Forgiving(io.FileIO):
@@ -28,6 +28,8 @@ def forgive_closed_output() -> None:
         os.set_inheritable(spare, True)
     os.close(spare)
     for number, name in [(1, "stdout"), (2, "stderr")]:
+        if sys.platform == "win32" and os.isatty(number):  # only Python's own writer gives a console Unicode
+            continue
         encoding = getattr(getattr(sys, name), "encoding", None)
         buffer = io.BufferedWriter(_Forgiving(number, "w", closefd=False))
         setattr(sys, name, io.TextIOWrapper(buffer, encoding, "backslashreplace", line_buffering=True))

@@ -1,6 +1,5 @@
 """What a caller hands to a learner, as the arrays that are stored."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,15 +15,19 @@ from surefoot._rollout.collector import RolloutState
 from surefoot._rollout.envs.base import EnvSpec, StepResult
 from surefoot._rollout.envs.batched import for_dummy_step
 from surefoot._rollout.envs.reader import Reader
-from surefoot._rollout.envs.reading import offered_mask, row_of
+from surefoot._rollout.envs.reading import final_info, offered_mask, row_of
 from surefoot._rollout.recorder import same_rows
-from surefoot.errors import SpaceError
+from surefoot.errors import SettingError, SpaceError
 
-_NEXT_STEP_WARNING = (
-    "An episode ended, and the next step looks like a vector environment's reset, which must not be learnt from. "
+_UNDECLARED_RESET = (
+    "An episode ended, and this step looks like a vector environment's reset, which must not be learnt from. "
     "Give Learner autoreset_mode='next-step' if it is one, or 'disabled' if you reset the environments yourself."
 )
-_MASK_WARNING = "The masks come in info, but act got none at the start of an episode. Pass mask=info['action_mask']."
+_NO_MASK = (
+    "there is no action mask, though there have been masks before, so the action might be illegal. "
+    "After a reset, pass mask=info['action_mask']; and pass all ones where every action is legal"
+)
+_OR_MODE = ". For a vector environment, give Learner its autoreset_mode"
 
 
 class Arguments:
@@ -36,7 +39,8 @@ class Arguments:
         self._offered: list[object] = [None] * self._count
         """The masks that the last `observe` found for the next `act`."""
         self._ended, self._unmoved = np.zeros((2, self._count), bool)
-        self._met_info_masks = False
+        self.expects_masks = False
+        """Whether there have been masks, so that one which is missing is a mistake."""
         self.masks_come_late = False
         """Whether `act` has had a mask that the `observe` before it did not."""
 
@@ -46,13 +50,16 @@ class Arguments:
         if self._may_batch and self._count == 1:
             self._is_batch = self._leading_shapes(obs) == {(1,)}
         rows, masks = [], self._rows(mask, "the mask", self._spec.actions.space)
-        for row, given, offered, time in zip(self._observations(obs), masks, self._offered, state.time, strict=True):
+        offers, known = [], zip(self._offered, state.time, self._ended, strict=True)
+        for row, given, (offered, time, has_ended) in zip(self._observations(obs), masks, known, strict=True):
             offer = next((x for x in (given, mask_in(row), offered) if x is not None), None)
             self.masks_come_late |= bool(given is not None and offered is None and time)
-            if offer is None and self._met_info_masks and not time and self._mode != "next-step":
-                warnings.warn(_MASK_WARNING, stacklevel=1)
+            if offer is None and self.expects_masks and not (has_ended and self._mode == "next-step"):
+                raise SpaceError(_NO_MASK + _OR_MODE * bool(has_ended and self._is_batch and self._mode is None))
+            offers.append(offer)
             rows.append(self._reader.observation(row, lambda offer=offer: offer))  # type: ignore[misc]
         observation = stack(rows)
+        self._note_masks(offers)
         if self._ended.any():
             if self._mode == "next-step":
                 observation = for_dummy_step(observation, self._ended)
@@ -73,28 +80,33 @@ class Arguments:
             offer = offered_mask(row, info) if masks[index] is None else masks[index]
             was_reset = isinstance(info, Mapping) and info.get("final_obs") is not None
             if was_reset:  # by a vector environment, in the same step
-                row, info = info["final_obs"], info.get("final_info")
+                row, info = info["final_obs"], final_info(info)
             find_mask = offered_mask if was_reset else lambda *_, offer=offer: offer
             before = take_rows(state.observation, index)
             steps.append(self._reader.step((row, reward, terminated, truncated, info), before, find_mask))
             ended.append((steps[-1].terminated or steps[-1].truncated) and not was_reset)
             offered.append(None if ended[-1] else offer)
         result = self._reader.result(steps, np.ones(self._count, bool))
-        self._pending = offered, np.array(ended), mask is None and any(x is not None for x in offered)
+        self._pending = offered, np.array(ended)
         if self._mode is None and self._is_batch and self._unmoved.any():
             calm = (result.reward == 0) & ~result.terminated & ~result.truncated
-            if (self._unmoved & calm & ~same_rows(result.arrived.obs, state.observation.obs)).any():
-                warnings.warn(_NEXT_STEP_WARNING, stacklevel=1)
+            if (self._unmoved & calm).any():
+                raise SettingError(_UNDECLARED_RESET)
         return result
 
     def accept(self) -> None:
         """The last `result` was recorded."""
-        self._offered, self._ended, met = self._pending
-        self._met_info_masks, self._unmoved = self._met_info_masks or met, self._unmoved & False
+        self._offered, self._ended = self._pending
+        self._unmoved = self._unmoved & False
+        self._note_masks(self._offered)
 
     def forget(self) -> None:
         """The episodes begin anew."""
         self._offered, self._ended = [None] * self._count, self._ended & False
+        self._unmoved = self._unmoved & False
+
+    def _note_masks(self, offers: Sequence[object]) -> None:
+        self.expects_masks |= self._reader.obeys_masks and any(offer is not None for offer in offers)
 
     def _leading_shapes(self, obs: object) -> set[tuple[int, ...]]:
         """Of each leaf, what its shape has before that of its space."""

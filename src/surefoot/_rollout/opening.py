@@ -14,7 +14,12 @@ from surefoot._rollout.envs.randomness import GlobalGenerators
 from surefoot._rollout.envs.reading import FAULTS, explain
 from surefoot._rollout.envs.separate import SeparateEnvs
 from surefoot._rollout.envs.source import Interface, interface_of
-from surefoot._rollout.envs.wrapping import warn_of_wrappers, without_training_aids
+from surefoot._rollout.envs.wrapping import (
+    check_wrappers,
+    refuse_longer_episodes,
+    with_time_limit,
+    without_training_aids,
+)
 from surefoot._rollout.host import HostCollector
 from surefoot._rollout.scan import ScanCollector
 from surefoot.errors import SettingError
@@ -29,6 +34,9 @@ def open_collector(request: EnvRequest) -> LocalCollector:
             f"num_envs is {request.count}, but the environment given holds {collector.count}. "
             "Leave num_envs unset, or pass an id or a function that makes a new environment on each call."
         )
+    if request.episode_steps and (limit := collector.spec.time_limit) and limit < request.episode_steps:
+        collector.close()
+        refuse_longer_episodes(request.episode_steps, limit)
     return collector
 
 
@@ -54,7 +62,7 @@ def _collector(request: EnvRequest, env: Any) -> LocalCollector:
         from surefoot._rollout.envpool.collector import open_envpool  # only now: it reaches into JAX's internals
 
         return open_envpool(request, env)
-    if interface in (Interface.GYMNASIUM, Interface.JAX) and not request.wrappers:
+    if interface in (Interface.GYMNASIUM, Interface.JAX) and (not request.wrappers or hasattr(env, "step_wait")):
         refuse_foreign(env)
     if interface is Interface.VECTOR:
         return HostCollector(VectorEnvs(request, _wrap(env, request), source.can_make_more))
@@ -75,5 +83,5 @@ def _wrap(env: object, request: EnvRequest) -> object:
             raise explain(error, f"the wrapper {getattr(wrapper, '__name__', wrapper)}") from error
     if request.for_scoring:
         env = without_training_aids(env)
-    warn_of_wrappers(env)
-    return env
+    check_wrappers(env, request.for_scoring)
+    return with_time_limit(env, request.episode_steps)

@@ -27,8 +27,8 @@ class Decider(NamedTuple):
     """That its policy has had."""
 
     @classmethod
-    def of(cls, actor: Actor, updates: int) -> "Decider":
-        return cls(bind(Actor.decide, actor), updates)
+    def of(cls, actor: Actor, updates: int, device: object) -> "Decider":
+        return cls(bind(Actor.decide, actor, device), updates)
 
 
 class Recording(NamedTuple):
@@ -48,7 +48,7 @@ class Recorder:
         """`next_step_resets` says whether the step after an episode's end only resets."""
         self._spec, self._count, self._next_step_resets = spec, run.num_envs, next_step_resets
         self._shapes, self._steps = blank_row(actor, spec, run.info_keys), run.rollout_steps
-        self._keys = jax.device_put(keys_by_environment(run.seed, Stream.ACTIONS, self._count))
+        self._keys = keys_by_environment(run.seed, Stream.ACTIONS, self._count)
         self._everyone, self._reset_due = np.ones(self._count, bool), np.zeros(self._count, bool)
         first = zero_rows(Observation(self._shapes.obs, self._shapes.mask), (self._count,))
         memory = jax.device_get(actor.initial_memory(self._count))
@@ -66,6 +66,11 @@ class Recorder:
     @property
     def awaits_result(self) -> bool:
         return self._output is not None
+
+    @property
+    def holds_masks(self) -> bool:
+        """Whether a mask has ruled something out in the rollout so far."""
+        return self._rows.mask is not None and not self._rows.mask[: self._filled].all()
 
     def show(self, observation: Observation) -> None:
         """What is to be acted on. Its mask completes the step before."""

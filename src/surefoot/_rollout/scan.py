@@ -48,6 +48,7 @@ class ScanCollector(LocalCollector):
         )
         result, steps = jax.tree.map(np.asarray, result)._replace(valid=active), np.full(self.count, state.tick + 1)
         check_step_result(self.spec, result, steps, first)
+        self._check_info(result.info, active, steps)
         self.state = state.after({}, result, np)
         return result
 
@@ -118,11 +119,14 @@ class ScanCollector(LocalCollector):
             check_observation(self.spec, Observation(row.obs, row.mask), row.valid, steps, first)
             result = StepResult(row.reward, row.terminated, None, row.valid, {}, arrived, arrived)
             check_step_result(self.spec, result, steps + 1, first)
-            for key, values in row.info.items():
-                for index in np.flatnonzero(row.valid & ~np.isfinite(values)):
-                    if key not in self.envs.request.logged_only:
-                        raise non_finite(f"info[{key!r}]", place(first + index, steps[index] + 1))
-                    warn_of_bad_info(key)
+            self._check_info(row.info, row.valid, steps + 1)
+
+    def _check_info(self, info: dict[str, np.ndarray], rows: np.ndarray, steps: np.ndarray) -> None:
+        for key, values in info.items():
+            for index in np.flatnonzero(rows & ~np.isfinite(values)):
+                if key not in self.envs.request.logged_only:
+                    raise non_finite(f"info[{key!r}]", place(self.envs.request.first_index + index, steps[index]))
+                warn_of_bad_info(key)
 
 
 @eqx.filter_jit

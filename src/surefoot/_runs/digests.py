@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from surefoot._core.named_arrays import host_arrays
+from surefoot._settings.secrets import is_secret
 
 _SCALARS = (str, bytes, int, float, complex, type(None), np.generic, np.dtype)
 
@@ -41,7 +42,7 @@ def _parts(value: object) -> Sequence[object]:
     if isinstance(value, set | frozenset):
         return sorted(map(digest, value))
     if isinstance(value, Mapping):
-        return [(key, value[key]) for key in sorted(value, key=digest)]
+        return [(key, None if is_secret(key, value[key]) else value[key]) for key in sorted(value, key=digest)]
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, types.MethodType):

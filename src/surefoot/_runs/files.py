@@ -4,10 +4,13 @@ import contextlib
 import hashlib
 import json
 import os
+import sys
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import safetensors
 
@@ -17,7 +20,14 @@ from surefoot._settings.documents import decoded, parse_json
 from surefoot.errors import RunFolderError
 
 _MOST_TEXT_BYTES, _BYTES_PER_PARSED_BYTE = 2**31, 6
-_TYPE_NAMES = {"bool": "BOOL", "bfloat16": "BF16"}
+_TYPE_NAMES = {"bool": "BOOL", "bfloat16": "BF16", "complex64": "C64"} | {
+    f"{kind}{bits}": f"{kind[0].upper()}{bits}"
+    for kind, sizes in {"int": (8, 16, 32, 64), "uint": (8, 16, 32, 64), "float": (16, 32, 64)}.items()
+    for bits in sizes
+}
+# The library reads no larger header.
+_MOST_HEADER_BYTES = 100_000_000
+_SECONDS_OF_PATIENCE = 5.0
 
 
 class DamagedFileError(RunFolderError):
@@ -47,21 +57,23 @@ def _replacing(path: Path, keep_old_as: Path | None = None) -> Iterator[Path]:
             with partial.open("ab") as file:
                 os.fsync(file.fileno())
             if keep_old_as is not None and path.exists():
-                path.replace(keep_old_as)
-            partial.replace(path)
+                rename(path, keep_old_as)
+            rename(partial, path)
         finally:
             partial.unlink(missing_ok=True)
 
 
-def make_folder_of(path: Path) -> None:
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-
-
-def write_output(path: Path, content: bytes) -> None:
-    """A file that the user asked for, in a folder that may not exist yet."""
-    make_folder_of(path)
-    write_atomically(path, content)
+def rename(path: Path, target: Path) -> None:
+    """Windows refuses while another program, such as a virus scanner, holds either file. That is mostly brief."""
+    deadline = time.monotonic() + _SECONDS_OF_PATIENCE
+    while True:
+        try:
+            path.replace(target)
+            return
+        except PermissionError:
+            if sys.platform != "win32" or time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
 
 
 def write_json(path: Path, record: Mapping[str, Any]) -> None:
@@ -95,13 +107,23 @@ def write_arrays(
     host = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     text = json.dumps({"format": FORMAT, **record}, allow_nan=False)
     # The library's writers either copy every array, or lose the file's permissions and the cause of an error.
-    header: dict[str, object] = {"__metadata__": {"record": text, "sha256": _digest(host, text)}}
+    metadata = {"record": text, "sha256": _digest(host, text)}
+    # Types that it cannot read, such as complex128 and float8, are stored as bytes.
+    if others := {name: (x.dtype.name, x.shape) for name, x in host.items() if x.dtype.name not in _TYPE_NAMES}:
+        metadata["types"] = json.dumps(others)
+        host |= {name: np.asarray(_bytes(host[name])) for name in others}
+    header: dict[str, object] = {"__metadata__": metadata}
     end, host = 0, dict(sorted(host.items(), key=lambda item: -item[1].itemsize))  # so that each is aligned
     for name, array in host.items():
-        kind = _TYPE_NAMES.get(array.dtype.name, f"{array.dtype.kind.upper()}{8 * array.itemsize}")
+        kind = _TYPE_NAMES[array.dtype.name]
         header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": [end, end := end + array.nbytes]}
     outline = json.dumps(header).encode()
     outline += b" " * (-len(outline) % 8)
+    if len(outline) > _MOST_HEADER_BYTES:
+        raise RunFolderError(
+            f"Cannot write {path}: its record would take {len(outline) / 1e6:,.0f} MB, and the limit is "
+            f"{_MOST_HEADER_BYTES // 10**6} MB. Give large values to report.envs as arrays, and not as lists."
+        )
     with _replacing(path, keep_old_as) as partial, partial.open("wb") as file:
         file.writelines([len(outline).to_bytes(8, "little"), outline, *map(_bytes, host.values())])
 
@@ -112,8 +134,18 @@ def read_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], dict[str,
         with safetensors.safe_open(path, "numpy") as file:
             header = file.metadata() or {}
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        for name, (kind, shape) in json.loads(header.get("types", "{}")).items():
+            arrays[name] = arrays[name].view(jnp.dtype(kind)).reshape(shape)
         record = json.loads(header.get("record", "{}"))
-    except (OSError, ValueError, TypeError, RecursionError, safetensors.SafetensorError) as error:
+    except (
+        OSError,
+        ValueError,
+        TypeError,
+        KeyError,
+        AttributeError,
+        RecursionError,
+        safetensors.SafetensorError,
+    ) as error:
         raise DamagedFileError(f"{path} is damaged or cut off: {error}.") from None
     intact = header.get("sha256") == _digest(arrays, header.get("record", ""))
     # A newer format may have another checksum, so its number is read first.

@@ -10,10 +10,10 @@ from typing import Any
 import filelock
 
 from surefoot._models.policy import Policy
-from surefoot._runs.checkpoint import CHECKPOINT_FILE, write_checkpoint
-from surefoot._runs.files import write_json, writing
+from surefoot._runs.checkpoint import CHECKPOINT_FILE, PREVIOUS_FILE, write_checkpoint
+from surefoot._runs.files import read_arrays, read_json, write_json, writing
 from surefoot._runs.metrics_file import METRICS_FILE, sync_metrics
-from surefoot._runs.policy_file import POLICY_FILE, RUN_FILE, save_policy
+from surefoot._runs.policy_file import BEST_FILE, POLICY_FILE, RUN_FILE, save_policy
 from surefoot._runs.run_record import RESERVED_FILE
 from surefoot._version import __version__
 from surefoot.errors import RunFolderError
@@ -32,7 +32,7 @@ class RunFolder:
 
     @property
     def holds_run(self) -> bool:
-        return any((self.path / name).exists() for name in _RUN_FILES)
+        return any(os.path.lexists(self.path / name) for name in _RUN_FILES)
 
     def check_free(self) -> None:
         if self.path.exists() and not self.path.is_dir():
@@ -41,6 +41,17 @@ class RunFolder:
             raise RunFolderError(
                 f"{self.path} already holds a run, which is unchanged. Choose another folder, or resume that run."
             )
+        for name in (CHECKPOINT_FILE, PREVIOUS_FILE, BEST_FILE, RESERVED_FILE):
+            if os.path.lexists(self.path / name) and not self._is_left_from_a_start(name):
+                raise RunFolderError(f"{self.path} holds {name}, which a run would replace. Choose another folder.")
+
+    def _is_left_from_a_start(self, name: str) -> bool:
+        """By a run that waited for its turn, or was killed before its first step."""
+        with contextlib.suppress(RunFolderError):
+            if name == RESERVED_FILE:
+                return "given" in read_json(self.path / name)
+            return name == CHECKPOINT_FILE and not read_arrays(self.path / name, "checkpoint")[1]["state"]["step"]
+        return False
 
     def check_room(self, size: float, what: str) -> None:
         nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
@@ -96,6 +107,8 @@ def locked(folder: Path) -> Iterator[None]:
     lock = filelock.FileLock(folder / _LOCK_FILE, timeout=0, thread_local=False)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
+        if (path := folder / _LOCK_FILE).exists() and path.stat().st_size:  # locking would empty it
+            raise RunFolderError(f"{path} is another program's, so {folder} was left unchanged. Choose another folder.")
         try:
             lock.acquire()
         except filelock.Timeout:

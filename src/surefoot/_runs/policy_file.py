@@ -3,16 +3,19 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from surefoot._core.limits import Limit
+from surefoot._core.limits import Breach, Limit
 from surefoot._core.named_arrays import host_arrays, restore
 from surefoot._core.scheduling import at_progress
 from surefoot._core.spaces import ActionLayout, ObservationLayout, rebuild
 from surefoot._models.build import build_model
 from surefoot._models.exploration import Exploration
 from surefoot._models.model import ModelSpec
-from surefoot._models.policy import MaskUse, Policy, check_policy
+from surefoot._models.policy import Columns, MaskUse, Policy, check_policy
 from surefoot._models.q_form import QForm
-from surefoot._runs.files import DamagedFileError, make_folder_of, read_arrays, read_json, write_arrays
+from surefoot._runs.costs import final_costs, handed_over, judged
+from surefoot._runs.files import DamagedFileError, read_arrays, read_json, write_arrays
+from surefoot._runs.metrics_file import read_metrics
+from surefoot._runs.outputs import check_replaceable, make_folder_of
 from surefoot._runs.records import own_code_in, pass_again, to_record
 from surefoot._settings.run import ModelSettings
 from surefoot._settings.setting import read_group, values_of
@@ -32,9 +35,12 @@ def save_policy(policy: Policy, path: Path, **notes: object) -> None:
         "q_form": spec.q_form,
         "masks": policy._masks.obeyed,
         "masks_met": policy._masks.met,
+        "masks_required": policy._masks.required,
         "settings": to_record(values_of(policy._settings)),
         "exploration": to_record(values_of(policy._exploration)),
         "cost_limits": policy._limits,
+        "breach": policy._breach,
+        "columns": policy._columns,
     }
     write_arrays(path, host_arrays(policy._model.saved()), record | notes)
 
@@ -44,7 +50,7 @@ def save(policy: Policy, path: str | os.PathLike[str]) -> Path:
 
     Args:
         policy: As from `train` or `load`.
-        path: A file that ends in `.safetensors`. One that is there already is replaced.
+        path: A file that ends in `.safetensors`. If one is there, it is replaced only if it is a saved policy.
 
     Returns:
         Its path.
@@ -53,9 +59,18 @@ def save(policy: Policy, path: str | os.PathLike[str]) -> Path:
     path = Path(path).expanduser()
     if path.suffix != ".safetensors":
         raise SettingError(f"The policy's file {path} must end in .safetensors.")
+    check_replaceable(path, _holds_policy)
     make_folder_of(path)
     save_policy(policy, path)
     return path
+
+
+def _holds_policy(path: Path) -> bool:
+    try:
+        read_arrays(path, "policy")
+    except RunFolderError:
+        return False
+    return True
 
 
 class Score(NamedTuple):
@@ -82,15 +97,20 @@ def load(
     folder: str | os.PathLike[str],
     best: bool = False,
     *,
+    last: bool = False,
     policy_network: Callable[..., Any] | None = None,
     critic_network: Callable[..., Any] | None = None,
     distribution: Callable[..., Any] | None = None,
 ) -> Policy:
     """Read a saved policy. This imports no code, so pass again whichever constructors of your own it was trained with.
 
+    A run gives its last policy. If that breaks a limit on cost, it gives the best one that keeps them all, and without
+    one it raises `LimitError`.
+
     Args:
         folder: A run's folder, or a policy's file.
-        best: Take the best policy that was evaluated under `eval_every`, and not the last.
+        best: Take the best policy that was evaluated under `eval_every`, whatever its costs.
+        last: Take the last policy, whatever its costs.
         policy_network: As it was given to `train`, if it was.
         critic_network: The same, for the critic.
         distribution: The same, if it was a function.
@@ -98,9 +118,26 @@ def load(
     Returns:
         The policy.
     """
-    path = _policy_path(Path(folder).expanduser(), best)
-    arrays, record = read_arrays(path, "policy")
+    if best and last:
+        raise SettingError("Ask for the best policy or for the last, not both.")
+    given = Path(folder).expanduser()
     own = {"policy_network": policy_network, "critic_network": critic_network, "distribution": distribution}
+    policy, record = _read_policy(_policy_path(given, best), own)
+    if best or last:
+        return policy._with(breach=None)
+    if given.is_file():
+        return handed_over(policy, None)
+    if policy._limits and "breach" not in record:  # only its run's log tells whether an evaluation found it over
+        metrics = read_metrics(given)
+        if any(cost.is_evaluated for cost in final_costs(metrics).values()):
+            policy = judged(policy, metrics)
+    score = None if policy._breach is None else read_best_score(given)
+    has_better = score is not None and not score.negative_excess
+    return handed_over(policy, _read_policy(given / BEST_FILE, own)[0] if has_better else None)
+
+
+def _read_policy(path: Path, own: Mapping[str, Any]) -> tuple[Policy, dict[str, Any]]:
+    arrays, record = read_arrays(path, "policy")
     settings = read_group(ModelSettings, with_own_code(record["settings"], own))
     spec = ModelSpec(
         ObservationLayout(rebuild(record["observation_space"])),
@@ -114,7 +151,10 @@ def load(
     model = model.restored(restore(model.saved(), arrays, f"The model saved in {path}"))
     exploration = at_progress(Exploration(**record["exploration"]), 0)
     limits = {key: Limit(*limit) for key, limit in record.get("cost_limits", {}).items()}
-    return Policy(model, settings, exploration, MaskUse(record["masks"], record["masks_met"]), limits)
+    masks = MaskUse(record["masks"], record["masks_met"], record.get("masks_required", False))
+    breach = Breach(*record["breach"]) if record.get("breach") else None
+    columns = Columns(*map(tuple, record.get("columns", ())))
+    return Policy(model, settings, exploration, masks, limits, breach, columns), record
 
 
 def with_own_code(recorded: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from surefoot._settings.named_code import NamedWrapper, text_of
+from surefoot._settings.secrets import HIDDEN, is_secret
 from surefoot._settings.setting import values_of
 from surefoot.errors import RunFolderError, SettingError
 from surefoot.errors._hints import name_given_to
@@ -22,8 +23,13 @@ OWN_CODE = "python object"
 _TUPLE, _FLOAT = "python tuple", "python float"
 
 
-def to_record(value: Any, exact: bool = False) -> Any:
-    """With `exact`, tuples and infinities are marked so that `from_record` brings them back as they were."""
+def to_record(value: Any, exact: bool = False, name: str = "") -> Any:
+    """With `exact`, tuples and infinities are marked so that `from_record` brings them back as they were.
+
+    A secret, which its `name` may show it to be, is left out as the user's code is: it must be given again.
+    """
+    if name != OWN_CODE and is_secret(name, value):
+        return {OWN_CODE: HIDDEN}
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.ndim):
         return to_record(value.item(), exact)
     if isinstance(value, float) and not math.isfinite(value):
@@ -33,7 +39,7 @@ def to_record(value: Any, exact: bool = False) -> Any:
     if isinstance(value, os.PathLike) or type(value).__module__ == Schedule.__module__:
         return str(value)
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        return {key: to_record(entry, exact) for key, entry in value.items()}
+        return {key: to_record(entry, exact, key) for key, entry in value.items()}
     if type(value) in (list, tuple):
         entries = [to_record(entry, exact) for entry in value]
         return {_TUPLE: entries} if exact and isinstance(value, tuple) else entries
@@ -72,7 +78,14 @@ def own_code_needed(name: str, recorded: Any) -> list[str]:
     return [recorded] if is_import else own_code_in(recorded)
 
 
+def with_given(recorded: object, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Keyword arguments that are passed again. Where a secret is what the record lacks, it may be given alone."""
+    return {**recorded, **given} if isinstance(recorded, dict) and HIDDEN in own_code_in(recorded) else dict(given)
+
+
 def pass_again(name: str, sources: list[str]) -> SettingError:
+    if HIDDEN in sources:
+        return SettingError(f"This run's {name} held a secret, which is never saved. Pass {name}= again, with it.")
     return SettingError(
         f"This run was trained with your own {name} ({', '.join(sources)}). "
         f"Loading a run imports no code, so pass {name}= again."

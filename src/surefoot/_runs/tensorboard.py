@@ -7,6 +7,8 @@ from surefoot._runs.files import writing
 from surefoot.errors._hints import import_extra
 
 TENSORBOARD_FOLDER = "tensorboard"
+# The folder may hold the events of other programs too.
+_SUFFIX = ".surefoot"
 
 
 def require_tensorboard() -> ModuleType:
@@ -19,9 +21,11 @@ class TensorBoardLog:
     def __init__(self, run_folder: Path, history: Sequence[Mapping[str, Any]]) -> None:
         folder = run_folder / TENSORBOARD_FOLDER
         with writing(folder):
-            for stale in folder.glob("events.out.tfevents.*"):
+            for stale in folder.glob(f"events.out.tfevents.*{_SUFFIX}"):
                 stale.unlink()
-            self._writer = require_tensorboard().SummaryWriter(str(folder.absolute()), flush_secs=10)
+            self._writer = require_tensorboard().SummaryWriter(
+                str(folder.absolute()), flush_secs=10, filename_suffix=_SUFFIX
+            )
         for metrics in history:
             self.add(metrics)
 

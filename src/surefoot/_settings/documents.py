@@ -4,7 +4,6 @@ import json
 import os
 import re
 import tomllib
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -113,7 +112,7 @@ class _Loader(yaml.SafeLoader):
         value = self.construct_yaml_bool(node)
         if node.value.lower() not in ("true", "false") and node not in self._of_settings:
             word, line = str(value).lower(), node.start_mark.line + 1
-            warnings.warn(f"YAML reads {node.value} at line {line} as {word}. Write {word}, or quote it.", stacklevel=1)
+            raise ValueError(f"{node.value} at line {line} may be a word or mean {word}. Write {word}, or quote it")
         return value
 
     def _integer(self, node: yaml.ScalarNode) -> int:

@@ -16,6 +16,8 @@ class LearnerKeywords(TypedDict, total=False):
     """Environments stepped side by side."""
     rollout_steps: Whole
     """Steps of each environment per update. With fewer environments the default grows to match."""
+    noise_smoothing: Whole | None
+    """Steps over which continuous noise is spread. By default 8 with one environment, as on a rig, and else 1."""
     devices: Whole | None
     """JAX devices that share the batch. By default, the most that divide num_envs."""
     compile_cache: bool
@@ -31,7 +33,7 @@ class LearnerKeywords(TypedDict, total=False):
     init: Any
     """A policy, a run or the folder of one, to start from. Steps then start gently."""
     replay_data: Any
-    """Recorded episodes to fill trpo-q's replay with: an evaluation, its file, or minari/ID."""
+    """Recorded episodes to fill trpo-q's replay with: an evaluation, a log, or minari/ID."""
     checkpoint_every: Whole | None
     """Updates between saves to the run folder. None: as often as takes 3% of the time."""
     tensorboard: bool

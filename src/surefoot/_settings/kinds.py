@@ -127,6 +127,14 @@ class Real(Kind):
         return self.least <= number <= self.most and self.above < number < self.below
 
 
+class Bound(Kind):
+    wanted = "a number, which may be infinite"
+
+    def convert(self, value: Any) -> float:
+        _require(not math.isnan(float(value)))
+        return float(value)
+
+
 class Flag(Kind):
     wanted = "true or false"
     metavar, annotation = "BOOL", "bool"
@@ -269,6 +277,7 @@ RATE = Real(above=0, most=1, scheduled=True)
 PORTION = Real(above=0, most=1)
 HOLDOUT = Real(least=0, below=1)
 HOLD = Real(least=1, most=1e9, scheduled=True)
+SMOOTHING = Integer(1, 1000)
 PESSIMISM = Real(least=0, most=1, by_dimensions=True)
 SHRINK = Real(above=0, below=1)
 WEIGHT = Real(scheduled=True)

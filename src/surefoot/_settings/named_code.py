@@ -8,6 +8,7 @@ from typing import Any
 
 from surefoot._settings.kinds import Choice, Function, Functions, Keywords
 from surefoot._settings.run import GENERAL_SETTINGS
+from surefoot._settings.secrets import without_secrets
 from surefoot.errors import SettingError
 from surefoot.errors._hints import import_object
 
@@ -90,8 +91,18 @@ def _term(entry: object) -> Callable[..., Any]:
         raise SettingError(f"Cannot make the term {name}: {error}.") from None
 
 
+def as_term(given: Callable[..., Any]) -> Callable[..., Any]:
+    """A class stands for its instance with default settings."""
+    if not isinstance(given, type):
+        return given
+    try:
+        return given()
+    except TypeError as error:
+        raise SettingError(f"Cannot make the term {given.__name__}: {error}. Give an instance of it.") from None
+
+
 def text_of(name: str, kwargs: Mapping[str, object]) -> str:
-    return f"{name}={json.dumps(kwargs, default=str)}" if kwargs else name
+    return f"{name}={json.dumps(without_secrets(kwargs), default=str)}" if kwargs else name
 
 
 def _require_subclass(name: str, candidate: object, base: str) -> None:

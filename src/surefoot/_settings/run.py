@@ -6,6 +6,7 @@ from typing import Any
 
 from surefoot._settings.kinds import (
     COUNT,
+    SMOOTHING,
     Choice,
     Flag,
     Function,
@@ -48,6 +49,11 @@ class RunSettings:
     stagger: bool = setting(
         False, Flag(), "Cut the first episodes short by different amounts, so that a batch sees all stages of one."
     )
+    noise_smoothing: int | None = setting(
+        None,
+        Optional(SMOOTHING),
+        "Steps over which continuous noise is spread. By default 8 with one environment, as on a rig, and else 1.",
+    )
     workers: int | None = setting(
         None,
         Optional(Integer(1, 4096)),
@@ -72,7 +78,7 @@ class RunSettings:
     )
     init: Any = setting(None, Kind(), "A policy, a run or the folder of one, to start from. Steps then start gently.")
     replay_data: Any = setting(
-        None, Kind(), "Recorded episodes to fill trpo-q's replay with: an evaluation, its file, or minari/ID."
+        None, Kind(), "Recorded episodes to fill trpo-q's replay with: an evaluation, a log, or minari/ID."
     )
     checkpoint_every: int | None = setting(
         50, Optional(COUNT), "Updates between saves to the run folder. None: as often as takes 3% of the time."

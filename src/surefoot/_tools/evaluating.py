@@ -1,6 +1,7 @@
 """Scoring any controller."""
 
 import dataclasses
+import math
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -12,17 +13,17 @@ from surefoot._core.seeds import Stream, integer
 from surefoot._models.policy import Policy
 from surefoot._rollout.controllers import Controller
 from surefoot._rollout.envs.base import EnvRequest
-from surefoot._rollout.envs.reading import lacking
+from surefoot._rollout.envs.reading import GIVE_ZERO, lacking
 from surefoot._rollout.envs.source import EnvSource
 from surefoot._rollout.evaluation import MOST_ENVS, Evaluation, check_spaces, play
 from surefoot._rollout.opening import open_collector
-from surefoot._rollout.video import recording
 from surefoot._runs import load
 from surefoot._settings.kinds import COST_PER, COUNT, Flag, Limits, Optional
 from surefoot._settings.run import RunSettings
 from surefoot._settings.setting import read_group
+from surefoot._tools.video import recording
 from surefoot._training.results import Run
-from surefoot.errors import SettingError
+from surefoot.errors import EnvError, SettingError
 from surefoot.errors._hints import import_object
 
 
@@ -57,7 +58,7 @@ def evaluate(
         num_envs: Episodes that a policy plays side by side; by default up to 20. A function plays one at a time.
         env_kwargs: For making the environment.
         wrappers: For each environment, innermost first.
-        max_episode_steps: Where episodes are cut. By default, 30,000 steps past the environment's time limit, if any.
+        max_episode_steps: The length of an episode, in place of the time limit. With neither, it is 30,000.
         video: An MP4 or GIF file to film the first episode in.
         info_keys: Entries of `info` to sum over each episode.
         record: Keep every step, in the result's `episodes`.
@@ -75,6 +76,44 @@ def evaluate(
         assert result.mean > 100
         ```
     """
+    return check_measured(
+        play_in(
+            policy,
+            env,
+            episodes=episodes,
+            seed=seed,
+            deterministic=deterministic,
+            num_envs=num_envs,
+            env_kwargs=env_kwargs,
+            wrappers=wrappers,
+            max_episode_steps=max_episode_steps,
+            video=video,
+            info_keys=info_keys,
+            record=record,
+            cost_limits=cost_limits,
+            cost_per=cost_per,
+        )
+    )
+
+
+def play_in(
+    policy: object,
+    env: object,
+    *,
+    episodes: int,
+    seed: int,
+    env_kwargs: Mapping[str, Any] | None,
+    wrappers: Sequence[Callable[[Any], Any]],
+    max_episode_steps: int | None,
+    info_keys: Sequence[str],
+    cost_limits: Mapping[str, float] | None,
+    cost_per: str | None,
+    deterministic: bool = True,
+    num_envs: int | None = None,
+    video: str | os.PathLike[str] | None = None,
+    record: bool = False,
+) -> Evaluation:
+    """`evaluate`, but a cost that was not measured is NaN."""
     controller, episodes = controller_of(policy), COUNT.read("episodes", episodes)
     limits = limits_of([controller], cost_limits, cost_per)
     count = min(episodes, MOST_ENVS) if num_envs is None else num_envs
@@ -83,6 +122,8 @@ def evaluate(
     cap = Optional(COUNT).read("max_episode_steps", max_episode_steps)
     flags = Flag().read("deterministic", deterministic), Flag().read("record", record)
     is_policy = isinstance(controller, Policy)
+    if isinstance(controller, Policy):
+        controller._check_play(deterministic=flags[0])
     request = EnvRequest(
         EnvSource.of(env),
         run.num_envs if is_policy else 1,
@@ -94,6 +135,7 @@ def evaluate(
         info_keys=tuple(dict.fromkeys([*run.info_keys, *limits])),
         logged_only=frozenset(run.info_keys) - limits.keys(),
         for_scoring=True,
+        episode_steps=cap,
     )
 
     def played(request: EnvRequest) -> tuple[Evaluation, bool]:
@@ -101,13 +143,26 @@ def evaluate(
             if isinstance(controller, Policy):
                 check_spaces(controller, collector.spec, controller._observed_leaves)
             result = play(controller, collector, episodes, request.info_keys, limits, cap, *flags)
-            for key in result.info.keys() - (given_keys := collector.info_names()):
-                warnings.warn(f"{lacking(key, given_keys)} It counts as 0.", stacklevel=3)
+            result = dataclasses.replace(result, _info_names=collector.info_names())
             return result, collector.has_drawn_globals and 1 < collector.count == len(collector.simulators)
 
     result, shared_a_stream = played(request)
     # Side by side, each episode's draws from a global generator would depend on how the others went.
     return played(dataclasses.replace(request, count=1))[0] if shared_a_stream else result
+
+
+def check_measured(result: Evaluation) -> Evaluation:
+    """No verdict may rest on a cost that was not measured."""
+    for key in result._never_given:
+        fault = lacking(key, result._info_names - {key})
+        if key in result.costs:
+            raise EnvError(f"cost_limits: {fault} {GIVE_ZERO}")
+        warnings.warn(f"{fault} Its sums are NaN.", stacklevel=3)
+    for key in (key for key, cost in result.costs.items() if math.isnan(cost)):
+        raise EnvError(
+            f"An episode did not end, so {key} has no sum over one. Set max_episode_steps, or cost_per='step'."
+        )
+    return result
 
 
 def controller_of(given: object) -> Controller:

@@ -62,7 +62,8 @@ class Envs:
         Text().read("The attribute's name", request.name)
         results = self._collector.reach(request)
         if request.kind != "get":
-            args, kwargs = [_kept(x) for x in request.args], {name: _kept(x) for name, x in request.kwargs.items()}
+            args = [_kept(x, request.name) for x in request.args]
+            kwargs = {name: _kept(x, name) for name, x in request.kwargs.items()}
             self._changes.append(
                 {"update": self._update, "kind": request.kind, "name": request.name, "args": args, "kwargs": kwargs}
             )
@@ -87,7 +88,7 @@ class Envs:
         return changes
 
 
-def _kept(value: object) -> Any:
-    return (
-        value.copy() if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" else to_record(value, exact=True)
-    )
+def _kept(value: object, name: str) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return value.copy()
+    return to_record(value, exact=True, name=name)

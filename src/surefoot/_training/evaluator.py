@@ -2,7 +2,9 @@
 
 import dataclasses
 import math
+import sys
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +12,13 @@ from surefoot._core.seeds import Stream, integer
 from surefoot._models.policy import Policy
 from surefoot._rollout.collector import Collector, LocalCollector
 from surefoot._rollout.envs.base import EnvRequest
-from surefoot._rollout.evaluation import MOST_ENVS, STEPS_OF_AN_ENDLESS_TASK, check_spaces, play
+from surefoot._rollout.evaluation import MOST_ENVS, STEPS_OF_AN_ENDLESS_TASK, Evaluation, check_spaces, play
 from surefoot._rollout.opening import open_collector
 from surefoot._runs import load, read_best_score, save_best
+from surefoot._runs.costs import keys_given
 from surefoot._runs.policy_file import Score
 from surefoot._settings.run import MODEL_CODE
-from surefoot._training.learner import BaseLearner
+from surefoot._training.learner import BaseLearner, Line, plain
 from surefoot._training.plan import Plan
 from surefoot._training.results import Report
 from surefoot.errors import EnvError, SettingError, SimulatorError
@@ -62,7 +65,7 @@ class Evaluator:
             raise SettingError(_NOT_SEPARATE)
         check_spaces(learner.policy, collector.spec, learner.policy._observed_leaves)
         self._learner, self._collector, self._step = learner, collector, 0
-        self._best_score = Score(-math.inf, -math.inf)
+        self._best_score = Score(-sys.float_info.max, -math.inf)  # a cost that was not measured is worse still
         self._folder: Path | None = None
         self.best: Policy | None = None
 
@@ -73,25 +76,41 @@ class Evaluator:
             own = {name: getattr(self._learner.plan.model, name) for name in MODEL_CODE}
             self._best_score, self.best = score, load(folder, True, **own)
 
-    def __call__(self, report: Report) -> None:
+    @property
+    def best_is_within_limits(self) -> bool:
+        return not self._best_score.negative_excess
+
+    def __call__(self, report: Report, history: Sequence[Line]) -> None:
         run, before, self._step = self._learner.plan.run, self._step, report["step"]
         every, costs = run.eval_every or run.steps, tuple(report.policy._limits)
         report.update(dict.fromkeys([*_KEYS, *(f"eval/cost/{key}" for key in costs)]))
         if self._step // every == before // every and self._step < run.steps:
             return
-        is_endless = bool(costs) and not any(tracker.episodes for tracker in self._learner.state.costs.values())
-        cap = STEPS_OF_AN_ENDLESS_TASK if is_endless and self._collector.spec.time_limit is None else None
-        try:
-            self._collector.restart(report.policy._actor(deterministic=True), tick=0)
-            result = play(
-                report.policy, self._collector, run.eval_episodes, costs, report.policy._limits, cap, numbered=False
-            )
-        except EnvError as error:  # learning does not depend on it
-            warnings.warn(f"The evaluation at step {self._step:,} failed, and has no score. {error}", stacklevel=1)
+        if (result := self.evaluate([*history, report])) is None:
             return
         report.update(zip(_KEYS, (result.mean, result.std, float(result.lengths.mean())), strict=True))
-        report.update({f"eval/cost/{key}": cost for key, cost in result.costs.items()})
+        report.update({f"eval/cost/{key}": plain(cost) for key, cost in result.costs.items()})
         if (score := Score(-result._excess, result.mean)) > self._best_score:
             self.best, self._best_score = report.policy, score
             if self._folder is not None:
                 save_best(report.policy, self._folder, score)
+
+    def evaluate(self, history: Sequence[Line]) -> Evaluation | None:
+        """Of the present policy, whose costs the learner then knows. `None` if the episodes could not be played."""
+        learner, policy = self._learner, self._learner.policy
+        run, limits = learner.plan.run, policy._limits
+        is_endless = bool(limits) and not any(tracker.episodes for tracker in learner.state.costs.values())
+        cap = STEPS_OF_AN_ENDLESS_TASK if is_endless and self._collector.spec.time_limit is None else None
+        learner.evaluated = learner.step, dict.fromkeys(limits, math.nan)
+        try:
+            self._collector.restart(policy._actor(deterministic=True), tick=0)
+            result = play(policy, self._collector, run.eval_episodes, tuple(limits), limits, cap, numbered=False)
+        except EnvError as error:  # learning does not depend on it
+            warnings.warn(f"The evaluation at step {learner.step:,} failed, and has no score. {error}", stacklevel=1)
+            return None
+        if run.eval_env is None:
+            result = result._with_zero_for(keys_given(history, list(limits)))
+        if cap is not None:
+            result = result._unless_summed_over_episodes(limits)
+        learner.evaluated = learner.step, result.costs
+        return result

@@ -20,12 +20,12 @@ _USUAL_STD = 0.6
 
 def starting_policy(settings: Mapping[str, Any]) -> Policy | None:
     init = settings.get("init")
-    init = init.policy if isinstance(init, Run) else init
+    init = init.last_policy if isinstance(init, Run) else init
     if init is None or isinstance(init, Policy):
         return init
     if not isinstance(init, str | os.PathLike):
         raise SettingError(f"init must be a Policy, a Run or the folder of one, not {type(init).__name__}.")
-    return load(init, **{name: settings[name] for name in MODEL_CODE if callable(settings.get(name))})
+    return load(init, last=True, **{name: settings[name] for name in MODEL_CODE if callable(settings.get(name))})
 
 
 def gentle_settings(init: Policy, accepted: Collection[str], given: Mapping[str, Any]) -> dict[str, Any]:

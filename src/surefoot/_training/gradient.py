@@ -1,3 +1,5 @@
+from typing import Any
+
 import equinox as eqx
 import jax
 
@@ -27,7 +29,8 @@ class GradientLearner(BaseLearner[Batch]):
         super().__init__(plan, spec)
         check_combination(plan.algorithm, self.state.model)  # before any data is read
         data = plan.run.replay_data
-        self._data = None if data is None else recorded_steps(data, self.actor(), spec, plan.run)
+        self._data = None if data is None else recorded_steps(data, self.actor(), spec, plan.run, self.columns)
+        self._data_places = 0 if self._data is None else _places_of(self._data)
         self._devices = Devices(plan.run.devices or 1)
         self._row = blank_row(self.actor(), spec, plan.run.info_keys)
         self._check_size()
@@ -63,6 +66,22 @@ class GradientLearner(BaseLearner[Batch]):
         on_one_device = self._devices.gathered(state._replace(replay=None))
         return self._conclude(on_one_device._replace(replay=state.replay), metrics, waited)
 
+    def snapshot(self) -> dict[str, Any]:
+        return super().snapshot() | {"data_places": self._data_places}
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        """A run that is extended needs room for its recorded data, beside all its steps."""
+        if (
+            isinstance(self.state.replay, StepBuffer)
+            and (saved := snapshot["learner"].get("replay"))
+            and "held" in saved
+        ):
+            beyond_steps = max(int(saved["places"]["valid"].sum()) - snapshot["step"], 0)
+            self._data_places = snapshot.get("data_places", 2 * beyond_steps)
+            if self._data_places:
+                self.state = self.state._replace(replay=self._empty_replay())
+        super().restore(snapshot)
+
     def warm_up(self, will_remember: bool = False) -> None:
         """Compile the learning step, by a call whose result is dropped. Nothing may have been replayed yet."""
         replay = jax.block_until_ready(compiled_learn(*self._split(self._blank_rollout())))[0].replay
@@ -94,13 +113,19 @@ class GradientLearner(BaseLearner[Batch]):
         if replay is None:
             return None
         if isinstance(replay, StepReplay):
-            extra = run.num_envs * run.rollout_steps + (0 if self._data is None else self._data.valid.size)
-            return StepBuffer.empty(replay, self._row, run.steps, extra, run.num_envs, self._devices)
+            steps = run.steps + run.num_envs * run.rollout_steps
+            return StepBuffer.empty(replay, self._row, run.steps, steps, self._data_places, run.num_envs, self._devices)
         return ReplayBuffer.empty(replay, self._row, run.rollout_steps, run.num_envs, self._devices)
 
     def _split(self, rollout: Batch) -> tuple[tuple[Algorithm, TrainState, Batch], ReplayBuffer | StepBuffer | None]:
         state = self._devices.copied(self.state)
         return (self.algorithm, state._replace(replay=None), self._devices.split_batch(rollout)), state.replay
+
+
+def _places_of(steps: Batch) -> int:
+    """That they take in a replay, whose rings are all as long as the fullest."""
+    episodes = (steps.terminated | steps.truncated).sum(0).max() + 1
+    return int(len(steps.valid) + episodes) * steps.valid.shape[1]
 
 
 @eqx.filter_jit(donate="all-except-first")

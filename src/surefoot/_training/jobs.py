@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from functools import partial
 
+from surefoot._core.devices import has_accelerator
 from surefoot._core.jax_settings import numerical_settings, own_this_process
-from surefoot._remote.cluster import Cluster
+from surefoot._remote.cluster import Cluster, ThisMachine
 from surefoot._remote.messages import can_send
 from surefoot._remote.on_ray import open_cluster
 from surefoot._remote.retries import Result, Retries
@@ -74,6 +75,8 @@ def open_jobs(plan: Plan, most: int) -> Iterator[Jobs]:
         stack.callback(forget_request)
         cluster = stack.enter_context(open_cluster(plan.run.ray))
         at_once = min(most, max(cluster.cores // (plan.run.workers or 1), 1))
+        if plan.run.ray is None and has_accelerator():  # processes would each take their share of its memory
+            at_once = 1
         can_move = (plan.env.can_make_more or plan.env.is_compiled) and can_send(plan)
         if plan.run.ray is not None and not can_move:
             raise SettingError("Ray needs an id or a function for the environment, and settings that can be pickled.")
@@ -88,7 +91,9 @@ def open_jobs(plan: Plan, most: int) -> Iterator[Jobs]:
 @contextlib.contextmanager
 def open_local_jobs(env: EnvSource, at_once: int) -> Iterator[Jobs]:
     """For calls that have nothing to save. One at a time, they run here."""
-    with open_cluster(None) as cluster:
+    if env.is_compiled and has_accelerator():
+        at_once = 1
+    with contextlib.closing(ThisMachine(on_cpu=True)) as cluster:
         jobs = Jobs(cluster if at_once > 1 else None, at_once, max(cluster.cores // at_once, 1), env)
         with contextlib.closing(jobs):
             yield jobs

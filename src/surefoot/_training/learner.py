@@ -5,6 +5,7 @@ import dataclasses
 import math
 import time
 import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import jax
@@ -17,10 +18,11 @@ from surefoot._core.counter import Counter
 from surefoot._core.named_arrays import host_arrays, restore
 from surefoot._core.scheduling import at_progress, traceable
 from surefoot._models.actor import Actor
-from surefoot._models.policy import MaskUse, Policy
+from surefoot._models.policy import Columns, MaskUse, Policy
 from surefoot._rollout.collector import Collector
 from surefoot._rollout.envs.base import EnvSpec
 from surefoot._rollout.episodes import EpisodeTally
+from surefoot._runs.costs import judged
 from surefoot._training.plan import Plan
 from surefoot._training.start import starting_model
 from surefoot._update.state import TrainState, start_train_state
@@ -43,6 +45,9 @@ class BaseLearner(abc.ABC, Generic[Experience]):
         """As compiled code takes it."""
         self.tally = EpisodeTally(run.num_envs, run.info_keys)
         self.met_masks = plan.init is not None and plan.init._masks.met
+        self.columns = Columns() if plan.init is None else plan.init._columns
+        self.evaluated: tuple[int, Mapping[str, float] | None] = (0, None)
+        """A step, and the costs of the deterministic policy there."""
         self.is_whole = True
         """False while compiled code holds part of the state."""
         self.is_gathering = False
@@ -75,7 +80,13 @@ class BaseLearner(abc.ABC, Generic[Experience]):
     def policy(self) -> Policy:
         exploration = at_progress(self.plan.algorithm.evaluation_exploration, self.progress)
         masks = MaskUse(self.plan.run.masks, self.met_masks)
-        return Policy(self.state.model, self.plan.model, exploration, masks, self.plan.algorithm._limits)
+        return Policy(
+            self.state.model, self.plan.model, exploration, masks, self.plan.algorithm._limits, None, self.columns
+        )
+
+    def judged_policy(self, history: Sequence[Line]) -> Policy:
+        step, costs = self.evaluated
+        return judged(self.policy, history, costs if step == self.step else None)
 
     def snapshot(self) -> dict[str, Any]:
         """All that a later process needs to go on exactly, but for the environments."""
@@ -86,7 +97,8 @@ class BaseLearner(abc.ABC, Generic[Experience]):
             "updates": self.updates,
             "first_budget": int(state.budget),
             "seconds": time.perf_counter() - self.started,
-            "learner": own | {"replay": None if state.replay is None else state.replay.snapshot()},
+            "learner": own
+            | {"columns": self.columns, "replay": None if state.replay is None else state.replay.snapshot()},
         }
 
     def restore(self, snapshot: dict[str, Any]) -> None:
@@ -98,6 +110,7 @@ class BaseLearner(abc.ABC, Generic[Experience]):
         replay = None if replay is None else replay.restored(own["replay"])
         self.state = state._replace(replay=replay, steps=steps, updates=updates, budget=budget)
         self.tally.running[:], self.met_masks = own["episodes"], own["met_masks"]
+        self.columns = Columns(*map(tuple, own.get("columns", ())))
         self.started -= snapshot["seconds"]
 
     def count_episodes(self, rollout: Batch) -> None:

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import threading
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from types import TracebackType
 from typing import Any, Self, Unpack, overload
@@ -13,6 +15,7 @@ from gymnasium.vector import AutoresetMode
 from surefoot._core.devices import device_count
 from surefoot._core.spaces import ActionLayout, ObservationLayout, describe, rebuild
 from surefoot._models.policy import Policy
+from surefoot._remote.shield import end_thread_if_signalled, lower_shield, raise_shield, uninterrupted
 from surefoot._rollout.arguments import Arguments
 from surefoot._rollout.envs.base import EnvSpec
 from surefoot._rollout.envs.checks import non_finite
@@ -20,9 +23,11 @@ from surefoot._rollout.envs.reader import Reader
 from surefoot._rollout.envs.reading import BadValue, NonFiniteValue
 from surefoot._rollout.recorder import Recorder
 from surefoot._runs import RunFolder, read_run_record
+from surefoot._runs.costs import handed_over, keys_given
 from surefoot._settings.keywords import LearnerKeywords
 from surefoot._settings.kinds import COUNT, Choice, Flag, Optional
 from surefoot._settings.run import RunSettings
+from surefoot._training.limits import CostWatch
 from surefoot._training.plan import Plan, make_plan
 from surefoot._training.resume import plan_to_resume
 from surefoot._training.train import checked_folder
@@ -52,18 +57,21 @@ class Learner:
     Call `act`, apply its action, and tell `observe` what came of it. Fed the same transitions, it learns exactly what
     `train` learns. The constructor does all the compiling.
 
+    With `out`, no step is lost to Ctrl-C or SIGTERM. A signal waits for the call in progress, and then ends the program
+    by an exception, on whose way the learner saves.
+
     Args:
         algorithm: A recipe's name, a recipe function or an `Algorithm`; any but a population search.
         observation_space: The Gymnasium space of one environment's observations.
         action_space: And of its actions.
         steps: How many steps to learn from, rounded up to whole rollouts.
         seed: Decides the first weights and all noise.
-        out: A run folder to write. Unless there is replay, a checkpoint follows every update by default.
+        out: A run folder to write. By default a checkpoint follows every update, or with replay, takes 3% of the time.
         background: Run updates, checkpoints and the callback in a thread, so that `act` and `observe` never wait.
             Steps that an older policy took are weighted by π/μ, in the surrogate and, with V-trace in place of GAE,
             in the targets. If rollouts come faster than updates, the newest is kept, and a warning says so.
         autoreset_mode: Of the vector environment that you step, if any. Under `next-step`, Gymnasium's default, the
-            step after an episode's end only resets, and is left out.
+            step after an episode's end only resets, and is left out. Without a mode, such a step is refused.
         max_episode_steps: The time limit, which only `critic_time` needs. Truncating is left to you.
         progress: Report on standard error.
         **settings: Those of `train`, such as `init`, but for the ones that make or evaluate environments. With
@@ -137,8 +145,8 @@ class Learner:
     ) -> None:
         _refuse_environment_settings(settings)
         plan = make_plan(algorithm, None, {"steps": steps, "seed": seed, **settings})
-        if "checkpoint_every" not in plan.given and plan.algorithm.replay is None:
-            plan = plan.replace(checkpoint_every=1)  # a rig's steps are dear
+        if "checkpoint_every" not in plan.given:  # a rig's steps are dear
+            plan = plan.replace(checkpoint_every=1 if plan.algorithm.replay is None else None)
         setup = {
             "observation_space": describe(observation_space),
             "action_space": describe(action_space),
@@ -189,10 +197,16 @@ class Learner:
         Args:
             obs: A raw observation.
             mask: Which actions are legal (1). By default the observation's `action_mask`, or that of the last `info`.
+                Once there has been a mask, every call needs one.
 
         Returns:
             A member of the action space, with the exploration noise of training.
         """
+        with uninterrupted(), self._lock:
+            return self._act(obs, mask)
+
+    def _act(self, obs: object, mask: object) -> Any:
+        end_thread_if_signalled()
         self._check_open()
         if self._recorder.awaits_result:
             if not self._was_refused:
@@ -220,17 +234,21 @@ class Learner:
             reward: In your own units.
             terminated: Whether the episode reached a terminal state.
             truncated: Whether it was cut off.
-            info: Read for `info_keys`, for `action_mask`, and for a vector environment's `final_obs`.
+            info: Read for limited costs, `info_keys` and `action_mask`, and for a vector environment's `final_obs`.
             mask: Which actions are legal at `obs`, if neither it nor `info` says so.
         """
+        with uninterrupted(), self._lock:
+            self._observe((obs, reward, terminated, truncated, info), mask)
+
+    def _observe(self, answer: tuple[object, ...], mask: object) -> None:
         self._check_open()
         if not self._recorder.awaits_result:
             raise OrderError("observe was called with no action waiting for its result. Call act first.")
         self._was_refused = True
         with _naming("observe"):
-            self._recorder.record(
-                self._arguments.result((obs, reward, terminated, truncated, info), mask, self._recorder.state)
-            )
+            result = self._arguments.result(answer, mask, self._recorder.state)
+            self._costs.check(answer[-1], result)
+            self._recorder.record(result)
         self._arguments.accept()
         self._was_refused = False
         if self._recorder.is_full and not (self._arguments.masks_come_late and self._updater.can_wait_for_masks):
@@ -243,12 +261,20 @@ class Learner:
 
     @property
     def policy(self) -> Policy:
-        """As the last update left it. Once `finished`, this waits for an update that is still under way."""
+        """`last_policy`. But once it has finished or is closed, one that breaks a limit on cost raises `LimitError`."""
+        session = self._updater.settled()
+        if not (self._is_closed or self.finished):
+            return session.learner.policy
+        return handed_over(session.learner.judged_policy(session.history), None)
+
+    @property
+    def last_policy(self) -> Policy:
+        """As the last update left it, whatever its costs. Once `finished`, this waits for one that is under way."""
         return self._updater.settled().learner.policy
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
-        """One dict per update, as in `metrics.jsonl`. It waits as `policy` does."""
+        """One dict per update, as in `metrics.jsonl`. It waits as `last_policy` does."""
         return list(self._updater.settled().history)
 
     def close(self) -> None:
@@ -261,9 +287,11 @@ class Learner:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        if not self._is_closed:
-            self._is_closed = True
-            self._updater.close(error)
+        with uninterrupted(), self._lock:
+            if not self._is_closed:
+                self._is_closed = True
+                self._at_exit.detach()
+                _close(self._updater, self._lock, self._process, error)
 
     def _open(
         self, plan: Plan, setup: dict[str, Any], folder: RunFolder | None, progress: bool, resuming: bool
@@ -277,11 +305,29 @@ class Learner:
         self._arguments: Arguments = Arguments(spec, count, reader, setup["batched"], setup["autoreset_mode"])
         self._updater: Updater = Updater(plan, spec, setup, folder, progress, resuming, reader.info_names)
         self._recorder: Recorder = self._updater.recorder
+        self._arguments.expects_masks = reader.obeys_masks and self._updater.has_met_masks
+        self._costs = CostWatch(plan, keys_given(self.metrics, list(plan.algorithm._limits)), reader.info_names)
+        self._lock, self._process = threading.RLock(), os.getpid()
+        raise_shield()
+        # Without a `with` block, nothing else would save.
+        self._at_exit = weakref.finalize(self, _close, self._updater, self._lock, self._process, None)
 
     def _check_open(self) -> None:
         if self._is_closed:
             raise OrderError("The learner is closed. Act with learner.policy, or go on with Learner.resume.")
         self._updater.check()
+
+
+def _close(
+    updater: Updater, lock: contextlib.AbstractContextManager[object], process: int, error: BaseException | None
+) -> None:
+    if process != os.getpid():  # a fork's copy must not write over the folder
+        return
+    with uninterrupted(), lock:
+        try:
+            updater.close(error)
+        finally:
+            lower_shield()
 
 
 @contextlib.contextmanager

@@ -17,6 +17,7 @@ from surefoot._rollout.envs.source import EnvSource
 from surefoot._runs import to_record
 from surefoot._runs.digests import digest
 from surefoot._runs.records import own_code_needed
+from surefoot._settings.named_code import as_term
 from surefoot._settings.peer_names import setting_hint
 from surefoot._settings.recipe import RECIPE_SETTINGS
 from surefoot._settings.run import GENERAL_SETTINGS, ModelSettings, RunSettings
@@ -32,6 +33,7 @@ from surefoot.recipes._recipe import read_arguments
 from surefoot.recipes._shared import default_l2
 
 _GENERAL = list(GENERAL_SETTINGS)
+_SMOOTHING_ON_A_RIG = 8
 NOT_DIGESTED = ("init", "replay_data", "callback")
 
 
@@ -102,10 +104,21 @@ class Plan:
             if name == "distribution":
                 value = settled(dataclasses.replace(model, distribution=value), spec.actions).distribution
             check_kept(name, (values_of(model) | own)[name], value)
-        plan = dataclasses.replace(self, model=model, algorithm=algorithm).replace(num_envs=count, rollout_steps=steps)
+        smoothing = self._noise_smoothing(spec, count)
+        exploration = dataclasses.replace(algorithm.exploration, noise_smoothing=smoothing)
+        plan = dataclasses.replace(self, model=model, algorithm=dataclasses.replace(algorithm, exploration=exploration))
+        plan = plan.replace(num_envs=count, rollout_steps=steps, noise_smoothing=smoothing)
         if isinstance(self.algorithm_source, str) and ":" not in self.algorithm_source:
             own |= {name: value for name, value in _sizes(plan).items() if own.get(name, value) is None}
         return dataclasses.replace(plan, recipe_settings={name: own[name] for name in self.recipe_settings})
+
+    def _noise_smoothing(self, spec: EnvSpec, count: int) -> int:
+        if self.run.noise_smoothing is not None:
+            return self.run.noise_smoothing
+        may_be_rig = count == 1 and not self.env.is_compiled
+        has_noise = spec.actions.dimensions and self.algorithm.population is None
+        own = self.algorithm.exploration.noise_smoothing
+        return _SMOOTHING_ON_A_RIG if own == 1 and may_be_rig and has_noise else own
 
     def replace(self, **run_settings: Any) -> "Plan":
         return dataclasses.replace(self, run=dataclasses.replace(self.run, **run_settings))
@@ -128,7 +141,7 @@ class Plan:
             "settings": settings | exact,
             "code_digests": dict(self.code_digests),
             "recipe_settings": {
-                name: to_record(value, exact=name not in RECIPE_SETTINGS)
+                name: to_record(value, name not in RECIPE_SETTINGS, name)
                 for name, value in self.recipe_settings.items()
             },
             "part_defaults": dict(self.part_defaults),
@@ -181,6 +194,7 @@ def make_plan(
     run, model = read_group(RunSettings, values), read_group(ModelSettings, values)
     if run.replay_data is not None and not isinstance(algorithm.replay, StepReplay):
         raise SettingError("replay_data fills the replay of trpo-q. For another recipe, clone the data and use init.")
+    run = dataclasses.replace(run, extra_terms=tuple(map(as_term, run.extra_terms)))
     algorithm = algorithm._with_policy_terms(run.extra_terms)
     signals = filter(None, (critic._info_key for critic in algorithm._critics.values()))
     source = next((name for name, recipe in recipes._BY_NAME.items() if recipe is source), source)

@@ -20,6 +20,7 @@ from surefoot._runs.costs import final_costs
 from surefoot._runs.metrics_file import latest_metrics
 
 _SECONDS_BETWEEN_LINES = 5.0
+_LONGEST_WAIT = datetime.timedelta(days=3650)
 _UPDATES_IN_SPEED, _LINES = 20, 10
 
 
@@ -28,6 +29,7 @@ class ProgressDisplay:
         self._total = total_steps
         self._recent: collections.deque[tuple[float, int]] = collections.deque(maxlen=_UPDATES_IN_SPEED)
         self._return: float | None = None
+        self._info: dict[str, float] = {}
         self._printed_at = -_SECONDS_BETWEEN_LINES
         self._unprinted: str | None = None
         self._bar: Progress | None = None
@@ -70,15 +72,18 @@ class ProgressDisplay:
         fields = [f"step {step:,}", "return " + ("-" if self._return is None else f"{self._return:.5g}")]
         if self._return is None and metrics.get("reward/mean") is not None:
             fields.append(f"reward {metrics['reward/mean']:.5g}")
-        fields += [f"{key} {cost}" for key, cost in final_costs([metrics]).items()]
+        # A cost may be left out of info where it is 0.
+        self._info |= {name: x for name, x in metrics.items() if name.startswith("info/") and x is not None}
+        fields += [f"{key} {cost}" for key, cost in final_costs([{**metrics, **self._info}]).items()]
         if kl is not None:
             fields.append(f"KL {kl:.4f}")
         # The first update is mostly compilation, so speed is measured from its end.
         then, step_then = self._recent[0]
         if step > step_then:
             speed = (step - step_then) / (metrics["seconds"] - then)
-            left = datetime.timedelta(seconds=round(max(self._total - step, 0) / speed))
-            fields += [f"{speed:,.0f} steps/s", f"{left} left"]
+            fields.append(f"{speed:,.0f} steps/s")
+            if self._total - step < _LONGEST_WAIT.total_seconds() * speed:
+                fields.append(f"{datetime.timedelta(seconds=round(max(self._total - step, 0) / speed))} left")
         return "  ".join(fields)
 
 
@@ -102,6 +107,7 @@ def watching(folders: Sequence[Path], total_steps: int) -> Iterator[None]:
                 mean = statistics.fmean(returns.values()) if returns else None
                 names = (name for name in next(iter(lines.values())) if name.startswith("cost/"))
                 totals |= {name: statistics.fmean(line.get(name) or 0 for line in lines.values()) for name in names}
+                totals |= {k: x for line in lines.values() for k, x in line.items() if "info/" in k and x is not None}
                 display.show({**totals, "episode/return": mean, "policy/kl": None})
 
     with ProgressDisplay(total_steps) as display:

@@ -11,9 +11,11 @@ import jax
 
 from surefoot._runs import RunFolder, read_run_record, recorded_arguments
 from surefoot._runs.policy_file import RUN_FILE
-from surefoot._runs.records import own_code_in, own_code_needed, pass_again, to_record
+from surefoot._runs.records import own_code_in, own_code_needed, pass_again, to_record, with_given
+from surefoot._settings.kinds import Keywords
 from surefoot._settings.recipe import RECIPE_SETTINGS
 from surefoot._settings.run import CHANGEABLE_ON_RESUME, GENERAL_SETTINGS, RunSettings
+from surefoot._settings.secrets import HIDDEN
 from surefoot._training.defaults import left_to_defaults
 from surefoot._training.loop import run_plan
 from surefoot._training.plan import NOT_DIGESTED, Plan, check_kept, make_plan
@@ -49,6 +51,7 @@ def arguments_to_resume(folder: str | os.PathLike[str], record: Mapping[str, Any
     recorded = recorded_arguments(record)
     # A folder does not get to choose a cluster to connect to.
     recorded |= {"callback": None, "ray": None}
+    recorded.setdefault("noise_smoothing", 1)  # as it was in a run that recorded none
     if RunFolder(folder).holds_run:
         recorded |= {"init": None, "replay_data": None}  # the checkpoint holds what they gave
     if (recorded.get("devices") or 1) > jax.local_device_count():
@@ -64,6 +67,8 @@ def plan_to_resume(folder: str | os.PathLike[str], steps: int | None, again: Map
         if name not in recorded and name not in GENERAL_SETTINGS:
             raise SettingError(f"Unknown setting {name!r}.{nearest(name, recorded)}")
         old = recorded.get(name, getattr(RunSettings, name, None))
+        if name.endswith("env_kwargs") and own_code_in(old):
+            again[name] = _kwargs_again(name, recorded[name], value)
         is_code = own_code_needed(name, old) or own_code_in(to_record(value))
         if is_code or name in (*CHANGEABLE_ON_RESUME, "init", "replay_data") or to_record(value) == to_record(old):
             continue
@@ -88,6 +93,16 @@ def plan_to_resume(folder: str | os.PathLike[str], steps: int | None, again: Map
         raise type(error)(f"Cannot resume by the settings in {Path(folder) / RUN_FILE}: {error}") from None
     _warn_of_other_code(record, plan)
     return dataclasses.replace(plan, repeated=repeated)
+
+
+def _kwargs_again(name: str, recorded: dict[str, Any], given: object) -> dict[str, Any]:
+    kwargs = with_given(recorded, Keywords().read(name, given))
+    for key, old in recorded.items():
+        if own_code_in(old) and key in kwargs and kwargs[key] is old:
+            raise pass_again(f"{name}[{key!r}]", own_code_in(old))
+        if HIDDEN in own_code_in(recorded) and not own_code_in(old):
+            check_kept(f"{name}[{key!r}]", old, kwargs[key])
+    return kwargs
 
 
 def _warn_of_other_code(record: Mapping[str, Any], plan: Plan) -> None:

@@ -14,7 +14,7 @@ from surefoot._runs.tensorboard import TensorBoardLog
 from surefoot._training.envs import Envs
 from surefoot._training.evaluator import Evaluator
 from surefoot._training.learner import BaseLearner, Line, plain
-from surefoot._training.limits import MissingCosts, warn_of_broken_limits
+from surefoot._training.limits import MissingCosts, warn_of_breach
 from surefoot._training.progress import ProgressDisplay
 from surefoot._training.results import Report, Run
 from surefoot._training.writer import FolderWriter
@@ -52,12 +52,16 @@ class Session:
     def finished(self) -> bool:
         return self._stopped or self.learner.step >= self.learner.plan.run.steps
 
+    @property
+    def _lacks_verdict(self) -> bool:
+        return bool(self.learner.plan.algorithm._limits) and self.learner.evaluated[0] != self.learner.step
+
     def announce(self, line: Line) -> None:
         """The update is saved before any callback runs, and again with what they add. True stops the run."""
         report, changes = Report(line, self.learner.policy, self._envs), len(self._envs._changes)
         self._envs._update = self.learner.updates
         if self._evaluator is not None:
-            self._evaluator(report)
+            self._evaluator(report, self.history)
         self.history.append(logged := dict(report))
         if self._writer is not None:
             self._writer(report)
@@ -66,6 +70,8 @@ class Session:
             for callback in self._callbacks:
                 answer = callback(report)
                 self._stopped |= isinstance(answer, bool | np.bool_) and bool(answer)
+            if self._stopped and self._evaluator is not None and self._lacks_verdict:
+                self._evaluator.evaluate(self.history)
         finally:
             logged |= (added := _numbers({name: x for name, x in report.items() if name not in logged}))
             if self._writer is not None:
@@ -78,13 +84,14 @@ class Session:
         for key in plan.run.info_keys:
             if self.history and all(line.get(f"info/{key}") is None for line in self.history):
                 warnings.warn(f"info_keys names {key!r}, which the environment never gave.", stacklevel=3)
-        warn_of_broken_limits(plan, self.history, has_best=plan.run.eval_every is not None)
         for ailment in ailments(self.history):
             warnings.warn(ailment, stacklevel=3)
         settings = recorded_arguments(plan.record())
         del settings["algorithm"], settings["env"]
-        best = None if self._evaluator is None else self._evaluator.best
-        return Run(self.learner.policy, self.history, settings, self._folder, best)
+        best = () if self._evaluator is None else (self._evaluator.best, self._evaluator.best_is_within_limits)
+        run = Run(self.learner.judged_policy(self.history), self.history, settings, self._folder, *best)
+        warn_of_breach(run)
+        return run
 
 
 def _numbers(added: dict[Any, Any]) -> Line:

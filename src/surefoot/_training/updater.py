@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from surefoot._core.batch import Batch
+from surefoot._core.compiling import device_apart
 from surefoot._core.jax_settings import compile_cache
 from surefoot._rollout.collector import Snapshot
 from surefoot._rollout.envs.base import EnvSpec
@@ -39,6 +40,7 @@ class Updater:
         self._background = Background() if setup["background"] else None
         if self._background is not None:
             plan = dataclasses.replace(plan, algorithm=for_stale_steps(plan.algorithm))
+        self._device = None if self._background is None else device_apart()
         self._dropped, self._has_dropped = 0, False
         self._rollout_end: Snapshot | None = None
         """Of the last update's rollout. The recorder itself may be further on by the time of the checkpoint."""
@@ -54,7 +56,7 @@ class Updater:
                 if writer.checkpoint is not None and writer.checkpoint["collector"] is not None:
                     self.recorder.restore(Snapshot(**writer.checkpoint["collector"]), learner.updates)
             self._session = Session(learner, writer, None, progress, info_names.copy, stack)
-            self._deciders = collections.deque([Decider.of(learner.actor(), learner.updates)])
+            self._deciders = collections.deque([self._decider()])
             self._steps_left = plan.run.steps - learner.step
             self._stack = stack.pop_all()
         # Compiling leaves so many objects that a full collection would fall due within the caller's loop, and stall it.
@@ -64,6 +66,10 @@ class Updater:
     @property
     def finished(self) -> bool:
         return self._steps_left <= 0 or self._session.finished
+
+    @property
+    def has_met_masks(self) -> bool:
+        return self._learner.met_masks or self.recorder.holds_masks
 
     @property
     def can_wait_for_masks(self) -> bool:
@@ -104,17 +110,22 @@ class Updater:
 
     def close(self, error: BaseException | None) -> None:
         try:
+            background, self._background = self._background, None
+            if background is not None:
+                background.close()
             if self.recorder.is_full:
                 self.hand_over()
-            if self._background is not None:
-                self._background.close()
         finally:
             self._rollout_end = None
             self._stack.__exit__(None if error is None else type(error), error, None)
-        self._session.result()  # for its warnings
+        if error is None:
+            self._session.result()  # for its warnings
+
+    def _decider(self) -> Decider:
+        return Decider.of(self._learner.actor(), self._learner.updates, self._device)
 
     def _compile(self) -> None:
-        self.recorder.warm_up(Decider.of(self._learner.actor(), 0))
+        self.recorder.warm_up(self._decider())
         if self._background is None:
             self._learner.warm_up()
         else:
@@ -127,8 +138,8 @@ class Updater:
             return
         stale = int(rollout.valid[updates < learner.updates].sum())
         line = learner.learn(rollout)
-        self._deciders.append(Decider.of(learner.actor(), learner.updates))
-        if self._background is not None:
+        self._deciders.append(self._decider())
+        if self._device is not None:
             line["background/stale_steps"], line["background/dropped_steps"], self._dropped = stale, self._dropped, 0
         self._session.announce(line)
         if self._session.finished:

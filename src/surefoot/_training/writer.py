@@ -103,7 +103,7 @@ class FolderWriter:
         ):
             envs = self._snapshot_envs()
             checkpoint = learner.snapshot() | {"collector": envs and envs._asdict(), "env_changes": self.envs._changes}
-        self.folder.save(learner.policy, checkpoint)
+        self.folder.save(learner.judged_policy(self.history), checkpoint)
         if checkpoint is not None:
             self._saved, self._saved_step = learner.updates, learner.step
 

@@ -15,6 +15,7 @@ from surefoot._models.exploration import Exploration
 from surefoot._models.model import NETWORKS_OF_PART
 from surefoot._models.q_form import QForm
 from surefoot._settings.kinds import COST_PER, FRACTION, HOLDOUT, Choice, Flag, Kind, Many, Optional, Real, Text
+from surefoot._settings.named_code import as_term
 from surefoot._update.cross_entropy import CrossEntropy
 from surefoot._update.replay import Replay
 from surefoot._update.step_replay import StepReplay
@@ -187,7 +188,7 @@ class Algorithm(Component):
         index = next((index for index, phase in enumerate(phases) if "policy" in phase.parts), None)
         if index is None:
             raise IncompatibleError("extra_terms go to the phase that trains the policy, and this algorithm has none.")
-        phases[index] = dataclasses.replace(phases[index], terms=[*phases[index].terms, *terms])
+        phases[index] = dataclasses.replace(phases[index], terms=[*phases[index].terms, *map(as_term, terms)])
         return dataclasses.replace(self, phases=phases)
 
     @property

@@ -14,9 +14,8 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from surefoot._core.arrays import Rows, Scheduled, total_bytes
 from surefoot._core.batch import Batch
 from surefoot._core.component import Component, checked
-from surefoot._core.devices import Devices
+from surefoot._core.devices import Devices, check_fits_device
 from surefoot._core.named_arrays import host_arrays, named_arrays
-from surefoot._remote.resources import check_fits
 from surefoot._settings.kinds import COUNT, FRACTION, Choice, Integer, Optional, Real
 from surefoot.errors import SettingError
 
@@ -173,4 +172,4 @@ def _check_size(replay: Replay, row: Batch, steps: int, rollout_steps: int) -> N
     if replay.start > steps:
         raise SettingError(f"replay_start ({replay.start}) is more than replay can hold ({steps} steps).")
     size = steps * total_bytes(row)
-    check_fits(size, f"replay_capacity of {steps:,} steps")
+    check_fits_device(size, f"replay_capacity of {steps:,} steps")

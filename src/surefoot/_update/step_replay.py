@@ -13,9 +13,8 @@ from jaxtyping import Array, Int, PyTree
 from surefoot._core.arrays import Number, take_rows, total_bytes
 from surefoot._core.batch import Batch
 from surefoot._core.component import Component, checked
-from surefoot._core.devices import Devices
+from surefoot._core.devices import Devices, check_fits_device
 from surefoot._core.named_arrays import host_arrays, named_arrays
-from surefoot._remote.resources import check_fits
 from surefoot._settings.kinds import COUNT, N_STEP, Integer, Optional, Real
 from surefoot._update.replay import with_first_rows
 from surefoot.errors import SettingError
@@ -23,8 +22,8 @@ from surefoot.schedules import ByDimensions
 
 _DEFAULT_CAPACITY, _LATEST_START = 1_000_000, 5000
 _REPLAYED_IN_A_RUN, _LEAST_RATIO, _MOST_RATIO = 19_200_000, 32.0, 128.0
-# The final observation of each episode takes a place too.
-_PLACES_PER_STEP = 1.25
+# The final observation of each episode takes a place too. Where places are small, there is one for every step.
+_PLACES_PER_STEP, _PLACES_PER_SMALL_STEP, _SMALL_BYTES = 1.25, 2, 1024
 
 
 class StepReplay(Component):
@@ -34,7 +33,8 @@ class StepReplay(Component):
     network moves after each. Then every phase runs once, on the newest rollout beside one more draw of single steps.
 
     Attributes:
-        capacity: The observations held, after which the oldest go. By default, enough for the run, up to a million.
+        capacity: The observations held, after which the oldest go. By default, enough for the run, up to a million,
+            and for its recorded data.
         ratio: Steps that the critics replay for each new step. By default 128 in a run of up to 150,000 steps. In a
             longer one it is less in proportion, down to 32.
         batch: Steps in a draw.
@@ -79,15 +79,14 @@ class StepBuffer(eqx.Module):
 
     @classmethod
     def empty(
-        cls, replay: StepReplay, row: Batch, budget: int, extra: int, num_envs: int, devices: Devices
+        cls, replay: StepReplay, row: Batch, budget: int, steps: int, taken: int, num_envs: int, devices: Devices
     ) -> "StepBuffer":
-        """`row` gives the shapes of one step of one environment, of which there will be `budget` and `extra` more."""
-        capacity = replay.capacity or min(
-            math.ceil(_PLACES_PER_STEP * (budget + extra)) + 2 * num_envs, _DEFAULT_CAPACITY
-        )
+        """`row` gives the shapes of one step of one environment. `steps` of them are to come, beside `taken` places."""
+        per_step = _PLACES_PER_SMALL_STEP if total_bytes(_departure(row)) <= _SMALL_BYTES else _PLACES_PER_STEP
+        capacity = replay.capacity or taken + min(math.ceil(per_step * steps) + 2 * num_envs, _DEFAULT_CAPACITY)
         if capacity < 2 * num_envs:
             raise SettingError(f"replay_capacity ({capacity}) must be at least 2 for each of {num_envs} environments.")
-        if (replay.start or 0) > (replay.capacity or _DEFAULT_CAPACITY):
+        if (replay.start or 0) > (replay.capacity or taken + _DEFAULT_CAPACITY):
             raise SettingError(f"replay_start ({replay.start}) is more than replay can hold ({capacity} steps).")
         newest, held = jax.device_put((np.full(num_envs, -1, np.int32), np.zeros(num_envs, np.int32)))
         start = jax.device_put(np.int32(replay._start(budget)))
@@ -196,5 +195,5 @@ def _departure(row: Batch) -> Batch:
 
 
 def _blank(row: Batch, size: int, num_envs: int) -> Batch:
-    check_fits(size * num_envs * total_bytes(row), f"replay_capacity of {size * num_envs:,} steps")
+    check_fits_device(size * num_envs * total_bytes(row), f"replay_capacity of {size * num_envs:,} steps")
     return jax.tree.map(lambda x: jnp.zeros((size, num_envs, *x.shape), x.dtype), row)

@@ -3,6 +3,7 @@
 __all__ = [
     "EnvError",
     "IncompatibleError",
+    "LimitError",
     "MissingExtraError",
     "NonFiniteError",
     "OrderError",
@@ -44,6 +45,10 @@ class SimulatorError(EnvError):
 
 class OrderError(SurefootError, RuntimeError):
     """A call out of order, such as a `Learner`'s `observe` with no `act` before it. The call has changed nothing."""
+
+
+class LimitError(SurefootError):
+    """A policy is not handed over or played, since it breaks a limit on cost or was not shown to keep it."""
 
 
 class MissingExtraError(SurefootError, ImportError):

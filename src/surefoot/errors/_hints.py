@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import reprlib
 from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
@@ -21,6 +22,12 @@ def nearest(name: object, known: Iterable[str]) -> str:
     if 0 < len(by_lower_case) <= _MOST_LISTED:
         return f" Choose from: {', '.join(by_lower_case.values())}."
     return ""
+
+
+def brief(value: object) -> str:
+    """A user's value, short enough for one line of a message."""
+    shape = getattr(value, "shape", ())
+    return f"an array of shape {tuple(shape)}" if shape else " ".join(reprlib.repr(value).split())
 
 
 def missing_extra(extra: str, purpose: str) -> MissingExtraError:

@@ -2,7 +2,7 @@
 
 from surefoot._core.spaces.actions import ActionLayout, ActionLeaf, BoxAction, DiscreteAction, MultiBinaryAction
 from surefoot._core.spaces.description import describe, rebuild
-from surefoot._core.spaces.masks import MASK_KEY, is_legal, leaves_no_choice, mask_in, read_mask, warn_of_unusable_mask
+from surefoot._core.spaces.masks import MASK_KEY, is_legal, leaves_no_choice, mask_in, read_mask, refuse_unusable_mask
 from surefoot._core.spaces.observations import BoxObservation, Image, ObservationLayout, ObservationLeaf
 
 __all__ = [
@@ -22,5 +22,5 @@ __all__ = [
     "mask_in",
     "read_mask",
     "rebuild",
-    "warn_of_unusable_mask",
+    "refuse_unusable_mask",
 ]

@@ -1,6 +1,5 @@
 """Action masks. A stored mask is one flat vector of booleans over all the discrete leaves, in order."""
 
-import warnings
 from collections.abc import Mapping
 from types import ModuleType
 
@@ -10,7 +9,7 @@ from jaxtyping import PyTree
 
 from surefoot._core.spaces.actions import ActionLayout, ActionLeaf, MultiBinaryAction
 from surefoot._core.spaces.layout import fit_shape
-from surefoot.errors import SpaceError
+from surefoot.errors import IncompatibleError, SpaceError
 
 MASK_KEY = "action_mask"
 _PGX_KEY = "legal_action_mask"
@@ -21,13 +20,12 @@ def mask_in(container: object) -> PyTree:
     return container.get(MASK_KEY, container.get(_PGX_KEY)) if isinstance(container, Mapping) else None
 
 
-def warn_of_unusable_mask(actions: ActionLayout, mask: object) -> None:
+def refuse_unusable_mask(actions: ActionLayout, mask: object) -> None:
     """For actions without a discrete leaf."""
     if mask is not None:
-        warnings.warn(
-            f"The environment gives an action mask, which is not obeyed, since {actions.space} counts as continuous. "
-            "Give it a Discrete or MultiDiscrete action space, or set masks=False to train without the mask.",
-            stacklevel=1,
+        raise IncompatibleError(
+            f"The environment gives an action mask, which cannot be obeyed, since {actions.space} is continuous. "
+            "Give it a Discrete or MultiDiscrete action space, or set masks=False to train without the mask."
         )
 
 

@@ -14,6 +14,7 @@ from jaxtyping import Array
 
 from surefoot._core.spaces.layout import Layout, Leaf, Path, Shape, fit_shape
 from surefoot.errors import SpaceError
+from surefoot.errors._hints import brief
 
 # A discrete space with more members is coded digit by digit in this base, to keep its features few.
 _LARGEST_ONE_HOT = 1024
@@ -143,7 +144,7 @@ class DiscreteObservation(ObservationLeaf):
         if xp is np:
             whole = given.dtype.kind in "biu" or (given.dtype.kind == "f" and (given == np.rint(given)).all())
             if not (whole and ((given >= self.start) & (given <= self.start + (self.sizes - 1))).all()):
-                raise SpaceError(f"{self.label} is {given.tolist()}, which is not in {self.space}")
+                raise SpaceError(f"{self.label} is {brief(given.tolist())}, which is not in {self.space}")
         index = given.astype(int) - self.start
         if self.digits > 1:
             # JAX's own // and % use a remainder, which cannot be exported.

@@ -37,10 +37,16 @@ class EnvRequest:
     """Whether to leave out what distorts a return, such as clipped rewards."""
     stagger_among: int | None = None
     """The number of environments, over all workers, whose first episodes are to end out of step."""
+    episode_steps: int | None = None
+    """A length that episodes must be able to reach, whatever their own time limit."""
 
     def __post_init__(self) -> None:
         if self.count > _MOST_HOST_ENVS and not self.source.is_compiled:
             raise SettingError(f"num_envs may be at most {_MOST_HOST_ENVS:,} outside JAX, not {self.count:,}.")
+
+    def reads_masks(self, actions: ActionLayout) -> bool:
+        """A mask beside continuous actions is looked for only to refuse it, which is a matter for training."""
+        return self.masks and (bool(actions.mask_sizes) or not self.for_scoring)
 
     def global_seed(self, *stage: int) -> int:
         return integer(self.seed, Stream.GLOBALS, self.first_index, *stage)

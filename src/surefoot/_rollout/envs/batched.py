@@ -11,14 +11,23 @@ from jaxtyping import PyTree
 
 from surefoot._core.arrays import take_rows
 from surefoot._core.batch import Observation
-from surefoot._core.spaces import ActionLayout, ObservationLayout, read_mask, warn_of_unusable_mask
+from surefoot._core.spaces import ActionLayout, ObservationLayout, read_mask, refuse_unusable_mask
 from surefoot._core.spaces.layout import fit_shape
 from surefoot._rollout.envs.base import EnvRequest, EnvSpec, HostEnvs, Reach, StepResult
 from surefoot._rollout.envs.making import close
 from surefoot._rollout.envs.reaching import reach
-from surefoot._rollout.envs.reading import FAULTS, explain, offered_mask, read_info, row_of, split_reset, split_step
+from surefoot._rollout.envs.reading import (
+    FAULTS,
+    explain,
+    final_info,
+    offered_mask,
+    read_info,
+    row_of,
+    split_reset,
+    split_step,
+)
 from surefoot._rollout.envs.rounding import RoundingWatch
-from surefoot._rollout.envs.wrapping import time_limit_of, warn_of_wrappers
+from surefoot._rollout.envs.wrapping import check_copies, time_limit_of
 from surefoot.errors import EnvError
 
 
@@ -71,8 +80,8 @@ class BatchedEnvs(HostEnvs):
             mask = np.ones((count, sum(actions.mask_sizes)), bool)
             if self.request.masks and (offered := self._offered_masks(obs, info, count)) is not None:
                 mask[:] = [read_mask(actions, row) for row in offered]
-        elif self.request.masks:
-            warn_of_unusable_mask(actions, offered_mask(obs, info))
+        elif self.request.reads_masks(actions):
+            refuse_unusable_mask(actions, offered_mask(obs, info))
         stored = self.spec.observations.read(obs, (count,))
         self._watch.see(obs, count)
         return Observation(stored, mask)
@@ -119,8 +128,8 @@ class VectorEnvs(BatchedEnvs):
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self._copies_have_masks = self._of_copies and all(inner.call("has_wrapper_attr", "action_masks"))
         self._awaiting_reset = np.zeros(self.count, bool)
-        if isinstance(inner, SyncVectorEnv):
-            warn_of_wrappers(inner.envs[0])
+        if self._of_copies:
+            check_copies(inner, request.for_scoring)
         self.reseed(0)
 
     def reseed(self, restart: int) -> None:
@@ -176,13 +185,14 @@ class VectorEnvs(BatchedEnvs):
             raise ValueError("a same-step vector environment must give info['final_obs']")
         arrived = result.arrived
         for index in ended:
-            final_obs, final_info = info["final_obs"], row_of(info.get("final_info", {}), index)
+            final_obs = info["final_obs"]
+            last_info = final_info(row_of({name: x for name, x in info.items() if "final_obs" not in name}, index))
             final_obs = row_of(final_obs, index) if isinstance(final_obs, Mapping | tuple) else final_obs[index]
-            offered = offered_mask(final_obs, final_info) if self.request.masks else None
+            offered = offered_mask(final_obs, last_info) if self.request.masks else None
             mask = None if arrived.mask is None else read_mask(self.spec.actions, offered)
             arrived = with_rows(arrived, index, Observation(self.spec.observations.read(final_obs), mask))
             for key, column in result.info.items():
-                column[index] = self._info(final_info, key)
+                column[index] = self._info(last_info, key)
         return result._replace(arrived=arrived)
 
     def _masks_by_method(self) -> Any:

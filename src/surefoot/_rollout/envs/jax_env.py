@@ -12,7 +12,7 @@ from jaxtyping import Array, PyTree
 from surefoot._core.arrays import select, with_types_of
 from surefoot._core.batch import Observation
 from surefoot._core.seeds import is_key
-from surefoot._core.spaces import ActionLayout, ObservationLayout, read_mask, warn_of_unusable_mask
+from surefoot._core.spaces import ActionLayout, ObservationLayout, read_mask, refuse_unusable_mask
 from surefoot._core.spaces.layout import fit_shape
 from surefoot._rollout.envs.base import EnvRequest, EnvSpec, StepResult
 from surefoot._rollout.envs.playground_adapter import PlaygroundEnv
@@ -98,8 +98,8 @@ class JaxEnvs:
             offered = self.env.action_masks(state)
         if self.spec.actions.mask_sizes:
             mask = read_mask(self.spec.actions, offered if self.request.masks else None, jnp)
-        elif self.request.masks:
-            warn_of_unusable_mask(self.spec.actions, offered)
+        elif self.request.reads_masks(self.spec.actions):
+            refuse_unusable_mask(self.spec.actions, offered)
         return Observation(self.spec.observations.read(obs, xp=jnp), mask)
 
 

@@ -21,6 +21,8 @@ class Journal:
     actions: list[Any] | None = dataclasses.field(default_factory=list)
     """Each step's unit actions for all environments; `None` once there are too many."""
     reward: float = 0.0
+    follows_callbacks: bool = False
+    """Whether its reset opened a rollout, and so came after the callbacks of the update before."""
 
     def add(self, actions: PyTree, reward: float) -> None:
         self.reward += reward
@@ -33,7 +35,7 @@ class Journal:
         """For the environment in row `index` of the actions."""
         others = dict(self.random_states)
         record = {"seed": self.seed, "random_state": others.pop(MAIN, None), "other_random_states": others}
-        record |= {"reward": self.reward, "length": None}
+        record |= {"reward": self.reward, "length": None, "follows_callbacks": self.follows_callbacks}
         if self.actions is None:
             return record
         parts = jax.tree.leaves(stack(take_rows(self.actions, index))) if self.actions else []

@@ -10,6 +10,7 @@ import psutil
 from surefoot._remote.resources import check_fits
 from surefoot._rollout.envs.base import EnvRequest
 from surefoot._rollout.envs.reading import FAULTS, explain
+from surefoot._settings.secrets import scrubbed
 from surefoot.errors import EnvError
 
 _COPIES_MEASURED = 32
@@ -68,7 +69,8 @@ def _call(maker: Callable[..., object], kwargs: dict[str, object]) -> object:
         return maker(**kwargs)
     except FAULTS as error:
         if isinstance(error, TypeError) and "argument" in str(error):
-            raise EnvError(f"Cannot make the environment with env_kwargs {kwargs}: {error}") from None
+            message = f"Cannot make the environment with env_kwargs {kwargs}: {error}"
+            raise EnvError(scrubbed(message, kwargs)) from None
         raise explain(error, "the environment's constructor") from error
 
 

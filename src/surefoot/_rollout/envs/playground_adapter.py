@@ -30,17 +30,18 @@ class PlaygroundEnv:
         return state.obs, state
 
     def step(self, key: Array, state: PyTree, action: PyTree) -> tuple[Any, Any, Any, Any, Any, Mapping[str, Any]]:
-        def repeat(state: PyTree, _: None) -> tuple[Any, Array]:
+        def repeat(state: PyTree, _: None) -> tuple[Any, PyTree]:
             state = self.env.step(state, action)
-            return state, state.reward
+            return state, (state.reward, state.metrics)
 
         if self._repeat == 1:
-            state, reward = repeat(state, None)
+            state, (reward, metrics) = repeat(state, None)
         else:
-            state, reward = jax.lax.scan(
+            state, each = jax.lax.scan(
                 repeat, with_types_of(jax.eval_shape(repeat, state, None)[0], state), length=self._repeat
             )
-        return state.obs, state, reward.sum(), state.done, False, state.metrics
+            reward, metrics = jax.tree.map(lambda x: x.sum(0), each)  # a cost among the metrics must lose no step
+        return state.obs, state, reward, state.done, False, metrics
 
 
 def make_playground(name: str, kwargs: Mapping[str, Any]) -> PlaygroundEnv:

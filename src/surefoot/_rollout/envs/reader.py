@@ -9,7 +9,7 @@ import numpy as np
 
 from surefoot._core.arrays import stack
 from surefoot._core.batch import Observation
-from surefoot._core.spaces import read_mask, warn_of_unusable_mask
+from surefoot._core.spaces import read_mask, refuse_unusable_mask
 from surefoot._rollout.envs.base import EnvSpec, StepResult
 from surefoot._rollout.envs.reading import read_flag, read_info, read_number, split_step
 from surefoot._rollout.envs.rounding import RoundingWatch
@@ -29,6 +29,7 @@ class Reader:
         self._spec, self._info_keys = spec, info_keys
         self._logged_only, self._looks_for_masks = logged_only, masks
         self._no_mask = read_mask(spec.actions, None) if spec.actions.mask_sizes else None
+        self.obeys_masks = masks and self._no_mask is not None
         self.info_names: set[str] = set()
         self._watch = RoundingWatch(spec.observations)
 
@@ -39,7 +40,7 @@ class Reader:
         if self._looks_for_masks and offer is not None:
             offered = offer()
             if self._no_mask is None:  # one look is enough
-                warn_of_unusable_mask(self._spec.actions, offered)
+                refuse_unusable_mask(self._spec.actions, offered)
                 offered, self._looks_for_masks = None, False
         return Observation(stored, self._no_mask if offered is None else read_mask(self._spec.actions, offered))
 

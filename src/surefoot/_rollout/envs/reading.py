@@ -12,6 +12,7 @@ from surefoot._core.spaces import mask_in
 from surefoot._rollout.envs.checks import non_finite
 from surefoot._rollout.envs.foreign import ONE_AGENT
 from surefoot.errors import EnvError, SimulatorError, SpaceError, SurefootError
+from surefoot.errors._hints import brief
 
 OLD_GYM = (
     "The environment follows the old Gym interface. Gymnasium's step returns five values (observation, "
@@ -19,6 +20,7 @@ OLD_GYM = (
 )
 # What Gymnasium's own wrappers raise when they meet an old environment.
 _OLD_GYM_SYMPTOMS = ("(expected 5, got 4)", "reset() got an unexpected keyword argument")
+GIVE_ZERO = "If that cost never arose, give it as 0."
 FAULTS = (Exception, SystemExit)
 """What to catch around an environment's code, which may call `sys.exit`, as when its window is closed."""
 
@@ -42,7 +44,7 @@ def split_step(result: object) -> tuple[Any, Any, Any, Any, Mapping[str, Any]]:
     """Safety-Gymnasium's step gives a cost as a third value, which becomes `info["cost"]`."""
     if isinstance(result, tuple | list) and len(result) == 6:
         obs, reward, cost, terminated, truncated, info = result
-        return obs, reward, terminated, truncated, {**(info if isinstance(info, Mapping) else {}), "cost": cost}
+        return obs, reward, terminated, truncated, _with_cost(info, cost)
     if not isinstance(result, tuple | list) or len(result) != 5:
         if isinstance(result, tuple | list) and len(result) == 4:
             raise EnvError(OLD_GYM)
@@ -51,12 +53,29 @@ def split_step(result: object) -> tuple[Any, Any, Any, Any, Mapping[str, Any]]:
     return obs, reward, terminated, truncated, info if isinstance(info, Mapping) else {}
 
 
+def _with_cost(info: object, cost: object) -> dict[str, Any]:
+    """It is every environment's, and that of the step which ended an episode too."""
+    entries = {name: x for name, x in info.items() if name != "_cost"} if isinstance(info, Mapping) else {}
+    if isinstance(entries.get("final_info"), Mapping):
+        entries["final_info"] = _with_cost(entries["final_info"], cost)
+    return entries | {"cost": cost}
+
+
+def final_info(info: Mapping[str, Any]) -> dict[str, Any]:
+    """Of one environment's step that was followed at once by a reset.
+
+    A wrapper around the vector environment adds its entries outside `final_info`. A mask there is the reset's.
+    """
+    outer = {name: x for name, x in info.items() if mask_in({name: x}) is None}
+    return outer | dict(info.get("final_info") or {})
+
+
 def read_number(value: object, field: str) -> float:
     try:
         return float(value) if isinstance(value, float | int) else float(np.asarray(value).item())
     except (TypeError, ValueError):
         hint = f". {ONE_AGENT[:-1]}" if field == "reward" and isinstance(value, Mapping | list | np.ndarray) else ""
-        raise BadValue(f"the {field} must be one number, not {value!r}{hint}") from None
+        raise BadValue(f"the {field} must be one number, not {brief(value)}{hint}") from None
 
 
 def read_flag(value: object, field: str) -> bool:

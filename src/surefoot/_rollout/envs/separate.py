@@ -35,7 +35,7 @@ class SeparateEnvs(HostEnvs):
         self._journals: dict[int, Journal] = {}
         self.reseed(0)
         self._mask_methods = [_mask_method(env) for env in envs]
-        self._reader = Reader(self.spec, request.masks, request.info_keys, request.logged_only)
+        self._reader = Reader(self.spec, request.reads_masks(self.spec.actions), request.info_keys, request.logged_only)
         self.info_names = self._reader.info_names
         self._reset_keywords = _reset_keywords(first)
         self._needs_seeds: dict[int, bool] = {}
@@ -61,9 +61,15 @@ class SeparateEnvs(HostEnvs):
         result, self._observations = self._reader.result(steps, valid), [step.arrived for step in steps]
         if active is not None or not any(step.terminated or step.truncated for step in steps):
             return result
-        return result._replace(current=self.abandon(result.terminated | result.truncated, result.arrived))
+        return result._replace(current=self._reset_rows(result.terminated | result.truncated))
 
     def abandon(self, rows: np.ndarray, current: Observation) -> Observation:
+        observation = self._reset_rows(rows)
+        for index in np.flatnonzero(rows).tolist():
+            self._journals[index].follows_callbacks = True
+        return observation
+
+    def _reset_rows(self, rows: np.ndarray) -> Observation:
         for index in np.flatnonzero(rows).tolist():
             self._observations[index] = self._guarded(self._reset_one, index)
         return stack(self._observations)
@@ -143,15 +149,18 @@ class SeparateEnvs(HostEnvs):
             self._reach_one(index, changes.popleft())
 
     def _rerun_one(self, index: int, episode: dict[str, Any], changes: collections.deque[Reach]) -> Observation:
-        if episode["seed"] is None or (changes and changes[0].age > episode["length"]):
+        is_late = episode.get("follows_callbacks", False)
+        age_at_reset = episode["length"] + (not is_late)
+        if episode["seed"] is None or (changes and changes[0].age >= age_at_reset):
             self._reset_one(index)  # a first, seeded reset may set up more than the generator
-        self._catch_up(index, changes, episode["length"] + 1)
+        self._catch_up(index, changes, age_at_reset)
         if episode["seed"] is None:
             set_states(self.envs[index], {MAIN: episode["random_state"], **episode.get("other_random_states", {})})
             self._needs_seeds[index] = False
         self._seeds[index] = episode["seed"]
         self._observations = [self._reset_one(index)] * self.count
         journal, ended = self._journals[index], False
+        journal.follows_callbacks = is_late
         for time in range(episode["length"]):
             if ended:
                 raise EnvError("it ended early")

@@ -2,17 +2,19 @@
 
 import copy
 import warnings
-from typing import Any
+from typing import Any, NoReturn
 
 import gymnasium
-from gymnasium.vector import VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
+
+from surefoot.errors import IncompatibleError, SettingError
 
 # By name, so that Gymnasium's vector wrappers and those of Stable-Baselines3 are known too.
 _TRAINING_AIDS = {"ClipReward", "NormalizeReward", "ClipRewardEnv", "EpisodicLifeEnv"}
-_STATEFUL = {
-    "NormalizeObservation": "keeps statistics that are not saved with the policy, which would act wrongly without them",
-    "NormalizeReward": "rescales the returns that are logged, by statistics that a resume loses",
-}
+_NOT_SAVED = (
+    "NormalizeObservation keeps statistics that are not saved with the policy, which would act wrongly without them. "
+    "Leave it out: Surefoot has a normaliser of its own, inside the policy."
+)
 
 
 def layers_of(env: object) -> list[Any]:
@@ -24,17 +26,51 @@ def time_limit_of(env: object) -> int | None:
     return min(_time_limits(env), default=getattr(getattr(env, "spec", None), "max_episode_steps", None))
 
 
-def warn_of_wrappers(env: object) -> None:
-    for name in _STATEFUL.keys() & {type(layer).__name__ for layer in layers_of(env)}:
-        warnings.warn(
-            f"The wrapper {name} {_STATEFUL[name]}. Leave it out: Surefoot has normalisers of its own.", stacklevel=1
-        )
-    if (limits := _time_limits(env)) and limits[0] > min(limits):
-        warnings.warn(
-            f"The TimeLimit of {limits[0]} steps wraps one of {min(limits)}, which ends each episode first. "
-            "Give max_episode_steps in env_kwargs, or to gymnasium.make, instead.",
-            stacklevel=1,
-        )
+def check_wrappers(env: object, for_scoring: bool) -> None:
+    for layer in () if for_scoring else layers_of(env):
+        names = {kind.__name__ for kind in type(layer).__mro__}
+        if "NormalizeObservation" in names and getattr(layer, "update_running_mean", True):
+            raise IncompatibleError(_NOT_SAVED)
+        if "NormalizeReward" in names:
+            message = (
+                "The wrapper NormalizeReward rescales the returns that are logged. Surefoot scales rewards itself."
+            )
+            warnings.warn(message, stacklevel=1)
+
+
+def check_copies(vector: SyncVectorEnv | AsyncVectorEnv, for_scoring: bool) -> None:
+    """The wrappers inside a vector environment, which cannot be changed."""
+    if isinstance(vector, SyncVectorEnv):
+        check_wrappers(vector.envs[0], for_scoring)
+        limits = _time_limits(vector.envs[0])
+        if limits and limits[0] > min(limits):
+            refuse_longer_episodes(limits[0], min(limits))
+    # Copies in other processes show only their attributes.
+    elif not for_scoring and vector.call("has_wrapper_attr", "obs_rms")[0] and vector.call("update_running_mean")[0]:
+        raise IncompatibleError(_NOT_SAVED)
+
+
+def refuse_longer_episodes(wanted: int, limit: int) -> NoReturn:
+    raise SettingError(
+        f"Episodes cannot last {wanted:,} steps, since this environment's own time limit of {limit:,} ends them first. "
+        "Raise that limit where it is made, as with max_episode_steps in env_kwargs."
+    )
+
+
+def with_time_limit(env: Any, steps: int | None) -> Any:
+    """With no `TimeLimit` shorter than `steps`, or than one around it. What changes is copied: it may be the user's."""
+    if len(layers_of(env)) == 1:
+        return env
+    own = vars(env).get("_max_episode_steps")
+    longest = max(own or 0, steps or 0)
+    inner = with_time_limit(env.env, longest)
+    if inner is env.env and own in (None, longest):
+        return env
+    env = copy.copy(env)
+    env.env = inner
+    if own is not None:
+        env._max_episode_steps = longest
+    return env
 
 
 def without_training_aids(env: Any) -> Any:

@@ -13,9 +13,10 @@ from surefoot._remote.resources import usable_cores
 from surefoot._rollout.envs.source import EnvSource
 from surefoot._rollout.evaluation import Evaluation
 from surefoot._settings.kinds import COUNT, Integer, Keywords, Optional
+from surefoot._settings.secrets import scrubbed, without_secrets
 from surefoot._tools.assessing.page import write_page
 from surefoot._tools.assessing.results import Assessment, Cell, label_of
-from surefoot._tools.evaluating import controller_of, evaluate, shared_limits
+from surefoot._tools.evaluating import check_measured, controller_of, play_in, shared_limits
 from surefoot._tools.reports.html import check_page_name
 from surefoot._training.jobs import open_local_jobs
 from surefoot._training.progress import counting
@@ -57,7 +58,7 @@ def assess(
         baseline: The controller that the others are measured against. By default, the first.
         env_kwargs: Arguments that are the same everywhere.
         wrappers: For each environment, innermost first.
-        max_episode_steps: Where episodes are cut.
+        max_episode_steps: The length of an episode, in place of the time limit.
         info_keys: Entries of `info` to sum over each episode.
         cost_limits: To judge every controller by. By default, those that the policies among them were trained to keep.
         cost_per: Whether they are per `episode`, the default, or per `step`.
@@ -81,11 +82,12 @@ def assess(
     points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     places = list(itertools.product(points, named))
     calls = [
-        partial(evaluate, named[name], env, env_kwargs=shared | point, max_episode_steps=max_episode_steps, **options)
+        partial(play_in, named[name], env, env_kwargs=shared | point, max_episode_steps=max_episode_steps, **options)
         for point, name in places
     ]
     results = _run_all(calls, EnvSource.of(env), Optional(Integer(1, 4096)).read("workers", workers), progress)
-    cells = [_cell(name, point, result) for (point, name), result in zip(places, results, strict=True)]
+    results = _with_costs_checked(results, len(named))
+    cells = [_cell(name, point, result, shared) for (point, name), result in zip(places, results, strict=True)]
     for name in named:  # what fails everywhere is a mistake, and no finding
         if all(cell.evaluation is None for cell in cells if cell.controller == name):
             raise next(
@@ -95,8 +97,11 @@ def assess(
             )
     for cell in (cell for cell in cells if cell.failure is not None):
         warnings.warn(f"{cell.controller} failed at {label_of(cell.arguments)}. {cell.failure}", stacklevel=2)
+    shown_axes = {key: [without_secrets({key: x})[key] for x in values] for key, values in axes.items()}
     offset = list(named).index(baseline)
-    study = Assessment([x._against(cells[i - i % len(named) + offset]) for i, x in enumerate(cells)], baseline, axes)
+    study = Assessment(
+        [x._against(cells[i - i % len(named) + offset]) for i, x in enumerate(cells)], baseline, shown_axes
+    )
     if out is not None:
         write_page(Path(out).expanduser(), study, label_of(env))
     return study
@@ -133,6 +138,20 @@ def _run_all(
     return [future.result() for future in futures]
 
 
+def _with_costs_checked(results: list[Evaluation | Exception], controllers: int) -> list[Evaluation | Exception]:
+    """A cost that the plant gave under one controller, and left out under another, is 0 there."""
+    checked = []
+    for start in range(0, len(results), controllers):
+        at_point = results[start : start + controllers]
+        played = [x for x in at_point if isinstance(x, Evaluation)]
+        given = {key for x in played for key in x.info if key not in x._never_given}
+        for x in at_point:
+            checked.append(
+                _guarded(partial(check_measured, x._with_zero_for(given))) if isinstance(x, Evaluation) else x
+            )
+    return checked
+
+
 def _guarded(call: Callable[[], Evaluation]) -> Evaluation | Exception:
     try:
         return call()
@@ -140,5 +159,7 @@ def _guarded(call: Callable[[], Evaluation]) -> Evaluation | Exception:
         return error
 
 
-def _cell(name: str, point: dict[str, Any], result: Evaluation | Exception) -> Cell:
-    return Cell(name, point, result) if isinstance(result, Evaluation) else Cell(name, point, None, str(result))
+def _cell(name: str, point: dict[str, Any], result: Evaluation | Exception, shared: Mapping[str, Any]) -> Cell:
+    if isinstance(result, Evaluation):
+        return Cell(name, without_secrets(point), result)
+    return Cell(name, without_secrets(point), None, scrubbed(str(result), {**shared, **point}))

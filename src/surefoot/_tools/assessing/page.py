@@ -16,12 +16,16 @@ _WORST = 5
 
 def write_page(path: Path, study: Assessment, env_name: str) -> None:
     played = [cell.evaluation for cell in study.cells if cell.evaluation is not None]
-    low, high = min(x.mean for x in played), max(x.mean for x in played)
+    means = [cell.evaluation.mean for cell in study.cells if cell.evaluation and not cell._ends_early] or [0]
+    low, high = min(means), max(means)
     largest = max(abs(cell.difference or 0) for cell in study.cells) or 1
     names = list(dict.fromkeys(cell.controller for cell in study.cells))
 
     def of_return(cell: Cell) -> tuple[str, float]:
-        mean = cell.evaluation.mean if cell.evaluation else low
+        assert cell.evaluation is not None
+        mean = cell.evaluation.mean
+        if cell._ends_early:
+            return f"{mean:.4g}, {cell.evaluation._tripped.sum()} ended early", -0.8
         return f"{mean:.4g}", (mean - low) / (high - low or 1)
 
     def of_difference(cell: Cell) -> tuple[str, float]:
@@ -42,7 +46,7 @@ def write_page(path: Path, study: Assessment, env_name: str) -> None:
     parts = [f"<p>Every controller played the same {len(played[0].returns)} episodes in each setting.</p>"]
     parts += [
         table(_summary(study, names)),
-        "<h2>Mean return</h2><p>Darker is better.</p>",
+        "<h2>Mean return</h2><p>Darker blue is better. In orange, episodes ended early, which flatters.</p>",
         _maps(study, names, of_return),
     ]
     if others := [name for name in names if name != study.baseline]:
@@ -87,6 +91,8 @@ def _summary(study: Assessment, names: list[str]) -> list[list[str]]:
             if len(played) == len(cells)
             else f"{len(cells) - len(played)} failed"
         )
+        if early := sum(int(cell.evaluation._tripped.sum()) for cell in cells if cell.evaluation and cell._ends_early):
+            mean += f", {early} ended early"
         rows.append([name, mean, *(["-", "-"] if name == study.baseline else [better, worse]), *[keeps] * has_limits])
     return rows
 
@@ -120,8 +126,12 @@ def _worst(study: Assessment, names: list[str]) -> list[list[str]]:
     rows = [["Controller", "Setting", "Episode", "Seed", "Return", "Length"]]
     for name in names:
         played = [(cell, cell.evaluation) for cell in study.cells if cell.controller == name and cell.evaluation]
-        episodes = [(x.returns[index], index, cell, x) for cell, x in played for index in range(len(x.returns))]
-        for value, index, cell, x in sorted(episodes, key=lambda episode: episode[0])[:_WORST]:
+        episodes = [
+            (not (tripped and value < 0), value, index, cell, x)
+            for cell, x in played
+            for index, (value, tripped) in enumerate(zip(x.returns, x._tripped, strict=True))
+        ]
+        for _, value, index, cell, x in sorted(episodes, key=lambda episode: episode[:2])[:_WORST]:
             rows.append(
                 [
                     name,

@@ -4,20 +4,24 @@ import contextlib
 import dataclasses
 import os
 import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gymnasium import Space
+import numpy as np
+from gymnasium import Space, spaces
 
 from surefoot._core.jax_settings import compile_cache
 from surefoot._core.spaces import ActionLayout, ObservationLayout
+from surefoot._data.datasets import Log, is_data, read_episodes, spaces_of
+from surefoot._models.policy import Columns
 from surefoot._rollout.collector import LocalCollector
 from surefoot._rollout.envs.base import EnvSpec
 from surefoot._rollout.opening import open_collector
 from surefoot._runs import RunFolder, append_metrics, locked, recorded_arguments
-from surefoot._runs.datasets import is_data, read_episodes, spaces_of
-from surefoot._settings.kinds import COUNT, Integer, Real
+from surefoot._settings.kinds import COUNT, Bound, Integer, Many, Real
 from surefoot._settings.peer_names import setting_hint
 from surefoot._settings.run import CLONE_SETTINGS
+from surefoot._tools.cloning.readings import constant_entries
 from surefoot._tools.cloning.rounds import Cloning, described
 from surefoot._tools.evaluating import controller_of
 from surefoot._training.plan import Plan, make_plan
@@ -36,16 +40,23 @@ class Clone(Run):
     Attributes:
         error: The root mean square over the Box actions, in their own units; `None` if there are none.
         mismatch: The share of steps in which a discrete choice differs; `None` if there are none.
+        ignored: The entries of the observation that never varied. The data cannot show how to answer to them, so the
+            clone does not.
     """
 
     error: float | None
     mismatch: float | None
+    ignored: list[str]
 
 
 def clone(
     source: Any,
     env: Any = None,
     *,
+    observations: Sequence[str] | None = None,
+    actions: Mapping[str, tuple[float, float]] | Sequence[str] | None = None,
+    reward: str | None = None,
+    time: str | Sequence[str] | None = None,
     out: str | os.PathLike[str] | None = None,
     steps: int = 20_000,
     rounds: int = 4,
@@ -67,17 +78,21 @@ def clone(
     actions, and the critic is fitted to the data's rewards, if it has any.
 
     Args:
-        source: A controller, as `evaluate` takes it. Or data: an evaluation made with `record=True`, its `.csv` or
-            `.parquet` file, `minari/ID`, a list of `Episode`, or `(observations, actions)` with a row for each step.
+        source: A controller, as `evaluate` takes it. Or data: a log, as `read_log` takes it; an evaluation made with
+            `record=True`; `minari/ID`; a list of `Episode`; or `(observations, actions)` with a row for each step.
             Those two may also be lists of episodes, and masks may follow as a third.
         env: Any that `train` takes. A controller needs one.
+        observations: The columns of a log that the controller reads. The clone takes them in this order, or as a dict.
+        actions: Those that it sets, each with its (low, high). With `env` or `action_space`, a list of names will do.
+        reward: The column of rewards, if there is one and it is not called `reward`.
+        time: The column of times, as for `read_log`. A gap in them ends an episode.
         out: A run folder to write.
         steps: Of the environment, over all rounds, rounded up to whole episodes.
         rounds: With 1, only the controller plays while the clone is fitted.
         gradient_steps: Over all rounds.
         gamma: The critic's discount.
         seed: Decides every random choice.
-        observation_space: Needed where neither `env` nor the data has it.
+        observation_space: Needed where neither `env`, the data nor `observations` gives it.
         action_space: Likewise.
         progress: Report each round on standard error.
         **settings: The model's, such as `hidden`, `memory` and `initial_std`; and `env_kwargs`, `wrappers` and `masks`.
@@ -89,6 +104,12 @@ def clone(
         raise SettingError(f"clone does not take the setting {name!r}.{setting_hint(name, CLONE_SETTINGS)}")
     gamma, rounds = Real(least=0, most=1).read("gamma", gamma), Integer(1, 1000).read("rounds", rounds)
     plan = make_plan("trpo", env, {"steps": steps, "seed": seed, "gamma": gamma, "num_envs": 1, **settings})
+    if any(each is not None for each in (observations, actions, reward, time)):
+        source = Log.of(source, observations, actions, reward, time)
+    if env is None and observation_space is None and observations is not None:
+        observation_space = spaces.Box(-np.inf, np.inf, (len(source.observations),))
+    if isinstance(actions, Mapping):
+        action_space = _bounded(actions, is_alone=env is None and action_space is None)
     teacher, folder = None if is_data(source) else controller_of(source), checked_folder(plan, out)
     if teacher is not None and env is None:
         raise SettingError("Cloning a controller needs an env for it to play in.")
@@ -103,11 +124,29 @@ def clone(
             plan := plan.for_envs(spec, 1), spec, collector, COUNT.read("gradient_steps", gradient_steps), progress
         )
         if teacher is None:
-            cloning.learn_from(read_episodes(source, spec.observations, spec.actions))
+            cloning.learn_from(read_episodes(source, spec.observations, spec.actions), _columns(source, spec))
         else:
             cloning.learn_with(teacher, rounds)
         cloning.get_ready(gamma)
     return _finished(cloning, plan, folder)
+
+
+def _bounded(actions: Mapping[str, Any], is_alone: bool) -> Space[Any]:
+    if not is_alone:
+        raise SettingError("The bounds come from env or action_space, so give actions as a list of names.")
+    bounds = [Many(Bound()).read(f"The bounds of {name}", each) for name, each in actions.items()]
+    for name, pair in zip(actions, bounds, strict=True):
+        if len(pair) != 2 or not pair[0] < pair[1]:
+            raise SettingError(f"The bounds of {name} must be a low and then a high, not {actions[name]!r}.")
+    return spaces.Box(*np.array(bounds, np.float32).T)
+
+
+def _columns(source: object, spec: EnvSpec) -> Columns:
+    """Headings stand for the entries of one flat array."""
+    is_flat = isinstance(spec.observations.space, spaces.Box) and len(spec.observations.space.shape) == 1
+    return (
+        Columns(tuple(source.observations), tuple(source.actions)) if isinstance(source, Log) and is_flat else Columns()
+    )
 
 
 def _spec(source: object, collector: LocalCollector | None, *given: Space[Any] | None) -> EnvSpec:
@@ -118,7 +157,9 @@ def _spec(source: object, collector: LocalCollector | None, *given: Space[Any] |
     observed, acted = (own if space is None else space for space, own in zip(given, spaces_of(source), strict=True))
     if observed is None or acted is None:
         raise SettingError(
-            "This data does not say what its spaces are. Give env, or observation_space and action_space."
+            "This data does not say what its spaces are. For a log, name its columns and the actions' bounds, as in "
+            "observations=['SP', 'PV'], actions={'OP': (0, 100)}, or --observations SP PV --actions OP=0,100. "
+            "For arrays, give env, or observation_space and action_space."
         )
     return EnvSpec(ObservationLayout(observed), ActionLayout(acted), None)
 
@@ -141,6 +182,13 @@ def _finished(cloning: Cloning, plan: Plan, folder: RunFolder | None) -> Clone:
             "state, such as an integrator, put that in the observation or set memory='gru'. Else give it more steps.",
             stacklevel=3,
         )
+    ignored = constant_entries(policy._model, policy._columns.observations)
+    if ignored:
+        warnings.warn(
+            f"{', '.join(ignored)} never varied, so nothing shows how to answer to it, and the clone does not. "
+            "If it is a set point, add a stretch in which it changes, or observe the error in its place.",
+            stacklevel=3,
+        )
     settings = {name: x for name, x in recorded_arguments(record).items() if name not in ("algorithm", "env")}
     return Clone(
         policy,
@@ -149,4 +197,5 @@ def _finished(cloning: Cloning, plan: Plan, folder: RunFolder | None) -> Clone:
         None if folder is None else folder.path,
         error=errors.error,
         mismatch=errors.mismatch,
+        ignored=ignored,
     )

@@ -16,6 +16,7 @@ from surefoot._core.spaces import ActionLayout, BoxAction
 from surefoot._models.forward import Forward, Inputs
 from surefoot._models.heads import GaussianHead
 from surefoot._models.model import Model
+from surefoot._tools.cloning.units import in_own_units, in_units_of, spread_of
 from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.state import State, start_state
 from surefoot._update.update import update
@@ -70,7 +71,7 @@ class Errors(NamedTuple):
 
 
 def spreads_of(steps: Batch, actions: ActionLayout) -> list[np.ndarray]:
-    return [np.maximum(np.std(x, 0), 1e-3).astype(np.float32) for _, x in actions.pair(steps.action)]
+    return [spread_of(x) for _, x in actions.pair(steps.action)]
 
 
 def fit(model: Model, steps: Batch, gradient_steps: int, share: float, rows: int, rng: np.random.Generator) -> Model:
@@ -83,14 +84,14 @@ def fit(model: Model, steps: Batch, gradient_steps: int, share: float, rows: int
     rule = Minibatch(optax.adam, f"piecewise:0={_LEARNING_RATE},0.8=1e-4,1=0", epochs, _MINIBATCH, 1.0, _WINDOW)
     term = Imitation(spreads_of(steps, model.spec.actions))
     algorithm = Algorithm([Phase("policy", [term], rule)], estimator=_no_targets, standardize_advantages=False)
-    state: State = start_state(algorithm, _policy_alone(model))
+    state: State = start_state(algorithm, in_units_of(_policy_alone(model), steps.action))
     while taken < share * gradient_steps:
         batch = stretch(steps, rows, rng)
         state, _ = update(
             algorithm, state, batch, rng.integers(2**32, size=2, dtype=np.uint32), taken / (share * gradient_steps)
         )
         taken += epochs * max(-(-int(batch.valid.sum()) // _MINIBATCH), 1)
-    return dataclasses.replace(model, networks=model.networks | state.model.networks)
+    return dataclasses.replace(model, networks=model.networks | in_own_units(state.model).networks)
 
 
 def stretch(steps: Batch, rows: int, rng: np.random.Generator) -> Batch:

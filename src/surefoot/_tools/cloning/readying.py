@@ -11,10 +11,12 @@ import optax
 from jaxtyping import Array
 
 from surefoot._core.batch import Batch
+from surefoot._core.episode import Episode
 from surefoot._core.scheduling import at_progress
 from surefoot._core.seeds import as_key
 from surefoot._models.heads import GaussianHead
 from surefoot._models.model import Model
+from surefoot._rollout.gains import ended_at_goal, gain
 from surefoot._tools.cloning.imitation import stretch
 from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.phase import run_phase
@@ -41,12 +43,24 @@ def with_std(model: Model, std: float) -> Model:
     return dataclasses.replace(model, networks=model.networks | {"heads": tuple(map(changed, model.networks["heads"]))})
 
 
-def bearable_std(returns_at: Callable[[float | None], Sequence[float]]) -> float:
+def bearable_std(played_at: Callable[[float | None], Sequence[Episode]], spread: float) -> float:
     """The largest of some halvings at which the noise costs little. At `None`, the policy takes its mode."""
-    calm, std = returns_at(None), MOST_STD
-    while std / 2 > LEAST_STD / 2 and np.mean(returns_at(std)) < np.mean(calm) - _PRICE * np.mean(np.abs(calm)):
+    calm, (least, std) = played_at(None), std_range(spread)
+    price = _PRICE * np.mean([abs(np.asarray(episode.reward).sum()) for episode in calm])
+    while std > least and np.mean(list(map(_gain, played_at(std), calm))) < -price:
         std /= 2
-    return max(std, LEAST_STD)
+    return max(std, least)
+
+
+def std_range(spread: float) -> tuple[float, float]:
+    """Widened for actions whose `spread` is far from the usual."""
+    return min(LEAST_STD, spread / 4), max(MOST_STD, spread / 4)
+
+
+def _gain(own: Episode, other: Episode) -> float:
+    rewards = [np.asarray(each.reward) for each in (own, other)]
+    tripped = [each.terminated and not ended_at_goal(x) for each, x in zip((own, other), rewards, strict=True)]
+    return gain(rewards[0], rewards[1], tripped[0], tripped[1])
 
 
 def with_critic(model: Model, steps: Batch, gamma: float, rows: int, rng: np.random.Generator) -> Model:
@@ -67,7 +81,7 @@ def with_critic(model: Model, steps: Batch, gamma: float, rows: int, rng: np.ran
 
 def _adam_but_for_shared(learning_rate: float) -> optax.GradientTransformation:
     rules = {"critic": optax.adam(learning_rate), "shared": optax.set_to_zero()}
-    return optax.partition(rules, {name: name for name in rules})
+    return optax.partition(rules, lambda networks: {name: name if name in rules else "critic" for name in networks})
 
 
 @eqx.filter_jit

@@ -8,21 +8,20 @@ from typing import Any
 import numpy as np
 
 from surefoot._core.batch import Batch
-from surefoot._core.compiling import placed
 from surefoot._core.episode import Episode, steps_of
 from surefoot._core.seeds import Stream, key_data
 from surefoot._core.spaces import BoxAction
 from surefoot._models.exploration import Exploration
 from surefoot._models.heads import GaussianHead
-from surefoot._models.model import Model
-from surefoot._models.policy import MaskUse, Policy
+from surefoot._models.policy import Columns, MaskUse, Policy
 from surefoot._rollout.collector import LocalCollector
 from surefoot._rollout.controllers import Controller, Driver, drive_episode
 from surefoot._rollout.envs.base import EnvSpec
 from surefoot._rollout.evaluation import STEPS_OF_AN_ENDLESS_TASK, check_spaces, episode_in
 from surefoot._settings.run import ModelSettings
 from surefoot._tools.cloning.imitation import MOST_ROWS, Errors, errors_on, fit, spreads_of
-from surefoot._tools.cloning.readying import LEAST_STD, MOST_STD, bearable_std, with_critic, with_std
+from surefoot._tools.cloning.readings import normalized, rare_steps, with_repeats
+from surefoot._tools.cloning.readying import MOST_STD, bearable_std, std_range, with_critic, with_std
 from surefoot._training.plan import Plan
 from surefoot._training.start import starting_model
 from surefoot.errors import SettingError
@@ -40,12 +39,15 @@ class Cloning:
         self._episodes: list[Episode] = []
         self.metrics: list[dict[str, Any]] = []
         self._played, self._std = 0, plan.model.initial_std or MOST_STD
+        self._columns = Columns()
+        self._longest = 0
+        """Of the episodes that the environment has ended by itself."""
         self._chooses_std = "initial_std" not in plan.given and any(
             isinstance(head, GaussianHead) for head in self._model.networks["heads"]
         )
 
-    def learn_from(self, episodes: list[Episode]) -> None:
-        self._episodes = episodes
+    def learn_from(self, episodes: list[Episode], columns: Columns) -> None:
+        self._episodes, self._columns = episodes, columns
         self._fit(1, rows=None, played=[])
 
     def learn_with(self, teacher: Controller, rounds: int) -> None:
@@ -64,16 +66,17 @@ class Cloning:
         if self._collector is not None:
             if self._chooses_std:
                 first, count = self._played, len(self._play(Driver(self.policy), None, budget // 10))
-                self._set_std(bearable_std(lambda std: self._returns(std, first, count)))
+                self._set_std(bearable_std(lambda std: self._replay(std, first, count), self._spread))
             episodes = self._play(Driver(self.policy, self._rng), None, max(budget // 2, 1))
         if all(episode.reward is not None for episode in episodes):
-            steps = steps_of(episodes, self._spec.observations, self._spec.actions, needs_outcome=True)
+            steps = steps_of(episodes, self._spec.observations, self._spec.actions, True, self._plan.run.masks)
             self._model = with_critic(self._model, steps, gamma, _rounded(len(steps.valid)), self._rng)
 
     @property
     def policy(self) -> Policy:
         masks = MaskUse(self._plan.run.masks, self._met_masks)
-        return Policy(self._model, dataclasses.replace(self._plan.model, initial_std=self._std), Exploration(), masks)
+        settings = dataclasses.replace(self._plan.model, initial_std=self._std)
+        return Policy(self._model, settings, Exploration(), masks, columns=self._columns)
 
     def _set_std(self, std: float) -> None:
         self._model, self._std = with_std(self._model, std), std
@@ -88,25 +91,38 @@ class Cloning:
     def _episode(self, number: int, driver: Driver, teacher: Driver | None) -> Episode:
         assert self._collector is not None
         self._collector.number_episodes(number)
-        cap = self._spec.time_limit or STEPS_OF_AN_ENDLESS_TASK
-        return episode_in(list(drive_episode(self._collector, driver, cap, teacher)), 0, self._spec)
+        # The first episode shows how long they are. A clone that is lost may never end its own.
+        longest = 2 * self._longest or self._plan.run.steps + 1
+        cap = self._spec.time_limit or max(longest, STEPS_OF_AN_ENDLESS_TASK)
+        episode = episode_in(list(drive_episode(self._collector, driver, cap, teacher)), 0, self._spec)
+        if (length := len(_rewards(episode))) < cap or self._spec.time_limit:
+            self._longest = max(self._longest, length)
+        elif not self._longest:
+            raise SettingError(
+                f"No episode ended in {cap - 1:,} steps, so the clone might never meet most of one. Raise steps past "
+                "the length of an episode, or give the environment a time limit, as with the wrapper TimeLimit."
+            )
+        return episode
 
-    def _returns(self, std: float | None, first: int, count: int) -> list[float]:
+    def _replay(self, std: float | None, first: int, count: int) -> list[Episode]:
         self._set_std(std or self._std)
         driver = Driver(self.policy, None if std is None else self._rng)
-        return [float(_rewards(self._episode(first + index, driver, None)).sum()) for index in range(count)]
+        return [self._episode(first + index, driver, None) for index in range(count)]
 
     def _fit(self, share: float, rows: int | None, played: list[Episode]) -> None:
-        spec, steps = self._spec, steps_of(self._episodes, self._spec.observations, self._spec.actions)
-        steps = steps if self._plan.run.masks else steps._unmasked()
+        spec = self._spec
+        steps = steps_of(self._episodes, spec.observations, spec.actions, obeys_masks=self._plan.run.masks)
         self._met_masks = steps.mask is not None and not steps.mask.all()
-        steps, rows = steps.replace(valid=~_held_out(steps, self._plan.model)), rows or _rounded(len(steps.valid))
-        self._model = fit(_normalized(self._model, steps), steps, self._gradient_steps, share, rows, self._rng)
+        rare = rare_steps(self._model, steps)
+        steps = steps.replace(valid=~_held_out(steps, self._plan.model, rare))
+        lessons = steps if self._model.initial_memory(1, ["policy"]) else with_repeats(steps, rare)
+        rows = rows or _rounded(len(lessons.valid))
+        self._model = fit(normalized(self._model, steps), lessons, self._gradient_steps, share, rows, self._rng)
         self.errors = errors_on(self._model, steps, rows)
         if self._chooses_std:
             pairs = zip(spec.actions.leaves, spreads_of(steps, spec.actions), strict=True)
-            spread = np.concatenate([x for leaf, x in pairs if isinstance(leaf, BoxAction)]).mean()
-            self._set_std(float(np.clip(spread / 4, LEAST_STD, MOST_STD)))
+            self._spread = float(np.concatenate([x for leaf, x in pairs if isinstance(leaf, BoxAction)]).mean())
+            self._set_std(float(np.clip(self._spread / 4, *std_range(self._spread))))
         line: dict[str, Any] = {
             "step": len(steps.valid),
             "seconds": time.perf_counter() - self._started,
@@ -122,28 +138,21 @@ def _rewards(played: Episode) -> np.ndarray:
     return np.asarray(played.reward)
 
 
-def _held_out(steps: Batch, model: ModelSettings) -> np.ndarray:
-    """Every fifth episode. Too few of those are cut into pieces, or with memory lose their end."""
+def _held_out(steps: Batch, model: ModelSettings, rare: list[np.ndarray]) -> np.ndarray:
+    """Every fifth episode. Too few of those are cut into pieces, or with memory lose their end.
+
+    The only steps that show something rare are never held out.
+    """
     count, episode = len(steps.time), np.cumsum(steps.time == 0) - 1
     if count < _HELD_OUT_EVERY:
         raise SettingError(f"Cloning needs at least {_HELD_OUT_EVERY} steps, and there are {count}.")
     if episode[-1] + 1 < _HELD_OUT_EVERY:
         episode = np.arange(count) * (_HELD_OUT_EVERY if model.memory else _PIECES) // count
         episode = np.arange(count) if count < _PIECES else episode
-    return np.asarray(episode % _HELD_OUT_EVERY == _HELD_OUT_EVERY - 1)
-
-
-def _normalized(model: Model, steps: Batch) -> Model:
-    """Nothing is taken for a glitch, as it is in training: a regulator's transients are rare, and far out."""
-    normalizers, moments = model.normalizers, {}
-    if not normalizers.scales_observations:
-        return model
-    for leaf in (leaf for leaf in model.spec.observations.leaves if leaf.name in normalizers.observations):
-        features = np.asarray(leaf.features(leaf.pick(steps.obs)[:: -(-len(steps.valid) // MOST_ROWS)]))
-        rows, old = features.reshape(-1, features.shape[-1]), normalizers.observations[leaf.name]
-        mean, std = rows.mean(0, float), rows.std(0, float)
-        moments[leaf.name] = type(old)(*(np.asarray(x, np.float32) for x in (len(rows), mean, std))).for_acting()
-    return placed(model.with_normalizers(normalizers.with_observations(moments)))
+    is_held = np.asarray(episode % _HELD_OUT_EVERY == _HELD_OUT_EVERY - 1)
+    for rows in rare:
+        is_held[rows] &= not is_held[rows].all() or len(rows) == is_held.sum()
+    return is_held
 
 
 def _rounded(rows: float) -> int:

@@ -1,7 +1,6 @@
 """Compiling exported C, to play it beside the policy."""
 
 import os
-import shlex
 import shutil
 import subprocess
 import tempfile
@@ -11,8 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from surefoot._models.policy import Policy
+from surefoot._remote.commands import split
 from surefoot._tools.export.c_source import Code
-from surefoot._tools.export.check import check_against_policy
+from surefoot._tools.export.check import check_against_policy, check_onnx
+from surefoot._tools.export.embedded import to_fixed_onnx
 from surefoot._tools.export.signature import Signature
 from surefoot.errors import IncompatibleError
 
@@ -23,7 +24,7 @@ int main(int count, char **paths) {{
     static struct {{ {fields} }} row;
     FILE *in = fopen(paths[1], "rb"), *out = fopen(paths[2], "wb");
     while (fread(&row, sizeof row, 1, in)) {{
-        {function}({arguments});
+        if ({function}({arguments})) return 1;
         fwrite(&row, sizeof row, 1, out);
     }}
     return count != 3 || fclose(out);
@@ -33,10 +34,11 @@ int main(int count, char **paths) {{
 
 def check_c(code: Code, signature: Signature, policy: Policy) -> bool:
     """Whether there was a compiler to check it with: the one that `CC` names, or else `cc`, `gcc` or `clang`."""
-    named = (shlex.split(os.environ.get("CC", "")), ["cc"], ["gcc"], ["clang"])
+    named = (split(os.environ.get("CC", "")), ["cc"], ["gcc"], ["clang"])
     compiler = next((words for words in named if words and shutil.which(words[0])), None)
     if compiler is None:
-        warnings.warn("There is no C compiler here, so the C has not been checked against the policy.", stacklevel=4)
+        check_onnx(to_fixed_onnx(signature).SerializeToString(), signature, policy, is_fixed=True)
+        warnings.warn("There is no C compiler here, so only the graph behind the C has been checked.", stacklevel=4)
         return False
     row = np.dtype(
         [(each.name, np.int32 if each.kind == "int32_t" else np.float32, (each.size,)) for each in code.arguments]

@@ -1,20 +1,32 @@
 """A policy as C. emx-onnx-cgen writes the arithmetic; the entry point and the header are written here."""
 
+import hashlib
 import math
 import re
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from surefoot._core.spaces import BoxAction
+from surefoot._tools.export.c_arithmetic import arithmetic
 from surefoot._tools.export.embedded import to_fixed_onnx
-from surefoot._tools.export.signature import Signature
-from surefoot.errors import IncompatibleError, SettingError
+from surefoot._tools.export.signature import Signature, Status
+from surefoot.errors import SettingError
 from surefoot.errors._hints import import_extra
 
-# Larger intermediate arrays are static, so that they do not overflow a small stack.
-_MOST_STACK_BYTES = 4096
-_MOST_WEIGHTS = 5_000_000
+# A header of the same name would be found in their place.
+_STANDARD_HEADERS = """assert complex ctype errno fenv float inttypes iso646 limits locale math setjmp signal stdalign
+stdarg stdatomic stdbool stddef stdint stdio stdlib stdnoreturn string strings tgmath threads time uchar wchar wctype
+features alloca endian memory unistd"""
+_SIGNATURE = "Surefoot wrote this file, with the checksum"
+_MEANINGS = {
+    Status.OK: "The action is written.",
+    Status.BAD_OBSERVATION: "A reading is NaN or infinite, or is no member of a discrete space.",
+    Status.NO_LEGAL_ACTION: "The mask allows nothing.",
+    Status.BAD_MEMORY: "The memory holds NaN or infinity. Set it to zeros.",
+    Status.OVERFLOW: "A reading is so large that the arithmetic overflows.",
+}
 _UNUSABLE_IN_INCLUDE = re.compile(r"[^\w .+-]|\?\?")
 
 
@@ -23,6 +35,7 @@ class Argument(NamedTuple):
     kind: str
     size: int
     meaning: str
+    if_not_finite: Status | None
 
     @property
     def macro(self) -> str:
@@ -44,39 +57,38 @@ def to_c(signature: Signature, stem: str) -> Code:
         raise SettingError(
             f"The name {stem!r} cannot stand in an #include. Use letters, digits, dashes and underscores."
         )
+    if stem.lower() in _STANDARD_HEADERS.split():
+        raise SettingError(f"{stem}.h would hide the C library's header of that name. Choose another name.")
     prefix = _identifier(stem)
     prefix = prefix if prefix[:1].isalpha() else f"policy_{prefix}".rstrip("_")
-    model, arguments = to_fixed_onnx(signature), _arguments(signature)
-    body = _arithmetic(model)
-    function = f"{prefix}_act"
-    declared = f"void {function}({', '.join(f'{each.kind} *{each.name}' for each in arguments)})"
-    entry, stack = _entry(arguments)
-    footprint = _footprint(model, body, stack)
+    model, arguments = to_fixed_onnx(signature, has_status=True), _arguments(signature)
+    body = arithmetic(model, caller_bytes=4 * sum(each.size for each in arguments if not each.kind.startswith("const")))
+    function, upper = f"{prefix}_act", prefix.upper()
+    declared = f"int {function}({', '.join(f'{each.kind} *{each.name}' for each in arguments)})"
+    footprint = _footprint(model, body.ram)
     lines = [
         f" *   {each.name}: {each.size} x {each.kind.removeprefix('const ')}. {each.meaning}" for each in arguments
     ]
     header = _HEADER.format(
-        mark=HEADER_MARK,
         arguments="\n".join(lines),
         footprint=footprint,
-        threads="Large arrays are static, so two calls must not overlap."
-        if _STATIC.search(body)
-        else "Calls may overlap.",
-        guard=f"SUREFOOT_{prefix.upper()}_H",
-        macros="\n".join(f"#define {prefix.upper()}_{each.macro} {each.size}" for each in arguments),
+        threads="Its arrays are static, so two calls must not overlap." if body.is_static else "Calls may overlap.",
+        guard=f"SUREFOOT_{upper}_H",
+        macros="\n".join(f"#define {upper}_{each.macro} {each.size}" for each in arguments),
+        statuses="\n".join(f"#define {upper}_{x.name} {x.value} /* {text} */" for x, text in _MEANINGS.items()),
         declared=declared,
     )
-    source = _SOURCE.format(stem=stem, body=body, declared=declared, entry="\n".join(f"    {line}" for line in entry))
-    return Code(stem, function, arguments, source, header, footprint)
+    entry = "\n".join(f"    {line}" for line in _entry(arguments, upper))
+    source = _SOURCE.format(stem=stem, body=body.text, declared=declared, entry=entry)
+    return Code(stem, function, arguments, _signed(source), _signed(header), footprint)
 
 
-_STATIC = re.compile(r"^    static \w+ tmp", re.MULTILINE)
-HEADER_MARK = "A policy exported by Surefoot"
-_HEADER = """/* {mark}: from a raw observation to a valid action. Link it with libm.
+_HEADER = """/* A policy exported by Surefoot: from a raw observation to a valid action. Link it with libm.
  *
 {arguments}
  *
- * Arrays are flat, in row-major order. An observation must be finite. {threads}
+ * It returns a status. Unless that is 0 it writes nothing, so the action and the memory stay as they were.
+ * Arrays are flat, in row-major order. {threads}
  * {footprint}
  */
 #ifndef {guard}
@@ -85,6 +97,8 @@ _HEADER = """/* {mark}: from a raw observation to a valid action. Link it with l
 #include <stdint.h>
 
 {macros}
+
+{statuses}
 
 #ifdef __cplusplus
 extern "C" {{
@@ -106,6 +120,15 @@ _SOURCE = """#include "{stem}.h"
 #endif
 
 {body}
+/* By the bits, since -ffast-math lets a compiler assume that every float is finite. */
+static int all_finite(const float *values, int32_t count) {{
+    for (int32_t i = 0; i < count; ++i) {{
+        uint32_t bits;
+        memcpy(&bits, &values[i], sizeof bits);
+        if ((bits & 0x7f800000u) == 0x7f800000u) return 0;
+    }}
+    return 1;
+}}
 {declared} {{
 {entry}
 }}
@@ -115,20 +138,26 @@ _SOURCE = """#include "{stem}.h"
 def _arguments(signature: Signature) -> list[Argument]:
     arguments: list[Argument] = []
 
-    def add(title: str, path: tuple[Any, ...], kind: str, size: int, meaning: str) -> None:
+    def add(title: str, path: tuple[Any, ...], kind: str, size: int, meaning: str, fault: Status | None = None) -> None:
         name = _identifier("_".join([title, *map(str, path)])).rstrip("_")
         while name.upper() in (each.name.upper() for each in arguments):
             name += f"_{len(arguments)}"
         key = f" Its key is {_in_comment('/'.join(map(str, path)))}." if path else ""
-        arguments.append(Argument(name, kind, size, meaning + key))
+        arguments.append(Argument(name, kind, size, meaning + key, fault))
 
     for leaf in signature.leaves:
-        add(
-            "obs", leaf.path, "const float", math.prod(leaf.space.shape), "The observation, in the environment's units."
-        )
+        meaning = "The observation, in the environment's units." + _listed(signature.columns.observations)
+        fault = Status.BAD_OBSERVATION if leaf in signature.seen else None
+        add("obs", leaf.path, "const float", math.prod(leaf.space.shape), meaning, fault)
     for action in signature.actions.leaves:
         kind = "float" if isinstance(action, BoxAction) and not action.whole else "int32_t"
-        add("action", action.path, kind, math.prod(action.space.shape), "Receives the action.")
+        add(
+            "action",
+            action.path,
+            kind,
+            math.prod(action.space.shape),
+            "Receives the action." + _listed(signature.columns.actions),
+        )
     if signature.takes_mask:
         add("mask", (), "const float", signature.inputs["mask"][0], "1 where an option is legal, and 0 elsewhere.")
     if "memory" in signature.inputs:
@@ -138,63 +167,50 @@ def _arguments(signature: Signature) -> list[Argument]:
             "float",
             signature.inputs["memory"][0],
             "Set it to zeros when an episode starts; each call updates it.",
+            Status.BAD_MEMORY,
         )
     return arguments
 
 
-def _arithmetic(model: Any) -> str:
-    """With nothing of the user's in it, and nothing that another file can see, so that two policies link together."""
-    compiler = import_extra("emx_onnx_cgen.compiler", "export", "Export to C")
-    graph = model.graph
-    if (weights := sum(math.prod(each.dims) for each in graph.initializer)) > _MOST_WEIGHTS:
-        raise IncompatibleError(f"The policy has {weights:,} weights, and C source takes at most {_MOST_WEIGHTS:,}.")
-    ends = {end.name: f"end{index}" for index, end in enumerate([*graph.input, *graph.output])}
-    for index, node in enumerate(graph.node):
-        node.name = f"n{index}"
-        node.input[:], node.output[:] = (
-            [ends.get(name, name) for name in names] for names in (node.input, node.output)
-        )
-    for end in (*graph.input, *graph.output):
-        end.name = ends[end.name]
-    options = compiler.CompilerOptions(
-        model_name="forward",
-        restrict_arrays=False,
-        large_temp_threshold_bytes=_MOST_STACK_BYTES,
-        large_weight_threshold=0,
-    )
-    try:
-        text = compiler.Compiler(options).compile(model)
-    except Exception as error:
-        raise IncompatibleError(f"The policy uses something that emx-onnx-cgen cannot write as C: {error}") from error
-    text = re.sub(r"/\*.*?\*/\n", "", text, flags=re.DOTALL)
-    text = re.sub(r"^extern const .*\n|^_Bool forward_load\([^}]*}\n", "", text, flags=re.MULTILINE)
-    text = re.sub(r"\[0\] = {\s*}", "[1] = {0}", text)  # C99 has no empty arrays
-    return re.sub(r"^(const EMX_UNUSED |void forward\()", r"static \1", text, flags=re.MULTILINE)
+def _listed(headings: tuple[str, ...]) -> str:
+    return f" In order: {', '.join(map(_in_comment, headings))}." if headings else ""
 
 
-def _entry(arguments: list[Argument]) -> tuple[list[str], int]:
-    """Its statements, and the bytes of its own arrays. Results are copied out last, so an output may be an input."""
+def _entry(arguments: list[Argument], prefix: str) -> list[str]:
+    """Results are copied out last, so an output may be an input, and only if they mean something."""
     inputs = [each for each in arguments if each.kind.startswith("const") or each.name == "memory"]
     outputs = [each for each in arguments if not each.kind.startswith("const")]
-    lines = [f"float out{index}[{each.size}];" for index, each in enumerate(outputs)]
-    passed = [f"(void *)(uintptr_t){each.name}" for each in inputs] + [
-        f"(void *)out{index}" for index in range(len(outputs))
-    ]
-    lines.append(f"forward({', '.join(passed)});")
+    lines = [*(f"float out{index}[{each.size}];" for index, each in enumerate(outputs)), "float status;"]
+    for each in inputs:
+        if each.if_not_finite is not None:
+            lines.append(f"if (!all_finite({each.name}, {each.size})) return {prefix}_{each.if_not_finite.name};")
+    passed = [f"(void *)(uintptr_t){each.name}" for each in inputs]
+    passed += [f"(void *)out{index}" for index in range(len(outputs))]
+    lines += [f"forward({', '.join(passed)}, (void *)&status);", "if (status > 0) return (int)status;"]
     for index, each in enumerate(outputs):
         lines.append(f"for (int32_t i = 0; i < {each.size}; ++i) {each.name}[i] = ({each.kind})out{index}[i];")
-    return lines, 4 * sum(each.size for each in outputs)
+    return [*lines, f"return {prefix}_{Status.OK.name};"]
 
 
-def _footprint(model: Any, body: str, entry_bytes: int) -> str:
+def _footprint(model: Any, ram: int) -> str:
     onnx = import_extra("onnx", "export", "Export")
     arrays = map(onnx.numpy_helper.to_array, model.graph.initializer)
     flash = sum(array.nbytes for array in arrays if array.dtype != np.int64)
-    temporaries = re.findall(r"^    (?:static )?(\w+) tmp\w*((?:\[\d+\])*);", body, re.MULTILINE)
-    ram = entry_bytes + sum(
-        (8 if "64" in kind else 4) * math.prod(map(int, re.findall(r"\d+", shape))) for kind, shape in temporaries
-    )
-    return f"Flash: {flash:,} bytes of weights, and a few kB of code. RAM: about {ram:,} bytes, or less once optimised."
+    return f"Flash: {flash:,} bytes of weights, and a few kB of code. RAM: up to about {ram:,} bytes."
+
+
+def _signed(text: str) -> str:
+    return f"{text}/* {_SIGNATURE} {_checksum(text)}. If you edit it, no export replaces it. */\n"
+
+
+def is_as_exported(path: Path) -> bool:
+    text, _, ending = path.read_text(errors="replace").rpartition(f"/* {_SIGNATURE} ")
+    return ending.startswith(_checksum(text)) and ending.count("\n") <= 1 and ending.strip().endswith("it. */")
+
+
+def _checksum(text: str) -> str:
+    """Of its words, since version control may change the ends of lines."""
+    return hashlib.sha256(" ".join(text.split()).encode()).hexdigest()[:12]
 
 
 def _identifier(text: str) -> str:

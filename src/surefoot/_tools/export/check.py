@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -41,6 +40,7 @@ def check_onnx(model: bytes, signature: Signature, policy: Policy, is_fixed: boo
 
 
 def check_against_policy(run: Runner, signature: Signature, policy: Policy) -> None:
+    policy = policy._with(masks=policy._masks._replace(met=False)) if policy._masks.met else policy  # it may get none
     rng, agreements = np.random.default_rng(0), []
     try:
         for count in _BATCH_SIZES:
@@ -73,8 +73,7 @@ def _compare_step(
 
     nest, leaves = signature.observations.nest, signature.observations.leaves
     rows = [nest(columns[leaf][row] if leaf in columns else None for leaf in leaves) for row in range(count)]
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # the user may have asked for no mask
-        actions, memories = policy.act_batch(rows, memories, masks=masks)
+    actions, memories = policy.act_batch(rows, memories, masks=masks)
     expected = [leaf.pick(actions) for leaf in signature.actions.leaves]
     scales: list[Any] = [leaf.scale if isinstance(leaf, BoxAction) else 0 for leaf in signature.actions.leaves]
     if "memory" in signature.inputs:

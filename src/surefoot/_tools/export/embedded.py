@@ -21,13 +21,17 @@ COMMON_OPERATORS = frozenset(
 )
 
 
-def to_fixed_onnx(signature: Signature) -> Any:
+def to_fixed_onnx(signature: Signature, has_status: bool = False) -> Any:
+    """Without a status as its last output, every action is NaN where there is none to give."""
+
     def act(*batches: Array) -> list[Array]:
-        return [output[None] for output in signature.act(*(batch.reshape(batch.shape[1:]) for batch in batches))]
+        row = [batch.reshape(batch.shape[1:]) for batch in batches]
+        outputs, status = signature.act(*row) if has_status else signature.act_or_nan(*row, as_floats=True)
+        return [output[None] for output in outputs + [status] * has_status]
 
     shapes = [(1, *shape) for shape in signature.inputs.values()]
     model = converted(traced(act, shapes), shapes, opset=_OPSET)
-    name_ends(model.graph, signature, [np.dtype(np.float32)] * len(signature.actions.leaves))
+    name_ends(model.graph, signature.inputs, signature.outputs + ["status"] * has_status, [])
     drop_unused_weights(model.graph)
     model = _folded(model)
     _spell_out(model)

@@ -1,5 +1,7 @@
 """The inputs and outputs of an exported policy, and the function between them."""
 
+import enum
+import functools
 from typing import Any
 
 import jax
@@ -9,11 +11,22 @@ from jaxtyping import Array
 
 from surefoot._core.batch import Observation
 from surefoot._core.spaces import MASK_KEY, read_mask
-from surefoot._core.spaces.observations import OneOfObservation
+from surefoot._core.spaces.observations import DiscreteObservation, ObservationLeaf, OneOfObservation
 from surefoot._models.policy import Policy
 from surefoot.errors import IncompatibleError
 
 _RESERVED = ("mask", "memory", "action", "next_memory")
+_LARGEST = np.finfo(np.float32).max
+
+
+class Status(enum.IntEnum):
+    """Why an export gives no action, where `act` would raise an error."""
+
+    OK = 0
+    BAD_OBSERVATION = 1
+    NO_LEGAL_ACTION = 2
+    BAD_MEMORY = 3
+    OVERFLOW = 4
 
 
 class Signature:
@@ -21,6 +34,7 @@ class Signature:
         model = policy._model
         self._actor = policy._actor(deterministic=True)
         self.observations, self.actions = model.spec.observations, model.spec.actions
+        self.columns = policy._columns
         self.seen = policy._observed_leaves
         if any(isinstance(leaf, OneOfObservation) for leaf in self.seen):
             raise IncompatibleError("A OneOf observation has no fixed shape, so it cannot be exported.")
@@ -41,9 +55,12 @@ class Signature:
             self.inputs["memory"] = (sum(x.size for x in jax.tree.leaves(self._first_memory)),)
             self.outputs.append("next_memory")
 
-    def act(self, *row: Array) -> list[Array]:
-        """From one row of the inputs to one row of the outputs."""
+    def act(self, *row: Array) -> tuple[list[Array], Array]:
+        """From one row of the inputs to one row of the outputs, and a `Status`."""
         named, given = dict(zip(self.inputs, row, strict=True)), dict(zip(self.leaves, row, strict=False))
+        is_sound = {leaf: _is_sound(leaf, given[leaf]) for leaf in self.seen}
+        # Making an integer of a NaN is undefined in C.
+        given |= {leaf: jnp.where(is_sound[leaf], given[leaf], 0) for leaf in self.seen if leaf.dtype != np.float32}
         obs = self.observations.nest(given.get(leaf) for leaf in self.observations.leaves)
         offered = obs[MASK_KEY] if self.masks_from_obs else named.get("mask")
         mask = read_mask(self.actions, offered, jnp) if self.actions.mask_sizes else None
@@ -52,7 +69,27 @@ class Signature:
         output = self._actor.carry_on(observation, memory, jnp.zeros((1, 2), np.uint32))
         unit, memory = jax.tree.map(lambda x: x[0], (output.action, output.memory))
         outputs = [leaf.to_env(value, jnp) for leaf, value in self.actions.pair(unit)]
-        return outputs + ([self.packed(memory, jnp)] if self._first_memory else [])
+        choices = (
+            [] if offered is None or mask is None else jnp.split(mask, np.cumsum(self.actions.mask_sizes)[:-1].tolist())
+        )
+        conditions = {
+            Status.BAD_OBSERVATION: list(is_sound.values()),
+            Status.NO_LEGAL_ACTION: [options.astype(np.float32).sum(keepdims=True) > 0 for options in choices],
+            Status.BAD_MEMORY: [_is_finite(named["memory"])] if self._first_memory else [],
+            Status.OVERFLOW: [jnp.abs(x) >= 0 for x in jax.tree.leaves(unit) if x.dtype.kind == "f"],
+        }
+        status = jnp.zeros((), np.float32)
+        for fault, flags in reversed(conditions.items()):
+            if flags:
+                status = jnp.where(_count_false(flags) > 0, np.float32(fault), status)
+        return outputs + ([self.packed(memory, jnp)] if self._first_memory else []), status
+
+    def act_or_nan(self, *row: Array, as_floats: bool = False) -> tuple[list[Array], Array]:
+        """Where the status is not `OK`, each action of floats is NaN, and the memory stays as it was."""
+        outputs, status = self.act(*row)
+        actions = [x.astype(np.float32) if as_floats else x for x in outputs[: len(self.actions.leaves)]]
+        actions = [jnp.where(status > 0, np.float32(np.nan), x) if x.dtype.kind == "f" else x for x in actions]
+        return actions + [jnp.where(status > 0, row[-1], memory) for memory in outputs[len(actions) :]], status
 
     def packed(self, memory: dict[str, Any], xp: Any = np) -> Any:
         """One vector, less the first memory, so that every episode starts at zeros."""
@@ -71,3 +108,20 @@ def _input_name(path: tuple[Any, ...], name: str) -> str:
     if not path:
         return "obs"
     return f"obs/{name}" if path[0] in _RESERVED or isinstance(path[0], int) else name
+
+
+def _is_sound(leaf: ObservationLeaf, values: Array) -> Array:
+    """For each entry, whether `act` would take it. Comparisons are false of a NaN, and every toolchain has them."""
+    if isinstance(leaf, DiscreteObservation):
+        low, high = np.float32(leaf.start), np.float32(leaf.start + leaf.sizes - 1)
+        is_within = (values >= low) & (values <= high)
+        return is_within & (jnp.where(is_within, values, 0).astype(np.int32).astype(np.float32) == values)
+    return (values >= 0) & (values <= 255) if leaf.dtype == np.uint8 else _is_finite(values)
+
+
+def _is_finite(values: Array) -> Array:
+    return jnp.abs(values) <= _LARGEST
+
+
+def _count_false(flags: list[Array]) -> Array:
+    return functools.reduce(jnp.add, [(1 - each.astype(np.float32)).reshape(-1).sum() for each in flags])

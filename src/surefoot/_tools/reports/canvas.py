@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from surefoot._runs.outputs import signature
 from surefoot.errors._hints import import_extra
 
 
@@ -26,5 +27,5 @@ def rendered(figure: Any, lines: Mapping[str, Any], file_format: str, columns: i
     for text, label in zip(legend.get_texts(), lines, strict=True):
         text.set(text=label, parse_math=False)
     content = io.BytesIO()
-    figure.savefig(content, format=file_format, dpi=120)
+    figure.savefig(content, format=file_format, dpi=120, metadata={"Creator": signature(file_format)})
     return content.getvalue()

@@ -29,7 +29,7 @@ class Group:
         unfinished: How many of the runs have not reached their budget.
         costs: Each limited cost's mean over the runs: of the last policy's evaluation, or else of the last updates.
         cost_limits: The limit of each of those costs.
-        over_limits: How many of the runs ended over a limit.
+        over_limits: How many of the runs ended over a limit, or never measured its cost.
         evaluated: The interquartile mean of the runs' last evaluated returns, under `eval_every`.
         metrics: The same statistic of each metric that was asked for, from the last tenth of each run.
         ailments: A line for each ailment that a run's metrics show beyond doubt, after that run's folder.
@@ -133,7 +133,7 @@ def _summary(label: str, logs: list[Log], metrics: Sequence[str]) -> Group:
         sum(not log.is_finished for log in logs),
         {key: float(np.mean([final[key].value for final in finals if key in final])) for key in limits},
         limits,
-        sum(any(cost.is_over for cost in final.values()) for final in finals),
+        sum(not all(cost.is_kept for cost in final.values()) for final in finals),
         _typical([log.final("eval/return", fraction=0) for log in logs]),
         {key: _typical([log.final(key) for log in logs]) for key in metrics},
         [f"{as_text(str(log.folder))}: {ailment}" for log in logs for ailment in ailments(log.metrics)],
@@ -150,5 +150,6 @@ def _number(value: float | None) -> str:
 
 
 def _costs_as_text(group: Group) -> str:
-    costs = ", ".join(f"{as_text(key)} {Cost(cost, group.cost_limits[key])}" for key, cost in group.costs.items())
+    means = {key: Cost(cost, group.cost_limits[key], bool(group.over_limits)) for key, cost in group.costs.items()}
+    costs = ", ".join(f"{as_text(key)} {cost}" for key, cost in means.items())
     return (costs or "-") + (f" ({group.over_limits} over)" if group.over_limits else "")

@@ -7,9 +7,9 @@ from typing import Any, cast
 import numpy as np
 
 from surefoot._core.episode import Episode
+from surefoot._data.episode_tables import columns_of, write_table
 from surefoot._rollout.evaluation import Evaluation
-from surefoot._runs.episode_tables import columns_of, write_table
-from surefoot._runs.files import write_output
+from surefoot._runs.outputs import write_output
 from surefoot._settings.kinds import Integer
 from surefoot._tools.reports.canvas import new_figure, rendered
 from surefoot._tools.reports.logs import Folder, as_text

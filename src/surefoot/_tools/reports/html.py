@@ -3,13 +3,14 @@
 from html import escape
 from pathlib import Path
 
-from surefoot._runs.files import write_output
+from surefoot._runs.outputs import check_replaceable, signature, write_output
 from surefoot.errors import SettingError
 
 _PAGE = """<!doctype html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
+<meta name="generator" content="{signature}">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>{title}</title>
@@ -38,10 +39,12 @@ p {{ color: #555; overflow-wrap: anywhere; }}
 def check_page_name(path: Path, advice: str = "") -> None:
     if path.suffix.lower() not in (".html", ".htm"):
         raise SettingError(f"The report {path} must end in .html.{advice}")
+    check_replaceable(path.expanduser())
 
 
 def write_html(path: Path, title: str, heading: str, body: str) -> None:
-    write_output(path, _PAGE.format(title=escape(title), heading=escape(heading), body=body).encode(errors="replace"))
+    page = _PAGE.format(signature=signature(path.suffix), title=escape(title), heading=escape(heading), body=body)
+    write_output(path, page.encode(errors="replace"))
 
 
 def table(rows: list[list[str]]) -> str:

@@ -1,7 +1,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from surefoot._runs.files import write_output
+from surefoot._runs.outputs import check_replaceable, write_output
 from surefoot._tools.reports.figure import draw
 from surefoot._tools.reports.logs import Folder, known_metrics, read_groups
 from surefoot.errors import SettingError
@@ -27,4 +27,5 @@ def picture_path(out: Folder) -> Path:
     path = Path(out).expanduser()
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise SettingError(f"The figure {path} must end in .png, .svg or .pdf.")
+    check_replaceable(path)
     return path

@@ -10,12 +10,13 @@ from typing import Any
 from surefoot._remote.stopping import stop_if_asked
 from surefoot._remote.streams import ProgressStream
 from surefoot._runs import to_record
-from surefoot._runs.files import write_atomically
+from surefoot._runs.outputs import check_replaceable, write_output
 from surefoot._runs.records import own_code_needed
 from surefoot._settings.documents import as_yaml, by_setting_name, read_document
 from surefoot._settings.kinds import COUNT, Integer, Many
 from surefoot._settings.named_code import NamedWrapper, with_imports
 from surefoot._settings.run import CHANGEABLE_ON_RESUME
+from surefoot._settings.secrets import is_secret, without_secrets
 from surefoot._tools.evaluating import evaluate
 from surefoot._tools.tuning.space import Choices, Range, read_space
 from surefoot._tools.tuning.study import open_study
@@ -85,6 +86,10 @@ def tune(
     if "seed" in settings or "seed" in space:
         raise SettingError("Each trial is scored over seeds, so give seeds instead of seed.")
     searched, fixed = read_space({name: entry for name, entry in space.items() if name not in settings})
+    for name in (name for name in searched if without_secrets(space[name]) != space[name]):
+        raise SettingError(
+            f"The choices for {name} hold a secret, which the study would keep. Bind it to the env instead."
+        )
     search = _Search(
         algorithm,
         env,
@@ -113,6 +118,8 @@ class _Search:
         # Every choice and both ends of every range are checked before anything is trained.
         first = {name: dimension.extremes()[0] for name, dimension in self.searched.items()}
         plans = [self._plan(first | {name: x}, 0) for name, each in self.searched.items() for x in each.extremes()]
+        if self.folder is not None:
+            check_replaceable(self.folder / CONFIG_FILE)
         with open_study(self.folder, self._description(), self.seeds[0]) as study, open_jobs(plans[0], trials) as jobs:
             left = trials - sum(trial.state.name in ("COMPLETE", "PRUNED") for trial in study.trials)
             running: dict[Future[float], tuple[Any, list[float]]] = {}
@@ -186,15 +193,19 @@ class _Search:
         lasting = {name: _as_data(value) for name, value in settings.items() if name not in CHANGEABLE_ON_RESUME}
         from_code = [name for name, value in lasting.items() if own_code_needed(name, value)]
         text = f"# Trial {study.best_trial.number}: mean return {study.best_value:.5g} over {len(self.seeds)} seeds.\n"
-        text += f"# Give these again yourself, since they are code: {', '.join(from_code)}.\n" if from_code else ""
+        text += (
+            f"# Give these again yourself, since they are code or secret: {', '.join(from_code)}.\n"
+            if from_code
+            else ""
+        )
         text += as_yaml({name: value for name, value in lasting.items() if name not in from_code})
-        write_atomically(self.folder / CONFIG_FILE, text.encode())
+        write_output(self.folder / CONFIG_FILE, text.encode())
         return self.folder / CONFIG_FILE
 
 
 def _as_data(value: object) -> Any:
     if isinstance(value, Mapping):
-        return {key: _as_data(entry) for key, entry in value.items()}
+        return {key: to_record({key: x})[key] if is_secret(key, x) else _as_data(x) for key, x in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_as_data, value))
     return value.text if isinstance(value, NamedWrapper) else value if type(value) is float else to_record(value)
@@ -206,7 +217,7 @@ def _has_best(study: Any) -> bool:
 
 def _score(plan: Plan, episodes: int) -> float:
     run = plan.run
-    policy = run_plan(plan.replace(ray=None), None).policy
+    policy = run_plan(plan.replace(ray=None), None).last_policy
     env, kwargs, wrappers = plan.evaluation_env()
     result = evaluate(policy, env.given, episodes=episodes, seed=run.seed, env_kwargs=kwargs, wrappers=wrappers)
     if not result.within_limits:

@@ -7,6 +7,7 @@ from typing import Any
 
 from surefoot._runs import locked
 from surefoot._runs.files import writing
+from surefoot._runs.outputs import check_replaceable
 from surefoot.errors import SettingError
 from surefoot.errors._hints import import_extra
 
@@ -54,6 +55,7 @@ class _AlreadyLocked:
 
 
 def _storage(optuna: Any, path: Path) -> Any:
+    check_replaceable(path)
     with writing(path), path.open("ab") as file:
         file.truncate(path.read_bytes().rfind(b"\n") + 1)  # a kill may have cut the last line
     return optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(str(path), _AlreadyLocked()))

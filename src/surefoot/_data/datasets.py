@@ -1,49 +1,92 @@
 """Episodes from data that a user has."""
 
+import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
+from surefoot._core.arrays import take_rows
 from surefoot._core.episode import Episode
 from surefoot._core.spaces import ActionLayout, ObservationLayout, mask_in
-from surefoot._runs.episode_tables import read_table
+from surefoot._data.read_log import headings_in, require_pandas
+from surefoot._settings.kinds import Optional, Text
 from surefoot.errors import SettingError, SpaceError
 from surefoot.errors._hints import import_extra
 
 _MINARI = "minari/"
+# So that a log which is missing is not taken for a run's folder.
+_SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".log", ".lvm", ".parquet", ".xlsx", ".xls", ".mat")
+
+
+@dataclasses.dataclass(frozen=True)
+class Log:
+    """What `read_log` takes, and which of its columns are what. Without names, they are those of `save_episodes`."""
+
+    source: Any
+    observations: Sequence[str] = ()
+    actions: Sequence[str] = ()
+    reward: str | None = None
+    time: Sequence[str] = ()
+
+    @classmethod
+    def of(
+        cls, source: object, observations: object, actions: object, reward: object = None, time: object = None
+    ) -> "Log":
+        names = headings_in(observations, "observations"), headings_in(actions, "actions")
+        if not is_log(source):
+            raise SettingError("Columns can be named only for a log: a path, a list of paths or a frame.")
+        if both := set(names[0]) & set(names[1]):
+            raise SettingError(f"{both.pop()!r} is named as an observation and as an action.")
+        return cls(source, *names, Optional(Text()).read("reward", reward), headings_in(time, "time"))
+
+
+def is_log(source: object) -> bool:
+    if isinstance(source, list | tuple):
+        return bool(source) and all(map(is_log, source))
+    if not isinstance(source, str | os.PathLike):
+        return type(source).__name__ == "DataFrame"
+    path = Path(source).expanduser()
+    return path.suffix != ".safetensors" if path.is_file() else not path.is_dir() and path.suffix.lower() in _SUFFIXES
 
 
 def is_data(source: object) -> bool:
     if isinstance(source, str | os.PathLike):
-        return str(source).startswith(_MINARI) or Path(source).suffix.lower() in (".csv", ".parquet")
-    return isinstance(source, tuple | list) or hasattr(source, "iterate_episodes") or _is_evaluation(source)
+        return str(source).startswith(_MINARI) or is_log(source)
+    is_listed = isinstance(source, tuple | list | Log)
+    return is_listed or is_log(source) or hasattr(source, "iterate_episodes") or _is_evaluation(source)
 
 
 def spaces_of(source: object) -> tuple[Space[Any] | None, Space[Any] | None]:
     """Those that the data itself knows."""
-    opened = _opened(source)
+    opened = None if is_log(source) else _opened(source)
     return getattr(opened, "observation_space", None), getattr(opened, "action_space", None)
 
 
 def read_episodes(source: object, observations: ObservationLayout, actions: ActionLayout) -> list[Episode]:
-    """From a recorded evaluation or its table, a local Minari dataset, a list of episodes, or arrays."""
+    """From a recorded evaluation, a log, a local Minari dataset, a list of episodes, or arrays."""
     if not is_data(source):
         raise SettingError(
-            f"Data is an evaluation made with record=True, a .csv or .parquet file, or minari/ID; not {source!r:.80}."
+            f"Data is an evaluation made with record=True, a log's file or frame, or minari/ID; not {source!r:.80}."
         )
     source = _opened(source)
-    if isinstance(source, str | os.PathLike):
-        return read_table(Path(source).expanduser(), observations, actions)
+    if isinstance(source, Log) or is_log(source):
+        require_pandas()
+        from surefoot._data.log_episodes import episodes_in
+
+        return episodes_in(source if isinstance(source, Log) else Log(source), observations, actions)
     if isinstance(source, tuple | list):
         return (
             list(source) if all(isinstance(x, Episode) for x in source) else _from_arrays(source, actions, observations)
         )
     if not _is_evaluation(source):
-        return list(map(_from_minari, source.iterate_episodes()))
+        try:
+            return [episode for data in source.iterate_episodes() for episode in _from_minari(data)]
+        except Exception as error:  # it reads lazily, so damage shows only now, as any error of its storage
+            raise SettingError(f"Minari cannot read the dataset: {type(error).__name__}: {error}") from error
     if source.episodes is None:
         raise SettingError("This evaluation holds no steps. Make it with record=True.")
     return list(source.episodes)
@@ -63,13 +106,18 @@ def _opened(source: object) -> Any:
         raise SettingError(
             f"There is no local Minari dataset {name!r}. Fetch it with: minari download {name}"
         ) from None
-    except (OSError, ValueError, KeyError, ImportError) as error:
+    except Exception as error:
         raise SettingError(f"Minari cannot read the dataset {name!r}: {error}") from None
 
 
-def _from_minari(data: Any) -> Episode:
-    terminated = bool(np.ravel(data.terminations)[-1:].any())
-    return Episode(data.observations, data.actions, data.rewards, terminated=terminated, mask=mask_in(data.infos))
+def _from_minari(data: Any) -> Iterator[Episode]:
+    """One that ends before its last step holds several. What such an end led to is not known."""
+    terminated, truncated = np.ravel(data.terminations).astype(bool), np.ravel(data.truncations).astype(bool)
+    fields = (data.observations, data.actions, data.rewards, mask_in(data.infos))
+    stops = np.flatnonzero((terminated | truncated)[:-1]) + 1
+    for start, stop in zip([0, *stops], [*stops, None], strict=True):
+        obs, action, reward, mask = take_rows(fields, np.s_[start:stop])
+        yield Episode(obs, action, reward, terminated=bool(terminated[start:stop][-1:].any()), mask=mask)
 
 
 def _from_arrays(

@@ -16,6 +16,8 @@ from jaxtyping import PyTree
 
 from surefoot._rollout.envs.base import EnvRequest
 from surefoot._rollout.envs.source import Interface
+from surefoot._runs.files import rename, writing
+from surefoot._runs.outputs import check_replaceable, signature
 from surefoot.errors import EnvError, SettingError
 from surefoot.errors._hints import import_extra
 
@@ -49,6 +51,7 @@ class VideoRecorder:
     def __init__(self, path: Path) -> None:
         if path.suffix.lower() not in (".mp4", ".gif"):
             raise SettingError(f"The video {path} must end in .mp4 or .gif.")
+        check_replaceable(path)
         self._is_gif = path.suffix.lower() == ".gif"
         self._imageio = import_extra("imageio.v2", "video", "A video")
         if not self._is_gif:
@@ -68,14 +71,16 @@ class VideoRecorder:
             self._switched_on.render_mode = "rgb_array"
         fps = env.metadata.get("render_fps") or _DEFAULT_FPS
         self.steps_per_frame = -(-int(fps) // _MOST_GIF_FPS) or 1 if self._is_gif else 1
-        pace = {"duration": 1000 * self.steps_per_frame / fps, "loop": 0}
+        comment = signature(self._path.suffix)
+        gif = {"duration": 1000 * self.steps_per_frame / fps, "loop": 0, "comment": comment}
+        mp4 = {"fps": fps, "macro_block_size": 2, "ffmpeg_log_level": "error"}
+        mp4["output_params"] = ["-metadata", f"comment={comment}"]
         try:
             self._partial.parent.mkdir(parents=True, exist_ok=True)
             self._partial.touch()
         except OSError as error:
             raise SettingError(f"Cannot write {self._path}: {error.strerror}.") from None
-        options = pace if self._is_gif else {"fps": fps, "macro_block_size": 2, "ffmpeg_log_level": "error"}
-        self._writer = self._imageio.get_writer(self._partial, **options)
+        self._writer = self._imageio.get_writer(self._partial, **(gif if self._is_gif else mp4))
         return _Camera(env, self)
 
     def add(self, frame: Any) -> None:
@@ -85,7 +90,8 @@ class VideoRecorder:
 
     def finish(self) -> None:
         self._writer.close()
-        self._partial.replace(self._path)
+        with writing(self._path):
+            rename(self._partial, self._path)
 
     def clean_up(self) -> None:
         if self._switched_on is not None:

@@ -1,0 +1,1 @@
+"""Data that users have: logs, tables of episodes and Minari datasets."""

@@ -1,0 +1,103 @@
+"""Signals in a user's own loop: they never cut a call to Surefoot short, and never kill without unwinding."""
+
+import contextlib
+import dataclasses
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+from surefoot._remote.stopping import ending_signals
+
+# After so long, a call is taken to be stuck, and another signal no longer waits for it.
+_SECONDS_OF_PATIENCE = 10.0
+
+
+@dataclasses.dataclass
+class _Shield:
+    holders: int = 0
+    replaced: dict[int, Any] = dataclasses.field(default_factory=dict)
+    depth: int = 0
+    """Of the `uninterrupted` blocks that the main thread is in."""
+    waiting: dict[int, float] = dataclasses.field(default_factory=dict)
+    """Signals that came meanwhile, and when."""
+    fatal: int = 0
+    """A signal that would have killed the process."""
+
+
+_shield = _Shield()
+
+
+def raise_shield() -> None:
+    """Until `lower_shield`. Only the main thread may set handlers, so elsewhere this has no effect."""
+    _shield.holders += 1
+    if not _is_main_thread():
+        return
+    for number in ending_signals():
+        if signal.getsignal(number) not in (_on_signal, signal.SIG_IGN, None):
+            _shield.replaced[number] = signal.signal(number, _on_signal)
+
+
+def lower_shield() -> None:
+    _shield.holders = max(_shield.holders - 1, 0)
+    if _shield.holders or not _is_main_thread():
+        return
+    for number, handler in _shield.replaced.items():
+        if signal.getsignal(number) is _on_signal:  # the program may have set its own since
+            signal.signal(number, handler)
+    _shield.fatal = 0
+
+
+@contextlib.contextmanager
+def uninterrupted() -> Iterator[None]:
+    """A signal that comes within the block takes effect at its end."""
+    if not _is_main_thread():
+        yield
+        return
+    _shield.depth += 1
+    try:
+        yield
+    finally:
+        _shield.depth -= 1
+        if _shield.waiting and not _shield.depth:
+            waiting, _shield.waiting = _shield.waiting, {}
+            for number in waiting:
+                _deliver(number, None)
+
+
+def end_thread_if_signalled() -> None:
+    """The process cannot exit while a loop runs on in another thread."""
+    if _shield.fatal and not _is_main_thread():
+        raise SystemExit(128 + _shield.fatal)
+
+
+def _on_signal(number: int, frame: FrameType | None) -> None:
+    if _shield.depth and time.monotonic() < _shield.waiting.setdefault(number, time.monotonic()) + _SECONDS_OF_PATIENCE:
+        return
+    _shield.waiting.pop(number, None)
+    _deliver(number, frame)
+
+
+def _deliver(number: int, frame: FrameType | None) -> None:
+    if callable(handler := _shield.replaced[number]):
+        handler(number, frame)
+        return
+    _shield.fatal = number
+    raise SystemExit(128 + number)
+
+
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _after_fork() -> None:
+    """A child of the user's ends as it always has."""
+    _shield.holders = 0
+    lower_shield()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
