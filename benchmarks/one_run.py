@@ -71,7 +71,7 @@ def with_surefoot(case, seed, log):
         trained_on, env = velocity.OnEnvPool(task, seed), lambda: velocity.OnGymnasium(task)
         settings["cost_limits"] = {"cost": velocity.LIMIT}
     run = surefoot.train(case.algorithm, trained_on, steps=case.steps, seed=seed, **settings)
-    evaluation = surefoot.evaluate(run.policy, env, episodes=case.episodes, seed=seed, wrappers=wrappers)
+    evaluation = surefoot.evaluate(run.last_policy, env, episodes=case.episodes, seed=seed, wrappers=wrappers)
     limited = [line for line in run.metrics if line["policy/max_kl"] is not None]
     over = sum(line["policy/kl"] > line["policy/max_kl"] for line in limited) if limited else None
     result = {"return": round(evaluation.mean, 2), "updates_over_limit": over}

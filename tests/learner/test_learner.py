@@ -64,15 +64,6 @@ def test_batches_from_a_vector_environment_give_what_train_gives(mode):
     assert_same(learner, quick_train("trpo", make()))
 
 
-def test_a_reset_step_that_was_not_declared_is_noticed():
-    envs = SyncVectorEnv([Counter, Counter])
-    with small_learner("a2c", envs, num_envs=2) as learner, pytest.warns(UserWarning, match="autoreset_mode"):
-        obs, _ = envs.reset()
-        for _ in range(4):
-            obs, *others = envs.step(learner.act(obs))
-            learner.observe(obs, *others)
-
-
 def test_actions_are_members_of_the_space_in_its_own_units():
     actions = spaces.Dict(volts=box(10, 24), gear=spaces.Discrete(3, start=1), valves=spaces.MultiBinary(2))
     env = Sampler(spaces.Tuple([box(shape=(2,)), spaces.Discrete(4)]), actions)  # it checks each action

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
-from surefoot._runs.datasets import read_episodes
 
 import surefoot
 from surefoot._cli.main import main
 from surefoot._core.episode import steps_of
 from surefoot._core.spaces import ActionLayout, ObservationLayout
+from surefoot._data.datasets import read_episodes
 from surefoot._tools.cloning import readying
 from surefoot.errors import RunFolderError, SettingError, SpaceError
 

@@ -69,7 +69,7 @@ def _data_of(text: str, source: str, reading: Reading) -> tuple[str, str, Layout
         if max(map(len, rows)) > MOST_COLUMNS:
             check_size(source, 1, max(map(len, rows)))
         layout = find_layout(rows[:-1], reading.wanted)
-        if layout is None or (separator != "\x1f" and len(layout.headings) < 2) or _is_misread(rows, layout):
+        if layout is None or (separator != "\x1f" and len(layout.headings) < 2) or _is_misread(rows, layout, separator):
             continue
         starts = [0, *ends]
         above = spelt[starts[layout.heading_rows.start] : starts[layout.heading_rows.stop]]
@@ -116,9 +116,12 @@ def _rows(text: str, separator: str) -> Iterator[tuple[list[str], int]]:
         return
 
 
-def _is_misread(rows: tuple[list[str], ...], layout: Layout) -> bool:
-    """Whether what was taken for a separator only pads a comma."""
-    return any(cell.endswith((",", ";")) for cell in rows[layout.heading_rows.stop][:-1][:1])
+def _is_misread(rows: tuple[list[str], ...], layout: Layout, separator: str) -> bool:
+    """Whether what was taken for a separator only pads a comma, or stands within a heading."""
+    first = rows[layout.heading_rows.stop]
+    if separator == " " and len(first) != len(layout.headings):
+        return True
+    return any(cell.endswith((",", ";")) for cell in first[:-1][:1])
 
 
 def _cleaned(data: str, above: str, separator: str, source: str) -> str:

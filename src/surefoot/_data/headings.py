@@ -42,6 +42,8 @@ def find_layout(rows: Sequence[Row], wanted: Collection[str]) -> Layout | None:
     if not columns:
         return None
     is_data = {index: _is_data(kinds[index], columns) for index in filled}
+    first_at = {tuple(rows[index]): index for index in reversed(filled)}
+    filled = [index for index in filled if is_data[index] or first_at[tuple(rows[index])] == index]  # of joined files
     while filled and not is_data[filled[-1]]:
         filled.pop()
     for place, start in enumerate(filled):

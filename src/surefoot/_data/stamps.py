@@ -143,7 +143,10 @@ def _of_text(column: Column, text: Any, reading: Reading) -> dict[str, Times]:
     clock = 3600 * hour + 60 * numbers("minute") + numbers("second") + numbers("fraction", "0.")
     clock[~is_known] = np.nan
     if not any(dates):
-        return {"": _of_clock(column, clock, any(each("second")[0]) or any(halves), reading)}
+        unit = (
+            "h" if any(each("second")[0]) or any(halves) else "min" if any(each("fraction")[0]) else reading.time_unit
+        )
+        return {"": _of_clock(column, clock, unit)}
     offsets = _zone_offsets(column, zones, zone_codes[is_known])
     found = {}
     for order, days in _days(column, dates, date_codes, is_known, reading).items():
@@ -158,18 +161,16 @@ def _of_text(column: Column, text: Any, reading: Reading) -> dict[str, Times]:
     return found
 
 
-def _of_clock(column: Column, clock: np.ndarray, has_hours: bool, reading: Reading) -> Times:
-    """Times with no date, which start again at midnight."""
+def _of_clock(column: Column, clock: np.ndarray, first_unit: str | None) -> Times:
+    """Times with no date, which start again at midnight, or at each hour if minutes come first."""
+    if first_unit not in ("h", "min"):
+        raise SettingError(
+            f"{column.source}: {column.heading} may be hours:minutes or minutes:seconds. "
+            "Say which with time_unit='h' or time_unit='min' in read_log, or with --time-unit."
+        )
     period = float(_DAY)
-    if not has_hours:
-        has_fraction = bool(np.nanmax(clock % 1))
-        if not has_fraction and reading.time_unit not in ("h", "min"):
-            raise SettingError(
-                f"{column.source}: {column.heading} may be hours:minutes or minutes:seconds. "
-                "Say which with time_unit='h' or time_unit='min' in read_log, or with --time-unit."
-            )
-        if has_fraction or reading.time_unit == "min":
-            clock, period = clock // 60 + clock % 1, period / 24
+    if first_unit == "min":
+        clock, period = clock // 60 + clock % 1, period / 24
     is_known = np.isfinite(clock)
     if clock[is_known].max() < period:
         clock[is_known] = np.unwrap(clock[is_known], period=period).round(9)

@@ -13,17 +13,14 @@ TIME = "time"
 _TAG = re.compile(r"(tag|var|variable|point|item|signal|channel|sensor)?[ _]?(name|id)?")
 _VALUE = re.compile(r"(var|tag)?[ _]?(value|val)")
 _QUALITY = re.compile(r"quality|status|validity")
+_GOOD = r"(?i)good|ok$|valid$|192(\.0)?$"  # the last is OPC's code
 _TIME = re.compile(r"(elapsed[ _]?)?(t|time|date[ _/]?time|time[ _]?stamp|zeit|x_value)([ _]*[(\[].*|_[a-z]{1,7})?")
 
 
 def by_tag(table: Table) -> list[Table]:
     """A table for each tag, if tags have their own rows or their own time stamps. Otherwise, the table itself."""
+    table = _without_bad_values(table)
     tag, value = _named(table, _TAG, Kind.TEXT), _named(table, _VALUE, None)
-    if value is not None and (quality := _named(table, _QUALITY, None)) is not None:
-        is_bad = quality.cells.astype("string").str.match("(?i)bad|invalid|error", na=False)
-        good = dataclasses.replace(value, cells=value.cells.mask(is_bad))
-        table = Table(table.source, [good if x is value else x for x in table.columns if x is not quality])
-        value = good
     if tag is None or value is None:
         return _side_by_side(table)
     times = [x for x in table.columns if kind_of_column(x) is Kind.STAMP or _TIME.fullmatch(folded(x.heading))]
@@ -32,6 +29,18 @@ def by_tag(table: Table) -> list[Table]:
         columns = [*times, dataclasses.replace(value, heading=str(name).strip())]
         tables.append(Table(table.source, [dataclasses.replace(x, cells=x.cells.iloc[rows]) for x in columns]))
     return tables
+
+
+def _without_bad_values(table: Table) -> Table:
+    """A historian keeps the last value where its quality is not good."""
+    value, quality = _named(table, _VALUE, None), _named(table, _QUALITY, None)
+    if value is None or quality is None:
+        return table
+    is_good = quality.cells.astype("string").str.match(_GOOD, na=False)
+    if not is_good.any():
+        return table
+    good = dataclasses.replace(value, cells=value.cells.where(is_good))
+    return Table(table.source, [good if x is value else x for x in table.columns if x is not quality])
 
 
 def _named(table: Table, name: re.Pattern[str], kind: Kind | None) -> Column | None:

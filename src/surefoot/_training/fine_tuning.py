@@ -16,6 +16,9 @@ from surefoot.errors import SettingError
 
 # The standard deviation that the recipes' own learning rates suit.
 _USUAL_STD = 0.6
+# A Q critic learns what an action does only from noise that visibly moves the plant, and a policy climbs its errors.
+_LEAST_STD_FOR_Q = 0.05
+_NOISE_FOR_Q = {"noise_correlation": 0.8, "noise_hold": 8}
 
 
 def starting_policy(settings: Mapping[str, Any]) -> Policy | None:
@@ -48,9 +51,11 @@ def gentle_settings(init: Policy, accepted: Collection[str], given: Mapping[str,
     }
     if "target_entropy" in given:
         del gentle["entropy_weight"]
+    if "replay_batch" in accepted and stds:
+        gentle |= _NOISE_FOR_Q | ({"initial_std": _LEAST_STD_FOR_Q} if std < _LEAST_STD_FOR_Q else {})
     if not init._model.has("policy"):
         gentle["explore_epsilon"] = 0.05
-    return {name: value for name, value in gentle.items() if name in accepted and name not in given}
+    return {name: value for name, value in gentle.items() if name in (*accepted, "initial_std") and name not in given}
 
 
 def _gaussians(policy: Policy) -> list[GaussianHead]:

@@ -1,4 +1,5 @@
-from typing import Any
+import dataclasses
+from typing import Any, cast
 
 import equinox as eqx
 import jax
@@ -38,7 +39,7 @@ class GradientLearner(BaseLearner[Batch]):
         if self._data is not None:
             returns = self.state.returns
             self.remember(self._data)
-            self.state, self._data = self.state._replace(returns=returns), None
+            self.state, self._data = self.state._replace(returns=returns, replay=self._waiting_for_new_steps()), None
         # Tracing makes the refusals before any step is taken, and the first update reuses the trace.
         eqx.filter_eval_shape(compiled_learn, *self._split(self._blank_rollout()))
 
@@ -95,6 +96,13 @@ class GradientLearner(BaseLearner[Batch]):
         state = _remember(*self._split(steps))
         self.state = self._devices.gathered(state._replace(replay=None))._replace(replay=state.replay)
         self.is_whole = True
+
+    def _waiting_for_new_steps(self) -> StepBuffer:
+        """A working policy's own log shows no other actions, so it does not count towards the start."""
+        buffer, setting = cast(StepBuffer, self.state.replay), cast(StepReplay, self.plan.algorithm.replay)
+        if self.plan.init is None or setting.start is not None:
+            return buffer
+        return dataclasses.replace(buffer, start=buffer.start + buffer.steps_held)
 
     def _check_size(self) -> None:
         """A rollout is held on the host and on the device, beside at least one layer's outputs for all of it."""

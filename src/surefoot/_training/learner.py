@@ -4,7 +4,6 @@ import abc
 import dataclasses
 import math
 import time
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -21,6 +20,7 @@ from surefoot._models.actor import Actor
 from surefoot._models.policy import Columns, MaskUse, Policy
 from surefoot._rollout.collector import Collector
 from surefoot._rollout.envs.base import EnvSpec
+from surefoot._rollout.envs.rounding import report_unreadable
 from surefoot._rollout.episodes import EpisodeTally
 from surefoot._runs.costs import judged
 from surefoot._training.plan import Plan
@@ -126,21 +126,18 @@ class BaseLearner(abc.ABC, Generic[Experience]):
         numbers = {name: np.asarray(value) for name, value in learnt.items()}
         self.state, self.is_whole, self.is_gathering = state, True, False
         if self.updates.bit_count() == 1:  # ever more rarely
-            self._warn_of_ignored_inputs()
+            self._check_faint_inputs()
         timing = {"time/collect": collect_seconds, "time/update": self.lap()}
         totals = {"step": self.step, "seconds": self._lapped - self.started}
         line = {**totals, **timing, **self.tally.take_metrics(), "policy/kl": None, "policy/max_kl": None, **numbers}
         return {name: plain(value) for name, value in line.items()}
 
-    def _warn_of_ignored_inputs(self) -> None:
-        for leaf in self.spec.observations.leaves:
-            moments = jax.device_get(self.state.moments.observations.get(leaf.name))
-            if moments is not None and (faint := np.flatnonzero(moments.too_faint & (moments.std > _NOISE))).size:
-                warnings.warn(
-                    f"Entries {faint.tolist()} of the {leaf.label} vary too little to be read in float32, so the "
-                    "policy ignores them. If they matter, scale them up or subtract their offset.",
-                    stacklevel=1,
-                )
+    def _check_faint_inputs(self) -> None:
+        leaves, moments = self.spec.observations.leaves, jax.device_get(self.state.moments.observations)
+        is_blind = len(moments) == len(leaves) and all(each.too_faint.all() for each in moments.values())
+        for leaf in (leaf for leaf in leaves if leaf.name in moments):
+            own = moments[leaf.name]
+            report_unreadable(leaf, own.too_faint & (own.std > _NOISE), own.std, is_blind)
 
 
 def plain(value: object) -> object:

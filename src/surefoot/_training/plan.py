@@ -243,7 +243,8 @@ def _build_algorithm(
     general |= {name: settings[name] for name in ("steps", "seed") if name in settings}
     own = {name: value for name, value in settings.items() if name in claimed or name not in _GENERAL}
     if init is not None and recipe in recipes._BY_NAME.values():
-        own |= gentle_settings(init, claimed, settings)
+        for name, value in gentle_settings(init, claimed, settings).items():
+            (own if name in claimed else general)[name] = value
     arguments = read_arguments(recipe, own, _GENERAL)
     algorithm = recipe(**arguments)
     if not isinstance(algorithm, Algorithm):

@@ -170,7 +170,8 @@ class StepBuffer(eqx.Module):
         """The arrays are views, and no copies."""
         filled = int(self.held.max())
         places = {name: array[:filled] for name, array in host_arrays(self.places).items()}
-        return {"places": places, "newest": np.array(self.newest), "held": np.array(self.held), "size": self.size}
+        counts = {"newest": np.array(self.newest), "held": np.array(self.held), "start": int(self.start)}
+        return {"places": places, "size": self.size, **counts}
 
     def restored(self, snapshot: dict[str, PyTree]) -> Self:
         """This buffer is used up. If it is the larger, as in a run that is extended, it keeps its size."""
@@ -187,7 +188,8 @@ class StepBuffer(eqx.Module):
             own = named_arrays(_blank(take_rows(self.places, (0, 0)), snapshot["size"], len(held)))
         filled = [with_first_rows(array, saved.pop(name)) for name, array in own.items()]
         places = jax.tree.unflatten(jax.tree.structure(self.places), filled)
-        return dataclasses.replace(self, places=places, newest=jnp.asarray(newest), held=jnp.asarray(held))
+        start = jnp.asarray(snapshot.get("start", self.start), np.int32)
+        return dataclasses.replace(self, places=places, newest=jnp.asarray(newest), held=jnp.asarray(held), start=start)
 
 
 def _departure(row: Batch) -> Batch:

@@ -34,7 +34,7 @@ from surefoot.errors import EnvError
 class BatchedEnvs(HostEnvs):
     def __init__(self, request: EnvRequest, spec: EnvSpec, count: int, env: Any, owned: bool) -> None:
         super().__init__(request, spec, count, [env])
-        self.env, self._owned, self._watch = env, owned, RoundingWatch(spec.observations)
+        self.env, self._owned, self._watch = env, owned, RoundingWatch(spec.observations, not request.for_scoring)
 
     def reset(self) -> Observation:
         try:

@@ -25,13 +25,20 @@ class Step(NamedTuple):
 
 
 class Reader:
-    def __init__(self, spec: EnvSpec, masks: bool, info_keys: tuple[str, ...], logged_only: frozenset[str]) -> None:
+    def __init__(
+        self,
+        spec: EnvSpec,
+        masks: bool,
+        info_keys: tuple[str, ...],
+        logged_only: frozenset[str],
+        for_learning: bool = True,
+    ) -> None:
         self._spec, self._info_keys = spec, info_keys
         self._logged_only, self._looks_for_masks = logged_only, masks
         self._no_mask = read_mask(spec.actions, None) if spec.actions.mask_sizes else None
         self.obeys_masks = masks and self._no_mask is not None
         self.info_names: set[str] = set()
-        self._watch = RoundingWatch(spec.observations)
+        self._watch = RoundingWatch(spec.observations, for_learning)
 
     def observation(self, obs: object, offer: Callable[[], object] | None) -> Observation:
         """`offer` gives the mask, or `None` for none. It is asked only if masks are obeyed."""

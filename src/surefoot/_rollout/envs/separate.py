@@ -35,7 +35,13 @@ class SeparateEnvs(HostEnvs):
         self._journals: dict[int, Journal] = {}
         self.reseed(0)
         self._mask_methods = [_mask_method(env) for env in envs]
-        self._reader = Reader(self.spec, request.reads_masks(self.spec.actions), request.info_keys, request.logged_only)
+        self._reader = Reader(
+            self.spec,
+            request.reads_masks(self.spec.actions),
+            request.info_keys,
+            request.logged_only,
+            not request.for_scoring,
+        )
         self.info_names = self._reader.info_names
         self._reset_keywords = _reset_keywords(first)
         self._needs_seeds: dict[int, bool] = {}
