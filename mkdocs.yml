@@ -39,6 +39,7 @@ nav:
       - own-loop.md
       - limits.md
       - control.md
+      - logs.md
       - runs.md
       - scaling.md
       - extending.md
@@ -48,6 +49,7 @@ nav:
       - results.md
       - performance.md
       - contributing.md
+      - changelog.md
   - Reference:
       - reference/settings.md
       - reference/metrics.md
