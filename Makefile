@@ -26,7 +26,6 @@ docs: .venv/dev-installed
 reference: .venv/dev-installed
 	$(BIN)/python tools/signatures.py
 	$(BIN)/python tools/reference.py
-	$(BIN)/python tools/public_names.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -97,7 +97,7 @@ def test_a_score_leaves_out_clipped_rewards_and_lives():
 def test_masks_under_another_name_are_obeyed_and_those_that_cannot_be_are_named():
     batch, _ = collect("envpool/Play2048-v1", 30)
     assert not batch.mask.all() and np.take_along_axis(batch.mask, batch.action[..., None], -1).all()
-    with pytest.warns(UserWarning, match="mask, which is not obeyed"):
+    with pytest.raises(surefoot.errors.IncompatibleError, match="mask, which cannot be obeyed"):
         collect("envpool/Tetris-v0", 1)
     with pytest.raises(surefoot.errors.EnvError, match=r"2 players.*one agent"):
         collect("envpool/TicTacToe-v1", 1)

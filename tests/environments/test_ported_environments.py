@@ -110,17 +110,16 @@ def test_an_exit_from_the_simulator_is_an_error(where):
         collect(type("Quits", (Counter,), {where: lambda *_, **__: sys.exit()}), 1)
 
 
-@pytest.mark.parametrize(
-    ("env", "message"),
-    [
-        (lambda: wrappers.NormalizeObservation(Counter()), "NormalizeObservation.*not saved with the policy"),
-        (lambda: wrappers.vector.NormalizeReward(SyncVectorEnv([Counter] * 2)), "NormalizeReward"),
-        (lambda: wrappers.TimeLimit(wrappers.TimeLimit(Counter(), 2), 9), "9 steps wraps one of 2"),
-    ],
-)
-def test_a_wrapper_that_misleads_is_named(env, message):
-    with pytest.warns(UserWarning, match=message):
-        collect(env, 1)
+def test_a_wrapper_that_misleads_is_refused_or_named():
+    with pytest.raises(surefoot.errors.IncompatibleError, match=r"NormalizeObservation.*not saved with the policy"):
+        collect(lambda: wrappers.NormalizeObservation(Counter()), 1)
+    with pytest.warns(UserWarning, match="NormalizeReward"):
+        collect(lambda: wrappers.vector.NormalizeReward(SyncVectorEnv([Counter] * 2)), 1)
+
+
+def test_the_longer_of_two_time_limits_holds():
+    batch, _ = collect(lambda: wrappers.TimeLimit(wrappers.TimeLimit(Counter(99), 2), 9), 10)
+    assert np.flatnonzero(batch.truncated[:, 0]).tolist() == [8]
 
 
 def test_a_score_leaves_out_what_was_meant_for_training(policy):
@@ -217,7 +216,7 @@ def test_slips_in_calling_act(policy):
     with pytest.warns(UserWarning, match="same noise"):
         [policy.act([t], deterministic=False, rng=0) for t in range(10)]
     recurrent = quick_train("trpo", lambda: Cue(masked=True), 1, memory="gru", memory_size=4).policy
-    with pytest.warns(UserWarning, match="trained under action masks"):
+    with pytest.raises(SpaceError, match="trained under action masks"):
         recurrent.act([1])
     with pytest.warns(UserWarning, match="never given it"):
         [recurrent.act([1], mask=[1, 1, 0]) for _ in range(10)]

@@ -104,6 +104,7 @@ def test_a_q_critic_learns_the_action_that_was_applied():
     ("name", "number"), [("a2c", signal.SIGINT), ("trpo-replay", signal.SIGTERM), further("trpo-q", signal.SIGTERM)]
 )
 def test_a_signal_within_an_update_waits_for_it(name, number, tmp_path):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
     env, before = Counter(), signal.getsignal(number)
     with pytest.raises((KeyboardInterrupt, SystemExit)), small_learner(name, env, updates=9, out=tmp_path) as learner:
         stood = drive(learner, env, steps=12)

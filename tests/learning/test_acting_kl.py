@@ -128,16 +128,16 @@ class Faint(Bandit):
         return self.reset()[0], 0.0, False, False, {}
 
 
-@pytest.mark.parametrize(
-    ("arguments", "cause"),
-    [((0, 1e-11, np.float32), "vary too little"), ((1e9, 1.0, np.float64), "float32"), ((100, 1e-2, np.float64), None)],
-)
-def test_an_input_that_float32_loses_is_named(arguments, cause):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+@pytest.mark.parametrize("arguments", [(0, 1e-11, np.float32), (1e9, 1.0, np.float64)])
+def test_an_input_that_float32_loses_is_refused(arguments):
+    with pytest.raises(surefoot.errors.EnvError, match="vary too little to be read in float32"):
         quick_train("a2c", Faint(*arguments), 2, num_envs=1, rollout_steps=512)
-    said = [str(warning.message) for warning in caught]
-    assert any(cause in text for text in said) if cause else not said
+
+
+def test_a_faint_input_that_float32_holds_is_read():
+    with warnings.catch_warnings(action="error"):
+        policy = quick_train("a2c", Faint(100, 1e-2, np.float64), 2, num_envs=1, rollout_steps=512).policy
+    assert policy.value([100.01]) != policy.value([99.99])
 
 
 def test_the_first_layers_absorb_the_normaliser_s_move():

@@ -195,4 +195,4 @@ def test_with_memory_masks_and_structured_spaces_it_resumes_exactly_and_a_learne
     assert without_timings(resumed.metrics) == without_timings(whole.metrics) and whole.metrics[-1]["cost/policy"] > 0
     with small_learner("cpo", CostlyCue(), 4, **settings) as learner:
         drive(learner, CostlyCue())
-    assert same_bits(learner.policy._model, whole.policy._model)
+    assert same_bits(learner.last_policy._model, whole.last_policy._model)

@@ -89,7 +89,7 @@ def test_act_and_value_carry_the_memory(recall):
     np.testing.assert_allclose(together["push"][:2], [action["push"] for action in singly], atol=1e-5)
     assert len(after) == 3
     with pytest.raises(SpaceError, match="memory must be None"):
-        policy.act(hidden, np.zeros(3))
+        policy.act(hidden, np.zeros(3), mask=legal)
 
 
 def test_the_policy_acts_without_what_only_the_critic_sees(tmp_path):

@@ -110,7 +110,8 @@ def test_a_histogram_is_fitted_to_the_smoothed_target_whose_mean_is_the_target(k
         (box(-1, 1), {"memory": "gru", "critic_count": 1}, "memory"),
         (box(-1, 1), {"cost_limits": "cost=1"}, "cost_limits"),
         (box(-1, 1), {"normalize_rewards": False}, "critic_bins=None"),
-        (box(-1, 1), {"replay_data": "steps.txt"}, "Data is an evaluation"),
+        (box(-1, 1), {"replay_data": "steps.txt"}, "no such file"),
+        (box(-1, 1), {"replay_data": 3}, "Data is an evaluation"),
     ],
 )
 def test_what_it_cannot_do_is_refused_by_name(actions, settings, message):

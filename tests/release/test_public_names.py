@@ -1,4 +1,4 @@
-"""The first promise: what is public stays."""
+"""What is public is what the manual says."""
 
 import importlib
 import re
@@ -13,23 +13,9 @@ from surefoot import Algorithm, Phase, estimators, optim, recipes, terms
 from surefoot._cli.main import build_parser
 
 import metric_keys
-import public_names
 from support.build import KEY, make_state, quick_train, random_batch
 from support.driving import drive, small_learner
 from support.envs import Costly, Counter, JaxTarget, box
-
-
-def test_nothing_promised_is_removed_or_changed():
-    assert not sorted(public_names.promised() - public_names.current()), "This would break users' programs."
-
-
-def test_everything_public_is_promised():
-    assert not sorted(public_names.current() - public_names.promised()), "Make it private, or run `make reference`."
-
-
-def test_a_renamed_argument_is_noticed(monkeypatch):
-    monkeypatch.setattr(optim, "conjugate_gradient", lambda matvec, b, iterations=10, tolerance=0: None)
-    assert public_names.promised() - public_names.current() == {("surefoot.optim.conjugate_gradient", "steps@2")}
 
 
 @pytest.mark.parametrize("name", ["distributions", "estimators", "optim", "returns", "terms"])

@@ -115,9 +115,23 @@ def test_a_table_as_people_save_it(content, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "obs/0;action/0\n1,5;10",
+        "sep=;\nobs/0;action/0\n1.5;10",
+        "Rig 2,\n\nobs/0,action/0\n1.5,10",
+        'Obs and action of rig 2\n"Obs/0","Action/0"\n1.5,10',
+    ],
+)
+def test_a_table_with_a_title_or_decimal_commas(text, tmp_path):
+    (tmp_path / "log.csv").write_text(text)
+    (tmp_path / "clean.csv").write_text("obs/0,action/0\n1.5,10")
+    assert pairs(tmp_path / "log.csv") == pairs(tmp_path / "clean.csv")
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("obs/0;action/0\n1,5;10", "obs/0 in row 1 of the data is '1,5'"),
         ("obs/0,action/0\n1,10\n2,", "action/0 in row 2 of the data is empty"),
         ("obs/0,action/0\n1,5,10", "Cannot read"),
         ("obs/0,actoin/0\n1,10", "no column 'action/0'"),
@@ -126,9 +140,6 @@ def test_a_table_as_people_save_it(content, tmp_path):
         ("episode,step,obs/0,action/0\n0,0,1,10\n0,0,1,10", "step 0 of episode 0 twice"),
         ("obs/0,obs/0,action/0\n1,2,10", "'obs/0' twice"),
         ("", "Cannot read"),
-        ("sep=;\nobs/0;action/0\n1;10", "must begin with its headings"),
-        ("Rig 2,\n\nobs/0,action/0\n1,10", "must begin with its headings"),
-        ('Obs and action of rig 2\n"Obs/0","Action/0"\n1,10', "must begin with its headings"),
         ("x,u,note\n1,10,no action", "no column 'obs/0'"),
     ],
 )

@@ -14,10 +14,11 @@ from surefoot._core.spaces import ActionLayout, ObservationLayout
 from surefoot._data.datasets import Log, read_episodes
 from surefoot.errors import SettingError, SpaceError
 
-from support.build import quick_train
+from support.build import SMALL, quick_train
 from support.driving import drive, small_learner
 from support.envs import Counter, box
 
+SMALL_CLONE = {"gradient_steps": 1000, **SMALL}
 QUICK = {"gradient_steps": 1000, "hidden": [16, 16], "critic_hidden": [16]}
 LAYOUTS = ObservationLayout(box()), ActionLayout(box(-100, 100))
 READINGS = np.random.default_rng(0).uniform(58, 62, (500, 2))
@@ -48,7 +49,7 @@ def test_a_log_is_cloned_by_its_own_headings_with_no_environment(tmp_path, capsy
 
 
 def test_replay_reads_a_log_by_the_clone_s_columns_or_by_those_it_is_given():
-    start, env = surefoot.clone(TREND, **NAMES, **QUICK), Counter(action_space=box(0, 100))
+    start, env = surefoot.clone(TREND, **NAMES, **SMALL_CLONE), Counter(action_space=box(0, 100))
     env.observation_space, env.observe = box(shape=(2,)), lambda: np.float32([60, 60])
     named = {"log": TREND, "observations": NAMES["observations"], "actions": ["OP=%"], "reward": "cost"}
     for data in (named, TREND.rename(columns={"cost": "reward"})):
@@ -60,7 +61,7 @@ def test_replay_reads_a_log_by_the_clone_s_columns_or_by_those_it_is_given():
 def test_a_clone_waits_for_critics_that_have_seen_other_actions_than_its_log_s(tmp_path):
     env = Counter(action_space=box(0, 100))
     log = surefoot.evaluate(lambda obs: 50 + obs / 10, env, episodes=100, record=True)
-    start = surefoot.clone(log, **QUICK)
+    start = surefoot.clone(log, **SMALL_CLONE)
     with small_learner("trpo-q", env, updates=32, init=start, replay_data=log, out=tmp_path) as learner:
         drive(learner, env, steps=16)
     with surefoot.Learner.resume(tmp_path) as learner:

@@ -31,8 +31,8 @@ def test_the_commands_show_each_cost_against_its_limit(workers, tmp_path, capsys
         assert f"cost 5 {'>' if name == 'over' else '≤'} {limit}  t 55 ≤ 99" in err
         assert out.splitlines()[-2].lower() == f"the deterministic policy's cost is 5, {name} its limit of {limit}."
     evaluate = ["eval", str(tmp_path / "over"), "--env", "support.envs:Costly"]
-    assert main(evaluate) == 0 and "Mean cost 5, OVER its limit of 4" in capsys.readouterr().out
-    assert main([*evaluate, "--json"]) == 0 and json.loads(capsys.readouterr().out)["within_limits"] is False
+    assert main(evaluate) == 1 and "Mean cost 5, OVER its limit of 4" in capsys.readouterr().out
+    assert main([*evaluate, "--json"]) == 1 and json.loads(capsys.readouterr().out)["within_limits"] is False
     comparison = surefoot.compare(tmp_path, tmp_path / "report.html")
     assert [(group.over_limits, group.costs["cost"]) for group in comparison.groups] == [(0, 5), (1, 5)]
     assert (

@@ -147,8 +147,10 @@ def test_a_config_that_surefoot_writes_reads_back(scratch, value):
 
 def test_yaml_changes_no_value_without_a_word(tmp_path):
     (path := tmp_path / "a.yaml").write_text("a: [010, 1:30, 2024-01-02, 1e-3, 1_000, 0x10, .5]\nb: {country: no}")
-    with pytest.warns(UserWarning, match="reads no at line 2 as false"):
-        assert read_document(path) == {"a": [10, "1:30", "2024-01-02", 0.001, 1000, 16, 0.5], "b": {"country": False}}
+    with pytest.raises(SettingError, match="no at line 2 may be a word or mean false"):
+        read_document(path)
+    path.write_text(path.read_text().replace("no", "'no'"))
+    assert read_document(path) == {"a": [10, "1:30", "2024-01-02", 0.001, 1000, 16, 0.5], "b": {"country": "no"}}
 
 
 @pytest.mark.parametrize(

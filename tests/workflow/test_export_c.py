@@ -47,7 +47,7 @@ def test_constants_read_back_bit_for_bit_and_two_policies_link_together(tmp_path
         call(compiled.policy_2_motor_v1_act, obs, action)
         np.testing.assert_allclose(action, policy.act(obs)[0], atol=1e-5)
     header = (tmp_path / "unit.h").read_text()
-    assert "void unit_act(const float *obs, float *action);" in header and re.search(r"Flash: \d+ .* RAM", header)
+    assert "int unit_act(const float *obs, float *action);" in header and re.search(r"Flash: \d+ .* RAM", header)
     assert not re.search("alloc|double|stdio", (tmp_path / "2 motor-v1.c").read_text())
 
 

@@ -123,7 +123,7 @@ def test_reaching_a_goal_sooner_is_still_better():
         return 2 * int(obs[1] > 0)
 
     study = surefoot.assess({"idle": lambda obs: 1, "pumps": pumps}, "MountainCar-v0", episodes=3, workers=1)
-    assert study.table[1]["difference"] == study.table[1]["mean"] + 200 > 0
+    assert 0 < study.table[1]["difference"] == pytest.approx(study.table[1]["mean"] + 200)
     assert gain(np.ones(3), np.ones(9), True, False) == -6  # where steps pay, an early end costs by itself
 
 

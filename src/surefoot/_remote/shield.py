@@ -1,5 +1,6 @@
 """Signals in a user's own loop: they never cut a call to Surefoot short, and never kill without unwinding."""
 
+import atexit
 import contextlib
 import dataclasses
 import os
@@ -9,6 +10,8 @@ import time
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
+
+import psutil
 
 from surefoot._remote.stopping import ending_signals
 
@@ -26,6 +29,8 @@ class _Shield:
     """Signals that came meanwhile, and when."""
     fatal: int = 0
     """A signal that would have killed the process."""
+    loop_thread: int | None = None
+    """The system's id of another thread that drives a learner."""
 
 
 _shield = _Shield()
@@ -70,8 +75,18 @@ def uninterrupted() -> Iterator[None]:
 
 def end_thread_if_signalled() -> None:
     """The process cannot exit while a loop runs on in another thread."""
-    if _shield.fatal and not _is_main_thread():
+    if _is_main_thread():
+        return
+    _shield.loop_thread = threading.get_native_id()
+    if _shield.fatal:
         raise SystemExit(128 + _shield.fatal)
+
+
+def _wait_for_loop_thread() -> None:
+    """Python takes a thread for ended once a `join` of it is interrupted, and would exit under its feet."""
+    deadline = time.monotonic() + _SECONDS_OF_PATIENCE
+    while time.monotonic() < deadline and any(x.id == _shield.loop_thread for x in psutil.Process().threads()):
+        time.sleep(0.01)
 
 
 def _on_signal(number: int, frame: FrameType | None) -> None:
@@ -86,6 +101,7 @@ def _deliver(number: int, frame: FrameType | None) -> None:
         handler(number, frame)
         return
     _shield.fatal = number
+    atexit.register(_wait_for_loop_thread)
     raise SystemExit(128 + number)
 
 

@@ -62,7 +62,7 @@ def _collector(request: EnvRequest, env: Any) -> LocalCollector:
         from surefoot._rollout.envpool.collector import open_envpool  # only now: it reaches into JAX's internals
 
         return open_envpool(request, env)
-    if interface in (Interface.GYMNASIUM, Interface.JAX) and (not request.wrappers or hasattr(env, "step_wait")):
+    if interface in (Interface.GYMNASIUM, Interface.JAX) and (not request.wrappers or hasattr(env, "step_async")):
         refuse_foreign(env)
     if interface is Interface.VECTOR:
         return HostCollector(VectorEnvs(request, _wrap(env, request), source.can_make_more))

@@ -134,8 +134,8 @@ def read_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], dict[str,
         with safetensors.safe_open(path, "numpy") as file:
             header = file.metadata() or {}
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        for name, (kind, shape) in json.loads(header.get("types", "{}")).items():
-            arrays[name] = arrays[name].view(jnp.dtype(kind)).reshape(shape)
+        for name, (dtype, shape) in json.loads(header.get("types", "{}")).items():
+            arrays[name] = arrays[name].view(jnp.dtype(dtype)).reshape(shape)
         record = json.loads(header.get("record", "{}"))
     except (
         OSError,

@@ -9,7 +9,7 @@ ONE_AGENT = (
 _KINDS = {
     ("possible_agents",): f"is a multi-agent environment. {ONE_AGENT}",
     ("get_agent_ids",): f"is a multi-agent environment. {ONE_AGENT}",
-    ("step_async", "step_wait"): (
+    ("step_async",): (
         "is a VecEnv of Stable-Baselines3. Pass the id or the function that makes one Gymnasium environment, and "
         "num_envs. VecNormalize and Monitor are built in."
     ),
