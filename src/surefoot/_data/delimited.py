@@ -35,8 +35,6 @@ def read_delimited(path: Path, reading: Reading) -> Table:
     text, separator, layout = _data_of(text, source, reading)
     head = [cell for row, _ in _rows(text, separator) for cell in row]
     decimal = reading.decimal or mark_shown_by(head) or _late_mark(text, separator)
-    width, count = len(layout.headings), text.count("\n")
-    check_size(source, count, width)
     text, is_regular = _without_ragged_rows(text, separator, layout, source)
     content = io.BytesIO(text.encode())
     del text  # it is as large as all the rest
@@ -152,6 +150,7 @@ def _without_ragged_rows(text: str, separator: str, layout: Layout, source: str)
     """
     first, count = next(_rows(text, separator), ([], 0))[0], text.count("\n")
     width = len(layout.headings)
+    check_size(source, count, width)
     if layout.needed <= len(first) <= width and text.count(separator) == count * (len(first) - 1):
         return text, True
     widths = set[int]()

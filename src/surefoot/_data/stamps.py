@@ -37,7 +37,9 @@ _PARTS = (
     r"(?P<hour>\d+):(?P<minute>\d\d)(?::(?P<second>\d\d))?(?:[.,:](?P<fraction>\d+))?"
     r" ?(?:(?P<half>[AaPp])\.?[Mm]\.?)? ?(?P<zone>[-+A-Za-z][-+A-Za-z\d:]*)?$"
 )
-_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(?P<zone>Z|[-+]\d\d:?\d\d)?)?|\d{8}T\d{6}Z?")
+_ISO = re.compile(
+    r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(?P<zone>Z|[-+]\d\d:?\d\d)?)?|(?P<compact>\d{8}T\d{6}Z?)"
+)
 _ORDERS = {"dmy": "%d/%m/{}", "mdy": "%m/%d/{}", "ymd": "{}/%m/%d"}
 
 
@@ -111,14 +113,18 @@ def _of_datetimes(stamps: Any) -> Times:
 
 
 def _of_iso(text: Any) -> dict[str, Times] | None:
-    """The commonest spelling, which pandas reads several times sooner than any other."""
+    """The commonest spelling, which Arrow reads many times sooner than any other."""
     first = _ISO.fullmatch(text.loc[text.first_valid_index()])
     if first is None:
         return None
+    if first["compact"]:
+        text = text.str.replace(r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)", r"\1-\2-\3T\4:\5:", regex=True)
+    zone = "UTC" if first["zone"] or first[0].endswith("Z") else None
     try:
-        return {"": _of_datetimes(pd.to_datetime(text, format="ISO8601", utc=first["zone"] is not None, cache=False))}
+        stamps = pyarrow.array(text).cast(pyarrow.timestamp("ns", zone))
     except ValueError:
         return None
+    return {"": _of_datetimes(stamps.to_pandas())}
 
 
 def _of_text(column: Column, text: Any, reading: Reading) -> dict[str, Times]:
