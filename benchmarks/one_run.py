@@ -10,7 +10,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import velocity
-from suites import FIRST_DEFAULTS, SUITES
+from suites import SUITES
 
 CURVE_POINTS, TIMELINE_POINTS, RECENT_EPISODES = 20, 200, 32
 
@@ -65,7 +65,6 @@ def with_surefoot(case, seed, log):
     wrappers = [LegalOnly] if case.env == "Taxi-v4" else []
     # A timed run pays for all of its compilation.
     settings = {"wrappers": wrappers, "callback": note, "compile_cache": not case.timed, **case.settings}
-    settings |= FIRST_DEFAULTS if case.has_first_defaults else {}
     trained_on, env = case.env, case.evaluate_on or case.env
     if (task := case.env.removeprefix("velocity/")) != case.env:
         trained_on, env = velocity.OnEnvPool(task, seed), lambda: velocity.OnGymnasium(task)

@@ -9,9 +9,6 @@ HELD_OUT_FOR_TWO = range(210, 215)
 ON_POLICY = ["trpo", "npg", "ppo", "ppo-penalty", "ppo-lbfgs"]
 REPEAT_PREVIOUS = "popgym:popgym-RepeatPreviousEasy-v0"
 
-# Those of release 1.
-FIRST_DEFAULTS = {"noise_correlation": 0, "stagger": False, "entropy_weight": None, "damping": 0.4, "initial_std": None}
-
 
 @dataclass(frozen=True)
 class Case:
@@ -24,7 +21,6 @@ class Case:
     episodes: int = 100
     timed: bool = False
     library: str = "surefoot"
-    has_first_defaults: bool = False
 
     @property
     def name(self):
@@ -125,7 +121,7 @@ SUITES = {
     "n-step": [one_step("trpo-q", task, steps) for steps in (100_000, 300_000) for task in ("Walker2d", "HalfCheetah")],
     "adam-actor": [one_step("soft_actor_critic:sac", task, 100_000) for task in ("Walker2d", "HalfCheetah")],
     "replay": [
-        replace(mujoco(name, task, 300_000), has_first_defaults=True)
+        mujoco(name, task, 300_000)
         for task in ("Hopper", "Walker2d", "HalfCheetah")
         for name in ("trpo", "trpo-replay")
     ],

@@ -13,7 +13,7 @@ from pathlib import Path
 from surefoot import recipes
 from surefoot._settings.recipe import RECIPE_SETTINGS
 from surefoot._settings.run import GENERAL_SETTINGS
-from surefoot._training.own_loop import _ABOUT_ENVIRONMENTS
+from surefoot._training.learner import _ABOUT_ENVIRONMENTS
 
 from reference import built
 

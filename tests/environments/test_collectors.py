@@ -6,7 +6,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from numpy.testing import assert_allclose, assert_array_equal
 
 import surefoot
-from surefoot._rollout.episodes import EpisodeTally
+from surefoot._rollout.episode_tally import EpisodeTally
 from surefoot.errors import SettingError
 
 from support.build import collect, quick_train

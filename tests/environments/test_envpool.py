@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import surefoot
+from surefoot._envs.env_request import EnvRequest
+from surefoot._envs.env_source import EnvSource
 from surefoot._models.actor import Actor
-from surefoot._rollout.envs.base import EnvRequest
-from surefoot._rollout.envs.source import EnvSource
-from surefoot._rollout.host import HostCollector
+from surefoot._rollout.host_collector import HostCollector
 from surefoot._rollout.opening import open_collector
 from surefoot.errors import NonFiniteError
 

@@ -12,9 +12,9 @@ from scipy import stats
 import surefoot
 from surefoot._core.batch import Observation
 from surefoot._core.scheduling import at_progress
+from surefoot._envs.env_request import EnvRequest
+from surefoot._envs.env_source import EnvSource
 from surefoot._models.actor import Actor
-from surefoot._rollout.envs.base import EnvRequest
-from surefoot._rollout.envs.source import EnvSource
 from surefoot._rollout.opening import open_collector
 
 from support.build import make_state, quick_train, without_timings

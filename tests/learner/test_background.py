@@ -7,7 +7,7 @@ import pytest
 
 import surefoot
 from surefoot import Algorithm, Phase, estimators, optim, recipes, schedules, terms
-from surefoot._training.background import for_stale_steps
+from surefoot._training.driving.background import for_stale_steps
 
 from support.build import same_bits
 from support.driving import drive, small_learner

@@ -9,8 +9,8 @@ from surefoot import schedules
 from surefoot._core.arrays import stack
 from surefoot._core.scheduling import at_progress, traceable
 from surefoot._rollout.opening import open_collector
-from surefoot._training.gradient import GradientLearner
-from surefoot._training.plan import make_plan
+from surefoot._training.learners.gradient_learner import GradientLearner
+from surefoot._training.planning.plan import make_plan
 from surefoot._update.learn import learn
 
 from support.build import SMALL, flat

@@ -10,7 +10,7 @@ import surefoot
 from surefoot import Algorithm, CrossEntropy, Exploration, Phase, Replay, optim, terms
 from surefoot._settings.run import ModelSettings
 from surefoot._settings.setting import settings_of
-from surefoot._training.plan import make_plan
+from surefoot._training.planning.plan import make_plan
 from surefoot.errors import IncompatibleError, SettingError
 from surefoot.estimators import GAE, QCritic
 

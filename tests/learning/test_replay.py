@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import surefoot
 from surefoot import Replay
-from surefoot._core.devices import Devices
+from surefoot._update.base_replay import Lesson, Sizes
 from surefoot._update.replay import ReplayBuffer
 from surefoot.errors import SettingError
 
@@ -23,17 +23,17 @@ def rollout(number, steps=4, envs=2):
 
 
 def buffer_of(replay, rollouts=0):
-    buffer = ReplayBuffer.empty(replay, jax.tree.map(lambda x: x[0, 0], rollout(0)), 4, 2, Devices())
+    buffer = replay._empty(jax.tree.map(lambda x: x[0, 0], rollout(0)), Sizes(0, 4, 2))
     for number in range(rollouts):
         buffer, _ = buffer.added(rollout(number))
     return buffer
 
 
 def batches_of(replay, rollouts):
-    buffer, batch_with = buffer_of(replay), eqx.filter_jit(ReplayBuffer.batch_with)
+    buffer, next_lesson = buffer_of(replay), eqx.filter_jit(ReplayBuffer.lesson)
     for number in range(rollouts):
-        buffer, batch, _ = batch_with(buffer, rollout(number), replay, KEY)
-        yield jax.device_get(batch)
+        buffer, lesson = next_lesson(buffer, replay, rollout(number), KEY)
+        yield jax.device_get(lesson.batch)
 
 
 def test_the_oldest_sequences_leave_first_and_the_newest_are_always_used():
@@ -56,8 +56,12 @@ def test_nothing_is_replayed_before_the_minimum_fill_and_the_shape_never_changes
     assert {batch.valid.shape for batch in batches} == {(4, 4)}
 
 
+def refreshed(buffer, slots, errors, priority="max"):
+    return buffer.refreshed(Replay(alpha=1, priority=priority), Lesson(None, slots=slots), lambda: errors)
+
+
 def ranked_buffer():
-    return buffer_of(Replay(24), rollouts=3).refreshed(np.arange(6), np.tile([3, 6, 1, 5, 2, 4.0], (4, 1)), "max")
+    return refreshed(buffer_of(Replay(24), rollouts=3), np.arange(6), np.tile([3, 6, 1, 5, 2, 4.0], (4, 1)))
 
 
 def drawn(buffer, count, beta=1.0):
@@ -82,13 +86,13 @@ def test_full_beta_undoes_the_priorities(float64):
 
 
 def test_new_sequences_enter_at_the_top_and_evicted_ones_lose_their_rank():
-    buffer, new = ranked_buffer().refreshed(np.array([0, 1]), np.zeros((4, 2)), "max").added(rollout(3))
+    buffer, new = refreshed(ranked_buffer(), np.array([0, 1]), np.zeros((4, 2))).added(rollout(3))
     assert set(np.argsort(-np.bincount(drawn(buffer, 200).slots.ravel()))[:2]) == set(new.tolist()) == {0, 1}
 
 
 @pytest.mark.parametrize(("priority", "expected"), [("max", 9), ("mean", 3)])
 def test_a_priority_is_the_largest_or_the_mean_error(priority, expected):
-    buffer = ranked_buffer().refreshed(np.array([2]), np.array([[1], [9], [1], [1.0]]), priority)
+    buffer = refreshed(ranked_buffer(), np.array([2]), np.array([[1], [9], [1], [1.0]]), priority)
     assert buffer.priorities[2] == expected
 
 

@@ -18,16 +18,16 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from surefoot import recipes
 from surefoot._core.scheduling import at_progress
 from surefoot._core.spaces import ActionLayout, ObservationLayout
+from surefoot._envs.env_request import EnvSpec
 from surefoot._models.forward import Forward, Inputs
-from surefoot._rollout.envs.base import EnvSpec
 from surefoot._runs.digests import digest
 from surefoot._settings.kinds import Choice, Flag, Integer, Many
 from surefoot._settings.run import ALL_SETTINGS, ModelSettings
 from surefoot._settings.setting import settings_of
-from surefoot._training.gradient import GradientLearner
-from surefoot._training.plan import make_plan
-from surefoot._training.start import starting_model
-from surefoot._training.unused import warn_of_unused
+from surefoot._training.learners.gradient_learner import GradientLearner
+from surefoot._training.planning.plan import make_plan
+from surefoot._training.planning.start import starting_model
+from surefoot._training.planning.unused import warn_of_unused
 from surefoot._update.learn import learn
 from surefoot._update.refusals import check_combination
 from surefoot.errors import SettingError
@@ -120,7 +120,7 @@ def floats_that_are_used(plan, spec):
 
     def step(arrays):
         algorithm = eqx.combine(arrays, rest)
-        explorations = at_progress((algorithm.exploration, algorithm.evaluation_exploration), state.progress)
+        explorations = at_progress((algorithm.exploration, algorithm.evaluation_exploration), state._progress)
         return eqx.filter((learn(algorithm, state, rollout)[0], explorations), eqx.is_array)
 
     jaxpr = jax.make_jaxpr(step)(arrays).jaxpr

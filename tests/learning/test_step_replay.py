@@ -6,8 +6,9 @@ from gymnasium import spaces
 
 import surefoot
 from surefoot import Algorithm, Phase, StepReplay
-from surefoot._core.devices import Devices
+from surefoot._core.arrays import total_bytes
 from surefoot._core.scheduling import at_progress
+from surefoot._update.base_replay import Sizes
 from surefoot._update.step_replay import StepBuffer
 from surefoot._update.targets import compute_targets
 from surefoot.errors import RunFolderError, SettingError
@@ -23,9 +24,7 @@ added, draw = eqx.filter_jit(StepBuffer.added), eqx.filter_jit(StepBuffer.draw)
 
 def filled(*rollouts, capacity=100, recency=1):
     row = jax.tree.map(lambda x: x[0, 0], rollouts[0])
-    buffer = StepBuffer.empty(
-        StepReplay(capacity, recency=recency), row, 0, 0, 0, rollouts[0].valid.shape[1], Devices()
-    )
+    buffer = StepReplay(capacity, recency=recency)._empty(row, Sizes(0, 0, rollouts[0].valid.shape[1]))
     for rollout in rollouts:
         buffer = added(buffer, rollout)
     return buffer
@@ -74,7 +73,7 @@ def test_draws_favour_the_newest_quarter_as_stated(recency, share):
 
 @pytest.mark.parametrize(("steps", "ratio"), [(20_000, 128), (150_000, 128), (300_000, 64), (10**7, 32)])
 def test_a_long_run_replays_less_for_each_step(steps, ratio):
-    assert StepReplay()._ratio(steps) == ratio and StepReplay(ratio=5)._ratio(steps) == 5
+    assert [StepReplay(ratio=x)._settled(Sizes(steps, 1, 1))["replay_ratio"] for x in (None, 5)] == [ratio, 5]
 
 
 @pytest.mark.parametrize("capacity", [3, 4, 9])
@@ -89,7 +88,7 @@ def test_a_restored_buffer_draws_the_same_and_may_have_grown(capacity):
 def test_images_are_held_as_bytes_and_a_snapshot_copies_nothing():
     pixels = np.ones((2, 1, 8, 8), np.uint8)
     buffer = filled(make_batch(2, obs=pixels, next_obs=pixels, time=[0, 1]), capacity=1000)
-    assert buffer.nbytes < 1000 * (64 + 32)
+    assert total_bytes(buffer.places) < 1000 * (64 + 32)
     assert buffer.snapshot()["places"]["obs"].ctypes.data == buffer.places.obs.unsafe_buffer_pointer()
 
 

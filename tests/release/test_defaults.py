@@ -9,11 +9,11 @@ import pytest
 
 from surefoot import StepReplay, recipes, schedules
 from surefoot._rollout.opening import open_collector
-from surefoot._runs import RunFolder, read_run_record
+from surefoot._runs import RunFolder, migration, read_run_record
 from surefoot._settings.kinds import WEIGHT
-from surefoot._training.plan import make_plan
+from surefoot._training.planning.plan import make_plan
+from surefoot._training.planning.start import starting_model
 from surefoot._training.resume import plan_to_resume
-from surefoot._training.start import starting_model
 from surefoot.errors import SettingError
 
 from support.build import SMALL
@@ -98,3 +98,13 @@ def test_a_waiting_seed_keeps_its_defaults_and_those_of_its_parts(tmp_path):
     assert plan.algorithm.phases[0].rule.search.min_ratio == 0.25 and "num_envs" not in plan.given
     assert plan.record()["part_defaults"]["phases.0.rule.search.min_ratio"] == 0.25
     assert starting_model(plan, spec).networks["critic"].body.layers[0].dense.bias.shape == (3,)
+
+
+def test_a_setting_that_is_gone_still_holds_in_a_run_that_had_it(tmp_path):
+    def with_a_sampled_fit(record):
+        record["recipe_settings"] |= {"value_fit": "sampled", "critic_samples": 3}
+
+    edited(folder := shutil.copytree(PLAIN, tmp_path / "run"), with_a_sampled_fit)
+    assert plan_to_resume(folder, None, {}).algorithm.phases[1].terms[0].samples == 3
+    record = read_run_record(folder)
+    assert migration.run_record(record) == record

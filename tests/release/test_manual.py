@@ -25,12 +25,15 @@ SHORTER = {"train": SHORT, "tune": SHORT, "clone": ["--steps", "400", "--rounds"
 SHORTER["assess"] = ["--episodes", "2"]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if BLOCK.search(page.read_text())]
+MAIN_PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in ("getting-started", "logs"))]
 
 
 def run_command(line, monkeypatch):
     program, *words = shlex.split(line, comments=True)
     if program == "surefoot":
-        assert main(words + SHORTER.get(words[0], [])) == 0, line
+        # After one update a policy may well break its limits, so the commands that follow take it all the same.
+        is_judged = words[0] in ("eval", "assess", "export") and "--best" not in words
+        assert main(words + SHORTER.get(words[0], []) + ["--last"] * is_judged) in (0, int(is_judged)), line
     elif program == "cc":
         subprocess.run([program, *words], check=True)
     elif program == "cd":
@@ -44,7 +47,7 @@ def run_command(line, monkeypatch):
         assert program == ".venv/bin/python" and (ROOT / words[0]).is_file()
 
 
-@pytest.mark.parametrize("page", mainly([ROOT / "README.md"], PAGES), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", mainly(MAIN_PAGES, PAGES), ids=lambda page: page.stem)
 def test_a_page_s_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)

@@ -17,8 +17,8 @@ from surefoot._core.scheduling import traceable
 from surefoot._remote import commands, process
 from surefoot._remote.stopping import forget_request, stop_if_asked
 from surefoot._runs import files
-from surefoot._training import jobs
-from surefoot._training.plan import make_plan
+from surefoot._training import seeds as jobs
+from surefoot._training.planning.plan import make_plan
 from surefoot.errors import SettingError
 
 from support.processes import is_gone, run, wait_until

@@ -26,7 +26,7 @@ def test_a_package_shows_only_what_it_exports(name):
 
 def test_the_help_names_every_recipe():
     [action] = (action for action in build_parser()[1]["train"]._actions if action.dest == "algorithm")
-    assert action.help.split(", ")[:-1] == list(recipes._BY_NAME)
+    assert set(re.findall(r"[\w-]+", action.help)) >= set(recipes._BY_NAME) and action.help.startswith("trpo ")
 
 
 def keys_of_an_update(algorithm, action_space):

@@ -16,20 +16,24 @@ import pytest
 
 import surefoot
 from surefoot._runs import read_metrics
+from surefoot._training.planning.plan import make_plan
 
 from support.build import flat
-from support.envs import Cue
+from support.driving import drive
+from support.envs import Counter, Cue, JaxTarget, box
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 NAMES = ["plain", "memory", "replay", "memory-replay", "dict", "jax", "cem", "retrace-q", "trpo-q"]
+NAMES += ["limits", "trpo-q-data"]
+OWN_ENVS = {"dict": Cue, "limits": JaxTarget()}
 
 
 def numbers(action):
     return flat(jax.tree.map(np.asarray, action))
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_a_run_of_format_1_loads_acts_and_resumes(name, tmp_path):
+def checked_copy(name, tmp_path):
+    """A fixture whose policy still gives its answers, and what its third update is to give."""
     folder = shutil.copytree(FIXTURES / name, tmp_path / "run")
     expected, policy, memory = json.loads((FIXTURES / f"{name}.json").read_text()), surefoot.load(folder), None
     for obs, action, value, entropy in expected["steps"]:
@@ -38,15 +42,45 @@ def test_a_run_of_format_1_loads_acts_and_resumes(name, tmp_path):
             assert policy.distribution(obs, memory).entropy() == pytest.approx(entropy, abs=1e-5)
         chosen, memory = policy.act(obs, memory)
         assert numbers(chosen) == pytest.approx(numbers(action), abs=1e-5)
+    return folder, expected["next"]
 
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_run_of_format_1_loads_acts_and_resumes(name, tmp_path):
+    folder, expected = checked_copy(name, tmp_path)
     before = read_metrics(folder)
     with warnings.catch_warnings(record=True) as said:
-        resumed = surefoot.resume(folder, **{"env": Cue} if name == "dict" else {})
+        resumed = surefoot.resume(folder, env=OWN_ENVS.get(name))
     assert len(before) == 2 and resumed.metrics[:2] == before and len(resumed.metrics) == 4
     # Another CPU may not repeat an episode bit for bit. The run then says so, and learns from other steps.
     is_exact = not any("new episodes" in str(warning.message) for warning in said)
-    for key, value in expected["next"].items():
-        learnt = key.endswith(("loss", "loss_before", "/kl", "change", "mean"))
+    for key, value in expected.items():
+        learnt = key.endswith(("loss", "loss_before", "/kl", "change", "mean", "/cost"))
         if is_exact or not learnt:
             assert resumed.metrics[2][key] == pytest.approx(value, rel=2e-3 if learnt else 1e-6), key
     assert (resumed.best_policy is not None) == (name == "plain")
+
+
+def test_a_learner_goes_on_with_the_steps_that_it_had_not_learnt_from(tmp_path):
+    folder, expected = checked_copy("learner", tmp_path)
+    env = Counter(50, action_space=box(-1, 1))
+    env.t = 21
+    with surefoot.Learner.resume(folder) as learner:
+        drive(learner, env, start=(env.observe(), {}))
+    assert np.ravel(env.actions[:3]) == pytest.approx(expected.pop("actions"), abs=1e-5) and env.total_steps == 11
+    assert {key: learner.metrics[2][key] for key in expected} == pytest.approx(expected, rel=2e-3)
+
+
+def test_a_clone_is_still_a_start_for_training(tmp_path):
+    folder, _ = checked_copy("clone", tmp_path)
+    start = make_plan("trpo", "Pendulum-v1", {"init": folder}).init
+    assert np.array_equal(start.get_weights(), surefoot.load(folder).get_weights())
+
+
+def test_a_policy_that_its_run_s_log_shows_to_be_over_its_limit_is_not_handed_over(tmp_path):
+    folder, _ = checked_copy("limits", tmp_path)
+    lines = read_metrics(folder)
+    lines[-1]["eval/cost/cost"] = 1.6
+    (folder / "metrics.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+    with pytest.raises(surefoot.errors.LimitError, match=r"OVER its limit of 1\.5"):
+        surefoot.load(folder)

@@ -5,7 +5,7 @@ import pytest
 
 import surefoot
 from surefoot._runs import read_checkpoint
-from surefoot._training import lookahead
+from surefoot._training.driving import lookahead
 from surefoot.errors import NonFiniteError
 
 from support.build import SMALL, same_bits, without_timings

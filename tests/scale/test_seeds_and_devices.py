@@ -121,7 +121,6 @@ print(json.dumps({
 """
 
 
-@pytest.mark.long
 def test_an_update_on_two_devices_equals_the_update_on_one():
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
     process = processes.start("-c", ON_TWO_DEVICES, cwd=Path(__file__).parents[1], env=environment)

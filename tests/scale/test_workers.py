@@ -11,14 +11,14 @@ import psutil
 import pytest
 
 import surefoot
+from surefoot._envs.env_request import EnvRequest
+from surefoot._envs.env_source import EnvSource
 from surefoot._models.actor import Actor
 from surefoot._remote import resources
 from surefoot._remote.on_ray import open_cluster
-from surefoot._rollout.envs.base import EnvRequest
-from surefoot._rollout.envs.source import EnvSource
 from surefoot._rollout.worker_pool import WorkerPool
-from surefoot._training.plan import make_plan
-from surefoot._training.resources import _worker_count
+from surefoot._training.driving.environments import _worker_count
+from surefoot._training.planning.plan import make_plan
 from surefoot.errors import EnvError, SettingError, SimulatorError
 
 from support import processes
@@ -27,7 +27,7 @@ from support.envs import Counter
 from support.grids import further
 
 
-@pytest.mark.parametrize("address", [None, further("local")], ids=["processes", "ray"])
+@pytest.mark.parametrize("address", [None, "local"], ids=["processes", "ray"])
 def test_two_workers_and_one_process_collect_the_same_batch(address):
     alone, state = collect("CartPole-v1", 40, count=4, memory="gru")
     assert alone.terminated.any()

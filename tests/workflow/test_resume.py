@@ -192,7 +192,7 @@ def test_what_may_be_hardware_is_not_replayed_unasked_and_own_code_is_passed_aga
 
 
 def test_an_episode_too_long_to_replay_starts_anew(tmp_path, monkeypatch):
-    monkeypatch.setattr("surefoot._rollout.envs.journal.LONGEST_RERUN", 3)
+    monkeypatch.setattr("surefoot._envs.host.journal.LONGEST_RERUN", 3)
     quick_train("trpo", "CartPole-v1", 1, out=tmp_path)
     with pytest.warns(UserWarning, match="longer than"):
         surefoot.resume(tmp_path, steps=32)
@@ -277,7 +277,7 @@ def test_checkpoints_that_are_not_counted_in_updates_take_three_percent_of_the_t
     def slow_update(_):
         clock.now += 10
 
-    monkeypatch.setattr("surefoot._training.writer.time", clock)
+    monkeypatch.setattr("surefoot._training.listeners.folder_writer.time", clock)
     monkeypatch.setattr(RunFolder, "save", slow_save)
     sizes = {"steps": 25 * 16, "num_envs": 2, "rollout_steps": 8, **SMALL}
     surefoot.train("trpo", "CartPole-v1", checkpoint_every=None, callback=slow_update, out=tmp_path, **sizes)

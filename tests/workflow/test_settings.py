@@ -9,7 +9,7 @@ from surefoot import recipes, schedules
 from surefoot._runs.checkpoint import read_checkpoint, write_checkpoint
 from surefoot._settings.kinds import Integer
 from surefoot._settings.recipe import RECIPE_SETTINGS
-from surefoot._training.plan import make_plan
+from surefoot._training.planning.plan import make_plan
 from surefoot.errors import MissingExtraError
 
 from support.build import quick_train

@@ -16,7 +16,7 @@ import surefoot
 from surefoot import Algorithm, Phase, optim, recipes, terms
 from surefoot._cli.main import main
 from surefoot._runs.digests import digest
-from surefoot._training.plan import make_plan
+from surefoot._training.planning.plan import make_plan
 
 from support import processes
 from support.build import quick_train

@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 import surefoot
 from surefoot._cli.main import main
-from surefoot._rollout.gains import gain
+from surefoot._evaluation.gains import gain
 from surefoot._runs.files import read_arrays, write_arrays
 from surefoot.errors import EnvError, LimitError, NonFiniteError, SettingError
 
@@ -70,7 +70,7 @@ def test_a_cost_of_nan_or_of_many_numbers_is_refused_in_a_line():
 
 
 def test_part_of_an_endless_episode_is_no_sum_over_one(monkeypatch):
-    monkeypatch.setattr("surefoot._rollout.evaluation._CAP_WITHOUT_TIME_LIMIT", 20)
+    monkeypatch.setattr("surefoot._evaluation.evaluation._CAP_WITHOUT_TIME_LIMIT", 20)
     with pytest.raises(EnvError, match="did not end"), pytest.warns(UserWarning, match="was cut"):
         surefoot.evaluate(first, partial(Counter, 10**9), episodes=1, cost_limits={"t": 1e6})
 

@@ -27,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, _: list[str]) -> None:
     from surefoot._data.episode_tables import table_library
-    from surefoot._tools.evaluating import shared_limits
-    from surefoot._tools.reports.picture import picture_path
+    from surefoot._display.canvas import picture_path
+    from surefoot._evaluation.evaluate import shared_limits
 
     if arguments.video and len(arguments.controllers) > 1:
         raise SettingError("--video films one controller.")

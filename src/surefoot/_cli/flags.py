@@ -10,13 +10,19 @@ import surefoot
 from surefoot._settings.kinds import Flag, Keywords, Many
 from surefoot._settings.named_code import WITH_ARGUMENTS, with_imports
 from surefoot._settings.recipe import RECIPE_GROUPS
-from surefoot._settings.run import ALL_SETTINGS, ModelSettings, RunSettings
+from surefoot._settings.run import ALL_SETTINGS, MAIN_SETTINGS, ModelSettings, RunSettings
 from surefoot._settings.setting import Setting, default_as_text, settings_of, values_of
 from surefoot.errors import SettingError
 
 _DEFAULTS = values_of(RunSettings()) | values_of(ModelSettings())
 # Importing the recipes would import JAX, so tools/signatures.py writes down what help needs of them.
 RECIPES = json.loads(resources.files(__package__).joinpath("recipes.json").read_bytes())
+_MAIN_RECIPES = {
+    "trpo": "to start with",
+    "trpo-q": "when steps are dear",
+    "cpo": "under limits on cost",
+    "ppo": "for large networks",
+}
 
 
 def flag(name: str) -> str:
@@ -43,15 +49,17 @@ def _help(setting: Setting, default: object) -> str:
 
 def add_training_flags(parser: argparse.ArgumentParser) -> None:
     """What `train` and `tune` share."""
+    main = "; ".join(f"{name} {use}" for name, use in _MAIN_RECIPES.items())
+    recipes = f"{main}. Others: {', '.join(name for name in RECIPES if name not in _MAIN_RECIPES)}, or module:recipe."
     environments = "A Gymnasium id, module:Id, module:Class, envpool/Id, gymnax/Id or playground/Id."
-    parser.add_argument("algorithm", metavar="ALGORITHM", nargs="?", help=f"{', '.join(RECIPES)}, or module:recipe.")
+    parser.add_argument("algorithm", metavar="ALGORITHM", nargs="?", help=recipes)
     parser.add_argument("env", metavar="ENV", nargs="?", help=environments)
     parser.add_argument("--config", metavar="FILE", help="Settings in TOML, YAML or JSON. Flags override them.")
     parser.add_argument("--quiet", action="store_true", help="Show no progress.")
-    for title, settings in RECIPE_GROUPS.items():
-        add_flags(parser.add_argument_group(title), settings)
-    add_flags(parser.add_argument_group("the run"), settings_of(RunSettings))
-    add_flags(parser.add_argument_group("the model"), settings_of(ModelSettings))
+    add_flags(parser.add_argument_group("what most runs need"), {name: ALL_SETTINGS[name] for name in MAIN_SETTINGS})
+    groups = {"the run": settings_of(RunSettings), "the model": settings_of(ModelSettings), **RECIPE_GROUPS}
+    for title, settings in groups.items():
+        add_flags(parser.add_argument_group(title), {key: x for key, x in settings.items() if key not in MAIN_SETTINGS})
     parser.description = (
         f"{parser.description} These are the flags of all algorithms. For those of one, with its own defaults, "
         f"name it: {parser.prog} trpo --help."

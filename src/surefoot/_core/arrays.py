@@ -110,3 +110,12 @@ def total_bytes(tree: PyTree) -> int:
 
 def take_rows(tree: Tree, rows: PyTree) -> Tree:
     return jax.tree.map(lambda x: x[rows], tree)
+
+
+def with_rows(tree: PyTree, rows: PyTree, values: PyTree) -> Any:
+    def replaced(whole: np.ndarray, new: np.ndarray) -> np.ndarray:
+        whole = whole.copy()
+        whole[rows] = new
+        return whole
+
+    return jax.tree.map(replaced, tree, values)

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
+from surefoot._core.arrays import take_rows
 from surefoot._core.batch import Observation
 from surefoot._models.exploration import Exploration
 from surefoot._models.forward import Forward, Inputs
@@ -23,7 +24,7 @@ class PolicyOutput(NamedTuple):
 
 
 class Actor(eqx.Module):
-    """A model, and the way that it is to act."""
+    """A model, and the way that it is to act. It is the one pure controller: whatever acts goes through `decide`."""
 
     model: Model
     exploration: Exploration = Exploration()
@@ -63,6 +64,11 @@ class Actor(eqx.Module):
     def carry_on(self, observation: Observation, memory: dict[str, PyTree], keys: Array) -> PolicyOutput:
         """`decide` from exactly this memory, for a caller who keeps no time."""
         return self.decide(observation, jnp.ones(len(keys), jnp.int32), memory, keys, jnp.uint32(0))
+
+    def act(self, observation: Observation, memory: dict[str, PyTree], keys: Array) -> tuple[PyTree, dict[str, PyTree]]:
+        """The unit action for one observation, and the next memory."""
+        output = self.carry_on(*take_rows((observation, memory), None), keys)
+        return _first((output.action, output.memory))
 
     def _draw(self, behaviour: Distribution, keys: Array, tick: Array) -> tuple[PyTree, PyTree]:
         """The sample to learn from, and the one to apply.

@@ -21,7 +21,7 @@ from surefoot._models.actor import Actor
 from surefoot._models.exploration import Exploration
 from surefoot._models.forward import Forward, Inputs
 from surefoot._models.model import Model
-from surefoot._models.slips import SlipWatch, input_hint
+from surefoot._models.slip_watch import SlipWatch, input_hint
 from surefoot._settings.run import ModelSettings
 from surefoot.errors import IncompatibleError, LimitError, SettingError, SpaceError
 
@@ -102,7 +102,7 @@ class Policy:
         unit, memory = jax.tree.map(
             np.array, self._compiled["one mode" if deterministic else "one sample"](*row, _keys(1, deterministic, rng))
         )
-        return self._model.spec.actions.to_members(_finite(unit))[0], memory or None
+        return self._model.spec.actions.to_members(take_rows(_finite(unit), None))[0], memory or None
 
     def act_batch(
         self,
@@ -232,8 +232,8 @@ class Policy:
         return {
             "mode": bind(Actor.carry_on, self._actor(deterministic=True)),
             "sample": bind(Actor.carry_on, sampler),
-            "one mode": bind(_act_once, self._actor(deterministic=True)),
-            "one sample": bind(_act_once, self._actor(deterministic=False)),
+            "one mode": bind(Actor.act, self._actor(deterministic=True)),
+            "one sample": bind(Actor.act, self._actor(deterministic=False)),
             "value": bind(_value, self._model),
         }
 
@@ -309,13 +309,6 @@ def _keys(count: int, deterministic: bool, rng: np.random.Generator | int | None
     if deterministic:
         return np.zeros((count, 2), np.uint32)
     return np.random.default_rng(rng).integers(2**32, size=(count, 2), dtype=np.uint32)
-
-
-def _act_once(actor: Actor, observation: Observation, memory: dict[str, PyTree], keys: Array) -> tuple[PyTree, PyTree]:
-    """The batch's axis is added here, and only what `act` gives comes back, since each array costs time in Python."""
-    observation, memory = jax.tree.map(lambda x: x[None], (observation, memory))
-    output = actor.carry_on(observation, memory, keys)
-    return output.action, take_rows(output.memory, 0)
 
 
 def _value(model: Model, observation: Observation, time: Array, memory: dict[str, PyTree]) -> Array:

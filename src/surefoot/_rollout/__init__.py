@@ -1,1 +1,1 @@
-"""Playing a policy in environments: collectors, evaluation and video. Nothing here learns."""
+"""Collectors, which turn an actor and environments into rollouts."""

@@ -11,11 +11,11 @@ from jaxtyping import PyTree
 from surefoot._core.arrays import stack, take_rows
 from surefoot._core.batch import Observation
 from surefoot._core.spaces import mask_in
+from surefoot._envs.env_request import EnvSpec, StepResult
+from surefoot._envs.host.reader import Reader
+from surefoot._envs.host.vector_envs import for_dummy_step
+from surefoot._envs.reading import final_info, offered_mask, row_of
 from surefoot._rollout.collector import RolloutState
-from surefoot._rollout.envs.base import EnvSpec, StepResult
-from surefoot._rollout.envs.batched import for_dummy_step
-from surefoot._rollout.envs.reader import Reader
-from surefoot._rollout.envs.reading import final_info, offered_mask, row_of
 from surefoot._rollout.recorder import same_rows
 from surefoot.errors import SettingError, SpaceError
 

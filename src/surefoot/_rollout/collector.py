@@ -1,7 +1,7 @@
 """What all collectors share."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple, Self
 
@@ -13,9 +13,10 @@ from jaxtyping import PyTree
 from surefoot._core.arrays import take_rows
 from surefoot._core.batch import Batch, Observation
 from surefoot._core.seeds import Stream, key_data
+from surefoot._envs.env_request import EnvSpec, StepResult
+from surefoot._envs.host.host_envs import UNREACHABLE, HostEnvs, Reach
+from surefoot._envs.jax.jax_envs import JaxEnvs
 from surefoot._models.actor import Actor, PolicyOutput
-from surefoot._rollout.envs.base import UNREACHABLE, EnvSpec, HostEnvs, Reach, StepResult
-from surefoot._rollout.envs.jax_env import JaxEnvs
 from surefoot.errors import IncompatibleError
 
 
@@ -189,3 +190,21 @@ def blank_row(actor: Actor, spec: EnvSpec, info_keys: tuple[str, ...]) -> Batch:
     result = StepResult(number, flag, flag, flag, dict.fromkeys(info_keys, number), observation, observation)
     row = Batch(**batch_row(state, output, result))
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), row)
+
+
+_CHUNK_STEPS = 50
+
+
+def play_episodes(collector: Collector, actor: Actor, count: int, cap: int) -> Iterator[Batch]:
+    """One fresh episode in each of the first `count` environments, truncated after `cap` steps.
+
+    One episode each, and not the first to end, so that short episodes are not favoured.
+    """
+    collector.reset(actor)
+    active = np.arange(collector.count) < count
+    for played in range(0, cap, _CHUNK_STEPS):
+        batch = collector.collect(actor, min(_CHUNK_STEPS, cap - played), active)
+        active = active & ~((batch.terminated | batch.truncated) & batch.valid).any(0)
+        yield batch.replace(truncated=batch.truncated | (batch.time + 1 >= cap))
+        if not active.any():
+            return

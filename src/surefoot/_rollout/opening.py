@@ -2,27 +2,27 @@
 
 from typing import Any
 
-from surefoot._rollout.collector import LocalCollector
-from surefoot._rollout.envs.base import EnvRequest
-from surefoot._rollout.envs.batched import VectorEnvs
-from surefoot._rollout.envs.foreign import check_interface, refuse_foreign
-from surefoot._rollout.envs.gymnax_adapter import GymnaxEnv, make_gymnax
-from surefoot._rollout.envs.jax_env import JaxEnvs
-from surefoot._rollout.envs.making import copies, make
-from surefoot._rollout.envs.playground_adapter import make_playground
-from surefoot._rollout.envs.randomness import GlobalGenerators
-from surefoot._rollout.envs.reading import FAULTS, explain
-from surefoot._rollout.envs.separate import SeparateEnvs
-from surefoot._rollout.envs.source import Interface, interface_of
-from surefoot._rollout.envs.wrapping import (
+from surefoot._envs.env_request import EnvRequest
+from surefoot._envs.env_source import Interface, interface_of
+from surefoot._envs.foreign import check_interface, refuse_foreign
+from surefoot._envs.host.making import copies, make
+from surefoot._envs.host.randomness import GlobalGenerators
+from surefoot._envs.host.separate_envs import SeparateEnvs
+from surefoot._envs.host.vector_envs import VectorEnvs
+from surefoot._envs.host.wrapping import (
     check_wrappers,
     refuse_longer_episodes,
     with_time_limit,
     without_training_aids,
 )
-from surefoot._rollout.host import HostCollector
-from surefoot._rollout.scan import ScanCollector
-from surefoot.errors import SettingError
+from surefoot._envs.jax.gymnax_env import GymnaxEnv, make_gymnax
+from surefoot._envs.jax.jax_envs import JaxEnvs
+from surefoot._envs.jax.playground_env import make_playground
+from surefoot._envs.reading import FAULTS, explain
+from surefoot._rollout.collector import LocalCollector
+from surefoot._rollout.host_collector import HostCollector
+from surefoot._rollout.scan_collector import ScanCollector
+from surefoot.errors import SettingError, SimulatorError
 
 
 def open_collector(request: EnvRequest) -> LocalCollector:
@@ -56,10 +56,10 @@ def _first_environment(request: EnvRequest) -> object:
 def _collector(request: EnvRequest, env: Any) -> LocalCollector:
     source = request.source
     interface = source.interface if source.interface is Interface.ENVPOOL else interface_of(env)
-    if request.wrappers and interface not in (Interface.GYMNASIUM, Interface.VECTOR):
-        raise SettingError("wrappers need a Gymnasium environment; they cannot wrap EnvPool or a JAX environment.")
     if interface is Interface.ENVPOOL:
-        from surefoot._rollout.envpool.collector import open_envpool  # only now: it reaches into JAX's internals
+        if request.wrappers:
+            raise SettingError("wrappers need a Gymnasium environment or a JAX one; they cannot wrap EnvPool.")
+        from surefoot._rollout.envpool_collector import open_envpool  # only now: it reaches into JAX's internals
 
         return open_envpool(request, env)
     if interface in (Interface.GYMNASIUM, Interface.JAX) and (not request.wrappers or hasattr(env, "step_async")):
@@ -70,9 +70,20 @@ def _collector(request: EnvRequest, env: Any) -> LocalCollector:
         env = GymnaxEnv(*env) if isinstance(env, tuple) else GymnaxEnv(env)
     check_interface(env)
     if interface is not Interface.GYMNASIUM:
-        return ScanCollector(JaxEnvs(request, env))
+        return ScanCollector(JaxEnvs(request, _wrap_jax(env, request)))
     made, are_owned = copies(env, request)
     return HostCollector(SeparateEnvs(request, [_wrap(copy, request) for copy in made], are_owned))
+
+
+def _wrap_jax(env: Any, request: EnvRequest) -> Any:
+    advice = "Such wrappers need a Gymnasium environment. One for a JAX environment must give a JAX environment."
+    try:
+        env = _wrap(env, request)
+    except SimulatorError as error:
+        raise SettingError(f"{str(error).rstrip('.')}. {advice}") from error
+    if request.wrappers and interface_of(env) is not Interface.JAX:
+        raise SettingError(advice)
+    return env
 
 
 def _wrap(env: object, request: EnvRequest) -> object:

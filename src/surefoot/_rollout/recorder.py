@@ -12,10 +12,10 @@ from surefoot._core.batch import Batch, Observation
 from surefoot._core.compiling import bind
 from surefoot._core.named_arrays import host_arrays, restore
 from surefoot._core.seeds import Stream
+from surefoot._envs.checks import check_observation, check_step_result
+from surefoot._envs.env_request import EnvSpec, StepResult
 from surefoot._models.actor import Actor, PolicyOutput
 from surefoot._rollout.collector import RolloutState, Snapshot, batch_row, blank_row, keys_by_environment
-from surefoot._rollout.envs.base import EnvSpec, StepResult
-from surefoot._rollout.envs.checks import check_observation, check_step_result
 from surefoot._settings.run import RunSettings
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from surefoot._core.compiling import Form
 from surefoot._core.jax_settings import compile_cache, own_this_process
+from surefoot._envs.env_request import EnvRequest, EnvSpec
+from surefoot._envs.registries import adopt_registrations
 from surefoot._models.actor import Actor
 from surefoot._rollout.collector import Collector
-from surefoot._rollout.envs.base import EnvRequest, EnvSpec
-from surefoot._rollout.envs.registries import adopt_registrations
 from surefoot._rollout.opening import open_collector
 
 

@@ -14,13 +14,14 @@ from surefoot._core.arrays import concatenate, take_rows
 from surefoot._core.batch import Batch
 from surefoot._core.compiling import Form
 from surefoot._core.jax_settings import numerical_settings
+from surefoot._envs.env_request import EnvRequest
+from surefoot._envs.host.host_envs import Reach
+from surefoot._envs.registries import own_registrations
 from surefoot._models.actor import Actor
 from surefoot._remote.cluster import Cluster
 from surefoot._remote.retries import Retries
 from surefoot._rollout import worker
 from surefoot._rollout.collector import Collector, Snapshot
-from surefoot._rollout.envs.base import EnvRequest, Reach
-from surefoot._rollout.envs.registries import own_registrations
 from surefoot.errors import SettingError
 
 _SECONDS_TO_CLOSE = 5.0

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from surefoot._runs import migration
 from surefoot._runs.files import DamagedFileError, read_arrays, write_arrays
 from surefoot.errors import RunFolderError
 
@@ -44,7 +45,7 @@ def read_checkpoint(folder: Path) -> dict[str, Any]:
             warnings.warn(f"{damage[0]} Going on from the previous checkpoint.", stacklevel=1)
             # Or the next save would put it in the good one's place.
             (folder / CHECKPOINT_FILE).replace(folder / f"{CHECKPOINT_FILE}.damaged")
-        return _filled(record["state"], arrays)
+        return migration.checkpoint(_filled(record["state"], arrays))
     raise RunFolderError(" ".join([f"{folder} has no checkpoint to resume from.", *damage]))
 
 

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from surefoot._core.limits import Breach
+from surefoot._core.limits import Breach, Limit
 from surefoot._models.policy import ANYWAY, Policy
 from surefoot.errors import LimitError
 
@@ -76,31 +76,33 @@ def verdict(key: str, cost: Cost) -> str:
     return f"{whose} {key} is {cost.against_limit()}."
 
 
-def judged(
-    policy: Policy, metrics: Sequence[Mapping[str, Any]], evaluated: Mapping[str, float] | None = None
-) -> Policy:
-    """With what a run's metrics hold against its last policy. `evaluated` costs take the place of those in them."""
-    if not policy._limits:
-        return policy
+def breach_of(
+    limits: Mapping[str, Limit],
+    has_choices: bool,
+    metrics: Sequence[Mapping[str, Any]],
+    evaluated: Mapping[str, float] | None = None,
+) -> Breach | None:
+    """What a run's metrics hold against its last policy. `evaluated` costs take the place of those in them."""
+    if not limits:
+        return None
     in_training = training_costs(metrics)
     costs = final_costs(metrics)
-    for key, limit in policy._limits.items():
+    for key, limit in limits.items():
         costs.setdefault(key, Cost(math.nan, limit.value))
         if evaluated is not None:
             costs[key] = Cost(evaluated[key], limit.value)
         if limit.per == "episode" and not any(line.get("episode/count") for line in metrics) and costs[key].is_kept:
-            reason = f"No episode ended, so {key} has no sum over one. For a task that never ends, set cost_per='step'."
-            return policy._with(breach=Breach(reason))
+            advice = "For a task that never ends, set cost_per='step'."
+            return Breach(f"No episode ended, so {key} has no sum over one. {advice}")
     reasons = [verdict(key, cost) for key, cost in costs.items() if not cost.is_kept]
-    has_choices = bool(policy._model.spec.actions.mask_sizes)
     if has_choices and not reasons and not all(cost.is_evaluated for cost in costs.values()):
         reasons = ["The policy kept its limits by sampling, and its most likely action was not evaluated."]
     may_sample = has_choices and bool(in_training) and all(cost.is_kept for cost in in_training.values())
-    return policy._with(breach=Breach(" ".join(reasons), may_sample) if reasons else None)
+    return Breach(" ".join(reasons), may_sample) if reasons else None
 
 
 def handed_over(last: Policy, best_within_limits: Policy | None) -> Policy:
-    """The policy that a run gives by default. `last` is `judged`."""
+    """The policy that a run gives by default. `last` holds its breach, if it has one."""
     if last._breach is None:
         return last
     if best_within_limits is not None:

@@ -4,7 +4,9 @@ import os
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from surefoot._runs.files import read_text, write_atomically, writing
 from surefoot.errors import RunFolderError
@@ -85,3 +87,14 @@ def cut_metrics(folder: Path, step: int, updates: int) -> list[dict[str, Any]]:
         warnings.warn(message, stacklevel=1)
     write_atomically(path, "".join(f"{json.dumps(line)}\n" for line in kept[:updates]).encode())
     return kept[:updates]
+
+
+Line: TypeAlias = dict[str, Any]
+"""One update's metrics, as strict JSON values."""
+
+
+def plain(value: object) -> object:
+    """A strict JSON value. A float32 becomes the shortest decimal that stands for it."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = float(str(value)) if value.dtype == np.float32 else value.item()
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -3,6 +3,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from surefoot._core.limits import Breach, Limit
 from surefoot._core.named_arrays import host_arrays, restore
 from surefoot._core.scheduling import at_progress
@@ -12,7 +14,8 @@ from surefoot._models.exploration import Exploration
 from surefoot._models.model import ModelSpec
 from surefoot._models.policy import Columns, MaskUse, Policy, check_policy
 from surefoot._models.q_form import QForm
-from surefoot._runs.costs import final_costs, handed_over, judged
+from surefoot._runs import migration
+from surefoot._runs.costs import handed_over
 from surefoot._runs.files import DamagedFileError, read_arrays, read_json, write_arrays
 from surefoot._runs.metrics_file import read_metrics
 from surefoot._runs.outputs import check_replaceable, make_folder_of
@@ -87,8 +90,8 @@ def save_best(policy: Policy, folder: Path, score: Score) -> None:
 def read_best_score(folder: Path) -> Score | None:
     """`None` if there is no best policy that can be read."""
     try:
-        record = read_arrays(folder / BEST_FILE, "policy")[1]
-        return Score(-record.get("evaluated_excess", 0), record["evaluated_return"])
+        record = _read_file(folder / BEST_FILE)[1]
+        return Score(-record["evaluated_excess"], record["evaluated_return"])
     except (DamagedFileError, KeyError):
         return None
 
@@ -122,22 +125,25 @@ def load(
         raise SettingError("Ask for the best policy or for the last, not both.")
     given = Path(folder).expanduser()
     own = {"policy_network": policy_network, "critic_network": critic_network, "distribution": distribution}
-    policy, record = _read_policy(_policy_path(given, best), own)
+    policy = _read_policy(_policy_path(given, best), own)
     if best or last:
         return policy._with(breach=None)
     if given.is_file():
         return handed_over(policy, None)
-    if policy._limits and "breach" not in record:  # only its run's log tells whether an evaluation found it over
-        metrics = read_metrics(given)
-        if any(cost.is_evaluated for cost in final_costs(metrics).values()):
-            policy = judged(policy, metrics)
     score = None if policy._breach is None else read_best_score(given)
     has_better = score is not None and not score.negative_excess
-    return handed_over(policy, _read_policy(given / BEST_FILE, own)[0] if has_better else None)
+    return handed_over(policy, _read_policy(given / BEST_FILE, own) if has_better else None)
 
 
-def _read_policy(path: Path, own: Mapping[str, Any]) -> tuple[Policy, dict[str, Any]]:
+def _read_file(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     arrays, record = read_arrays(path, "policy")
+    return arrays, migration.policy_record(
+        record, lambda: read_metrics(path.parent) if path.name == POLICY_FILE else []
+    )
+
+
+def _read_policy(path: Path, own: Mapping[str, Any]) -> Policy:
+    arrays, record = _read_file(path)
     settings = read_group(ModelSettings, with_own_code(record["settings"], own))
     spec = ModelSpec(
         ObservationLayout(rebuild(record["observation_space"])),
@@ -145,16 +151,16 @@ def _read_policy(path: Path, own: Mapping[str, Any]) -> tuple[Policy, dict[str, 
         tuple(record["parts"]),
         record["dueling"],
         record["time_limit"],
-        QForm(*record.get("q_form", ())),
+        QForm(*record["q_form"]),
     )
     model = build_model(spec, settings, seed=0)
     model = model.restored(restore(model.saved(), arrays, f"The model saved in {path}"))
     exploration = at_progress(Exploration(**record["exploration"]), 0)
-    limits = {key: Limit(*limit) for key, limit in record.get("cost_limits", {}).items()}
-    masks = MaskUse(record["masks"], record["masks_met"], record.get("masks_required", False))
-    breach = Breach(*record["breach"]) if record.get("breach") else None
-    columns = Columns(*map(tuple, record.get("columns", ())))
-    return Policy(model, settings, exploration, masks, limits, breach, columns), record
+    limits = {key: Limit(*limit) for key, limit in record["cost_limits"].items()}
+    masks = MaskUse(record["masks"], record["masks_met"], record["masks_required"])
+    breach = Breach(*record["breach"]) if record["breach"] else None
+    columns = Columns(*map(tuple, record["columns"]))
+    return Policy(model, settings, exploration, masks, limits, breach, columns)
 
 
 def with_own_code(recorded: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:

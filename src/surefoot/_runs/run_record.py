@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from surefoot._runs import migration
 from surefoot._runs.files import read_json
 from surefoot._runs.policy_file import RUN_FILE
 from surefoot._runs.records import OWN_CODE, from_record, own_code_in, to_record
@@ -34,6 +35,10 @@ def read_run_record(folder: str | os.PathLike[str], or_reserved: bool = False) -
 
 def _checked(record: dict[str, Any]) -> dict[str, Any]:
     """It may have been edited, so its settings are read as flags are."""
+    for name in ("learner", "code_digests", "part_defaults", "replaced_defaults"):
+        if not isinstance(record.get(name, {}), dict):
+            raise SettingError(f"{name} must hold names with their values.")
+    record = migration.run_record(record)
     settings = dict(record["settings"])
     for name, value in settings.items():
         if name not in GENERAL_SETTINGS:
@@ -43,9 +48,6 @@ def _checked(record: dict[str, Any]) -> dict[str, Any]:
     for name in ("algorithm", "env"):
         if not (isinstance(record[name], str) or own_code_in(record[name]) or {"learner", "clone"} & record.keys()):
             raise SettingError(f"{name} must be a name, not {record[name]!r}.")
-    for name in ("learner", "code_digests", "part_defaults"):
-        if not isinstance(record.get(name, {}), dict):
-            raise SettingError(f"{name} must hold names with their values.")
     for name in ("callback_keys", "given"):
         if not isinstance(keys := record.get(name, []), list) or not all(isinstance(key, str) for key in keys):
             raise SettingError(f"{name} must be a list of names.")

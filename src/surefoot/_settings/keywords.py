@@ -116,8 +116,6 @@ class LearnerKeywords(TypedDict, total=False):
     """ε of the clipped surrogate."""
     target_kl: Scheduled
     """The KL per update that the adaptive penalty aims for."""
-    kl_beta: Number
-    """The first value of the adaptive KL coefficient β."""
     kl_cutoff: Scheduled
     """The weight of the penalty on KL beyond twice the target."""
     reverse_kl: bool
@@ -152,8 +150,6 @@ class LearnerKeywords(TypedDict, total=False):
     """How far below a limit to aim, in standard deviations of the cost's estimate."""
     cost_integral: Scheduled
     """How fast a cost that stays off its aim changes the pressure on it."""
-    cost_proportional: Scheduled
-    """How strongly a multiplier follows the newest rollout's cost."""
     value_fit: str
     """How the critic is fitted."""
     critic_learning_rate: Scheduled
@@ -164,8 +160,6 @@ class LearnerKeywords(TypedDict, total=False):
     """Rows in each of the critic's minibatches."""
     critic_clip: Scheduled
     """ε of a constrained value fit."""
-    critic_samples: Whole
-    """Samples per row of the sampled fit."""
     critic_max_kl: Scheduled
     """The critic's trust-region limit."""
     critic_mix: Scheduled
@@ -228,7 +222,7 @@ class TrainKeywords(LearnerKeywords, total=False):
     env_kwargs: Mapping[str, Any]
     """Keyword arguments for making the environment."""
     wrappers: Function | Sequence[Function]
-    """Gymnasium wrappers for each environment, innermost first."""
+    """Wrappers for each environment, innermost first."""
     stagger: bool
     """Cut the first episodes short by different amounts, so that a batch sees all stages of one."""
     workers: Whole | None

@@ -59,7 +59,6 @@ RECIPE_GROUPS = {
         "window": Setting(COUNT, "With memory, the steps that a minibatch's gradient runs back through."),
         "clip": Setting(Optional(POSITIVE), "ε of the clipped surrogate."),
         "target_kl": Setting(POSITIVE, "The KL per update that the adaptive penalty aims for."),
-        "kl_beta": Setting(Real(above=0), "The first value of the adaptive KL coefficient β."),
         "kl_cutoff": Setting(NOT_NEGATIVE, "The weight of the penalty on KL beyond twice the target."),
         "reverse_kl": Setting(Flag(), "Penalise KL(new ‖ old) instead of KL(old ‖ new)."),
         "holdout": Setting(HOLDOUT, "The fraction of the batch kept from the policy and only measured."),
@@ -92,7 +91,6 @@ RECIPE_GROUPS = {
             NOT_NEGATIVE, "How far below a limit to aim, in standard deviations of the cost's estimate."
         ),
         "cost_integral": Setting(NOT_NEGATIVE, "How fast a cost that stays off its aim changes the pressure on it."),
-        "cost_proportional": Setting(NOT_NEGATIVE, "How strongly a multiplier follows the newest rollout's cost."),
     },
     "the critic": {
         "value_fit": Setting(Choice(*_MINIBATCH_FITS, "trust-region", "lbfgs"), "How the critic is fitted."),
@@ -100,7 +98,6 @@ RECIPE_GROUPS = {
         "critic_epochs": Setting(REPEATS, "Passes over the batch for the critic.", _BY_MINIBATCH),
         "critic_batch": Setting(COUNT, "Rows in each of the critic's minibatches.", _BY_MINIBATCH),
         "critic_clip": Setting(POSITIVE, "ε of a constrained value fit.", ("value_fit", _BANDED_FITS)),
-        "critic_samples": Setting(REPEATS, "Samples per row of the sampled fit.", ("value_fit", ("sampled",))),
         "critic_max_kl": Setting(POSITIVE, "The critic's trust-region limit.", ("value_fit", ("trust-region",))),
         "critic_mix": Setting(FRACTION, "The fraction of the new target in a mixed target.", ("value_fit", ("lbfgs",))),
         "critic_iterations": Setting(REPEATS, "The critic's L-BFGS iterations.", ("value_fit", ("lbfgs",))),

@@ -66,7 +66,7 @@ class RunSettings:
     compile_cache: bool = setting(True, Flag(), "Keep compiled programs on disk, so that later runs start sooner.")
     env_kwargs: Mapping[str, Any] = setting({}, Keywords(), "Keyword arguments for making the environment.")
     wrappers: tuple[Callable[[Any], Any], ...] = setting(
-        (), Many(Function()), "Gymnasium wrappers for each environment, innermost first."
+        (), Many(Function()), "Wrappers for each environment, innermost first."
     )
     masks: bool = setting(True, Flag(), "Obey the environment's action masks.")
     info_keys: tuple[str, ...] = setting((), Many(Text()), "Entries of `info` to carry into the batch and metrics.")
@@ -137,6 +137,7 @@ class ModelSettings:
 
 GENERAL_SETTINGS = settings_of(RunSettings) | settings_of(ModelSettings)
 ALL_SETTINGS = GENERAL_SETTINGS | RECIPE_SETTINGS
+MAIN_SETTINGS = ("steps", "seed", "env_kwargs", "init", "eval_every", "cost_limits", "memory", "gamma", "max_kl")
 # A saved policy can only name these constructors, so loading takes them again.
 MODEL_CODE = ("policy_network", "critic_network", "distribution")
 CHANGEABLE_ON_RESUME = (

@@ -1,147 +1,347 @@
-"""What both kinds of learner share. A learner has no environment: it is handed experience."""
+"""The learner that a caller's own loop drives."""
 
-import abc
-import dataclasses
-import math
-import time
-from collections.abc import Mapping, Sequence
-from typing import Any, Generic, TypeAlias, TypeVar
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from types import TracebackType
+from typing import Any, Self, Unpack, overload
 
-import jax
 import numpy as np
+from gymnasium import Space
+from gymnasium.vector import AutoresetMode
 
-from surefoot._core.arrays import Metrics
-from surefoot._core.batch import Batch
-from surefoot._core.compiling import placed
-from surefoot._core.counter import Counter
-from surefoot._core.named_arrays import host_arrays, restore
-from surefoot._core.scheduling import at_progress, traceable
-from surefoot._models.actor import Actor
-from surefoot._models.policy import Columns, MaskUse, Policy
-from surefoot._rollout.collector import Collector
-from surefoot._rollout.envs.base import EnvSpec
-from surefoot._rollout.envs.rounding import report_unreadable
-from surefoot._rollout.episodes import EpisodeTally
-from surefoot._runs.costs import judged
-from surefoot._training.plan import Plan
-from surefoot._training.start import starting_model
-from surefoot._update.state import TrainState, start_train_state
-from surefoot.errors import SettingError
+from surefoot._core.devices import device_count
+from surefoot._core.spaces import ActionLayout, ObservationLayout, describe, rebuild
+from surefoot._envs.checks import non_finite
+from surefoot._envs.env_request import EnvSpec
+from surefoot._envs.host.reader import Reader
+from surefoot._envs.reading import BadValue, NonFiniteValue
+from surefoot._models.policy import Policy
+from surefoot._remote.shield import end_thread_if_signalled, lower_shield, raise_shield, uninterrupted
+from surefoot._rollout.arguments import Arguments
+from surefoot._rollout.recorder import Recorder
+from surefoot._runs import RunFolder, read_run_record
+from surefoot._runs.costs import handed_over, keys_given
+from surefoot._settings.keywords import LearnerKeywords
+from surefoot._settings.kinds import COUNT, Choice, Flag, Optional
+from surefoot._settings.run import RunSettings
+from surefoot._training.driving.updater import Updater
+from surefoot._training.listeners.folder_writer import checked_folder
+from surefoot._training.listeners.limits import CostWatch
+from surefoot._training.planning.plan import Plan, make_plan
+from surefoot._training.resume import plan_to_resume
+from surefoot._update.algorithm import Algorithm
+from surefoot.errors import IncompatibleError, OrderError, RunFolderError, SettingError, SpaceError
 
-# A simulator's rounding, around a value that is meant to be 0.
-_NOISE = 1e-15
-Experience = TypeVar("Experience")
-Line: TypeAlias = dict[str, Any]
-"""One update's metrics, as strict JSON values."""
+_ABOUT_ENVIRONMENTS = (
+    "env_kwargs",
+    "wrappers",
+    "stagger",
+    "workers",
+    "ray",
+    "restore_episodes",
+    "eval_every",
+    "eval_episodes",
+    "eval_env",
+    "eval_env_kwargs",
+    "eval_wrappers",
+)
+_AUTORESET_MODE = Optional(Choice("next-step", "same-step", "disabled"))
 
 
-class BaseLearner(abc.ABC, Generic[Experience]):
-    """A `TrainState`, and what the host counts beside it."""
+class Learner:
+    """Learns from the steps of your own loop, such as that of a rig, in the environment's own units.
 
-    def __init__(self, plan: Plan, spec: EnvSpec) -> None:
-        self.plan, self.spec, run = plan, spec, plan.run
-        self.state = start_train_state(plan.algorithm, starting_model(plan, spec), run.num_envs, run.steps, run.seed)
-        self.algorithm = placed(traceable(dataclasses.replace(plan.algorithm, defaults={})))
-        """As compiled code takes it."""
-        self.tally = EpisodeTally(run.num_envs, run.info_keys)
-        self.met_masks = plan.init is not None and plan.init._masks.met
-        self.columns = Columns() if plan.init is None else plan.init._columns
-        self.evaluated: tuple[int, Mapping[str, float] | None] = (0, None)
-        """A step, and the costs of the deterministic policy there."""
-        self.is_whole = True
-        """False while compiled code holds part of the state."""
-        self.is_gathering = False
-        """True from a rollout's first step to the end of its update, when the environments are ahead of the state."""
-        self.started = self._lapped = time.perf_counter()
+    Call `act`, apply its action, and tell `observe` what came of it. Fed the same transitions, it learns exactly what
+    `train` learns. The constructor does all the compiling.
 
-    @abc.abstractmethod
-    def actor(self) -> Actor: ...
+    With `out`, no step is lost to Ctrl-C or SIGTERM. A signal waits for the call in progress, and then ends the program
+    by an exception, on whose way the learner saves.
 
-    @abc.abstractmethod
-    def gather(self, collector: Collector) -> Experience:
-        """The experience for one update."""
+    Args:
+        algorithm: A recipe's name, a recipe function or an `Algorithm`; any but a population search.
+        observation_space: The Gymnasium space of one environment's observations.
+        action_space: And of its actions.
+        steps: How many steps to learn from, rounded up to whole rollouts.
+        seed: Decides the first weights and all noise.
+        out: A run folder to write. By default a checkpoint follows every update, or with replay, takes 3% of the time.
+        background: Run updates, checkpoints and the callback in a thread, so that `act` and `observe` never wait.
+            Steps that an older policy took are weighted by π/μ, in the surrogate and, with V-trace in place of GAE,
+            in the targets. If rollouts come faster than updates, the newest is kept, and a warning says so.
+        autoreset_mode: Of the vector environment that you step, if any. Under `next-step`, Gymnasium's default, the
+            step after an episode's end only resets, and is left out. Without a mode, such a step is refused.
+        max_episode_steps: The time limit, which only `critic_time` needs. Truncating is left to you.
+        progress: Report on standard error.
+        **settings: Those of `train`, such as `init`, but for the ones that make or evaluate environments. With
+            `num_envs`, every argument and action is a batch.
 
-    @abc.abstractmethod
-    def learn(self, experience: Experience) -> Line: ...
+    Example:
+        ```python
+        import gymnasium
+        import surefoot
+
+        rig = gymnasium.make("CartPole-v1")
+        with surefoot.Learner("trpo", rig.observation_space, rig.action_space, steps=10_000) as learner:
+            obs, info = rig.reset()
+            while not learner.finished:
+                obs, reward, terminated, truncated, info = rig.step(learner.act(obs))
+                learner.observe(obs, reward, terminated, truncated, info)
+                if terminated or truncated:
+                    obs, info = rig.reset()
+        policy = learner.policy
+        ```
+    """
+
+    _is_closed = _was_refused = False
+
+    @overload
+    def __init__(
+        self,
+        algorithm: str | Algorithm,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        *,
+        steps: int = ...,
+        seed: int = ...,
+        out: str | os.PathLike[str] | None = ...,
+        background: bool = ...,
+        autoreset_mode: AutoresetMode | str | None = ...,
+        max_episode_steps: int | None = ...,
+        progress: bool = ...,
+        **settings: Unpack[LearnerKeywords],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        algorithm: Callable[..., Algorithm],
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        *,
+        steps: int = ...,
+        seed: int = ...,
+        out: str | os.PathLike[str] | None = ...,
+        background: bool = ...,
+        autoreset_mode: AutoresetMode | str | None = ...,
+        max_episode_steps: int | None = ...,
+        progress: bool = ...,
+        **settings: Any,
+    ) -> None: ...
+    def __init__(
+        self,
+        algorithm: str | Callable[..., Algorithm] | Algorithm,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        *,
+        steps: int = RunSettings.steps,
+        seed: int = RunSettings.seed,
+        out: str | os.PathLike[str] | None = None,
+        background: bool = False,
+        autoreset_mode: AutoresetMode | str | None = None,
+        max_episode_steps: int | None = None,
+        progress: bool = False,
+        **settings: Any,
+    ) -> None:
+        _refuse_environment_settings(settings)
+        plan = make_plan(algorithm, None, {"steps": steps, "seed": seed, **settings})
+        if "checkpoint_every" not in plan.given:  # a rig's steps are dear
+            plan = plan.replace(checkpoint_every=1 if plan.algorithm.replay is None else None)
+        setup = {
+            "observation_space": describe(observation_space),
+            "action_space": describe(action_space),
+            "max_episode_steps": Optional(COUNT).read("max_episode_steps", max_episode_steps),
+            "batched": "num_envs" in plan.given,
+            "autoreset_mode": _AUTORESET_MODE.read("autoreset_mode", getattr(autoreset_mode, "name", autoreset_mode)),
+            "background": Flag().read("background", background),
+        }
+        self._open(plan, setup, checked_folder(plan, out), progress, resuming=False)
+
+    @classmethod
+    def resume(
+        cls,
+        folder: str | os.PathLike[str],
+        *,
+        steps: int | None = None,
+        background: bool | None = None,
+        progress: bool = False,
+        **again: Any,
+    ) -> "Learner":
+        """Go on from a folder that a `Learner` wrote, with the steps of the rollout that it was closed in.
+
+        An episode goes on if the first observation is the one that it stood at. Otherwise a new one begins.
+
+        Args:
+            folder: The run folder.
+            steps: A new total, to extend the run.
+            background: By default, as the run began.
+            progress: Report on standard error.
+            **again: What came from your own code, such as `algorithm` or `extra_terms`, as for `surefoot.resume`.
+        """
+        _refuse_environment_settings(again)
+        if (setup := read_run_record(folder).get("learner")) is None:
+            raise RunFolderError(
+                f"{folder} was written by train, not by a Learner. Use surefoot.resume, or start from it with init=."
+            )
+        if background is not None:
+            setup["background"] = Flag().read("background", background)
+        learner = cls.__new__(cls)
+        learner._open(plan_to_resume(folder, steps, again), setup, RunFolder(folder), progress, resuming=True)
+        return learner
+
+    def act(self, obs: Any, mask: Any = None) -> Any:
+        """Choose the next action. After an episode's end, this begins the next episode.
+
+        After an `observe` that was refused, this gives up that step and the episodes in progress, and begins new ones.
+
+        Args:
+            obs: A raw observation.
+            mask: Which actions are legal (1). By default the observation's `action_mask`, or that of the last `info`.
+                Once there has been a mask, every call needs one.
+
+        Returns:
+            A member of the action space, with the exploration noise of training.
+        """
+        with uninterrupted(), self._lock:
+            return self._act(obs, mask)
+
+    def _act(self, obs: object, mask: object) -> Any:
+        end_thread_if_signalled()
+        self._check_open()
+        if self._recorder.awaits_result:
+            if not self._was_refused:
+                raise OrderError(
+                    "act was called twice in a row. Call observe with the result of the last action first."
+                )
+            self._recorder.abandon_episodes(np.True_)
+            self._arguments.forget()
+            self._was_refused = False
+        with _naming("act"):
+            self._recorder.show(self._arguments.observation(obs, mask, self._recorder.state))
+        if self._recorder.is_full:
+            self._updater.hand_over()
+        return self._arguments.actions(self._recorder.decide(self._updater.next_decider()))
+
+    def observe(
+        self, obs: Any, reward: Any, terminated: Any, truncated: Any, info: Any = None, mask: Any = None
+    ) -> None:
+        """Take in the result of the last action, as a Gymnasium `step` returns it. A full rollout starts an update.
+
+        A value that is refused, such as a NaN, changes nothing. Call this again with good values, or reset and `act`.
+
+        Args:
+            obs: What the action led to. Where an episode ended, its final observation and not that of a reset.
+            reward: In your own units.
+            terminated: Whether the episode reached a terminal state.
+            truncated: Whether it was cut off.
+            info: Read for limited costs, `info_keys` and `action_mask`, and for a vector environment's `final_obs`.
+            mask: Which actions are legal at `obs`, if neither it nor `info` says so.
+        """
+        with uninterrupted(), self._lock:
+            self._observe((obs, reward, terminated, truncated, info), mask)
+
+    def _observe(self, answer: tuple[object, ...], mask: object) -> None:
+        self._check_open()
+        if not self._recorder.awaits_result:
+            raise OrderError("observe was called with no action waiting for its result. Call act first.")
+        self._was_refused = True
+        with _naming("observe"):
+            result = self._arguments.result(answer, mask, self._recorder.state)
+            self._costs.check(answer[-1], result)
+            self._recorder.record(result)
+        self._arguments.accept()
+        self._was_refused = False
+        if self._recorder.is_full and not (self._arguments.masks_come_late and self._updater.can_wait_for_masks):
+            self._updater.hand_over()
 
     @property
-    def step(self) -> int:
-        return int(self.state.steps)
-
-    @property
-    def updates(self) -> int:
-        return int(self.state.updates)
-
-    @property
-    def progress(self) -> float:
-        return self.step / int(self.state.budget)
+    def finished(self) -> bool:
+        """Whether it has all its steps, or a callback has stopped it. It can still act then, but learns no more."""
+        return self._updater.finished
 
     @property
     def policy(self) -> Policy:
-        exploration = at_progress(self.plan.algorithm.evaluation_exploration, self.progress)
-        masks = MaskUse(self.plan.run.masks, self.met_masks)
-        return Policy(
-            self.state.model, self.plan.model, exploration, masks, self.plan.algorithm._limits, None, self.columns
-        )
+        """`last_policy`. But once it has finished or is closed, one that breaks a limit on cost raises `LimitError`."""
+        driver = self._updater.settled()
+        if not (self._is_closed or self.finished):
+            return driver.learner.policy
+        return handed_over(driver.learner.judged_policy(driver.history), None)
 
-    def judged_policy(self, history: Sequence[Line]) -> Policy:
-        step, costs = self.evaluated
-        return judged(self.policy, history, costs if step == self.step else None)
+    @property
+    def last_policy(self) -> Policy:
+        """As the last update left it, whatever its costs. Once `finished`, this waits for one that is under way."""
+        return self._updater.settled().learner.policy
 
-    def snapshot(self) -> dict[str, Any]:
-        """All that a later process needs to go on exactly, but for the environments."""
-        state = self.state
-        own = {"arrays": host_arrays(state.saved()), "episodes": self.tally.running, "met_masks": self.met_masks}
-        return {
-            "step": self.step,
-            "updates": self.updates,
-            "first_budget": int(state.budget),
-            "seconds": time.perf_counter() - self.started,
-            "learner": own
-            | {"columns": self.columns, "replay": None if state.replay is None else state.replay.snapshot()},
-        }
+    @property
+    def metrics(self) -> list[dict[str, Any]]:
+        """One dict per update, as in `metrics.jsonl`. It waits as `last_policy` does."""
+        return list(self._updater.settled().history)
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
-        own, replay = snapshot.pop("learner"), self.state.replay
-        state = self.state.restored(restore(self.state.saved(), own["arrays"], "The checkpoint"))
-        if (replay is None) != (own.get("replay") is None):
-            raise SettingError("The checkpoint does not fit: only one of it and this algorithm has replay.")
-        steps, updates, budget = (Counter.of(snapshot[name]) for name in ("step", "updates", "first_budget"))
-        replay = None if replay is None else replay.restored(own["replay"])
-        self.state = state._replace(replay=replay, steps=steps, updates=updates, budget=budget)
-        self.tally.running[:], self.met_masks = own["episodes"], own["met_masks"]
-        self.columns = Columns(*map(tuple, own.get("columns", ())))
-        self.started -= snapshot["seconds"]
+    def close(self) -> None:
+        """Wait for the updates under way, and save, as the end of a `with` block does. `policy` stays."""
+        self.__exit__(None, None, None)
 
-    def count_episodes(self, rollout: Batch) -> None:
-        self.tally.add(rollout)
-        self.met_masks |= rollout.mask is not None and not rollout.mask.all()
+    def __enter__(self) -> Self:
+        return self
 
-    def lap(self) -> float:
-        """The seconds since the last call."""
-        before, self._lapped = self._lapped, time.perf_counter()
-        return self._lapped - before
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        with uninterrupted(), self._lock:
+            if not self._is_closed:
+                self._is_closed = True
+                self._at_exit.detach()
+                _close(self._updater, self._lock, self._process, error)
 
-    def _conclude(self, state: TrainState, learnt: Metrics, collect_seconds: float) -> Line:
-        numbers = {name: np.asarray(value) for name, value in learnt.items()}
-        self.state, self.is_whole, self.is_gathering = state, True, False
-        if self.updates.bit_count() == 1:  # ever more rarely
-            self._check_faint_inputs()
-        timing = {"time/collect": collect_seconds, "time/update": self.lap()}
-        totals = {"step": self.step, "seconds": self._lapped - self.started}
-        line = {**totals, **timing, **self.tally.take_metrics(), "policy/kl": None, "policy/max_kl": None, **numbers}
-        return {name: plain(value) for name, value in line.items()}
+    def _open(
+        self, plan: Plan, setup: dict[str, Any], folder: RunFolder | None, progress: bool, resuming: bool
+    ) -> None:
+        if plan.algorithm.population is not None:
+            raise IncompatibleError("A population search plays whole episodes of many policies, so it needs train.")
+        layouts = ObservationLayout(rebuild(setup["observation_space"])), ActionLayout(rebuild(setup["action_space"]))
+        spec, count = EnvSpec(*layouts, setup["max_episode_steps"]), plan.run.num_envs if setup["batched"] else 1
+        plan = plan.for_envs(spec, count).replace(devices=device_count(plan.run.devices, count))
+        reader = Reader(spec, plan.run.masks, plan.run.info_keys, plan.logged_only)
+        self._arguments: Arguments = Arguments(spec, count, reader, setup["batched"], setup["autoreset_mode"])
+        self._updater: Updater = Updater(plan, spec, setup, reader.info_names)
+        self._updater.start(folder, resuming, progress)
+        self._recorder: Recorder = self._updater.recorder
+        self._arguments.expects_masks = reader.obeys_masks and self._updater.has_met_masks
+        self._costs = CostWatch(plan, keys_given(self.metrics, list(plan.algorithm._limits)), reader.info_names)
+        self._lock, self._process = threading.RLock(), os.getpid()
+        raise_shield()
+        # Without a `with` block, nothing else would save.
+        self._at_exit = weakref.finalize(self, _close, self._updater, self._lock, self._process, None)
 
-    def _check_faint_inputs(self) -> None:
-        leaves, moments = self.spec.observations.leaves, jax.device_get(self.state.moments.observations)
-        is_blind = len(moments) == len(leaves) and all(each.too_faint.all() for each in moments.values())
-        for leaf in (leaf for leaf in leaves if leaf.name in moments):
-            own = moments[leaf.name]
-            report_unreadable(leaf, own.too_faint & (own.std > _NOISE), own.std, is_blind)
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise OrderError("The learner is closed. Act with learner.policy, or go on with Learner.resume.")
+        self._updater.check()
 
 
-def plain(value: object) -> object:
-    """A strict JSON value. A float32 becomes the shortest decimal that stands for it."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = float(str(value)) if value.dtype == np.float32 else value.item()
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def _close(
+    updater: Updater, lock: contextlib.AbstractContextManager[object], process: int, error: BaseException | None
+) -> None:
+    if process != os.getpid():  # a fork's copy must not write over the folder
+        return
+    with uninterrupted(), lock:
+        try:
+            updater.close(error)
+        finally:
+            lower_shield()
+
+
+@contextlib.contextmanager
+def _naming(call: str) -> Iterator[None]:
+    """Say which call a fault in the arguments belongs to."""
+    try:
+        yield
+    except NonFiniteValue as error:
+        raise non_finite(str(error), call) from None
+    except (SpaceError, BadValue) as error:
+        raise SpaceError(f"Cannot use the arguments of {call}: {error}.") from None
+
+
+def _refuse_environment_settings(settings: Mapping[str, object]) -> None:
+    for name in (name for name in _ABOUT_ENVIRONMENTS if name in settings):
+        raise SettingError(f"A Learner has no environment of its own, so it does not take {name}.")

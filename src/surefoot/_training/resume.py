@@ -12,14 +12,14 @@ import jax
 from surefoot._runs import RunFolder, read_run_record, recorded_arguments
 from surefoot._runs.policy_file import RUN_FILE
 from surefoot._runs.records import own_code_in, own_code_needed, pass_again, to_record, with_given
+from surefoot._runs.run import Run
 from surefoot._settings.kinds import Keywords
 from surefoot._settings.recipe import RECIPE_SETTINGS
 from surefoot._settings.run import CHANGEABLE_ON_RESUME, GENERAL_SETTINGS, RunSettings
 from surefoot._settings.secrets import HIDDEN
-from surefoot._training.defaults import left_to_defaults
-from surefoot._training.loop import run_plan
-from surefoot._training.plan import NOT_DIGESTED, Plan, check_kept, make_plan
-from surefoot._training.results import Run
+from surefoot._training.driving.loop import drive_one
+from surefoot._training.planning.defaults import left_to_defaults
+from surefoot._training.planning.plan import NOT_DIGESTED, Plan, check_kept, make_plan
 from surefoot.errors import RunFolderError, SettingError
 from surefoot.errors._hints import nearest
 from surefoot.schedules import ByDimensions
@@ -42,7 +42,8 @@ def resume(folder: str | os.PathLike[str], *, steps: int | None = None, progress
     """
     if "learner" in read_run_record(folder, or_reserved=True):
         raise RunFolderError(f"A Learner wrote {folder}, and it has no environment. Go on with Learner.resume.")
-    return continue_run(plan_to_resume(folder, steps, again), RunFolder(folder), progress)
+    plan = plan_to_resume(folder, steps, again)
+    return drive_one(plan, RunFolder(folder), may_resume=True, progress=progress).result()
 
 
 def arguments_to_resume(folder: str | os.PathLike[str], record: Mapping[str, Any]) -> dict[str, Any]:
@@ -51,7 +52,6 @@ def arguments_to_resume(folder: str | os.PathLike[str], record: Mapping[str, Any
     recorded = recorded_arguments(record)
     # A folder does not get to choose a cluster to connect to.
     recorded |= {"callback": None, "ray": None}
-    recorded.setdefault("noise_smoothing", 1)  # as it was in a run that recorded none
     if RunFolder(folder).holds_run:
         recorded |= {"init": None, "replay_data": None}  # the checkpoint holds what they gave
     if (recorded.get("devices") or 1) > jax.local_device_count():
@@ -106,23 +106,18 @@ def _kwargs_again(name: str, recorded: dict[str, Any], given: object) -> dict[st
 
 
 def _warn_of_other_code(record: Mapping[str, Any], plan: Plan) -> None:
-    """A run of release 1 has no digests, so only the names of its code can be compared."""
+    """Where the record has no digest, the names of the code are compared."""
     old, new = recorded_arguments(record), recorded_arguments(plan.record())
-    digests = record.get("code_digests")
-    for name in sorted({*plan.code_digests, *(digests or ()), *(x for x in old if own_code_needed(x, old[x]))}):
+    digests = record["code_digests"]
+    for name in sorted({*plan.code_digests, *digests, *(x for x in old if own_code_needed(x, old[x]))}):
         if name in NOT_DIGESTED:
             continue
         names = [own_code_needed(name, each.get(name)) for each in (old, new)]
-        if digests is None:
+        if name not in digests:
             is_same = [x.rpartition(":")[2] for x in names[0]] == [x.rpartition(":")[2] for x in names[1]]
         else:
-            is_same = digests.get(name) == plan.code_digests.get(name)
+            is_same = digests[name] == plan.code_digests.get(name)
         if not is_same:
             before, now = (", ".join(x) or repr(each.get(name)) for x, each in zip(names, (old, new), strict=True))
             change = f"{now}, whose code or values have changed" if before == now else f"{now}, in place of {before}"
             warnings.warn(f"The run resumes with another {name} than it began with: {change}.", stacklevel=4)
-
-
-def continue_run(plan: Plan, folder: RunFolder | None, progress: bool) -> Run:
-    """From the folder's checkpoint, or from the start if the run has not begun."""
-    return run_plan(plan, folder, progress, resuming=folder is not None and folder.holds_run)

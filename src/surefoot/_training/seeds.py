@@ -1,21 +1,27 @@
 """One run for each of many seeds."""
 
 import concurrent.futures
+import contextlib
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Unpack, overload
 
+from surefoot._core.devices import has_accelerator
+from surefoot._display.progress import watching
+from surefoot._remote.messages import can_send
+from surefoot._remote.on_ray import open_cluster
+from surefoot._remote.stopping import forget_request, signals_held
+from surefoot._rollout.jobs import Jobs
 from surefoot._runs import RunFolder, seed_folders
+from surefoot._runs.run import Run
 from surefoot._settings.keywords import BudgetKeywords
 from surefoot._settings.kinds import Integer, Many
-from surefoot._training.jobs import open_jobs
-from surefoot._training.plan import Plan, make_plan
-from surefoot._training.progress import watching
-from surefoot._training.results import Run
-from surefoot._training.resume import continue_run, plan_to_resume
-from surefoot._training.train import checked_folder
-from surefoot._training.vectorized import can_vectorize, run_vectorized
+from surefoot._training.driving.driver import Driver
+from surefoot._training.driving.loop import drive, drive_one
+from surefoot._training.listeners.folder_writer import checked_folder
+from surefoot._training.planning.plan import Plan, make_plan
+from surefoot._training.resume import plan_to_resume
 from surefoot._update.algorithm import Algorithm
 from surefoot.errors import RunFolderError, SettingError, SurefootError
 
@@ -112,7 +118,7 @@ def _run_all(plans: Sequence[Plan], folders: Sequence[RunFolder | None], progres
     """One seed's error does not stop the others; it is raised once they have ended."""
     paths = [folder.path for folder in folders if folder is not None and progress]
     with watching(paths, sum(plan.run.steps for plan in plans)):
-        run = run_vectorized if can_vectorize(plans) else _side_by_side
+        run = _vectorized if _can_vectorize(plans) else _side_by_side
         try:
             results = run(plans, folders)
         except (KeyboardInterrupt, SystemExit) as stop:
@@ -128,6 +134,18 @@ def _run_all(plans: Sequence[Plan], folders: Sequence[RunFolder | None], progres
     return runs
 
 
+def _can_vectorize(plans: Sequence[Plan]) -> bool:
+    first = plans[0]
+    # A population is a batch already, and its episodes do not end together.
+    suits = first.env.is_compiled and first.algorithm.population is None and first.run.ray is None
+    records = (plan.replace(seed=0).record() for plan in plans)
+    return suits and len(plans) > 1 and all(record == first.replace(seed=0).record() for record in records)
+
+
+def _vectorized(plans: Sequence[Plan], folders: Sequence[RunFolder | None]) -> list[Run | BaseException]:
+    return [x.result() if isinstance(x, Driver) else x for x in drive(plans, folders, may_resume=True)]
+
+
 def _side_by_side(plans: Sequence[Plan], folders: Sequence[RunFolder | None]) -> list[Run | BaseException]:
     with open_jobs(plans[0], len(plans)) as jobs:
         futures = [jobs.submit(_run_seed, plan, folder) for plan, folder in zip(plans, folders, strict=True)]
@@ -138,4 +156,24 @@ def _side_by_side(plans: Sequence[Plan], folders: Sequence[RunFolder | None]) ->
 def _run_seed(plan: Plan, folder: RunFolder | None) -> Run:
     if folder is not None and not folder.path.is_dir():
         raise RunFolderError(f"A Ray node cannot see {folder.path}. Put out on storage that all nodes share.")
-    return continue_run(plan.replace(ray=None), folder, progress=False)
+    return drive_one(plan.replace(ray=None), folder, may_resume=True).result()
+
+
+@contextlib.contextmanager
+def open_jobs(plan: Plan, most: int) -> Iterator[Jobs]:
+    """For up to `most` runs like `plan`, on the cores that there are."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(forget_request)
+        cluster = stack.enter_context(open_cluster(plan.run.ray))
+        at_once = min(most, max(cluster.cores // (plan.run.workers or 1), 1))
+        if plan.run.ray is None and has_accelerator():  # processes would each take their share of its memory
+            at_once = 1
+        can_move = (plan.env.can_make_more or plan.env.is_compiled) and can_send(plan)
+        if plan.run.ray is not None and not can_move:
+            raise SettingError("Ray needs an id or a function for the environment, and settings that can be pickled.")
+        moves = can_move and (at_once > 1 or plan.run.ray is not None)
+        # Others may be waiting for a cluster's cores.
+        cores = max(cluster.cores // at_once, 1) if plan.run.ray is None else plan.run.workers or 1
+        jobs = Jobs(cluster, at_once, cores, plan.env) if moves else Jobs(None, 1, cores, plan.env)
+        with contextlib.closing(jobs), signals_held(jobs.stop) if moves else contextlib.nullcontext():
+            yield jobs

@@ -2,15 +2,13 @@ import os
 from collections.abc import Callable
 from typing import Any, Unpack, overload
 
-from surefoot._runs import RunFolder
-from surefoot._runs.tensorboard import require_tensorboard
+from surefoot._runs.run import Run
 from surefoot._settings.keywords import TrainKeywords
 from surefoot._settings.run import RunSettings
-from surefoot._training.loop import run_plan
-from surefoot._training.plan import Plan, make_plan
-from surefoot._training.results import Run
+from surefoot._training.driving.loop import drive_one
+from surefoot._training.listeners.folder_writer import checked_folder
+from surefoot._training.planning.plan import make_plan
 from surefoot._update.algorithm import Algorithm
-from surefoot.errors import SettingError
 
 
 # A recipe of the user's may have settings of its own, so a function is not held to the built-in ones.
@@ -71,16 +69,4 @@ def train(
         ```
     """
     plan = make_plan(algorithm, env, {"steps": steps, "seed": seed, **settings})
-    return run_plan(plan, checked_folder(plan, out), progress)
-
-
-def checked_folder(plan: Plan, out: str | os.PathLike[str] | None) -> RunFolder | None:
-    if plan.run.tensorboard:
-        if out is None:
-            raise SettingError("tensorboard writes into the run's folder, so it needs out.")
-        require_tensorboard()
-    if out is None:
-        return None
-    folder = RunFolder(out)
-    folder.check_free()
-    return folder
+    return drive_one(plan, checked_folder(plan, out), may_resume=False, progress=progress).result()

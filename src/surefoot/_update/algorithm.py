@@ -192,6 +192,10 @@ class Algorithm(Component):
         return dataclasses.replace(self, phases=phases)
 
     @property
+    def _keeps_every_step(self) -> bool:
+        return self.replay is not None and self.replay._keeps_every_step
+
+    @property
     def _q_form(self) -> QForm:
         return self.q_critic._form if "q" in self.parts else QForm()
 

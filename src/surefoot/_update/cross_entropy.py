@@ -26,9 +26,9 @@ class CrossEntropy(Component):
     """
 
     size: int = checked(Integer(2), 200, static=True)
-    elite_fraction: float = checked(PORTION, 0.2, static=True)
+    elite_fraction: float = checked(PORTION, 0.1, static=True)
     initial_std: Number = checked(Real(above=0), 1.0)
-    extra_std: Scheduled = checked(NOT_NEGATIVE, "piecewise:0=1,0.5=0")
+    extra_std: Scheduled = checked(NOT_NEGATIVE, "piecewise:0=1,0.8=0")
     episode_steps: int = checked(COUNT, 1000, static=True)
     start_baseline: bool = checked(Flag(), True, static=True)
 

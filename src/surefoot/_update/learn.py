@@ -1,7 +1,7 @@
 """The learning step of every gradient algorithm."""
 
-import math
-from typing import cast
+from functools import partial
+from typing import Any, cast
 
 import equinox as eqx
 import jax
@@ -12,70 +12,61 @@ from surefoot._core.arrays import Metrics, Rows
 from surefoot._core.batch import Batch
 from surefoot._core.scheduling import at_progress
 from surefoot._update.algorithm import Algorithm
+from surefoot._update.base_replay import Lesson
 from surefoot._update.renormalizing import after_step, before_step
-from surefoot._update.replay import Replay, ReplayBuffer
-from surefoot._update.state import State, TrainState
-from surefoot._update.step_replay import StepBuffer, StepReplay
+from surefoot._update.state import State
+from surefoot._update.step_replay import StepBuffer
 from surefoot._update.targets import compute_targets, measure_costs
 from surefoot._update.update import run_critic_phases, run_phases
 
 
-def learn(algorithm: Algorithm, state: TrainState, rollout: Batch) -> tuple[TrainState, Metrics]:
+def learn(algorithm: Algorithm, state: State, rollout: Batch) -> tuple[State, Metrics]:
     """One update from one rollout: normalisers, replay, schedules and phases. `algorithm` must be `traceable`.
 
     It is pure, so `scan` makes many updates of it, and `vmap` many seeds.
     """
-    algorithm = at_progress(algorithm, state.progress)
-    key, replay_key = jax.random.split(state.update_key)
+    algorithm = at_progress(algorithm, state._progress)
+    key, replay_key = jax.random.split(state._update_key)
     state = record_rollout(algorithm, state, rollout)
     trackers, costs = measure_costs(algorithm, state.costs, rollout)
-    state, batch, replay, waits = state._replace(costs=trackers), rollout, state.replay, None
-    state, setting = state._replace(model=before_step(state), replay=None), algorithm.replay
-    if isinstance(replay, ReplayBuffer) and isinstance(setting, Replay):
-        replay, batch, slots = replay.batch_with(rollout, setting, replay_key)
-    elif isinstance(replay, StepBuffer) and isinstance(setting, StepReplay):
-        draws = math.ceil(replay.ratio * rollout.valid.size / setting.batch)
-        replay, keys = replay.added(rollout), jax.random.split(replay_key, 1 + draws)
-        state = _train_critics(algorithm, setting, state, replay, keys[1:])
-        batch = replay.batch_with(rollout, setting.batch, keys[0])
-        waits = ~replay.is_ready
-
-    state, metrics, rows, learnt_from = run_phases(algorithm, state, batch, key, costs, waits)
+    replay, lesson = state.replay, Lesson(rollout)
+    state = state._replace(costs=trackers, model=before_step(state), replay=None)
+    if replay is not None:
+        replay, lesson = replay.lesson(algorithm.replay, rollout, replay_key)
+    state = _train_critics(algorithm, state, lesson)
+    state, metrics, rows, learnt_from = run_phases(algorithm, state, lesson.batch, key, costs, lesson.policy_waits)
     limit = next((phase._policy_limit for phase in algorithm.phases if phase._policy_limit is not None), None)
     step_kl = metrics["policy/kl"] if state.model.has("policy") and rows.distribution.has_density else None
     state, measured = after_step(state, rows, learnt_from, step_kl, limit)
     metrics |= measured
-
-    if isinstance(replay, ReplayBuffer) and isinstance(setting, Replay) and setting.alpha:
-        replay = replay.refreshed(slots, value_errors(algorithm, state, batch, key), setting.priority)
     if replay is not None:
-        metrics |= {"replay/size": replay.steps_held, "replay/batch": batch.valid.sum()}
+        replay = replay.refreshed(algorithm.replay, lesson, partial(value_errors, algorithm, state, lesson.batch, key))
+        metrics |= {"replay/size": replay.steps_held, "replay/batch": lesson.batch.valid.sum()}
     return state._replace(replay=replay, updates=state.updates.plus(1)), metrics
 
 
-def _train_critics(
-    algorithm: Algorithm, replay: StepReplay, state: TrainState, buffer: StepBuffer, keys: Array
-) -> TrainState:
-    """On a fresh draw for each key."""
+def _train_critics(algorithm: Algorithm, state: State, lesson: Lesson) -> State:
+    if (draw := lesson.draw) is None:
+        return state
     arrays, others = eqx.partition(state, eqx.is_array)
 
-    def on_a_draw(arrays: TrainState, key: Array) -> tuple[TrainState, None]:
+    def on_a_draw(arrays: State, key: Any) -> tuple[State, None]:
         draw_key, key = jax.random.split(key)
-        batch = buffer.draw(replay.batch, cast(int, replay.n_step), algorithm.gamma, draw_key)
-        return eqx.filter(run_critic_phases(algorithm, eqx.combine(arrays, others), batch, key), eqx.is_array), None
+        after = run_critic_phases(algorithm, eqx.combine(arrays, others), draw(algorithm.gamma, draw_key), key)
+        return eqx.filter(after, eqx.is_array), None
 
-    return eqx.combine(jax.lax.scan(on_a_draw, arrays, keys)[0], others)
+    return eqx.combine(jax.lax.scan(on_a_draw, arrays, lesson.critic_keys)[0], others)
 
 
-def remember(algorithm: Algorithm, state: TrainState, steps: Batch) -> TrainState:
+def remember(algorithm: Algorithm, state: State, steps: Batch) -> State:
     """With steps in the buffer and in the moments, which do not count towards the budget."""
-    assert isinstance(state.replay, StepBuffer)
-    return record_rollout(algorithm, state, steps)._replace(steps=state.steps, replay=state.replay.added(steps))
+    replay = cast(StepBuffer, state.replay).added(steps)
+    return record_rollout(algorithm, state, steps)._replace(steps=state.steps, replay=replay)
 
 
-def record_rollout(algorithm: Algorithm, state: TrainState, rollout: Batch) -> TrainState:
+def record_rollout(algorithm: Algorithm, state: State, rollout: Batch) -> State:
     """With the rollout in the running moments and in the count of steps."""
-    algorithm = at_progress(algorithm, state.progress)
+    algorithm = at_progress(algorithm, state._progress)
     moments = state.moments.including_observations(state.model.spec.observations, rollout)
     signals = {"critic": (rollout, algorithm.gamma)} | {
         name: (critic._with_signal(rollout), algorithm.gamma if critic.gamma is None else critic.gamma)
@@ -89,7 +80,7 @@ def record_rollout(algorithm: Algorithm, state: TrainState, rollout: Batch) -> T
     return state._replace(moments=moments, returns=returns, steps=state.steps.plus(rollout.valid.sum()))
 
 
-def value_errors(algorithm: Algorithm, state: State | TrainState, batch: Batch, key: Array) -> Rows:
+def value_errors(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> Rows:
     """|target − estimate| for every row, of the Q critic if there is one and else of the V critic."""
     rows = compute_targets(algorithm, state, batch, key)[0].rows
     critic = "q" if "q" in rows.estimates else "critic"

@@ -14,7 +14,7 @@ from surefoot._core.scheduling import at_progress
 from surefoot._models.model import Model
 from surefoot._update.algorithm import Algorithm
 from surefoot._update.cross_entropy import CrossEntropy
-from surefoot._update.state import TrainState
+from surefoot._update.state import State
 
 
 class Generation(NamedTuple):
@@ -24,22 +24,22 @@ class Generation(NamedTuple):
     returns: np.ndarray
     starts: PyTree
     """The first observations."""
-    recorded: TrainState
+    recorded: State
     """The state, with those episodes in its moments and its count of steps."""
 
 
 @eqx.filter_jit
-def draw_candidates(algorithm: Algorithm, state: TrainState) -> tuple[Model, Array, PyTree]:
+def draw_candidates(algorithm: Algorithm, state: State) -> tuple[Model, Array, PyTree]:
     """The model to play with, and the next generation: as vectors, and as that model's parameters."""
-    search = cast(CrossEntropy, at_progress(algorithm.population, state.progress))
+    search = cast(CrossEntropy, at_progress(algorithm.population, state._progress))
     mean, unravel = ravel_pytree(state.model.parameters(["policy"]))
-    vectors = search.draw(mean, cast(Array, state.search_std), state.update_key)
+    vectors = search.draw(mean, cast(Array, state.search_std), state._update_key)
     return state.model.with_normalizers(state.moments.for_acting()), vectors, jax.vmap(unravel)(vectors)
 
 
 @eqx.filter_jit
-def refit(algorithm: Algorithm, state: TrainState, generation: Generation) -> tuple[TrainState, Metrics]:
-    search = cast(CrossEntropy, at_progress(algorithm.population, state.progress))
+def refit(algorithm: Algorithm, state: State, generation: Generation) -> tuple[State, Metrics]:
+    search = cast(CrossEntropy, at_progress(algorithm.population, state._progress))
     model, returns = state.model.with_normalizers(state.moments.for_acting()), jnp.asarray(generation.returns)
     starts = [leaf.features(leaf.pick(generation.starts)) for leaf in model.observed_by("policy")]
     scores = search.scores(returns, jnp.concatenate([x.reshape(len(returns), -1) for x in starts], 1))

@@ -9,8 +9,6 @@ from surefoot._models.exploration import Exploration
 from surefoot._models.model import Model
 from surefoot._update.algorithm import Algorithm
 from surefoot._update.objective import PhaseObjective
-from surefoot._update.replay import Replay
-from surefoot._update.step_replay import StepReplay
 from surefoot.errors import IncompatibleError
 
 
@@ -20,12 +18,8 @@ def check_combination(algorithm: Algorithm, model: Model) -> None:
         _check_exploration(exploration, model)
     if algorithm.max_entropy is not None:
         algorithm.max_entropy._check(model.spec.actions)
-    if isinstance(algorithm.replay, StepReplay) and model.initial_memory(1):
-        raise IncompatibleError("Single replayed steps cannot train a memory. Leave memory unset, or use trpo.")
-    if isinstance(algorithm.replay, StepReplay) and algorithm._critics:
-        raise IncompatibleError("StepReplay sums only the reward over its steps, so it cannot train a named Critic.")
-    if isinstance(algorithm.replay, Replay) and algorithm.replay.alpha and not {"critic", "q"} & set(algorithm.parts):
-        raise IncompatibleError("Prioritised replay ranks by the critic's error, but no phase trains a critic.")
+    if algorithm.replay is not None:
+        algorithm.replay._check(model)
 
 
 def check_terms(objective: PhaseObjective, params: PyTree) -> None:

@@ -17,7 +17,7 @@ from surefoot._models.forward import Forward, Inputs
 from surefoot._models.heads import DeterministicHead
 from surefoot._models.model import Model
 from surefoot._models.moments import Moments
-from surefoot._update.state import TrainState
+from surefoot._update.state import State
 from surefoot.terms._data import UpdateRows
 
 # The fractions of the move that are tried. The last keeps only what is absorbed.
@@ -28,7 +28,7 @@ _MOST_OF_STEP = 1.5
 _EXACT = 1e-3
 
 
-def before_step(state: TrainState) -> Model:
+def before_step(state: State) -> Model:
     """The model to learn from: with the new scales of rewards, and with the new moments if they cost nothing."""
     model, old = state.model, state.model.normalizers.observations
     if not _moves(model):
@@ -41,8 +41,8 @@ def before_step(state: TrainState) -> Model:
 
 
 def after_step(
-    state: TrainState, rows: UpdateRows, learnt_from: Flags, step_kl: Scalar | None, limit: Number | None
-) -> tuple[TrainState, Metrics]:
+    state: State, rows: UpdateRows, learnt_from: Flags, step_kl: Scalar | None, limit: Number | None
+) -> tuple[State, Metrics]:
     """`rows` hold the policy before the step, and `step_kl` is how far the step has taken it."""
     model, goal, batch = state.model, state.moments.for_acting().observations, rows.batch
     if not _moves(model):
@@ -51,7 +51,7 @@ def after_step(
     target = state.target and absorbing(model.with_parameters(state.target), changes).parameters(["q"])
     rebased = absorbing(model, changes)
 
-    def moved(fraction: Array) -> TrainState:
+    def moved(fraction: Array) -> State:
         moments = {
             name: old.towards(goal[name], jnp.where(absorbed.get(name, False), 1, fraction))
             for name, old in model.normalizers.observations.items()

@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,14 +13,16 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from surefoot._core.arrays import Rows, Scheduled, total_bytes
 from surefoot._core.batch import Batch
-from surefoot._core.component import Component, checked
+from surefoot._core.component import checked
 from surefoot._core.devices import Devices, check_fits_device
 from surefoot._core.named_arrays import host_arrays, named_arrays
+from surefoot._models.model import Model
 from surefoot._settings.kinds import COUNT, FRACTION, Choice, Integer, Optional, Real
-from surefoot.errors import SettingError
+from surefoot._update.base_replay import BaseReplay, Buffer, Lesson, Sizes, with_first_rows
+from surefoot.errors import IncompatibleError, SettingError
 
 
-class Replay(Component):
+class Replay(BaseReplay):
     """Replay of sequences: each update learns from the newest rollout, and from older ones beside it.
 
     Priorities go by rank, as in Schaul et al. (2016).
@@ -43,12 +45,34 @@ class Replay(Component):
     beta: Scheduled = checked(FRACTION, 1.0)
     priority: str = checked(Choice("max", "mean"), "max", static=True)
 
-    def _layout(self, rollout_steps: int, num_envs: int) -> tuple[int, int, int, int]:
-        """The length of a sequence; and how many are held, come with each rollout, and are wanted beside it."""
-        length = min(self.length or rollout_steps, rollout_steps)
-        per_rollout = math.ceil(rollout_steps / length) * num_envs
+    def _layout(self, sizes: Sizes) -> tuple[int, int, int]:
+        """The length of a sequence, how many are held, and how many older ones join each rollout's."""
+        length = min(self.length or sizes.rollout_steps, sizes.rollout_steps)
+        per_rollout = math.ceil(sizes.rollout_steps / length) * sizes.num_envs
         wanted = math.ceil(self.ratio * per_rollout)
-        return length, per_rollout + wanted if self.capacity is None else self.capacity // length, per_rollout, wanted
+        slots = per_rollout + wanted if self.capacity is None else self.capacity // length
+        if slots < per_rollout:
+            raise SettingError(
+                f"replay_capacity ({self.capacity}) must hold one rollout: {per_rollout * length} steps."
+            )
+        return length, slots, min(wanted, slots - per_rollout)
+
+    def _empty(self, row: Batch, sizes: Sizes) -> "ReplayBuffer":
+        length, slots, per_update = self._layout(sizes)
+        if self.start > slots * length:
+            raise SettingError(f"replay_start ({self.start}) is more than replay can hold ({slots * length} steps).")
+        check_fits_device(slots * length * total_bytes(row), f"replay_capacity of {slots * length:,} steps")
+        sequences = jax.tree.map(lambda x: jnp.zeros((slots, length, *x.shape), x.dtype), row)
+        priorities, cursor, held = jax.device_put((np.zeros(slots, np.float32), np.int32(0), np.int32(0)))
+        return ReplayBuffer(sequences, priorities, cursor, held, per_update, sizes.devices)
+
+    def _settled(self, sizes: Sizes) -> dict[str, Any]:
+        length, slots, _ = self._layout(sizes)
+        return {"sequence_length": length, "replay_capacity": length * slots}
+
+    def _check(self, model: Model) -> None:
+        if self.alpha and not (model.has("critic") or model.has("q")):
+            raise IncompatibleError("Prioritised replay ranks by the critic's error, but no phase trains a critic.")
 
 
 class Draw(NamedTuple):
@@ -59,8 +83,8 @@ class Draw(NamedTuple):
     """False where there was too little to draw."""
 
 
-class ReplayBuffer(eqx.Module):
-    """The sequences of a `Replay`, as a value. Compiled code that is given it to keep changes it in place."""
+class ReplayBuffer(Buffer):
+    """The sequences of a `Replay`, as a value."""
 
     sequences: Batch
     """[slot, time, ...]."""
@@ -72,15 +96,6 @@ class ReplayBuffer(eqx.Module):
     per_update: int = eqx.field(static=True)
     """Older sequences in each batch."""
     devices: Devices = eqx.field(static=True)
-
-    @classmethod
-    def empty(cls, replay: Replay, row: Batch, rollout_steps: int, num_envs: int, devices: Devices) -> "ReplayBuffer":
-        """`row` gives the shapes of one step of one environment."""
-        length, slots, per_rollout, wanted = replay._layout(rollout_steps, num_envs)
-        _check_size(replay, row, slots * length, per_rollout * length)
-        sequences = jax.tree.map(lambda x: jnp.zeros((slots, length, *x.shape), x.dtype), row)
-        priorities, cursor, held = jax.device_put((np.zeros(slots, np.float32), np.int32(0), np.int32(0)))
-        return cls(sequences, priorities, cursor, held, min(wanted, slots - per_rollout), devices)
 
     @property
     def length(self) -> int:
@@ -116,10 +131,8 @@ class ReplayBuffer(eqx.Module):
         weight = (jnp.min(mass[chosen], where=real, initial=1) / mass[chosen]) ** replay.beta  # over the largest
         return Draw(slots[chosen], probability, jnp.where(real, weight, 1), real)
 
-    def batch_with(
-        self, rollout: Batch, replay: Replay, key: Array
-    ) -> tuple["ReplayBuffer", Batch, Int[Array, " column"]]:
-        """Add a rollout; give it with older sequences beside it, and the slot of each column.
+    def lesson(self, replay: Replay, rollout: Batch, key: Array) -> tuple["ReplayBuffer", Lesson]:
+        """The rollout, with older sequences beside it.
 
         The shape never changes: while there is too little to replay, the other columns are invalid, and their slot
         is past the end.
@@ -134,13 +147,14 @@ class ReplayBuffer(eqx.Module):
         batch = jax.tree.map(lambda x: x[slots].swapaxes(0, 1), buffer.sequences)
         weight, replayed, _ = jnp.broadcast_arrays(weight, jnp.arange(len(slots)) >= newest, batch.valid)
         batch = batch.replace(valid=batch.valid & real, weight=weight, replayed=replayed)
-        return buffer, self.devices.split_batch(batch), jnp.where(real, slots, len(self.priorities))
+        return buffer, Lesson(self.devices.split_batch(batch), slots=jnp.where(real, slots, len(self.priorities)))
 
-    def refreshed(self, slots: Int[Array, " column"], errors: Rows, priority: str) -> "ReplayBuffer":
-        """With priorities from absolute value errors, whose first columns are `slots`."""
+    def refreshed(self, replay: Replay, lesson: Lesson, errors: Callable[[], Rows]) -> "ReplayBuffer":
+        if not replay.alpha or (slots := lesson.slots) is None:
+            return self
         valid = self.sequences.valid[slots].T
-        errors = jnp.where(valid, jnp.nan_to_num(errors[:, : len(slots)]), 0).astype(np.float32)
-        values = errors.sum(0) / jnp.maximum(valid.sum(0), 1) if priority == "mean" else errors.max(0)
+        own = jnp.where(valid, jnp.nan_to_num(errors()[:, : len(slots)]), 0).astype(np.float32)
+        values = own.sum(0) / jnp.maximum(valid.sum(0), 1) if replay.priority == "mean" else own.max(0)
         return dataclasses.replace(self, priorities=self.priorities.at[slots].set(values, mode="drop"))
 
     def snapshot(self) -> dict[str, PyTree]:
@@ -150,8 +164,7 @@ class ReplayBuffer(eqx.Module):
         return {"sequences": sequences, "priorities": np.asarray(self.priorities), "added": added}
 
     def restored(self, snapshot: dict[str, PyTree]) -> "ReplayBuffer":
-        """This buffer is used up."""
-        size, saved, names = len(self.priorities), snapshot["sequences"], named_arrays(self.sequences)
+        size, saved, names = len(self.priorities), snapshot.get("sequences", {}), named_arrays(self.sequences)
         if names.keys() != saved.keys() or snapshot["priorities"].shape != (size,):
             raise SettingError("The saved replay does not fit this algorithm's.")
         filled = [with_first_rows(array, saved.pop(name)) for name, array in names.items()]
@@ -159,17 +172,3 @@ class ReplayBuffer(eqx.Module):
         counts = snapshot["priorities"].astype(np.float32), np.int32(added % size), np.int32(min(added, size))
         priorities, cursor, held = jax.device_put(counts)
         return ReplayBuffer(sequences, priorities, cursor, held, self.per_update, self.devices)
-
-
-@partial(jax.jit, donate_argnums=0)
-def with_first_rows(whole: Array, first: Array) -> Array:
-    return whole.at[: len(first)].set(first)
-
-
-def _check_size(replay: Replay, row: Batch, steps: int, rollout_steps: int) -> None:
-    if steps < rollout_steps:
-        raise SettingError(f"replay_capacity ({replay.capacity}) must hold one rollout: {rollout_steps} steps.")
-    if replay.start > steps:
-        raise SettingError(f"replay_start ({replay.start}) is more than replay can hold ({steps} steps).")
-    size = steps * total_bytes(row)
-    check_fits_device(size, f"replay_capacity of {steps:,} steps")

@@ -17,8 +17,7 @@ from surefoot._models.normalizers import Normalizers
 from surefoot._models.policy import MaskUse, Policy
 from surefoot._settings.run import ModelSettings
 from surefoot._update.algorithm import Algorithm, Phase
-from surefoot._update.replay import ReplayBuffer
-from surefoot._update.step_replay import StepBuffer
+from surefoot._update.base_replay import Buffer
 from surefoot.errors import SettingError
 
 
@@ -28,61 +27,53 @@ class PhaseState(NamedTuple):
 
 
 class State(NamedTuple):
-    """Everything that an update changes. Pass it on as it is, and act on it through `policy_of`.
+    """All that has been learnt and counted. Pass it on as it is, and act on it through `policy_of`.
+
+    `update` changes the first five fields. A run under `train` or `Learner` uses the others too.
 
     Attributes:
-        model: The networks and the normalisers.
+        model: The networks, and the normalisers in force.
         phases: The state of each phase's step rule and terms.
         target: The parameters of the Q critic's target network.
         target_age: The updates since the target network last moved.
-        settings: What the model was built with.
         log_alpha: The logarithm of the entropy's weight, under `max_entropy`.
+        moments: Of every step so far.
+        returns: Each environment's discounted sum so far in its episode: of the reward, and of each named signal.
+        costs: What has been measured of each named critic that has a limit.
+        steps: Taken so far.
+        updates: Made so far.
+        budget: The length of the schedules, even after the run is extended.
+        key: From which each update's random key comes.
+        replay: The steps that are kept.
+        search_std: Of each parameter, in a population search. Its mean is the model.
+        settings: What `initial_state` built the model with.
     """
 
     model: Model
     phases: tuple[PhaseState, ...]
     target: dict[str, PyTree] | None
     target_age: Array
-    settings: ModelSettings | None = None
-    log_alpha: Scalar | None = None
-
-
-jax.tree_util.register_static(ModelSettings)
-
-
-class TrainState(NamedTuple):
-    """All that a run has learnt and counted. `learn` maps one to the next."""
-
-    model: Model
-    """What acts, with the normalisers in force."""
-    phases: tuple[PhaseState, ...]
-    target: dict[str, PyTree] | None
-    target_age: Array
-    search_std: Array | None
-    """Of each parameter, in a population search. Its mean is the model."""
+    log_alpha: Scalar | None
     moments: Normalizers
-    """Of every step so far."""
     returns: dict[str, Array]
-    """Each environment's discounted sum so far in its episode: of the reward (`critic`), and of each named signal."""
-    replay: ReplayBuffer | StepBuffer | None
+    costs: dict[str, CostTracker]
     steps: Counter
     updates: Counter
     budget: Counter
-    """The length of the schedules, even after the run is extended."""
     key: Array
-    costs: dict[str, CostTracker]
-    """For each named critic that has a limit."""
-    log_alpha: Scalar | None
+    replay: Buffer | None = None
+    search_std: Array | None = None
+    settings: ModelSettings | None = None
 
     @property
-    def progress(self) -> Scalar:
+    def _progress(self) -> Scalar:
         return self.steps.as_float() / self.budget.as_float()
 
     @property
-    def update_key(self) -> Array:
+    def _update_key(self) -> Array:
         return key_at(self.key, jnp.asarray(self.updates.low))
 
-    def saved(self) -> dict[str, PyTree]:
+    def _saved(self) -> dict[str, PyTree]:
         """Its arrays under the names that checkpoints give them, but for the replay and the counters."""
         optimizers = {"phases": self.phases, "target": self.target, "target_age": self.target_age}
         return {
@@ -95,7 +86,7 @@ class TrainState(NamedTuple):
             "running_signals": {name: self.returns[name] for name in self.moments.signals},
         }
 
-    def restored(self, saved: dict[str, PyTree]) -> "TrainState":
+    def _restored(self, saved: dict[str, PyTree]) -> "State":
         return self._replace(
             model=self.model.restored(saved["model"]),
             costs=saved["costs"],
@@ -106,25 +97,28 @@ class TrainState(NamedTuple):
         )
 
 
-def start_state(algorithm: Algorithm, model: Model) -> State:
-    has_target = model.has("q") and algorithm.q_critic.target_rate is not None
-    phases = _start_phases(at_progress(tuple(algorithm.phases), 0), model)
-    target, soft = model.parameters(["q"]) if has_target else None, algorithm.max_entropy
-    log_alpha = None if soft is None else jax.device_put(np.log(np.float32(soft.initial)))
-    return State(model, phases, target, jnp.zeros((), jnp.int32), None, log_alpha)
+jax.tree_util.register_static(ModelSettings)
 
 
-def start_train_state(algorithm: Algorithm, model: Model, num_envs: int, budget: int, seed: int) -> TrainState:
+def start_state(algorithm: Algorithm, model: Model, num_envs: int = 1, budget: int = 1, seed: int = 0) -> State:
     """Without the replay or the search, which belong to one kind of learner each."""
-    returns = {name: jax.device_put(np.zeros(num_envs, np.float32)) for name in ("critic", *algorithm._critics)}
-    counters = Counter.of(0), Counter.of(0), Counter.of(budget)
-    learnt, moments = start_state(algorithm, model), model.normalizers
-    moments = moments.with_observations(
-        {name: x.for_counting() if x.count else x for name, x in moments.observations.items()}
+    has_target = model.has("q") and algorithm.q_critic.target_rate is not None
+    soft, critics = algorithm.max_entropy, algorithm._critics
+    observations = {name: x.for_counting() if x.count else x for name, x in model.normalizers.observations.items()}
+    return State(
+        model,
+        phases=_start_phases(at_progress(tuple(algorithm.phases), 0), model),
+        target=model.parameters(["q"]) if has_target else None,
+        target_age=jnp.zeros((), jnp.int32),
+        log_alpha=None if soft is None else jax.device_put(np.log(np.float32(soft.initial))),
+        moments=model.normalizers.with_observations(observations),
+        returns={name: jax.device_put(np.zeros(num_envs, np.float32)) for name in ("critic", *critics)},
+        costs={name: CostTracker.initial(num_envs) for name, x in critics.items() if x.limit is not None},
+        steps=Counter.of(0),
+        updates=Counter.of(0),
+        budget=Counter.of(budget),
+        key=jnp.asarray(key_data(seed, Stream.UPDATES)),
     )
-    costs = {name: CostTracker.initial(num_envs) for name, x in algorithm._critics.items() if x.limit is not None}
-    key = jnp.asarray(key_data(seed, Stream.UPDATES))
-    return TrainState(*learnt[:4], None, moments, returns, None, *counters, key, costs, learnt.log_alpha)
 
 
 @eqx.filter_jit

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from typing import Self
+from functools import partial
+from typing import Any, ClassVar, Self, cast
 
 import equinox as eqx
 import jax
@@ -12,12 +13,13 @@ from jaxtyping import Array, Int, PyTree
 
 from surefoot._core.arrays import Number, take_rows, total_bytes
 from surefoot._core.batch import Batch
-from surefoot._core.component import Component, checked
+from surefoot._core.component import checked
 from surefoot._core.devices import Devices, check_fits_device
 from surefoot._core.named_arrays import host_arrays, named_arrays
+from surefoot._models.model import Model
 from surefoot._settings.kinds import COUNT, N_STEP, Integer, Optional, Real
-from surefoot._update.replay import with_first_rows
-from surefoot.errors import SettingError
+from surefoot._update.base_replay import BaseReplay, Buffer, Lesson, Sizes, with_first_rows
+from surefoot.errors import IncompatibleError, SettingError
 from surefoot.schedules import ByDimensions
 
 _DEFAULT_CAPACITY, _LATEST_START = 1_000_000, 5000
@@ -26,7 +28,7 @@ _REPLAYED_IN_A_RUN, _LEAST_RATIO, _MOST_RATIO = 19_200_000, 32.0, 128.0
 _PLACES_PER_STEP, _PLACES_PER_SMALL_STEP, _SMALL_BYTES = 1.25, 2, 1024
 
 
-class StepReplay(Component):
+class StepReplay(BaseReplay):
     """Keep every step, and learn from draws of them that favour the recent.
 
     In each update, the phases that do not move the policy run on several fresh draws, and the Q critic's target
@@ -52,16 +54,37 @@ class StepReplay(Component):
     start: int | None = checked(Optional(Integer(0, 2**31 - 1)), None, static=True)
     recency: float = checked(Real(least=1), 2.0, static=True)
 
-    def _ratio(self, budget: int) -> float:
-        return self.ratio or min(max(_REPLAYED_IN_A_RUN / max(budget, 1), _LEAST_RATIO), _MOST_RATIO)
+    _keeps_every_step: ClassVar[bool] = True
 
-    def _start(self, budget: int) -> int:
-        if self.start is not None:
-            return self.start
-        return min(math.ceil(budget / 8), _LATEST_START, self.capacity or _DEFAULT_CAPACITY)
+    def _empty(self, row: Batch, sizes: Sizes) -> "StepBuffer":
+        count, settled = sizes.num_envs, self._settled(sizes)
+        per_step = _PLACES_PER_SMALL_STEP if total_bytes(_departure(row)) <= _SMALL_BYTES else _PLACES_PER_STEP
+        own_places = math.ceil(per_step * (sizes.budget + count * sizes.rollout_steps)) + 2 * count
+        capacity = self.capacity or sizes.data_places + min(own_places, _DEFAULT_CAPACITY)
+        if capacity < 2 * count:
+            raise SettingError(f"replay_capacity ({capacity}) must be at least 2 for each of {count} environments.")
+        if (self.start or 0) > (self.capacity or sizes.data_places + _DEFAULT_CAPACITY):
+            raise SettingError(f"replay_start ({self.start}) is more than replay can hold ({capacity} steps).")
+        newest, held = jax.device_put((np.full(count, -1, np.int32), np.zeros(count, np.int32)))
+        start, uncounted = jax.device_put((np.int32(settled["replay_start"]), np.int32(0)))
+        places = _blank(_departure(row), capacity // count, count)
+        return StepBuffer(places, newest, held, start, uncounted, settled["replay_ratio"], self.recency, sizes.devices)
+
+    def _settled(self, sizes: Sizes) -> dict[str, Any]:
+        start = min(math.ceil(sizes.budget / 8), _LATEST_START, self.capacity or _DEFAULT_CAPACITY)
+        ratio = min(max(_REPLAYED_IN_A_RUN / max(sizes.budget, 1), _LEAST_RATIO), _MOST_RATIO)
+        return {"replay_start": start if self.start is None else self.start, "replay_ratio": self.ratio or ratio}
+
+    def _check(self, model: Model) -> None:
+        if model.initial_memory(1):
+            raise IncompatibleError("Single replayed steps cannot train a memory. Leave memory unset, or use trpo.")
+        if model.spec.named_critics:
+            raise IncompatibleError(
+                "StepReplay sums only the reward over its steps, so it cannot train a named Critic."
+            )
 
 
-class StepBuffer(eqx.Module):
+class StepBuffer(Buffer):
     """A ring for each environment. What a step led to is in the next place, so each observation is held once.
 
     An observation that no step starts from, such as an episode's last, has a place that is not `valid`.
@@ -73,25 +96,11 @@ class StepBuffer(eqx.Module):
     held: Int[Array, " env"]
     start: Int[Array, ""]
     """Steps to hold before the policy moves."""
+    uncounted: Int[Array, ""]
+    """Steps that do not count towards that start."""
     ratio: float = eqx.field(static=True)
     recency: float = eqx.field(static=True)
     devices: Devices = eqx.field(static=True)
-
-    @classmethod
-    def empty(
-        cls, replay: StepReplay, row: Batch, budget: int, steps: int, taken: int, num_envs: int, devices: Devices
-    ) -> "StepBuffer":
-        """`row` gives the shapes of one step of one environment. `steps` of them are to come, beside `taken` places."""
-        per_step = _PLACES_PER_SMALL_STEP if total_bytes(_departure(row)) <= _SMALL_BYTES else _PLACES_PER_STEP
-        capacity = replay.capacity or taken + min(math.ceil(per_step * steps) + 2 * num_envs, _DEFAULT_CAPACITY)
-        if capacity < 2 * num_envs:
-            raise SettingError(f"replay_capacity ({capacity}) must be at least 2 for each of {num_envs} environments.")
-        if (replay.start or 0) > (replay.capacity or taken + _DEFAULT_CAPACITY):
-            raise SettingError(f"replay_start ({replay.start}) is more than replay can hold ({capacity} steps).")
-        newest, held = jax.device_put((np.full(num_envs, -1, np.int32), np.zeros(num_envs, np.int32)))
-        start = jax.device_put(np.int32(replay._start(budget)))
-        places = _blank(_departure(row), capacity // num_envs, num_envs)
-        return cls(places, newest, held, start, replay._ratio(budget), replay.recency, devices)
 
     @property
     def size(self) -> int:
@@ -100,14 +109,6 @@ class StepBuffer(eqx.Module):
     @property
     def steps_held(self) -> Array:
         return self.places.valid.sum()
-
-    @property
-    def is_ready(self) -> Array:
-        return (self.steps_held >= self.start) | (self.held == self.size).any()
-
-    @property
-    def nbytes(self) -> int:
-        return total_bytes(self.places)
 
     def added(self, rollout: Batch) -> Self:
         return jax.lax.scan(lambda buffer, row: (buffer._with(row), None), self, rollout)[0]
@@ -159,22 +160,26 @@ class StepBuffer(eqx.Module):
         )
         return self.devices.split_batch(jax.tree.map(lambda x: x[None], rows))
 
-    def batch_with(self, rollout: Batch, count: int, key: Array) -> Batch:
-        """A rollout's steps beside a draw of single steps."""
+    def lesson(self, replay: StepReplay, rollout: Batch, key: Array) -> tuple[Self, Lesson]:
+        """The rollout's steps beside a draw of single steps, after several draws for the critics."""
+        buffer = self.added(rollout)
+        keys = jax.random.split(key, 1 + math.ceil(self.ratio * rollout.valid.size / replay.batch))
         newest = rollout.windowed(1)
         newest = newest.replace(span=jnp.ones_like(newest.time), replayed=jnp.zeros_like(newest.valid))
-        joined = jax.tree.map(lambda *parts: jnp.concatenate(parts, 1), newest, self.draw(count, 1, 1.0, key))
-        return self.devices.split_batch(joined)
+        batch = jax.tree.map(lambda *x: jnp.concatenate(x, 1), newest, buffer.draw(replay.batch, 1, 1.0, keys[0]))
+        is_ready = (buffer.steps_held - self.uncounted >= self.start) | (buffer.held == self.size).any()
+        draw = partial(buffer.draw, replay.batch, cast(int, replay.n_step))
+        return buffer, Lesson(self.devices.split_batch(batch), ~is_ready, keys[1:], draw)
 
     def snapshot(self) -> dict[str, PyTree]:
         """The arrays are views, and no copies."""
         filled = int(self.held.max())
         places = {name: array[:filled] for name, array in host_arrays(self.places).items()}
-        counts = {"newest": np.array(self.newest), "held": np.array(self.held), "start": int(self.start)}
+        counts = {"newest": np.array(self.newest), "held": np.array(self.held), "uncounted": int(self.uncounted)}
         return {"places": places, "size": self.size, **counts}
 
     def restored(self, snapshot: dict[str, PyTree]) -> Self:
-        """This buffer is used up. If it is the larger, as in a run that is extended, it keeps its size."""
+        """If this buffer is the larger, as in a run that is extended, it keeps its size."""
         saved, own = snapshot.get("places", {}), named_arrays(self.places)
         if own.keys() != saved.keys() or any(x.shape[1:] != saved[name].shape[1:] for name, x in own.items()):
             raise SettingError("The saved replay does not fit this algorithm's.")
@@ -188,8 +193,8 @@ class StepBuffer(eqx.Module):
             own = named_arrays(_blank(take_rows(self.places, (0, 0)), snapshot["size"], len(held)))
         filled = [with_first_rows(array, saved.pop(name)) for name, array in own.items()]
         places = jax.tree.unflatten(jax.tree.structure(self.places), filled)
-        start = jnp.asarray(snapshot.get("start", self.start), np.int32)
-        return dataclasses.replace(self, places=places, newest=jnp.asarray(newest), held=jnp.asarray(held), start=start)
+        counts = {"newest": newest, "held": held, "uncounted": np.int32(snapshot["uncounted"])}
+        return dataclasses.replace(self, places=places, **jax.device_put(counts))
 
 
 def _departure(row: Batch) -> Batch:

@@ -8,16 +8,14 @@ from surefoot._core.arrays import Flags, Metrics, masked_mean, zero_where
 from surefoot._core.batch import Batch
 from surefoot._core.limits import CostEstimate, CostTracker
 from surefoot._update.algorithm import Algorithm
-from surefoot._update.state import State, TrainState
+from surefoot._update.state import State
 from surefoot.estimators import Evidence, Targets
 from surefoot.estimators._entropy import EntropyBonus
 from surefoot.returns import standardize
 from surefoot.terms._data import UpdateData, UpdateRows
 
 
-def compute_targets(
-    algorithm: Algorithm, state: State | TrainState, batch: Batch, key: Array
-) -> tuple[UpdateData, Metrics]:
+def compute_targets(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> tuple[UpdateData, Metrics]:
     """Run the old model and the estimators. Gives the update's data, and the estimator's diagnostics."""
     batch = batch.cleaned()
     if not batch.memory:  # a caller's own batch may leave it out

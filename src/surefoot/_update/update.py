@@ -1,5 +1,5 @@
 import dataclasses
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -29,16 +29,13 @@ from surefoot._update.diagnostics import (
 )
 from surefoot._update.phase import run_phase
 from surefoot._update.refusals import check_combination
-from surefoot._update.replay import Replay
-from surefoot._update.state import State, TrainState, start_state
+from surefoot._update.state import State, start_state
 from surefoot._update.targets import compute_targets, measure_costs
 from surefoot.errors import IncompatibleError, SettingError
 from surefoot.errors._hints import nearest
 from surefoot.estimators import QCritic
 from surefoot.terms import Signals
 from surefoot.terms._data import UpdateRows
-
-AnyState = TypeVar("AnyState", State, TrainState)
 
 
 def initial_state(
@@ -101,12 +98,12 @@ def _update(algorithm: Algorithm, state: State, batch: Batch, key: Array | np.nd
 
 def run_phases(
     algorithm: Algorithm,
-    state: AnyState,
+    state: State,
     batch: Batch,
     key: Array | np.ndarray,
     costs: dict[str, CostEstimate],
     policy_waits: Array | None = None,
-) -> tuple[AnyState, Metrics, UpdateRows, Flags]:
+) -> tuple[State, Metrics, UpdateRows, Flags]:
     """`algorithm` has its schedules read. Also gives what was held fixed, and the rows that the policy learnt from."""
     check_combination(algorithm, state.model)
     key, estimator_key, *phase_keys = jax.random.split(as_key(key), 2 + len(algorithm.phases))
@@ -145,13 +142,14 @@ def run_phases(
             state = state._replace(
                 log_alpha=bonus.adapted(final.distribution, mask, rows * data.relevance).astype(np.float32)
             )
-    if isinstance(algorithm.replay, Replay) or algorithm.exploration._changes_distribution:
+    weighs_older_steps = algorithm.replay is not None and not algorithm.replay._keeps_every_step
+    if weighs_older_steps or algorithm.exploration._changes_distribution:
         metrics |= importance_diagnostics(final, algorithm)
     state = _move_target(algorithm.q_critic, state._replace(model=model, phases=tuple(phase_states)))
     return state, jax.tree.map(jnp.asarray, metrics), data.rows, learnt_from
 
 
-def run_critic_phases(algorithm: Algorithm, state: TrainState, batch: Batch, key: Array) -> TrainState:
+def run_critic_phases(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> State:
     """Those that leave the policy alone and use replay."""
     estimator_key, *phase_keys = jax.random.split(key, 1 + len(algorithm.phases))
     data, model, states = compute_targets(algorithm, state, batch, estimator_key)[0], state.model, list(state.phases)
@@ -168,7 +166,7 @@ def _prefix(algorithm: Algorithm, index: int) -> str:
     return f"{names[index]}{earlier + 1}" if earlier else names[index]
 
 
-def _move_target(q_critic: QCritic, state: AnyState) -> AnyState:
+def _move_target(q_critic: QCritic, state: State) -> State:
     if state.target is None:
         return state
     due = state.target_age + 1 >= q_critic.target_period

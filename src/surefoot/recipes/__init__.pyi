@@ -41,7 +41,6 @@ def a2c(
     critic_batch: Whole = ...,
     window: Whole = ...,
     critic_clip: Scheduled = ...,
-    critic_samples: Whole = ...,
     critic_max_kl: Scheduled = ...,
     critic_mix: Scheduled = ...,
     critic_iterations: Whole = ...,
@@ -62,7 +61,6 @@ def a2c(
         critic_batch: Rows in each of the critic's minibatches.
         window: With memory, the steps that a minibatch's gradient runs back through.
         critic_clip: ε of a constrained value fit.
-        critic_samples: Samples per row of the sampled fit.
         critic_max_kl: The critic's trust-region limit.
         critic_mix: The fraction of the new target in a mixed target.
         critic_iterations: The critic's L-BFGS iterations.
@@ -120,7 +118,6 @@ def cpo(
     critic_batch: Whole = ...,
     window: Whole = ...,
     critic_clip: Scheduled = ...,
-    critic_samples: Whole = ...,
     critic_max_kl: Scheduled = ...,
     critic_mix: Scheduled = ...,
     critic_iterations: Whole = ...,
@@ -152,7 +149,6 @@ def cpo(
         critic_batch: Rows in each of the critic's minibatches.
         window: With memory, the steps that a minibatch's gradient runs back through.
         critic_clip: ε of a constrained value fit.
-        critic_samples: Samples per row of the sampled fit.
         critic_max_kl: The critic's trust-region limit.
         critic_mix: The fraction of the new target in a mixed target.
         critic_iterations: The critic's L-BFGS iterations.
@@ -171,7 +167,6 @@ def critic_phase(
     critic_batch: Whole = ...,
     window: Whole = ...,
     critic_clip: Scheduled = ...,
-    critic_samples: Whole = ...,
     critic_max_kl: Scheduled = ...,
     critic_mix: Scheduled = ...,
     critic_iterations: Whole = ...,
@@ -186,7 +181,6 @@ def critic_phase(
         critic_batch: Rows in each of the critic's minibatches.
         window: With memory, the steps that a minibatch's gradient runs back through.
         critic_clip: ε of a constrained value fit.
-        critic_samples: Samples per row of the sampled fit.
         critic_max_kl: The critic's trust-region limit.
         critic_mix: The fraction of the new target in a mixed target.
         critic_iterations: The critic's L-BFGS iterations.
@@ -212,7 +206,6 @@ def npg(
     critic_batch: Whole = ...,
     window: Whole = ...,
     critic_clip: Scheduled = ...,
-    critic_samples: Whole = ...,
     critic_max_kl: Scheduled = ...,
     critic_mix: Scheduled = ...,
     critic_iterations: Whole = ...,
@@ -240,7 +233,6 @@ def npg(
         critic_batch: Rows in each of the critic's minibatches.
         window: With memory, the steps that a minibatch's gradient runs back through.
         critic_clip: ε of a constrained value fit.
-        critic_samples: Samples per row of the sampled fit.
         critic_max_kl: The critic's trust-region limit.
         critic_mix: The fraction of the new target in a mixed target.
         critic_iterations: The critic's L-BFGS iterations.
@@ -269,7 +261,6 @@ def ppo(
     critic_epochs: Whole = ...,
     critic_batch: Whole = ...,
     critic_clip: Scheduled = ...,
-    critic_samples: Whole = ...,
     critic_max_kl: Scheduled = ...,
     critic_mix: Scheduled = ...,
     critic_iterations: Whole = ...,
@@ -297,7 +288,6 @@ def ppo(
         critic_epochs: Passes over the batch for the critic.
         critic_batch: Rows in each of the critic's minibatches.
         critic_clip: ε of a constrained value fit.
-        critic_samples: Samples per row of the sampled fit.
         critic_max_kl: The critic's trust-region limit.
         critic_mix: The fraction of the new target in a mixed target.
         critic_iterations: The critic's L-BFGS iterations.
@@ -319,7 +309,6 @@ def ppo_lagrangian(
     cost_limits: Mapping[str, Number],
     cost_per: str = ...,
     cost_gamma: Scheduled = ...,
-    cost_proportional: Scheduled = ...,
     cost_integral: Scheduled = ...,
     cost_margin: Scheduled = ...,
     learning_rate: Scheduled = ...,
@@ -332,7 +321,6 @@ def ppo_lagrangian(
     critic_epochs: Whole = ...,
     critic_batch: Whole = ...,
     critic_clip: Scheduled = ...,
-    critic_samples: Whole = ...,
     critic_max_kl: Scheduled = ...,
     critic_mix: Scheduled = ...,
     critic_iterations: Whole = ...,
@@ -349,7 +337,6 @@ def ppo_lagrangian(
         cost_limits: A limit for each cost, by its key in `info`.
         cost_per: Whether the limits are on the sum over an episode, or on the mean per step.
         cost_gamma: The discount of the costs' critics. The limits themselves are not discounted.
-        cost_proportional: How strongly a multiplier follows the newest rollout's cost.
         cost_integral: How fast a cost that stays off its aim changes the pressure on it.
         cost_margin: How far below a limit to aim, in standard deviations of the cost's estimate.
         learning_rate: The policy's step size.
@@ -362,7 +349,6 @@ def ppo_lagrangian(
         critic_epochs: Passes over the batch for the critic.
         critic_batch: Rows in each of the critic's minibatches.
         critic_clip: ε of a constrained value fit.
-        critic_samples: Samples per row of the sampled fit.
         critic_max_kl: The critic's trust-region limit.
         critic_mix: The fraction of the new target in a mixed target.
         critic_iterations: The critic's L-BFGS iterations.
@@ -381,7 +367,6 @@ def ppo_lbfgs(
     gae_lambda: Scheduled = ...,
     entropy_weight: Scheduled | None = ...,
     target_kl: Scheduled = ...,
-    kl_beta: Number = ...,
     kl_cutoff: Scheduled = ...,
     reverse_kl: bool = ...,
     value_fit: str = ...,
@@ -390,7 +375,6 @@ def ppo_lbfgs(
     critic_batch: Whole = ...,
     window: Whole = ...,
     critic_clip: Scheduled = ...,
-    critic_samples: Whole = ...,
     critic_max_kl: Scheduled = ...,
     critic_mix: Scheduled = ...,
     critic_iterations: Whole = ...,
@@ -406,7 +390,6 @@ def ppo_lbfgs(
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
         target_kl: The KL per update that the adaptive penalty aims for.
-        kl_beta: The first value of the adaptive KL coefficient β.
         kl_cutoff: The weight of the penalty on KL beyond twice the target.
         reverse_kl: Penalise KL(new ‖ old) instead of KL(old ‖ new).
         value_fit: How the critic is fitted.
@@ -415,7 +398,6 @@ def ppo_lbfgs(
         critic_batch: Rows in each of the critic's minibatches.
         window: With memory, the steps that a minibatch's gradient runs back through.
         critic_clip: ε of a constrained value fit.
-        critic_samples: Samples per row of the sampled fit.
         critic_max_kl: The critic's trust-region limit.
         critic_mix: The fraction of the new target in a mixed target.
         critic_iterations: The critic's L-BFGS iterations.
@@ -433,7 +415,6 @@ def ppo_penalty(
     gae_lambda: Scheduled = ...,
     entropy_weight: Scheduled | None = ...,
     target_kl: Scheduled = ...,
-    kl_beta: Number = ...,
     kl_cutoff: Scheduled = ...,
     reverse_kl: bool = ...,
     learning_rate: Scheduled = ...,
@@ -446,7 +427,6 @@ def ppo_penalty(
     critic_epochs: Whole = ...,
     critic_batch: Whole = ...,
     critic_clip: Scheduled = ...,
-    critic_samples: Whole = ...,
     critic_max_kl: Scheduled = ...,
     critic_mix: Scheduled = ...,
     critic_iterations: Whole = ...,
@@ -461,7 +441,6 @@ def ppo_penalty(
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
         target_kl: The KL per update that the adaptive penalty aims for.
-        kl_beta: The first value of the adaptive KL coefficient β.
         kl_cutoff: The weight of the penalty on KL beyond twice the target.
         reverse_kl: Penalise KL(new ‖ old) instead of KL(old ‖ new).
         learning_rate: The policy's step size.
@@ -474,7 +453,6 @@ def ppo_penalty(
         critic_epochs: Passes over the batch for the critic.
         critic_batch: Rows in each of the critic's minibatches.
         critic_clip: ε of a constrained value fit.
-        critic_samples: Samples per row of the sampled fit.
         critic_max_kl: The critic's trust-region limit.
         critic_mix: The fraction of the new target in a mixed target.
         critic_iterations: The critic's L-BFGS iterations.
@@ -504,7 +482,6 @@ def ppo_replay(
     critic_epochs: Whole = ...,
     critic_batch: Whole = ...,
     critic_clip: Scheduled = ...,
-    critic_samples: Whole = ...,
     critic_max_kl: Scheduled = ...,
     critic_mix: Scheduled = ...,
     critic_iterations: Whole = ...,
@@ -542,7 +519,6 @@ def ppo_replay(
         critic_epochs: Passes over the batch for the critic.
         critic_batch: Rows in each of the critic's minibatches.
         critic_clip: ε of a constrained value fit.
-        critic_samples: Samples per row of the sampled fit.
         critic_max_kl: The critic's trust-region limit.
         critic_mix: The fraction of the new target in a mixed target.
         critic_iterations: The critic's L-BFGS iterations.
@@ -640,7 +616,6 @@ def trpo(
     critic_batch: Whole = ...,
     window: Whole = ...,
     critic_clip: Scheduled = ...,
-    critic_samples: Whole = ...,
     critic_max_kl: Scheduled = ...,
     critic_mix: Scheduled = ...,
     critic_iterations: Whole = ...,
@@ -672,7 +647,6 @@ def trpo(
         critic_batch: Rows in each of the critic's minibatches.
         window: With memory, the steps that a minibatch's gradient runs back through.
         critic_clip: ε of a constrained value fit.
-        critic_samples: Samples per row of the sampled fit.
         critic_max_kl: The critic's trust-region limit.
         critic_mix: The fraction of the new target in a mixed target.
         critic_iterations: The critic's L-BFGS iterations.
@@ -693,7 +667,6 @@ def trpo_lagrangian(
     cost_limits: Mapping[str, Number],
     cost_per: str = ...,
     cost_gamma: Scheduled = ...,
-    cost_proportional: Scheduled = ...,
     cost_integral: Scheduled = ...,
     cost_margin: Scheduled = ...,
     max_kl: Scheduled = ...,
@@ -710,7 +683,6 @@ def trpo_lagrangian(
     critic_batch: Whole = ...,
     window: Whole = ...,
     critic_clip: Scheduled = ...,
-    critic_samples: Whole = ...,
     critic_max_kl: Scheduled = ...,
     critic_mix: Scheduled = ...,
     critic_iterations: Whole = ...,
@@ -726,7 +698,6 @@ def trpo_lagrangian(
         cost_limits: A limit for each cost, by its key in `info`.
         cost_per: Whether the limits are on the sum over an episode, or on the mean per step.
         cost_gamma: The discount of the costs' critics. The limits themselves are not discounted.
-        cost_proportional: How strongly a multiplier follows the newest rollout's cost.
         cost_integral: How fast a cost that stays off its aim changes the pressure on it.
         cost_margin: How far below a limit to aim, in standard deviations of the cost's estimate.
         max_kl: The KL limit of one update.
@@ -743,7 +714,6 @@ def trpo_lagrangian(
         critic_batch: Rows in each of the critic's minibatches.
         window: With memory, the steps that a minibatch's gradient runs back through.
         critic_clip: ε of a constrained value fit.
-        critic_samples: Samples per row of the sampled fit.
         critic_max_kl: The critic's trust-region limit.
         critic_mix: The fraction of the new target in a mixed target.
         critic_iterations: The critic's L-BFGS iterations.
@@ -843,7 +813,6 @@ def trpo_replay(
     critic_batch: Whole = ...,
     window: Whole = ...,
     critic_clip: Scheduled = ...,
-    critic_samples: Whole = ...,
     critic_max_kl: Scheduled = ...,
     critic_mix: Scheduled = ...,
     critic_iterations: Whole = ...,
@@ -884,7 +853,6 @@ def trpo_replay(
         critic_batch: Rows in each of the critic's minibatches.
         window: With memory, the steps that a minibatch's gradient runs back through.
         critic_clip: ε of a constrained value fit.
-        critic_samples: Samples per row of the sampled fit.
         critic_max_kl: The critic's trust-region limit.
         critic_mix: The fraction of the new target in a mixed target.
         critic_iterations: The critic's L-BFGS iterations.

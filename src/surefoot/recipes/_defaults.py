@@ -55,17 +55,3 @@ Q_GAMMA = _from_dimensions({0: 0.99, 3: 0.995, 6: 0.99})
 # Sums of rewards bring a distant end into view, such as a landing, which a policy would otherwise put off for ever.
 # But a sum over old actions is biased, and it has not been measured with more than six of them.
 Q_N_STEP = ByDimensions(((0, 3), (7, 1)))
-
-# What `entropy_weight=None` means, in every release.
-FIRST_ENTROPY_WEIGHT = _from_dimensions({0: _DISCRETE_ENTROPY, 1: _LIGHT_ENTROPY})
-OF_RELEASE_1 = {
-    ENTROPY_WEIGHT: FIRST_ENTROPY_WEIGHT,
-    NOISE_CORRELATION: 0.0,
-    NOISE_HOLD: 8.0,
-    GAMMA: 0.995,
-    GAE_LAMBDA: 0.85,
-    DAMPING: 0.4,
-    INITIAL_STD: None,
-    PPO_ENTROPY_WEIGHT: 0.0,
-    PPO_INITIAL_STD: 0.6,
-}

@@ -36,16 +36,11 @@ def _cost_critics(
     ]
 
 
-def _narrowing(entropy_weight: Scheduled) -> Entropy:
-    return Entropy(NARROWING_ENTROPY if entropy_weight is None else entropy_weight)
-
-
 def _multipliers(
-    cost_proportional: Scheduled = Lagrangian.proportional,
     cost_integral: Scheduled = Lagrangian.integral,
     cost_margin: Scheduled = Lagrangian.margin,
 ) -> Lagrangian:
-    return Lagrangian(proportional=cost_proportional, integral=cost_integral, margin=cost_margin)
+    return Lagrangian(integral=cost_integral, margin=cost_margin)
 
 
 def _with_critics(
@@ -70,7 +65,7 @@ def cpo(
 ) -> Algorithm:
     """Constrained policy optimisation (Achiam et al. 2017): each TRPO step keeps to the linearised `cost_limits`."""
     constraints = [CostConstraint(cost.name, cost_integral, cost_margin) for cost in costs]
-    terms: list[TermFunction] = [Surrogate(), _narrowing(entropy_weight), *constraints]
+    terms: list[TermFunction] = [Surrogate(), Entropy(entropy_weight), *constraints]
     policy = Phase("policy", terms, ConstrainedStep(**values_of(dataclasses.replace(step, search=search))))
     return _with_critics(policy, critic, costs, gamma, gae_lambda)
 
@@ -88,7 +83,7 @@ def trpo_lagrangian(
 ) -> Algorithm:
     """TRPO on the reward less the costs, whose multipliers are steered to `cost_limits` (Stooke et al. 2020)."""
     surrogate = dataclasses.replace(surrogate, costs=[cost.name for cost in costs])
-    policy = Phase("policy", [surrogate, _narrowing(entropy_weight)], dataclasses.replace(step, search=search))
+    policy = Phase("policy", [surrogate, Entropy(entropy_weight)], dataclasses.replace(step, search=search))
     return _with_critics(policy, critic, costs, gamma, gae_lambda)
 
 
@@ -105,6 +100,4 @@ def ppo_lagrangian(
 ) -> Algorithm:
     """Clipped PPO on the reward less the costs, whose multipliers are steered to `cost_limits`."""
     surrogate = dataclasses.replace(surrogate, costs=[cost.name for cost in costs], clip=clip)
-    return _with_critics(
-        Phase("policy", [surrogate, _narrowing(entropy_weight)], steps), critic, costs, gamma, gae_lambda
-    )
+    return _with_critics(Phase("policy", [surrogate, Entropy(entropy_weight)], steps), critic, costs, gamma, gae_lambda)

@@ -14,12 +14,11 @@ from surefoot.recipes._shared import (
     adam_steps,
     behaviour,
     critic_phase,
-    entropy_bonus,
     line_search,
     natural_step,
     sequence_replay,
 )
-from surefoot.terms import Huber, Surrogate
+from surefoot.terms import Entropy, Huber, Surrogate
 from surefoot.terms._base import TermFunction
 
 
@@ -49,7 +48,7 @@ def trpo_replay(
     entropy_weight: Scheduled = ENTROPY_WEIGHT,
 ) -> Algorithm:
     """TRPO on recent rollouts, corrected by V-trace. The KL limit is measured from the pre-update policy."""
-    terms: list[TermFunction] = [Surrogate(importance_clip=importance_clip), entropy_bonus(entropy_weight)]
+    terms: list[TermFunction] = [Surrogate(importance_clip=importance_clip), Entropy(entropy_weight)]
     phases = [Phase("policy", terms, replace(step, search=search)), critic]
     return Algorithm(
         phases,
@@ -80,7 +79,7 @@ def ppo_replay(
     entropy_weight: Scheduled = 0.0,
 ) -> Algorithm:
     """Clipped PPO on recent rollouts, corrected by V-trace. The clip is centred on the pre-update policy."""
-    terms: list[TermFunction] = [Surrogate(clip=clip, importance_clip=importance_clip), entropy_bonus(entropy_weight)]
+    terms: list[TermFunction] = [Surrogate(clip=clip, importance_clip=importance_clip), Entropy(entropy_weight)]
     phases = [Phase("policy", terms, steps), critic]
     return Algorithm(phases, gamma, VTrace(gae_lambda, trace_clip, trace_clip), exploration=explore, replay=replay)
 

@@ -15,13 +15,12 @@ from surefoot.recipes._shared import (
     NATURAL_DEFAULTS,
     adam_steps,
     critic_phase,
-    entropy_bonus,
     kl_penalty,
     line_search,
     natural_step,
     slow_noise,
 )
-from surefoot.terms import KLPenalty, Surrogate
+from surefoot.terms import Entropy, KLPenalty, Surrogate
 
 
 @recipe(step=natural_step, search=line_search, critic=critic_phase, noise=slow_noise)
@@ -39,7 +38,7 @@ def trpo(
     Each update maximises the surrogate ⟨A·π/π₀⟩ by one natural-gradient step, which a line search shortens until the
     measured mean KL(π₀ ‖ π) is within `max_kl`. Then a V critic is fitted.
     """
-    policy = Phase("policy", [Surrogate(), entropy_bonus(entropy_weight)], replace(step, search=search))
+    policy = Phase("policy", [Surrogate(), Entropy(entropy_weight)], replace(step, search=search))
     return Algorithm([policy, critic], gamma, GAE(gae_lambda), exploration=noise, defaults=NATURAL_DEFAULTS)
 
 
@@ -56,7 +55,7 @@ def npg(
 
     So `max_kl` holds only in the quadratic model of the KL.
     """
-    policy = Phase("policy", [Surrogate(), entropy_bonus(entropy_weight)], step)
+    policy = Phase("policy", [Surrogate(), Entropy(entropy_weight)], step)
     return Algorithm([policy, critic], gamma, GAE(gae_lambda), exploration=noise, defaults=NATURAL_DEFAULTS)
 
 
@@ -74,7 +73,7 @@ def ppo(
 
     Adam maximises ⟨min(kA, clip(k, 1 ± ε)·A)⟩ on minibatches, where k = π/π₀. Nothing limits the KL of an update.
     """
-    policy = Phase("policy", [Surrogate(clip=clip), entropy_bonus(entropy_weight)], steps)
+    policy = Phase("policy", [Surrogate(clip=clip), Entropy(entropy_weight)], steps)
     defaults = {"stagger": True, "initial_std": PPO_INITIAL_STD}
     return Algorithm([policy, critic], gamma, GAE(gae_lambda), exploration=noise, defaults=defaults)
 
@@ -90,7 +89,7 @@ def ppo_penalty(
     entropy_weight: Scheduled = 0.0,
 ) -> Algorithm:
     """PPO with an adaptive KL penalty, by Adam on minibatches."""
-    policy = Phase("policy", [Surrogate(), penalty, entropy_bonus(entropy_weight)], steps, holdout)
+    policy = Phase("policy", [Surrogate(), penalty, Entropy(entropy_weight)], steps, holdout)
     return Algorithm([policy, critic], gamma, GAE(gae_lambda))
 
 
@@ -105,7 +104,7 @@ def ppo_lbfgs(
     entropy_weight: Scheduled = 0.0,
 ) -> Algorithm:
     """PPO with an adaptive KL penalty, by L-BFGS on the whole batch."""
-    policy = Phase("policy", [Surrogate(), penalty, entropy_bonus(entropy_weight)], LBFGS(iterations), holdout)
+    policy = Phase("policy", [Surrogate(), penalty, Entropy(entropy_weight)], LBFGS(iterations), holdout)
     return Algorithm([policy, critic], gamma, GAE(gae_lambda))
 
 
@@ -120,16 +119,16 @@ def a2c(
 ) -> Algorithm:
     """Advantage actor-critic (Mnih et al. 2016): one gradient step on each short rollout."""
     step = Minibatch(optax.adam, learning_rate, epochs=1, size=None, max_grad_norm=max_grad_norm)
-    policy = Phase("policy", [Surrogate(), entropy_bonus(entropy_weight)], step)
+    policy = Phase("policy", [Surrogate(), Entropy(entropy_weight)], step)
     return Algorithm([policy, critic], gamma, GAE(gae_lambda), defaults={"num_envs": 16, "rollout_steps": 16})
 
 
 @recipe()
 def cem(
     population: int = CrossEntropy.size,
-    elite_fraction: float = 0.1,
+    elite_fraction: float = CrossEntropy.elite_fraction,
     population_std: Number = CrossEntropy.initial_std,
-    extra_std: Scheduled = "piecewise:0=1,0.8=0",
+    extra_std: Scheduled = CrossEntropy.extra_std,
     episode_steps: int = CrossEntropy.episode_steps,
 ) -> Algorithm:
     """The cross-entropy method on a small deterministic policy. It needs no gradient."""

@@ -10,9 +10,9 @@ from surefoot._models.exploration import Exploration
 from surefoot._update.algorithm import Phase
 from surefoot._update.replay import Replay
 from surefoot.optim import LBFGS, LineSearch, Minibatch, NaturalStep, StepRule
-from surefoot.recipes._defaults import DAMPING, FIRST_ENTROPY_WEIGHT, INITIAL_STD, NOISE_CORRELATION, NOISE_HOLD
+from surefoot.recipes._defaults import DAMPING, INITIAL_STD, NOISE_CORRELATION, NOISE_HOLD
 from surefoot.recipes._recipe import recipe
-from surefoot.terms import L2, AnalyticValue, ClippedValue, Entropy, Huber, KLPenalty, SampledValue, SquaredError
+from surefoot.terms import L2, AnalyticValue, ClippedValue, Huber, KLPenalty, SampledValue, SquaredError
 from surefoot.terms._base import TermFunction
 
 NATURAL_DEFAULTS = {
@@ -25,10 +25,6 @@ NATURAL_DEFAULTS = {
     "initial_std": INITIAL_STD,
     "stagger": True,
 }
-
-
-def entropy_bonus(entropy_weight: Scheduled) -> Entropy:
-    return Entropy(FIRST_ENTROPY_WEIGHT if entropy_weight is None else entropy_weight)
 
 
 def natural_step(
@@ -61,11 +57,10 @@ def adam_steps(
 
 def kl_penalty(
     target_kl: Scheduled = KLPenalty.target,
-    kl_beta: Number = KLPenalty.beta,
     kl_cutoff: Scheduled = KLPenalty.cutoff,
     reverse_kl: bool = KLPenalty.reverse,
 ) -> KLPenalty:
-    return KLPenalty(target_kl, kl_beta, kl_cutoff, reverse_kl)
+    return KLPenalty(target_kl, cutoff=kl_cutoff, reverse=reverse_kl)
 
 
 def default_l2(value_fit: str | None) -> float:
@@ -80,7 +75,6 @@ def critic_phase(
     critic_batch: int = 256,
     window: int = Minibatch.window,
     critic_clip: Scheduled = ClippedValue.clip,
-    critic_samples: int = SampledValue.samples,
     critic_max_kl: Scheduled = 0.05,
     critic_mix: Scheduled = 0.1,
     critic_iterations: int = LBFGS.iterations,
@@ -92,7 +86,7 @@ def critic_phase(
         "squared": (SquaredError(), adam),
         "huber": (Huber(), adam),
         "direct": (ClippedValue(clip=critic_clip), adam),
-        "sampled": (SampledValue(clip=critic_clip, samples=critic_samples), adam),
+        "sampled": (SampledValue(clip=critic_clip), adam),
         "analytic": (AnalyticValue(clip=critic_clip), adam),
         "trust-region": (SquaredError(), NaturalStep(critic_max_kl)),
         "lbfgs": (SquaredError(mix=critic_mix), LBFGS(critic_iterations)),

@@ -14,9 +14,9 @@ from surefoot._core.batch import Batch
 from surefoot._core.episode import Episode
 from surefoot._core.scheduling import at_progress
 from surefoot._core.seeds import as_key
+from surefoot._evaluation.gains import ended_at_goal, gain
 from surefoot._models.heads import GaussianHead
 from surefoot._models.model import Model
-from surefoot._rollout.gains import ended_at_goal, gain
 from surefoot._tools.cloning.imitation import stretch
 from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.phase import run_phase

@@ -11,19 +11,19 @@ from surefoot._core.batch import Batch
 from surefoot._core.episode import Episode, steps_of
 from surefoot._core.seeds import Stream, key_data
 from surefoot._core.spaces import BoxAction
+from surefoot._envs.env_request import EnvSpec
+from surefoot._evaluation.evaluation import STEPS_OF_AN_ENDLESS_TASK, check_spaces, episode_in
+from surefoot._evaluation.player import Controller, Player, drive_episode
 from surefoot._models.exploration import Exploration
 from surefoot._models.heads import GaussianHead
 from surefoot._models.policy import Columns, MaskUse, Policy
 from surefoot._rollout.collector import LocalCollector
-from surefoot._rollout.controllers import Controller, Driver, drive_episode
-from surefoot._rollout.envs.base import EnvSpec
-from surefoot._rollout.evaluation import STEPS_OF_AN_ENDLESS_TASK, check_spaces, episode_in
 from surefoot._settings.run import ModelSettings
 from surefoot._tools.cloning.imitation import MOST_ROWS, Errors, errors_on, fit, spreads_of
 from surefoot._tools.cloning.readings import normalized, rare_steps, with_repeats
 from surefoot._tools.cloning.readying import MOST_STD, bearable_std, std_range, with_critic, with_std
-from surefoot._training.plan import Plan
-from surefoot._training.start import starting_model
+from surefoot._training.planning.plan import Plan
+from surefoot._training.planning.start import starting_model
 from surefoot.errors import SettingError
 
 _HELD_OUT_EVERY, _PIECES = 5, 50
@@ -55,7 +55,7 @@ class Cloning:
             check_spaces(teacher, self._spec, teacher._observed_leaves)
         budget = self._plan.run.steps
         for index in range(rounds):
-            driver, corrects = (Driver(self.policy, self._rng), Driver(teacher)) if index else (Driver(teacher), None)
+            driver, corrects = (Player(self.policy, self._rng), Player(teacher)) if index else (Player(teacher), None)
             self._episodes += (played := self._play(driver, corrects, -(-budget // rounds)))
             # The last round has half of the fitting.
             share = 1 if rounds == 1 else 0.5 if index == rounds - 1 else 0.5 / (rounds - 1)
@@ -65,9 +65,9 @@ class Cloning:
         episodes, budget = self._episodes, self._plan.run.steps
         if self._collector is not None:
             if self._chooses_std:
-                first, count = self._played, len(self._play(Driver(self.policy), None, budget // 10))
+                first, count = self._played, len(self._play(Player(self.policy), None, budget // 10))
                 self._set_std(bearable_std(lambda std: self._replay(std, first, count), self._spread))
-            episodes = self._play(Driver(self.policy, self._rng), None, max(budget // 2, 1))
+            episodes = self._play(Player(self.policy, self._rng), None, max(budget // 2, 1))
         if all(episode.reward is not None for episode in episodes):
             steps = steps_of(episodes, self._spec.observations, self._spec.actions, True, self._plan.run.masks)
             self._model = with_critic(self._model, steps, gamma, _rounded(len(steps.valid)), self._rng)
@@ -81,14 +81,14 @@ class Cloning:
     def _set_std(self, std: float) -> None:
         self._model, self._std = with_std(self._model, std), std
 
-    def _play(self, driver: Driver, teacher: Driver | None, steps: int) -> list[Episode]:
+    def _play(self, driver: Player, teacher: Player | None, steps: int) -> list[Episode]:
         episodes, taken = list[Episode](), 0
         while taken < max(steps, 1):
             episodes.append(self._episode(self._played, driver, teacher))
             self._played, taken = self._played + 1, taken + len(_rewards(episodes[-1]))
         return episodes
 
-    def _episode(self, number: int, driver: Driver, teacher: Driver | None) -> Episode:
+    def _episode(self, number: int, driver: Player, teacher: Player | None) -> Episode:
         assert self._collector is not None
         self._collector.number_episodes(number)
         # The first episode shows how long they are. A clone that is lost may never end its own.
@@ -106,7 +106,7 @@ class Cloning:
 
     def _replay(self, std: float | None, first: int, count: int) -> list[Episode]:
         self._set_std(std or self._std)
-        driver = Driver(self.policy, None if std is None else self._rng)
+        driver = Player(self.policy, None if std is None else self._rng)
         return [self._episode(first + index, driver, None) for index in range(count)]
 
     def _fit(self, share: float, rows: int | None, played: list[Episode]) -> None:

@@ -65,9 +65,7 @@ class Signature:
         offered = obs[MASK_KEY] if self.masks_from_obs else named.get("mask")
         mask = read_mask(self.actions, offered, jnp) if self.actions.mask_sizes else None
         observation = Observation(self.observations.read(obs, xp=jnp, only=self.seen), mask)
-        observation, memory = jax.tree.map(lambda x: x[None], (observation, self.unpacked(named.get("memory"))))
-        output = self._actor.carry_on(observation, memory, jnp.zeros((1, 2), np.uint32))
-        unit, memory = jax.tree.map(lambda x: x[0], (output.action, output.memory))
+        unit, memory = self._actor.act(observation, self.unpacked(named.get("memory")), jnp.zeros((1, 2), np.uint32))
         outputs = [leaf.to_env(value, jnp) for leaf, value in self.actions.pair(unit)]
         choices = (
             [] if offered is None or mask is None else jnp.split(mask, np.cumsum(self.actions.mask_sizes)[:-1].tolist())

@@ -4,12 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
+from surefoot._display.text import aligned, as_text
 from surefoot._runs.costs import Cost, final_costs
+from surefoot._runs.files import Folder
 from surefoot._runs.health import ailments
-from surefoot._tools.reports.logs import Folder, Log, as_text, known_metrics, read_groups
+from surefoot._tools.reports.logs import Log, known_metrics, read_groups
 from surefoot._tools.reports.page import write_page
 from surefoot._tools.reports.statistics import bootstrap_interval, interquartile_mean
-from surefoot._tools.reports.text import aligned
 
 _HEADINGS = ["Runs", "Count", "Return (IQM)", "95% interval", "Steps", "Seconds"]
 

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from surefoot._display.canvas import new_figure, rendered
+from surefoot._display.text import as_text
 from surefoot._runs.costs import limits_in
-from surefoot._tools.reports.canvas import new_figure, rendered
-from surefoot._tools.reports.logs import Log, as_text
+from surefoot._tools.reports.logs import Log
 from surefoot._tools.reports.statistics import bootstrap_interval, interquartile_mean
 
 _POINTS, _MOST_CALLBACK_PANELS = 60, 12

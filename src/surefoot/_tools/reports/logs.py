@@ -1,24 +1,24 @@
 """Runs as their folders tell of them, and how they fall into groups."""
 
 import dataclasses
-import json
 import os
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import numpy as np
 
+from surefoot._display.text import as_text
 from surefoot._runs import find_runs, read_metrics, read_run_record, recorded_arguments
-from surefoot._runs.records import OWN_CODE, to_record
+from surefoot._runs.files import Folder
+from surefoot._runs.records import to_record
 from surefoot._settings.kinds import Many, Text
 from surefoot._settings.run import CHANGEABLE_ON_RESUME, ModelSettings, RunSettings
 from surefoot._settings.setting import values_of
 from surefoot.errors import RunFolderError, SettingError
 from surefoot.errors._hints import nearest
 
-Folder: TypeAlias = str | os.PathLike[str]
 # These do not alter what a run learns.
 _NO_DIFFERENCE = {
     "seed",
@@ -92,29 +92,19 @@ def read_groups(folders: Folder | Iterable[Folder]) -> dict[str, list[Log]]:
 
 def _read_log(folder: Path) -> Log | None:
     record, metrics = read_run_record(folder), read_metrics(folder)
-    arguments = to_record(_DEFAULTS) | recorded_arguments(record)  # an older run lacks the newer settings
+    arguments = to_record(_DEFAULTS) | recorded_arguments(record)  # a clone records only some
     if not np.isfinite(np.array([line.get("episode/return") for line in metrics], float)).any():
         warnings.warn(f"{folder} is left out: no episode has ended in it.", stacklevel=4)
         return None
     shown = {name: as_text(value) for name, value in arguments.items() if name not in _NO_DIFFERENCE}
-    shown |= {f"{name}_code": as_text(x) for name, x in record.get("code_digests", {}).items() if name in shown}
+    shown |= {f"{name}_code": as_text(x) for name, x in record["code_digests"].items() if name in shown}
     others = {
-        "variant": record.get("algorithm_digest"),
+        "variant": record["variant"],
         "extended_from": record.get("first_steps"),
         "background": record.get("learner", {}).get("background"),
     }
     shown |= {name: as_text(value) for name, value in others.items() if value}
     return Log(folder, shown, metrics, metrics[-1]["step"] >= arguments["steps"], record.get("callback_keys", []))
-
-
-def as_text(value: object) -> str:
-    if isinstance(value, dict) and OWN_CODE in value:
-        value = value[OWN_CODE]
-    if isinstance(value, list | tuple):
-        return ",".join(map(as_text, value)) or "none"
-    text = value if isinstance(value, str) else json.dumps(value, sort_keys=True, ensure_ascii=False)
-    # Control characters would move a terminal's cursor.
-    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def _label(log: Log, logs: list[Log]) -> str:

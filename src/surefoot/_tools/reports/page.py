@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 
+from surefoot._display.html import check_page_name, table, write_html
 from surefoot._tools.reports.figure import draw
-from surefoot._tools.reports.html import check_page_name, table, write_html
 from surefoot._tools.reports.logs import Log
 
 _BODY = """{table}{ailments}

@@ -1,10 +1,11 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from surefoot._runs.outputs import check_replaceable, write_output
+from surefoot._display.canvas import picture_path
+from surefoot._runs.files import Folder
+from surefoot._runs.outputs import write_output
 from surefoot._tools.reports.figure import draw
-from surefoot._tools.reports.logs import Folder, known_metrics, read_groups
-from surefoot.errors import SettingError
+from surefoot._tools.reports.logs import known_metrics, read_groups
 
 
 def plot(folders: Folder | Iterable[Folder], out: Folder = "curves.png", *, metrics: Sequence[str] = ()) -> Path:
@@ -20,12 +21,4 @@ def plot(folders: Folder | Iterable[Folder], out: Folder = "curves.png", *, metr
     """
     path, groups = picture_path(out), read_groups(folders)
     write_output(path, draw(groups, path.suffix.lower()[1:], known_metrics(metrics, groups)))
-    return path
-
-
-def picture_path(out: Folder) -> Path:
-    path = Path(out).expanduser()
-    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise SettingError(f"The figure {path} must end in .png, .svg or .pdf.")
-    check_replaceable(path)
     return path

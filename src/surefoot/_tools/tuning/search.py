@@ -7,8 +7,10 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
+from surefoot._evaluation.evaluate import evaluate
 from surefoot._remote.stopping import stop_if_asked
 from surefoot._remote.streams import ProgressStream
+from surefoot._rollout.jobs import Jobs
 from surefoot._runs import to_record
 from surefoot._runs.outputs import check_replaceable, write_output
 from surefoot._runs.records import own_code_needed
@@ -17,12 +19,11 @@ from surefoot._settings.kinds import COUNT, Integer, Many
 from surefoot._settings.named_code import NamedWrapper, with_imports
 from surefoot._settings.run import CHANGEABLE_ON_RESUME
 from surefoot._settings.secrets import is_secret, without_secrets
-from surefoot._tools.evaluating import evaluate
 from surefoot._tools.tuning.space import Choices, Range, read_space
 from surefoot._tools.tuning.study import open_study
-from surefoot._training.jobs import Jobs, open_jobs
-from surefoot._training.loop import run_plan
-from surefoot._training.plan import Plan, make_plan
+from surefoot._training.driving.loop import drive_one
+from surefoot._training.planning.plan import Plan, make_plan
+from surefoot._training.seeds import open_jobs
 from surefoot._update.algorithm import Algorithm
 from surefoot.errors import NonFiniteError, SettingError, SurefootError
 
@@ -217,7 +218,7 @@ def _has_best(study: Any) -> bool:
 
 def _score(plan: Plan, episodes: int) -> float:
     run = plan.run
-    policy = run_plan(plan.replace(ray=None), None).last_policy
+    policy = drive_one(plan.replace(ray=None), None, may_resume=False).result().last_policy
     env, kwargs, wrappers = plan.evaluation_env()
     result = evaluate(policy, env.given, episodes=episodes, seed=run.seed, env_kwargs=kwargs, wrappers=wrappers)
     if not result.within_limits:

@@ -1,0 +1,1 @@
+"""What is shown to people: progress, tables, figures and pages."""

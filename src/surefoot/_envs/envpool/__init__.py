@@ -1,0 +1,1 @@
+"""EnvPool, which Python or compiled code may step."""

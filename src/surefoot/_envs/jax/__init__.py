@@ -1,0 +1,1 @@
+"""Environments that run inside compiled code."""

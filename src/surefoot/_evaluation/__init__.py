@@ -1,0 +1,1 @@
+"""Playing and assessing any controller."""

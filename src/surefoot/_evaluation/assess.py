@@ -1,0 +1,165 @@
+import concurrent.futures
+import itertools
+import math
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from surefoot._display.html import check_page_name
+from surefoot._display.progress import counting
+from surefoot._envs.env_source import EnvSource
+from surefoot._evaluation.assessment import Assessment, Cell, label_of
+from surefoot._evaluation.evaluate import check_measured, controller_of, play_in, shared_limits
+from surefoot._evaluation.evaluation import Evaluation
+from surefoot._evaluation.page import write_page
+from surefoot._remote.messages import can_send
+from surefoot._remote.resources import usable_cores
+from surefoot._rollout.jobs import open_local_jobs
+from surefoot._settings.kinds import COUNT, Integer, Keywords, Optional
+from surefoot._settings.secrets import scrubbed, without_secrets
+from surefoot.errors import EnvError, SettingError, SpaceError
+from surefoot.errors._hints import nearest
+
+_MOST_CELLS = 10_000
+
+
+def assess(
+    controllers: Mapping[str, Any],
+    env: Any,
+    *,
+    grid: Mapping[str, Iterable[Any]] | None = None,
+    episodes: int = 20,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    baseline: str | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Callable[[Any], Any]] = (),
+    max_episode_steps: int | None = None,
+    info_keys: Sequence[str] = (),
+    cost_limits: Mapping[str, float] | None = None,
+    cost_per: str | None = None,
+    workers: int | None = None,
+    progress: bool = False,
+) -> Assessment:
+    """Evaluate each controller, on the same episodes, under every combination of some environment arguments.
+
+    If a plant or a controller breaks down at one point of the grid, that cell is marked and the others go on.
+
+    Args:
+        controllers: By name; each as `evaluate` takes it.
+        env: An id, a class or a function. Without a grid, anything that `evaluate` takes.
+        grid: The values of each keyword argument to try, such as `{"mass": [1, 2], "delay": [0, 1]}`.
+        episodes: In each cell.
+        seed: Decides them.
+        out: An HTML page to write, with heat maps, paired differences, limits and the worst episodes.
+        baseline: The controller that the others are measured against. By default, the first.
+        env_kwargs: Arguments that are the same everywhere.
+        wrappers: For each environment, innermost first.
+        max_episode_steps: The length of an episode, in place of the time limit.
+        info_keys: Entries of `info` to sum over each episode.
+        cost_limits: To judge every controller by. By default, those that the policies among them were trained to keep.
+        cost_per: Whether they are per `episode`, the default, or per `step`.
+        workers: Processes. By default one for each core, if the controllers and the environment can be sent there.
+        progress: Show a bar on standard error.
+
+    Returns:
+        A cell for each controller at each point.
+    """
+    if not isinstance(controllers, Mapping) or not controllers:
+        raise SettingError('controllers must be a dict of at least one, by name, as in {"pid": pid, "new": policy}.')
+    named = {str(name): controller_of(each) for name, each in controllers.items()}
+    baseline = next(iter(named)) if baseline is None else baseline
+    if baseline not in named:
+        raise SettingError(f"The baseline {baseline!r} is none of the controllers.{nearest(baseline, named)}")
+    axes, shared = _axes(grid, len(named)), Keywords().read("env_kwargs", env_kwargs or {})
+    if out is not None:
+        check_page_name(Path(out))
+    options = {"episodes": COUNT.read("episodes", episodes), "seed": seed, "wrappers": wrappers, "info_keys": info_keys}
+    options |= shared_limits(list(named.values()), cost_limits, cost_per)
+    points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    places = list(itertools.product(points, named))
+    calls = [
+        partial(play_in, named[name], env, env_kwargs=shared | point, max_episode_steps=max_episode_steps, **options)
+        for point, name in places
+    ]
+    results = _run_all(calls, EnvSource.of(env), Optional(Integer(1, 4096)).read("workers", workers), progress)
+    results = _with_costs_checked(results, len(named))
+    cells = [_cell(name, point, result, shared) for (point, name), result in zip(places, results, strict=True)]
+    for name in named:  # what fails everywhere is a mistake, and no finding
+        if all(cell.evaluation is None for cell in cells if cell.controller == name):
+            raise next(
+                x
+                for x, cell in zip(results, cells, strict=True)
+                if cell.controller == name and isinstance(x, Exception)
+            )
+    for cell in (cell for cell in cells if cell.failure is not None):
+        warnings.warn(f"{cell.controller} failed at {label_of(cell.arguments)}. {cell.failure}", stacklevel=2)
+    shown_axes = {key: [without_secrets({key: x})[key] for x in values] for key, values in axes.items()}
+    offset = list(named).index(baseline)
+    study = Assessment(
+        [x._against(cells[i - i % len(named) + offset]) for i, x in enumerate(cells)], baseline, shown_axes
+    )
+    if out is not None:
+        write_page(Path(out).expanduser(), study, label_of(env))
+    return study
+
+
+def _axes(grid: object, controllers: int) -> dict[str, list[Any]]:
+    axes = {}
+    for name, values in Keywords().read("grid", {} if grid is None else grid).items():
+        is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+        axes[name] = list(itertools.islice(values, _MOST_CELLS + 1)) if is_list else [values]
+        if not axes[name]:
+            raise SettingError(f"The grid has no values for {name!r}.")
+    if controllers * math.prod(map(len, axes.values())) > _MOST_CELLS:
+        raise SettingError(f"The controllers and the grid make over {_MOST_CELLS:,} cells, which is the limit.")
+    return axes
+
+
+def _run_all(
+    calls: Sequence[Callable[[], Evaluation]], env: EnvSource, workers: int | None, progress: bool
+) -> list[Evaluation | Exception]:
+    can_move = (env.can_make_more or env.is_compiled) and can_send(calls)
+    if not can_move and (workers or 1) > 1:
+        raise SettingError("workers need an id or a function for the environment, and controllers that can be pickled.")
+    at_once = min(workers or usable_cores(), len(calls)) if can_move else 1
+    with open_local_jobs(env, at_once) as jobs, counting(len(calls), "evaluations", progress) as count:
+        futures = []
+        for call in calls:
+            futures.append(jobs.submit(_guarded, call))
+            futures[-1].add_done_callback(lambda _: count())
+            if futures[-1].done():
+                futures[-1].result()
+        for future in concurrent.futures.as_completed(futures):
+            future.result()
+    return [future.result() for future in futures]
+
+
+def _with_costs_checked(results: list[Evaluation | Exception], controllers: int) -> list[Evaluation | Exception]:
+    """A cost that the plant gave under one controller, and left out under another, is 0 there."""
+    checked = []
+    for start in range(0, len(results), controllers):
+        at_point = results[start : start + controllers]
+        played = [x for x in at_point if isinstance(x, Evaluation)]
+        given = {key for x in played for key in x.info if key not in x._never_given}
+        for x in at_point:
+            checked.append(
+                _guarded(partial(check_measured, x._with_zero_for(given))) if isinstance(x, Evaluation) else x
+            )
+    return checked
+
+
+def _guarded(call: Callable[[], Evaluation]) -> Evaluation | Exception:
+    try:
+        return call()
+    except (EnvError, SpaceError) as error:
+        return error
+
+
+def _cell(name: str, point: dict[str, Any], result: Evaluation | Exception, shared: Mapping[str, Any]) -> Cell:
+    if isinstance(result, Evaluation):
+        return Cell(name, without_secrets(point), result)
+    return Cell(name, without_secrets(point), None, scrubbed(str(result), {**shared, **point}))

@@ -1,1 +1,0 @@
-"""Every kind of environment, behind two interfaces: `HostEnvs` and `JaxEnvs`."""

@@ -1,0 +1,1 @@
+"""The one driver, its learners, and its sources of experience."""

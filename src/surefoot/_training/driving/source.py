@@ -1,0 +1,38 @@
+import abc
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from surefoot._envs.env_request import EnvSpec
+from surefoot._rollout.collector import Snapshot
+from surefoot._training.listeners.envs import Envs
+from surefoot._training.listeners.evaluator import Evaluator
+from surefoot._training.planning.plan import Plan
+
+
+class Source(abc.ABC):
+    """Where a run's experience comes from: environments of its own, or a caller's loop."""
+
+    notes: dict[str, Any]
+    """What the run's record says of it."""
+    envs = Envs(None)
+    keeps_every_step = False
+    """Whether the last checkpoint also holds the steps since the last update."""
+
+    @abc.abstractmethod
+    def open(self, stack: contextlib.ExitStack) -> tuple[Plan, EnvSpec]:
+        """The plan, with all that depends on the spaces. What it opens stays open until `stack` closes."""
+
+    @abc.abstractmethod
+    def serve(self, learner: Any, stack: contextlib.ExitStack, save: Callable[[], None] | None) -> Evaluator | None:
+        """Get ready for this learner, and give what evaluates it. `save` is there if the run has a folder."""
+
+    @abc.abstractmethod
+    def snapshot(self) -> Snapshot | None:
+        """Where it stood at the learner's last update, if that is known."""
+
+    @abc.abstractmethod
+    def restore(self, checkpoint: dict[str, Any]) -> None: ...
+
+    @abc.abstractmethod
+    def info_names(self) -> set[str]: ...

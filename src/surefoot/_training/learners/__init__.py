@@ -1,0 +1,1 @@
+"""Each holds a `State`, and turns experience into the next one."""

@@ -1,0 +1,1 @@
+"""A request becomes a plan, and a model to start from."""
