@@ -116,7 +116,7 @@ def floats_that_are_used(plan, spec):
     """For each array of the algorithm, whether anything but a metric depends on it."""
     learner = GradientLearner(dataclasses.replace(plan, model=dataclasses.replace(plan.model, **SMALL)), spec)
     arrays, rest = eqx.partition(learner.algorithm, eqx.is_array)
-    state, rollout = learner.state, learner._blank_rollout()
+    state, rollout = learner.state, learner.blank_rollout()
 
     def step(arrays):
         algorithm = eqx.combine(arrays, rest)

@@ -71,16 +71,16 @@ def test_entropy_and_l2_are_their_formulas(moved):
     [
         (spaces.Discrete(3), 0.05),
         further(spaces.Tuple([spaces.MultiBinary(2), spaces.MultiDiscrete([2, 3])]), 0.05),
-        (box(-1, 1), 0.01),
-        (spaces.Tuple([spaces.Discrete(3), box(-1, 1)]), 0.01),
+        (box(-1, 1), 0.1),
+        (spaces.Tuple([spaces.Discrete(3), box(-1, 1)]), 0.1),
     ],
 )
 def test_the_default_entropy_bonus_suits_the_actions_and_a_given_one_does_not(actions, default):
     state = make_state(recipes.trpo(), actions)
     objective, params = objective_of(recipes.trpo(), state, random_batch(state))
     s = objective.signals(params)
-    for given, weight in [(None, default), (0.3, 0.3)]:
-        term = recipes.trpo(entropy_weight=given).phases[0].terms[1]
+    for given, weight in [({}, default), ({"entropy_weight": 0.3}, 0.3)]:
+        term = recipes.trpo(**given).phases[0].terms[1]
         bonus = at_progress(for_dimensions(term, state.model.spec.actions.dimensions), 0.3)
         assert bonus(s)[0] == pytest.approx(-weight * float(s.entropy.mean()), rel=1e-5)
 

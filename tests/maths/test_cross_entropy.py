@@ -10,7 +10,7 @@ def test_the_refit_is_the_moments_of_the_best_fifth():
     rng = np.random.default_rng(0)
     vectors, scores = rng.normal(0, 3, (200, 4)), rng.normal(size=200)
     best = vectors[scores > np.quantile(scores, 0.8)]
-    mean, std = CrossEntropy().refit(jax.numpy.asarray(vectors), scores)
+    mean, std = CrossEntropy(elite_fraction=0.2).refit(jax.numpy.asarray(vectors), scores)
     assert_allclose(mean, best.mean(0), atol=1e-5)
     assert_allclose(std, best.std(0), atol=1e-5)
 

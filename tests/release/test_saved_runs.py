@@ -58,7 +58,7 @@ def test_a_run_of_format_1_loads_acts_and_resumes(name, tmp_path):
         learnt = key.endswith(("loss", "loss_before", "/kl", "change", "mean", "/cost"))
         if is_exact or not learnt:
             assert resumed.metrics[2][key] == pytest.approx(value, rel=2e-3 if learnt else 1e-6), key
-    assert (resumed.best_policy is not None) == (name == "plain")
+    assert (resumed.best_policy is not None) == (name in ("plain", "limits"))
 
 
 def test_a_learner_goes_on_with_the_steps_that_it_had_not_learnt_from(tmp_path):
