@@ -10,6 +10,7 @@ HERE = Path(__file__).parent
 PEERS = {
     "sb3": ["torch==2.13.0", "sb3-contrib==2.9.0", "gymnasium[mujoco]"],
     "sbx": ["sbx-rl==0.28.0", "torch==2.13.0", "jax==0.10.2", "gymnasium[mujoco]"],
+    "do-mpc": ["do-mpc>=5"],
     "rejax": ["rejax==0.1.3", "gymnax<1", "jax==0.10.2"],
 }
 

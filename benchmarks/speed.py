@@ -14,7 +14,7 @@ import tempfile
 import time
 
 import numpy as np
-from peers import PEERS, python_of, result_of
+from peers import python_of, result_of
 
 # A library, an algorithm, an environment and the number of updates to time.
 SB3_CHEETAH = ("sb3", "trpo", "HalfCheetah-v5", 10)
@@ -60,7 +60,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=7)
     rounds = parser.parse_args().rounds
     results = {run: [] for *_, ours, theirs in MEASURES for run in (ours, theirs)}
-    for library in PEERS:
+    for library, *_ in results:
         python_of(library)
     time_command("surefoot")  # to fill the compilation cache
     for _ in range(rounds):

@@ -6,6 +6,10 @@ from . import recipes as recipes
 from . import returns as returns
 from . import schedules as schedules
 from . import terms as terms
+from ._control.pid import PID as PID
+from ._control.plants.plant import Plant as Plant
+from ._control.tasks.task import Task as Task
+from ._control.tune_pid import tune_pid as tune_pid
 from ._core.batch import Batch as Batch
 from ._core.episode import Episode as Episode
 from ._data.read_log import read_log as read_log

@@ -18,6 +18,7 @@ ENVIRONMENT = ("env", "env_kwargs", "wrappers")
 def add_controller_flags(parser: argparse.ArgumentParser, episodes: int) -> None:
     what = "One or more controllers: a run's folder, or module:name. Put NAME= before one to name it."
     parser.add_argument("controllers", nargs="+", metavar="DIR", help=what)
+    parser.add_argument("--with-base", action="store_true", help="Put the first run's base before the controllers.")
     parser.add_argument("--episodes", default=str(episodes), metavar="N", help=f"(default: {episodes})")
     parser.add_argument("--seed", default="0", metavar="N", help="(default: 0)")
     parser.add_argument("--max-episode-steps", metavar="N", help="In place of the environment's time limit.")
@@ -53,6 +54,11 @@ def open_controllers(arguments: argparse.Namespace) -> tuple[dict[str, Any], dic
                 controllers[name], own = open_policy(arguments, source, also, last=True)
                 refusals.append(LimitError(f"{name}: {refusal}"))
             values = values or own
+    if arguments.with_base:
+        bases = [each._base for each in controllers.values() if getattr(each, "_base", None) is not None]
+        if not bases:
+            raise SettingError("--with-base needs a run that was trained with --base.")
+        controllers = {"base": bases[0]} | controllers
     given = with_imports(given_settings(arguments)) | ({"env": arguments.env} if "env" in arguments else {})
     values |= given | ({"env_kwargs": values["env_kwargs"]} if "env_kwargs" in values else {})
     if "env" not in values:

@@ -7,6 +7,7 @@ from importlib import resources
 from typing import Any
 
 import surefoot
+from surefoot._cli.task_flags import add_task_flags, with_task
 from surefoot._settings.kinds import Flag, Keywords, Many
 from surefoot._settings.named_code import WITH_ARGUMENTS, with_imports
 from surefoot._settings.recipe import RECIPE_GROUPS
@@ -19,6 +20,7 @@ _DEFAULTS = values_of(RunSettings()) | values_of(ModelSettings())
 RECIPES = json.loads(resources.files(__package__).joinpath("recipes.json").read_bytes())
 _MAIN_RECIPES = {
     "trpo": "to start with",
+    "trpo-diff": "for a plant's equations",
     "trpo-q": "when steps are dear",
     "cpo": "under limits on cost",
     "ppo": "for large networks",
@@ -51,12 +53,13 @@ def add_training_flags(parser: argparse.ArgumentParser) -> None:
     """What `train` and `tune` share."""
     main = "; ".join(f"{name} {use}" for name, use in _MAIN_RECIPES.items())
     recipes = f"{main}. Others: {', '.join(name for name in RECIPES if name not in _MAIN_RECIPES)}, or module:recipe."
-    environments = "A Gymnasium id, module:Id, module:Class, envpool/Id, gymnax/Id or playground/Id."
+    environments = "A Gymnasium id, module:Id, module:Class, envpool/Id, gymnax/Id, playground/Id, a plant or an FMU."
     parser.add_argument("algorithm", metavar="ALGORITHM", nargs="?", help=recipes)
     parser.add_argument("env", metavar="ENV", nargs="?", help=environments)
     parser.add_argument("--config", metavar="FILE", help="Settings in TOML, YAML or JSON. Flags override them.")
     parser.add_argument("--quiet", action="store_true", help="Show no progress.")
     add_flags(parser.add_argument_group("what most runs need"), {name: ALL_SETTINGS[name] for name in MAIN_SETTINGS})
+    add_task_flags(parser)
     groups = {"the run": settings_of(RunSettings), "the model": settings_of(ModelSettings), **RECIPE_GROUPS}
     for title, settings in groups.items():
         add_flags(parser.add_argument_group(title), {key: x for key, x in settings.items() if key not in MAIN_SETTINGS})
@@ -103,7 +106,7 @@ def training_arguments(arguments: argparse.Namespace, other_flags: list[str]) ->
             raise SettingError(f"The {name} is missing: surefoot {arguments.command} ALGORITHM ENV [options]")
     if "progress" in values or not isinstance(values.get("out", ""), str):
         raise SettingError("Use --quiet to turn progress off." if "progress" in values else "out must be a path.")
-    return values
+    return with_task(values, arguments)
 
 
 def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from surefoot._cli import assess, clone, compare, evaluate, export, plot, resume, train, tune
+from surefoot._cli import assess, clone, compare, evaluate, export, plot, resume, train, tune, tune_pid
 from surefoot._cli.flags import flag, narrow_help
 from surefoot._remote.streams import forgive_closed_output
 from surefoot._settings.run import ALL_SETTINGS
@@ -24,6 +24,7 @@ _COMMANDS = {
     "plot": plot,
     "export": export,
     "tune": tune,
+    "tune-pid": tune_pid,
 }
 _OVER_LIMIT, _USER_ERROR, _INTERRUPTED = 1, 2, 130
 

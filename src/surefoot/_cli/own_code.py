@@ -9,7 +9,7 @@ from surefoot._cli.flags import add_flags, flag, given_settings
 from surefoot._remote.commands import joined
 from surefoot._settings.kinds import Keywords
 from surefoot._settings.named_code import with_imports
-from surefoot._settings.run import GENERAL_SETTINGS, MODEL_CODE
+from surefoot._settings.run import GENERAL_SETTINGS, POLICY_CODE
 from surefoot._settings.secrets import HIDDEN
 from surefoot.errors import SettingError
 
@@ -19,7 +19,7 @@ def add_policy_flags(parser: argparse.ArgumentParser) -> Any:
     parser.add_argument("--best", action="store_true", help="Take the best evaluated policy instead of the last.")
     parser.add_argument("--last", action="store_true", help="Take the last policy, even if it breaks a limit on cost.")
     group = parser.add_argument_group("in place of what the run recorded")
-    add_flags(group, {name: GENERAL_SETTINGS[name] for name in MODEL_CODE})
+    add_flags(group, {name: GENERAL_SETTINGS[name] for name in POLICY_CODE})
     return group
 
 
@@ -27,6 +27,7 @@ def open_policy(
     arguments: argparse.Namespace, folder: str, also: Sequence[str] = (), last: bool = False
 ) -> tuple["surefoot.Policy", dict[str, Any]]:
     """The policy, and each of `also`: from its flag, or else from the run's record."""
+    from surefoot._models.policy import is_code
     from surefoot._runs import read_run_record, recorded_arguments
     from surefoot._runs.records import with_given
 
@@ -34,7 +35,7 @@ def open_policy(
     # Own code that trained as one copy may be a rig, or keep its state in globals.
     is_single = recorded.get("num_envs") == 1 and bool(own_code_flags({"env": recorded["env"]}))
     recorded["num_envs"] = 1 if is_single else None
-    recorded = {name: recorded.get(name) for name in (*also, *MODEL_CODE)}
+    recorded = {name: recorded.get(name) for name in (*also, *POLICY_CODE)}
     given = given_settings(arguments) | ({"env": arguments.env} if "env" in arguments else {})
     require_own_code(arguments, recorded, given)
     if (recorded | given).get("env", "") is None:
@@ -46,7 +47,7 @@ def open_policy(
         values["env_kwargs"] = with_given(
             recorded.get("env_kwargs"), Keywords().read("env_kwargs", given["env_kwargs"])
         )
-    own = {name: values[name] for name in MODEL_CODE if callable(values[name])}
+    own = {name: values[name] for name in POLICY_CODE if is_code(values[name])}
     return surefoot.load(folder, arguments.best, last=last or arguments.last, **own), values
 
 

@@ -5,7 +5,7 @@ from surefoot._cli.flags import add_flags, given_settings, read_other_flags
 from surefoot._cli.own_code import require_own_code
 from surefoot._cli.train import report_run, report_seeds
 from surefoot._settings.named_code import with_imports
-from surefoot._settings.run import CHANGEABLE_ON_RESUME, GENERAL_SETTINGS, MODEL_CODE
+from surefoot._settings.run import CHANGEABLE_ON_RESUME, GENERAL_SETTINGS, POLICY_CODE
 
 SUMMARY = "Go on with an interrupted run, or extend a finished one."
 TAKES_OTHER_FLAGS = True
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         group,
         {
             name: GENERAL_SETTINGS[name]
-            for name in ("env_kwargs", "wrappers", "extra_terms", "eval_env", "eval_wrappers", *MODEL_CODE)
+            for name in ("env_kwargs", "wrappers", "extra_terms", "eval_env", "eval_wrappers", *POLICY_CODE)
         },
     )
 

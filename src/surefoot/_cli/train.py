@@ -9,7 +9,7 @@ from surefoot._cli.controllers import ENVIRONMENT
 from surefoot._cli.flags import add_training_flags, training_arguments
 from surefoot._cli.own_code import as_argument, own_code_flags
 from surefoot._remote.commands import joined
-from surefoot._settings.run import MODEL_CODE
+from surefoot._settings.run import POLICY_CODE
 
 SUMMARY = "Train a policy and save it in a run folder."
 TAKES_OTHER_FLAGS = True
@@ -34,7 +34,7 @@ def report_run(finished: "surefoot.Run") -> None:
     from surefoot._runs import read_run_record, recorded_arguments
 
     recorded = recorded_arguments(read_run_record(str(finished.folder)))
-    flags = own_code_flags({name: recorded.get(name) for name in (*ENVIRONMENT, *MODEL_CODE)})
+    flags = own_code_flags({name: recorded.get(name) for name in (*ENVIRONMENT, *POLICY_CODE)})
     for last in finished.metrics[-1:]:
         print(f"Trained for {last['step']:,} steps in {last['seconds']:.0f} s. Saved in {finished.folder}")
     print(f"Evaluate it with: {joined(['surefoot', 'eval', as_argument(finished.folder), *flags])}")
@@ -54,6 +54,9 @@ def report_seeds(finished: "list[surefoot.Run]", out: object) -> None:
 def _report_costs(finished: "surefoot.Run", title: str = "") -> None:
     from surefoot._runs.costs import final_costs, verdict
 
+    if (last := finished.metrics[-1] if finished.metrics else {}).get("base/beaten"):
+        returns = last["base/return"] + last["base/gain"], last["base/return"]
+        print(title + "On fresh episodes its mean return is {:.4g}, and its base's {:.4g}.".format(*returns))
     for key, cost in final_costs(finished.metrics).items():
         print(title + verdict(key, cost))
 

@@ -25,11 +25,13 @@ class Limit(NamedTuple):
 
 
 class Breach(NamedTuple):
-    """Why a policy cannot be trusted to keep its limits."""
+    """Why a policy cannot be trusted to keep its limits, or to beat its base."""
 
     reason: str
     may_sample: bool = False
     """Whether it keeps them by mixing its actions, so that only its most likely action is in doubt."""
+    falls_back: bool = False
+    """Whether it is a correction that is not known to beat its base, which then takes its place."""
 
 
 class CostEstimate(NamedTuple):

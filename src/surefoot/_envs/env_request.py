@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from jaxtyping import PyTree
 
+from surefoot._control.wiring import Wiring
 from surefoot._core.batch import Observation
 from surefoot._core.seeds import Stream, integer
 from surefoot._core.spaces import ActionLayout, ObservationLayout
@@ -59,6 +60,8 @@ class EnvSpec:
     time_limit: int | None
     privileged: tuple[str, ...] = ()
     """Observation keys that the environment means for a critic alone."""
+    wiring: Wiring | None = None
+    """Of a task."""
 
 
 class StepResult(NamedTuple):

@@ -8,6 +8,8 @@ from collections.abc import Callable
 
 from gymnasium.vector import VectorEnv
 
+from surefoot._control.tasks.naming import named_task
+from surefoot._control.tasks.task import Task
 from surefoot._envs.registries import (
     gymnasium_maker,
     registered_code,
@@ -37,9 +39,13 @@ class EnvSource:
     """Whether it is an id, a function or a class, and not an environment that is already made."""
     name: str | None = None
     """Of an id, without its prefix."""
+    make_task: Callable[..., Task] | None = None
+    """From `env_kwargs`, if it is a task, a plant or an FMU."""
 
     @classmethod
     def of(cls, given: object) -> "EnvSource":
+        if (named := named_task(given)) is not None:
+            return cls(given, Interface.JAX if named.is_compiled else Interface.GYMNASIUM, True, None, named.make)
         if not isinstance(given, str):
             is_maker = isinstance(given, type) or (callable(given) and not hasattr(given, "step"))
             return cls(given, interface_of(given), is_maker)
@@ -53,8 +59,15 @@ class EnvSource:
         return self.interface in (Interface.GYMNAX, Interface.PLAYGROUND, Interface.JAX)
 
     @property
+    def may_make_compiled(self) -> bool:
+        """Whether it is a function, of which only what it makes can tell."""
+        return self.make_task is None and self.maker is not None and self.entry_point is None
+
+    @property
     def maker(self) -> Callable[..., object] | None:
         """What makes one environment from keywords, for a Gymnasium id, a function or a class."""
+        if self.make_task is not None:
+            return self.make_task
         if self.name is not None:
             return gymnasium_maker(self.name) if self.interface is Interface.GYMNASIUM else None
         return self.given if self.can_make_more and callable(self.given) else None

@@ -11,6 +11,7 @@ from surefoot._data.episode_tables import columns_of, write_table
 from surefoot._display.canvas import new_figure, picture_path, rendered
 from surefoot._display.text import as_text
 from surefoot._evaluation.evaluation import Evaluation
+from surefoot._evaluation.responses import draw_responses
 from surefoot._runs.files import Folder
 from surefoot._runs.outputs import write_output
 from surefoot._settings.kinds import Integer
@@ -43,7 +44,7 @@ def plot_episodes(
     """Draw one episode against time, with a line for each controller.
 
     There is a panel for the reward, for each of `info_keys`, and for the first 12 entries of the observation and of the
-    action.
+    action. On a task, there is one for each output, with its set point and its limits, and one for each input.
 
     Args:
         recorded: An evaluation made with `record=True`, or several by the names of their controllers.
@@ -55,6 +56,11 @@ def plot_episodes(
     """
     path, named = picture_path(out), {name: cast(list[Episode], x.episodes) for name, x in _by_name(recorded).items()}
     episode = Integer(0, min(map(len, named.values())) - 1).read("episode", episode)
+    if (wiring := next(iter(_by_name(recorded).values()))._wiring) is not None:
+        write_output(
+            path, draw_responses(wiring, {name: x[episode] for name, x in named.items()}, path.suffix.lower()[1:])
+        )
+        return path
     lines = {name: _series(episodes[episode]) for name, episodes in named.items()}
     titles = list(dict.fromkeys(title for series in lines.values() for title in series))
     (figure, all_axes), drawn = new_figure(list(map(as_text, titles)), 2.1, 0.5), {}

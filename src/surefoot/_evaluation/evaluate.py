@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from surefoot._control.pid import PID, as_pid
 from surefoot._core.limits import Limit
 from surefoot._core.seeds import Stream, integer
 from surefoot._envs.env_request import EnvRequest
@@ -49,7 +50,7 @@ def evaluate(
     What is meant for training alone, such as clipped rewards and an episode for each life, is left out.
 
     Args:
-        policy: A `Policy`, a `Run`, the folder of one, or a function of one raw observation that gives an action.
+        policy: A `Policy`, a `Run`, the folder of one, a `PID`, or a function from one raw observation to an action.
             If it has a `reset()`, that is called before each episode. An action is clipped to the bounds of a Box.
         env: Any that `train` takes.
         episodes: How many.
@@ -121,7 +122,7 @@ def play_in(
     run = read_group(RunSettings, given | {"info_keys": info_keys})
     cap = Optional(COUNT).read("max_episode_steps", max_episode_steps)
     flags = Flag().read("deterministic", deterministic), Flag().read("record", record)
-    is_policy = isinstance(controller, Policy)
+    is_policy = isinstance(controller, Policy | PID)
     if isinstance(controller, Policy):
         controller._check_play(deterministic=flags[0])
     request = EnvRequest(
@@ -141,7 +142,7 @@ def play_in(
     def played(request: EnvRequest) -> tuple[Evaluation, bool]:
         with recording(request, video) as request, open_collector(request) as collector:
             if isinstance(controller, Policy):
-                check_spaces(controller, collector.spec, controller._observed_leaves)
+                check_spaces(controller, collector.spec)
             result = play(controller, collector, episodes, request.info_keys, limits, cap, *flags)
             result = dataclasses.replace(result, _info_names=collector.info_names())
             return result, collector.has_drawn_globals and 1 < collector.count == len(collector.simulators)
@@ -178,9 +179,11 @@ def controller_of(given: object) -> Controller:
                 f"Give an instance of the controller, since its class needs arguments: {error}."
             ) from None
     given = given.policy if isinstance(given, Run) else given
+    if (pid := as_pid(given)) is not None:
+        return pid
     if not (isinstance(given, Policy) or callable(given)):
         raise SettingError(
-            f"A controller is a Policy, such as run.policy, or a function of an observation, "
+            f"A controller is a Policy, such as run.policy, a PID, or a function of an observation, "
             f"not {type(given).__name__}."
         )
     return given

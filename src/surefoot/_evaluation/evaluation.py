@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
+from surefoot._control.wiring import Wiring
 from surefoot._core.arrays import concatenate, take_rows
 from surefoot._core.batch import Batch
 from surefoot._core.episode import Episode, episode_of
 from surefoot._core.limits import Limit
-from surefoot._core.spaces import ObservationLeaf
 from surefoot._envs.env_request import EnvSpec
 from surefoot._evaluation.gains import SUCCESS_KEY, ended_at_goal, gain
-from surefoot._evaluation.player import Controller, Player, drive_episode
+from surefoot._evaluation.player import Controller, Player, as_playable, drive_episode
 from surefoot._models.policy import Policy
 from surefoot._rollout.collector import LocalCollector, play_episodes
 from surefoot.errors import SpaceError
@@ -55,6 +55,7 @@ class Evaluation:
     action_space: Space[Any] | None = dataclasses.field(default=None, repr=False)
     terminated: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, bool), repr=False)
     _rewards: list[np.ndarray] = dataclasses.field(default_factory=list, repr=False)
+    _wiring: Wiring | None = dataclasses.field(default=None, repr=False)
     _info_names: set[str] = dataclasses.field(default_factory=set, repr=False)
 
     @property
@@ -116,7 +117,9 @@ def play(
     numbered: bool = True,
 ) -> Evaluation:
     """`keys` are the `info_keys` that the collector was opened with. Unless `numbered`, its streams just go on."""
-    spec, is_policy = collector.spec, isinstance(controller, Policy)
+    spec = collector.spec
+    controller = as_playable(controller, spec)
+    is_policy = isinstance(controller, Policy)
     chosen_cap, width = cap or episode_cap(spec), collector.count if is_policy else 1
     seeds, recorded, outcomes = list[int](), [], []
     for played in range(0, episodes, width):
@@ -145,6 +148,7 @@ def play(
         spec.actions.space,
         np.array([each.terminated[-1] for each in outcomes]),
         rewards,
+        spec.wiring,
     )
     if cap is None and lengths.max() == chosen_cap:
         message = f"An episode was cut after {chosen_cap:,} steps. Set max_episode_steps to change that."
@@ -184,15 +188,8 @@ def _steps_in(batches: Sequence[Batch], index: int) -> Batch:
     return concatenate([take_rows(batch, (batch.valid[:, index], index)) for batch in batches], 0)
 
 
-def check_spaces(policy: Policy, spec: EnvSpec, needed: Sequence[ObservationLeaf]) -> None:
-    """The environment must offer the `needed` observations, and take the policy's actions."""
-    offered = {leaf.path: leaf.signature for leaf in spec.observations.leaves}
-    if any(offered.get(leaf.path) != leaf.signature for leaf in needed):
-        raise SpaceError(
-            f"The policy observes {policy.observation_space}, but the environment gives {spec.observations.space}."
-        )
-    own, theirs = (
-        [(leaf.path, leaf.signature) for leaf in layout.leaves] for layout in (policy._model.spec.actions, spec.actions)
-    )
-    if own != theirs:
-        raise SpaceError(f"The policy acts in {policy.action_space}, but the environment takes {spec.actions.space}.")
+def check_spaces(policy: Policy, spec: EnvSpec, is_whole: bool = False) -> None:
+    policy._check_spaces(spec.observations, spec.actions, is_whole)
+    own = policy._model.wiring
+    if own is not None and spec.wiring is not None and not math.isclose(own.dt, spec.wiring.dt):
+        raise SpaceError(f"The policy acts every {own.dt:g}, but the plant's dt is {spec.wiring.dt:g}.")

@@ -3,12 +3,14 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PyTree
 
-from surefoot._core.arrays import take_rows
+from surefoot._core.arrays import select, take_rows
 from surefoot._core.batch import Observation
 from surefoot._models.exploration import Exploration
 from surefoot._models.forward import Forward, Inputs
+from surefoot._models.harness import HARNESS
 from surefoot._models.model import Model
 from surefoot.distributions import Distribution
 
@@ -21,6 +23,8 @@ class PolicyOutput(NamedTuple):
     memory: dict[str, PyTree]
     """After this step."""
     distribution: PyTree
+    features: PyTree = None
+    """What the network was shown, if a harness made that of the observation."""
 
 
 class Actor(eqx.Module):
@@ -30,18 +34,40 @@ class Actor(eqx.Module):
     exploration: Exploration = Exploration()
     candidates: dict[str, PyTree] | None = None
     """Parameters with a leading axis, where each environment has its own."""
+    nudge: PyTree = None
+    """Added to the network's action, so that a gradient can be taken with respect to each one."""
     deterministic: bool = eqx.field(static=True, default=False)
     keeps_distribution: bool = eqx.field(static=True, default=False)
     for_learning: bool = eqx.field(static=True, default=True)
     """Whether the critics' memories must be kept up too. If not, a batch holds unit actions in place of samples."""
 
     def initial_memory(self, count: int) -> dict[str, PyTree]:
-        return self.model.initial_memory(count, None if self.for_learning else [self.model.acting_part])
+        memory = self.model.initial_memory(count, None if self.for_learning else [self.model.acting_part])
+        if (harness := self.model.harness) is not None and jax.tree.leaves(own := harness.initial_memory()):
+            memory[HARNESS] = jax.tree.map(lambda x: np.broadcast_to(x, (count, *x.shape)), own)
+        return memory
 
     def decide(
         self, observation: Observation, time: Array, memory: dict[str, PyTree], keys: Array, tick: Array
     ) -> PolicyOutput:
         """One step for every environment. Its noise comes from its own row of `keys`, and the tick."""
+        if (harness := self.model.harness) is None:
+            return self._decide(observation, time, memory, keys, tick)
+        others, first = {part: x for part, x in memory.items() if part != HARNESS}, harness.initial_memory()
+        own = jax.vmap(lambda is_first, old: select(is_first, first, old))(time == 0, memory.get(HARNESS, first))
+        features = jax.vmap(harness.features)(own, observation.obs)
+        output = self._decide(Observation(features, None), time, others, keys, tick)
+        action, own = jax.vmap(harness.command)(own, observation.obs, output.action)
+        return output._replace(
+            sample=output.sample if self.for_learning else action,
+            action=action,
+            memory=output.memory | ({HARNESS: own} if HARNESS in memory else {}),
+            features=None if harness.wiring is None or not self.for_learning else features,
+        )
+
+    def _decide(
+        self, observation: Observation, time: Array, memory: dict[str, PyTree], keys: Array, tick: Array
+    ) -> PolicyOutput:
         if self.candidates is None:
             distribution, memory = self._distribution(self.model, observation, time, memory)
         else:
@@ -59,6 +85,8 @@ class Actor(eqx.Module):
         log_prob = distribution.log_prob(sample) if distribution.has_density else jnp.zeros(time.shape)
         kept = distribution if self.keeps_distribution else None
         action = distribution.to_action(applied)
+        if self.nudge is not None:
+            action = jax.tree.map(jnp.add, action, self.nudge)
         return PolicyOutput(sample if self.for_learning else action, action, log_prob, memory, kept)
 
     def carry_on(self, observation: Observation, memory: dict[str, PyTree], keys: Array) -> PolicyOutput:

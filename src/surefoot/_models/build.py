@@ -18,6 +18,7 @@ from surefoot._core.scheduling import for_dimensions
 from surefoot._core.seeds import Stream, as_key, key_data
 from surefoot._core.spaces import ActionLayout, BoxAction
 from surefoot._models.forward import SHARED_FEATURES, TIME_FEATURE
+from surefoot._models.harness import Harness
 from surefoot._models.heads import build_head, family_of
 from surefoot._models.layers import GRU, LSTM, Chain, Dense, Ensemble, hidden_layers, small_cnn
 from surefoot._models.model import Model, ModelSpec
@@ -31,6 +32,8 @@ from surefoot.errors._hints import nearest
 Shapes = dict[str, tuple[int, ...]]
 # A small last layer starts the policy near its prior, whatever the observation.
 _POLICY_GAIN = 0.01
+# A task's features feed past commands back, and with weights of the usual size that loop soon oscillates.
+_SOFTENING = 0.45
 _MOST_WEIGHTS, _BYTES_PER_WEIGHT = 10**9, 24
 _FOR_ANY_ACTIONS = ("auto", "state-auto", "gaussian", "deterministic")
 _NETWORK_STREAMS = {"shared": 0, "policy": 1, "critic": 2, "q": 3}
@@ -48,7 +51,9 @@ def settled(settings: ModelSettings, actions: ActionLayout) -> ModelSettings:
     return dataclasses.replace(settings, initial_std=std, distribution=distribution)
 
 
-def build_model(spec: ModelSpec, settings: ModelSettings, seed: int, blank: bool = False) -> Model:
+def build_model(
+    spec: ModelSpec, settings: ModelSettings, seed: int, blank: bool = False, harness: Harness | None = None
+) -> Model:
     """A `blank` policy gives its prior exactly, so that its normaliser can be set before it learns."""
     _check_fit(spec, settings)
     seen, privileged = _feature_shapes(spec, settings)
@@ -82,7 +87,10 @@ def build_model(spec: ModelSpec, settings: ModelSettings, seed: int, blank: bool
     normalizers = Normalizers.initial(spec.observations, *scales, spec.named_critics)
     if spec.q_form.bins is not None:
         normalizers = dataclasses.replace(normalizers, support=Support.initial())
-    model = Model(networks, normalizers, spec, settings.temperature, settings.epsilon)
+    model = Model(networks, normalizers, spec, settings.temperature, settings.epsilon, harness)
+    if model.wiring is not None and settings.policy_network is None:
+        softer = jax.tree.map(lambda x: x * _SOFTENING if x.ndim == 2 else x, model.parameters([model.acting_part]))
+        model = model.with_parameters(softer)
     return placed(model)
 
 

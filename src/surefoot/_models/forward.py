@@ -54,6 +54,8 @@ class Forward:
         model = self.model
         if model.has("policy") or not model.has("q"):
             outputs = self._unroll("policy")[0]
+            if model.harness is not None and (settled := model.harness.settled(self.inputs.obs)) is not None:
+                outputs -= self.instead(settled)._unroll("policy")[0]
             heads = partial(apply_heads, model.networks["heads"], model.spec.actions)
             distribution = map_rows(heads, outputs, self.inputs.mask)
         else:

@@ -1,13 +1,17 @@
 import dataclasses
 from collections.abc import Iterable
-from typing import Self
+from typing import Self, cast
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import PyTree
+import numpy as np
+from jaxtyping import ArrayLike, PyTree
 
+from surefoot._control.wiring import Wiring
+from surefoot._core.batch import Batch
 from surefoot._core.spaces import ActionLayout, ObservationLayout, ObservationLeaf
+from surefoot._models.harness import Harness
 from surefoot._models.normalizers import Normalizers
 from surefoot._models.q_form import QForm
 
@@ -42,6 +46,24 @@ class Model(eqx.Module):
     spec: ModelSpec = eqx.field(static=True)
     temperature: float = eqx.field(static=True)
     epsilon: float = eqx.field(static=True)
+    harness: Harness | None = None
+    """With one, `spec` has the spaces of its features and of its correction."""
+
+    @property
+    def observations(self) -> ObservationLayout:
+        """The environment's, as `actions` are."""
+        return (self.harness or self.spec).observations
+
+    @property
+    def actions(self) -> ActionLayout:
+        return (self.harness or self.spec).actions
+
+    @property
+    def wiring(self) -> Wiring | None:
+        return None if self.harness is None else self.harness.wiring
+
+    def as_learnt(self, rollout: Batch) -> Batch:
+        return rollout if self.harness is None else self.harness.as_learnt(rollout)
 
     def has(self, part: str) -> bool:
         return part in self.spec.parts
@@ -64,10 +86,16 @@ class Model(eqx.Module):
 
     def saved(self) -> dict[str, PyTree]:
         """Its arrays, under the names that files give them."""
-        return {"networks": self.networks, "filters": self.normalizers}
+        own = {} if self.harness is None else {"authority": self.harness.authority}
+        return {"networks": self.networks, "filters": self.normalizers, **own}
 
     def restored(self, saved: dict[str, PyTree]) -> Self:
-        return dataclasses.replace(self, networks=saved["networks"], normalizers=saved["filters"])
+        model = dataclasses.replace(self, networks=saved["networks"], normalizers=saved["filters"])
+        return model.with_authority(saved["authority"]) if "authority" in saved else model
+
+    def with_authority(self, authority: ArrayLike) -> Self:
+        harness = dataclasses.replace(cast(Harness, self.harness), authority=jnp.asarray(authority, np.float32))
+        return dataclasses.replace(self, harness=harness)
 
     def observed_by(self, part: str) -> list[ObservationLeaf]:
         names = {name for net in (part, "shared") if net in self.networks for name in self.networks[net].inputs}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -10,19 +10,24 @@ from gymnasium import Space
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, PyTree
 
+from surefoot._control.pid import PID, as_pid
+from surefoot._control.wiring import Wiring
 from surefoot._core.arrays import stack, take_rows
 from surefoot._core.batch import Observation
 from surefoot._core.compiling import bind
 from surefoot._core.limits import Breach, Limit
-from surefoot._core.spaces import ObservationLeaf, leaves_no_choice, mask_in, read_mask
+from surefoot._core.spaces import ActionLayout, ObservationLayout, ObservationLeaf, leaves_no_choice, mask_in, read_mask
 from surefoot._core.spaces.layout import fit_shape
 from surefoot._models.action_distribution import ActionDistribution
 from surefoot._models.actor import Actor
+from surefoot._models.bases import ActorBase, Base, own_base, pid_base
+from surefoot._models.build import build_model
 from surefoot._models.exploration import Exploration
 from surefoot._models.forward import Forward, Inputs
-from surefoot._models.model import Model
+from surefoot._models.harness import HARNESS, Harness
+from surefoot._models.model import Model, ModelSpec
 from surefoot._models.slip_watch import SlipWatch, input_hint
-from surefoot._settings.run import ModelSettings
+from surefoot._settings.run import ModelSettings, RunSettings
 from surefoot.errors import IncompatibleError, LimitError, SettingError, SpaceError
 
 _VALUE_SAMPLES = 64
@@ -59,7 +64,10 @@ class Policy:
         limits: Mapping[str, Limit] | None = None,
         breach: Breach | None = None,
         columns: Columns | None = None,
+        base: object = None,
     ) -> None:
+        self._base = base
+        """As it was given to `train`."""
         self._limits = dict(limits or {})
         """That it was trained to keep."""
         self._breach, self._columns = breach, columns or Columns()
@@ -68,12 +76,12 @@ class Policy:
     @property
     def observation_space(self) -> Space[Any]:
         """The Gymnasium space that it was trained to observe."""
-        return self._model.spec.observations.space
+        return self._model.observations.space
 
     @property
     def action_space(self) -> Space[Any]:
         """The Gymnasium space that it acts in."""
-        return self._model.spec.actions.space
+        return self._model.actions.space
 
     def act(
         self,
@@ -102,7 +110,7 @@ class Policy:
         unit, memory = jax.tree.map(
             np.array, self._compiled["one mode" if deterministic else "one sample"](*row, _keys(1, deterministic, rng))
         )
-        return self._model.spec.actions.to_members(take_rows(_finite(unit), None))[0], memory or None
+        return self._model.actions.to_members(take_rows(_finite(unit), None))[0], memory or None
 
     def act_batch(
         self,
@@ -141,7 +149,7 @@ class Policy:
         rows = stack([self._read(*row, parts) for row in zip(observations, memories, masks, strict=True)])
         output = self._compiled["mode" if deterministic else "sample"](*rows, _keys(count, deterministic, rng))
         unit, after = jax.tree.map(np.array, (output.action, output.memory))
-        actions = self._model.spec.actions.to_env(_finite(unit))
+        actions = self._model.actions.to_env(_finite(unit))
         return actions, [take_rows(after, index) for index in range(count)] if after else None
 
     def value(self, obs: Any, memory: Any = None, mask: Any = None, time: int = 0) -> float:
@@ -160,7 +168,7 @@ class Policy:
         model = self._model
         if not (model.has("critic") or model.has("q")):
             raise IncompatibleError("This policy was trained without a critic, so it has no value.")
-        observation, memory = stack([self._read(obs, memory, mask, model.spec.parts)])
+        observation, memory = stack([self._read(obs, memory, mask, list(self._leaves_by_part))])
         return float(self._compiled["value"](observation, np.array([time], np.int32), memory))
 
     def distribution(self, obs: Any, memory: Any = None, mask: Any = None) -> ActionDistribution:
@@ -173,9 +181,10 @@ class Policy:
                 them.
 
         Returns:
-            The distribution, over the environment's own actions.
+            The distribution, over the environment's own actions. On a task or on top of a base, it is over the
+            network's part of them, from −1 to 1.
         """
-        observation, memory = stack([self._read(obs, memory, mask, (self._model.acting_part,))])
+        observation, memory = stack([self._read(obs, memory, mask, self._parts_kept([obs], [memory]))])
         output = self._compiled["sample"](observation, memory, np.zeros((1, 2), np.uint32))
         return ActionDistribution(jax.tree.map(lambda x: x[0], output.distribution), self._model.spec.actions)
 
@@ -211,12 +220,28 @@ class Policy:
         return Policy, tuple(self._arguments.values())
 
     @property
+    def _authority(self) -> float:
+        return RunSettings.authority if self._base is None else float(str(self._model.saved()["authority"]))
+
+    @property
     def _arguments(self) -> dict[str, Any]:
-        names = ("model", "settings", "exploration", "masks", "limits", "breach", "columns")
+        names = ("model", "settings", "exploration", "masks", "limits", "breach", "columns", "base")
         return {name: getattr(self, f"_{name}") for name in names}
 
     def _with(self, **changes: Any) -> "Policy":
         return Policy(**self._arguments | changes)
+
+    def _check_spaces(self, observations: ObservationLayout, actions: ActionLayout, is_whole: bool = False) -> None:
+        """An environment must offer what it observes, with `is_whole` its critics too, and take its actions."""
+        offered = {leaf.path: leaf.signature for leaf in observations.leaves}
+        needed = self._model.observations.leaves if is_whole else self._observed_leaves
+        if any(offered.get(leaf.path) != leaf.signature for leaf in needed):
+            raise SpaceError(
+                f"The policy observes {self.observation_space}, but the environment gives {observations.space}."
+            )
+        own, theirs = ([(x.path, x.signature) for x in layout.leaves] for layout in (self._model.actions, actions))
+        if own != theirs:
+            raise SpaceError(f"The policy acts in {self.action_space}, but the environment takes {actions.space}.")
 
     def _check_play(self, deterministic: bool) -> None:
         if self._breach is not None and (deterministic or not self._breach.may_sample):
@@ -239,7 +264,7 @@ class Policy:
 
     @cached_property
     def _slips(self) -> SlipWatch:
-        return SlipWatch(all(self._masks), self._model.acting_part in self._initial_memory)
+        return SlipWatch(all(self._masks), bool({self._model.acting_part, HARNESS} & self._initial_memory.keys()))
 
     @cached_property
     def _observed_leaves(self) -> list[ObservationLeaf]:
@@ -247,15 +272,17 @@ class Policy:
 
     @cached_property
     def _initial_memory(self) -> dict[str, PyTree]:
-        return jax.tree.map(lambda x: np.asarray(x)[0], self._model.initial_memory(1))
+        return jax.tree.map(lambda x: np.asarray(x)[0], Actor(self._model).initial_memory(1))
 
     @cached_property
     def _leaves_by_part(self) -> dict[str, list[ObservationLeaf]]:
+        if self._model.harness is not None:
+            return dict.fromkeys((*self._model.spec.parts, HARNESS), self._model.observations.leaves)
         return {part: self._model.observed_by(part) for part in self._model.spec.parts}
 
     def _parts_kept(self, observations: Sequence[object], memories: Sequence[object]) -> list[str]:
         """A critic's memory moves on with the policy's, for as long as it is given what it observes."""
-        return [self._model.acting_part] + [
+        return [self._model.acting_part, *self._initial_memory.keys() & {HARNESS}] + [
             part
             for part in self._initial_memory
             if all(_has(obs, leaf) for obs in observations for leaf in self._leaves_by_part[part])
@@ -281,7 +308,7 @@ class Policy:
         return [obs[name] for name in names]  # type: ignore[index]
 
     def _observation(self, obs: object, mask: object, seen: list[ObservationLeaf]) -> Observation:
-        observations, actions = self._model.spec.observations, self._model.spec.actions
+        observations, actions = self._model.observations, self._model.actions
         stored = observations.read(self._in_order(obs), only=seen)
         for leaf in seen:
             if not np.isfinite(leaf.pick(stored)).all():
@@ -292,6 +319,31 @@ class Policy:
         if leaves_no_choice(actions, mask):
             raise SpaceError("the action mask allows no action")
         return Observation(stored, mask)
+
+
+def harness_of(
+    base: object, authority: float, observations: ObservationLayout, actions: ActionLayout, wiring: Wiring | None
+) -> Harness | None:
+    """`None` where the network acts alone, on the observation as it is."""
+    if base is None and wiring is None:
+        return None
+    made: Base | None = None
+    if (pid := as_pid(base)) is not None:
+        made = pid_base(pid, observations, actions, wiring)
+    elif isinstance(base, Policy):
+        base._check_spaces(observations, actions)
+        made = ActorBase(base._actor(deterministic=True))
+    elif base is not None:
+        made = own_base(cast(Callable[[Any], Any], base), observations, actions)
+    return Harness(made, np.array(authority, np.float32), observations, actions, wiring)
+
+
+def policy_of_pid(pid: PID, observations: ObservationLayout, actions: ActionLayout, wiring: Wiring | None) -> Policy:
+    """With a network that has no say, so that it can be played and exported as any policy is."""
+    harness = cast(Harness, harness_of(pid, 0.0, observations, actions, wiring))
+    settings = ModelSettings(hidden=(), distribution="deterministic")
+    model = build_model(ModelSpec(*harness.layouts_for_learning(), ("policy",)), settings, 0, True, harness)
+    return Policy(model, settings, Exploration(), MaskUse(obeyed=False, met=False), base=pid)
 
 
 def check_policy(policy: object, caller: str) -> None:
@@ -312,6 +364,9 @@ def _keys(count: int, deterministic: bool, rng: np.random.Generator | int | None
 
 
 def _value(model: Model, observation: Observation, time: Array, memory: dict[str, PyTree]) -> Array:
+    if (harness := model.harness) is not None:
+        own, memory = memory.get(HARNESS, harness.initial_memory()), {k: x for k, x in memory.items() if k != HARNESS}
+        observation = Observation(jax.vmap(harness.features)(own, observation.obs), None)
     forward = Forward(model, Inputs.of_one_step(*observation, time, memory)._replace(may_reset=False))
     key = jax.random.key(0)
     value = forward.value() if model.has("critic") else forward.expected_q(forward.distribution, key, _VALUE_SAMPLES)
@@ -338,3 +393,8 @@ def _has(obs: object, leaf: ObservationLeaf) -> bool:
 
 def _row(batched: PyTree, index: int) -> PyTree:
     return jax.tree.map(lambda x: x[index], batched, is_leaf=lambda x: isinstance(x, list))
+
+
+def is_code(given: object) -> bool:
+    """Whether it is something of the user's that a saved policy can only name."""
+    return callable(given) or isinstance(given, Policy)

@@ -9,7 +9,7 @@ from surefoot._core.limits import Breach, Limit
 from surefoot._models.policy import ANYWAY, Policy
 from surefoot.errors import LimitError
 
-_FINAL_FRACTION = 0.03
+_FINAL_FRACTION, _LEAST_RETURNS = 0.03, 3
 # As shares of the limit. A log holds float32, and training also sums a whole episode in it.
 _ROUNDING_OF_A_VALUE, _ROUNDING_OF_A_SUM = 2.4e-7, 1e-4
 
@@ -101,10 +101,33 @@ def breach_of(
     return Breach(" ".join(reasons), may_sample) if reasons else None
 
 
+def shortfall_of(metrics: Sequence[Mapping[str, Any]]) -> Breach | None:
+    """Why a correction is not known to be better than its base alone.
+
+    Where the two were not played on fresh episodes, the last tenth of training must clearly beat the first.
+    """
+    last = metrics[-1] if metrics else {}
+    if last.get("base/beaten") is not None:
+        gain, broken = last["base/gain"], last.get("base/broken_gain") or 0
+        reason = f"On fresh episodes the correction gained {gain:.4g} over its base, which is no clear gain."
+        reason = "On fresh episodes the correction broke a limit more often than its base." if broken < 0 else reason
+        return None if last["base/beaten"] else Breach(reason, falls_back=True)
+    returns = [x for line in metrics if (x := line.get("episode/return")) is not None]
+    count = max(len(returns) // 10, _LEAST_RETURNS)
+    first, late = returns[:count], returns[count:][-count:]
+    if len(late) == count:
+        error = math.sqrt((statistics.variance(first) + statistics.variance(late)) / count)
+        if statistics.fmean(late) - statistics.fmean(first) > 2 * error:
+            return None
+    return Breach("Training has not shown the correction to be better than its base.", falls_back=True)
+
+
 def handed_over(last: Policy, best_within_limits: Policy | None) -> Policy:
     """The policy that a run gives by default. `last` holds its breach, if it has one."""
     if last._breach is None:
         return last
+    if last._breach.falls_back:
+        return last._with(model=last._model.with_authority(0), breach=None)
     if best_within_limits is not None:
         return best_within_limits
     if last._breach.may_sample:

@@ -39,12 +39,13 @@ _ADDED_TO_A_POLICY: dict[str, Any] = {
     "masks_required": False,
     "columns": (),
     "evaluated_excess": 0,
+    "harness": None,
 }
 
 
 def run_record(record: dict[str, Any]) -> dict[str, Any]:
     """Of a run, or of a seed that waits for its turn."""
-    record = {"code_digests": {}, "variant": record.get("algorithm_digest")} | record
+    record = {"code_digests": {}, "wiring": None, "variant": record.get("algorithm_digest")} | record
     if "clone" in record:
         return record
     if "part_defaults" not in record:

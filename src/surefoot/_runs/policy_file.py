@@ -1,3 +1,4 @@
+import dataclasses
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -5,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from surefoot._control.pid import as_pid
+from surefoot._control.wiring import Wiring
 from surefoot._core.limits import Breach, Limit
 from surefoot._core.named_arrays import host_arrays, restore
 from surefoot._core.scheduling import at_progress
@@ -12,7 +15,7 @@ from surefoot._core.spaces import ActionLayout, ObservationLayout, rebuild
 from surefoot._models.build import build_model
 from surefoot._models.exploration import Exploration
 from surefoot._models.model import ModelSpec
-from surefoot._models.policy import Columns, MaskUse, Policy, check_policy
+from surefoot._models.policy import Columns, MaskUse, Policy, check_policy, harness_of
 from surefoot._models.q_form import QForm
 from surefoot._runs import migration
 from surefoot._runs.costs import handed_over
@@ -44,8 +47,20 @@ def save_policy(policy: Policy, path: Path, **notes: object) -> None:
         "cost_limits": policy._limits,
         "breach": policy._breach,
         "columns": policy._columns,
+        "harness": _harness_record(policy),
     }
     write_arrays(path, host_arrays(policy._model.saved()), record | notes)
+
+
+def _harness_record(policy: Policy) -> dict[str, Any] | None:
+    if (harness := policy._model.harness) is None:
+        return None
+    return {
+        "observation_space": harness.observations.description,
+        "action_space": harness.actions.description,
+        "wiring": None if harness.wiring is None else dataclasses.asdict(harness.wiring),
+        "base": to_record(policy._base),
+    }
 
 
 def save(policy: Policy, path: str | os.PathLike[str]) -> Path:
@@ -104,6 +119,7 @@ def load(
     policy_network: Callable[..., Any] | None = None,
     critic_network: Callable[..., Any] | None = None,
     distribution: Callable[..., Any] | None = None,
+    base: Any = None,
 ) -> Policy:
     """Read a saved policy. This imports no code, so pass again whichever constructors of your own it was trained with.
 
@@ -117,6 +133,7 @@ def load(
         policy_network: As it was given to `train`, if it was.
         critic_network: The same, for the critic.
         distribution: The same, if it was a function.
+        base: The same, unless it was a `PID`, which is saved with the policy.
 
     Returns:
         The policy.
@@ -124,7 +141,12 @@ def load(
     if best and last:
         raise SettingError("Ask for the best policy or for the last, not both.")
     given = Path(folder).expanduser()
-    own = {"policy_network": policy_network, "critic_network": critic_network, "distribution": distribution}
+    own = {
+        "policy_network": policy_network,
+        "critic_network": critic_network,
+        "distribution": distribution,
+        "base": base,
+    }
     policy = _read_policy(_policy_path(given, best), own)
     if best or last:
         return policy._with(breach=None)
@@ -153,14 +175,20 @@ def _read_policy(path: Path, own: Mapping[str, Any]) -> Policy:
         record["time_limit"],
         QForm(*record["q_form"]),
     )
-    model = build_model(spec, settings, seed=0)
+    base, harness = None, None
+    if (saved := record["harness"]) is not None:
+        base = with_own_code({"base": saved["base"]}, own)["base"]
+        layouts = ObservationLayout(rebuild(saved["observation_space"])), ActionLayout(rebuild(saved["action_space"]))
+        base = as_pid(base) or base
+        harness = harness_of(base, 0.0, *layouts, saved["wiring"] and Wiring.from_record(saved["wiring"]))
+    model = build_model(spec, settings, seed=0, harness=harness)
     model = model.restored(restore(model.saved(), arrays, f"The model saved in {path}"))
     exploration = at_progress(Exploration(**record["exploration"]), 0)
     limits = {key: Limit(*limit) for key, limit in record["cost_limits"].items()}
     masks = MaskUse(record["masks"], record["masks_met"], record["masks_required"])
     breach = Breach(*record["breach"]) if record["breach"] else None
     columns = Columns(*map(tuple, record["columns"]))
-    return Policy(model, settings, exploration, masks, limits, breach, columns)
+    return Policy(model, settings, exploration, masks, limits, breach, columns, base)
 
 
 def with_own_code(recorded: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from surefoot._settings.named_code import NamedWrapper, text_of
+from surefoot._control.pid import PID
+from surefoot._settings.named_code import NamedWrapper, is_fmu, text_of
 from surefoot._settings.secrets import HIDDEN, is_secret
 from surefoot._settings.setting import values_of
 from surefoot.errors import RunFolderError, SettingError
@@ -43,6 +44,8 @@ def to_record(value: Any, exact: bool = False, name: str = "") -> Any:
     if type(value) in (list, tuple):
         entries = [to_record(entry, exact) for entry in value]
         return {_TUPLE: entries} if exact and isinstance(value, tuple) else entries
+    if isinstance(value, PID):
+        return value._record()
     if isinstance(value, NamedWrapper):
         return {OWN_CODE: value.text}
     if not isinstance(value, type) and (text := name_given_to(value)):
@@ -74,7 +77,9 @@ def own_code_in(record: object) -> list[str]:
 
 def own_code_needed(name: str, recorded: Any) -> list[str]:
     """What must be named again before a recorded argument of `train` can be used. That includes `module:Id`."""
-    is_import = name in ("algorithm", "env", "eval_env") and isinstance(recorded, str) and ":" in recorded
+    is_import = (
+        name in ("algorithm", "env", "eval_env") and isinstance(recorded, str) and (":" in recorded or is_fmu(recorded))
+    )
     return [recorded] if is_import else own_code_in(recorded)
 
 

@@ -1,15 +1,19 @@
 import os
+from pathlib import Path
 from typing import Any
 
 from surefoot._settings.documents import by_setting_name, read_document
-from surefoot._settings.named_code import with_imports
+from surefoot._settings.kinds import Keywords, Text
+from surefoot._settings.named_code import is_fmu, with_imports
 from surefoot.errors import SettingError
+from surefoot.errors._hints import import_object
 
 
 def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Read the settings in a config file.
 
-    Wrappers, networks and a callback that it names as `module:name` are imported, as they are from flags.
+    Wrappers, networks and a callback that it names as `module:name` are imported, as they are from flags. So is
+    a `plant`, which with `task` gives `env` and `env_kwargs`.
 
     Args:
         path: A TOML, YAML or JSON file.
@@ -22,4 +26,18 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
         # With env_kwargs or a recipe's settings, such a name could call any function with any arguments.
         if ":" in str(settings.get(name)):
             raise SettingError(f"{path} cannot name code of your own as the {name}. Give it on the command line.")
-    return with_imports(settings)
+    return with_imports(_with_plant(settings, Path(path).expanduser()))
+
+
+def _with_plant(settings: dict[str, Any], path: Path) -> dict[str, Any]:
+    """`plant` and `task` stand for `env` and `env_kwargs`. Only a plant or a task may be named: nothing is called."""
+    if "plant" in settings:
+        plant = Text().read("plant", settings.pop("plant"))
+        if is_fmu(plant):
+            plant = str(path.parent / Path(plant).expanduser())
+        elif not isinstance(import_object(plant), (import_object("surefoot:Plant"), import_object("surefoot:Task"))):
+            raise SettingError(f"In {path}, plant must name a Plant, a Task or an FMU, which {plant} is not.")
+        settings["env"] = plant
+    if "task" in settings:
+        settings["env_kwargs"] = settings.get("env_kwargs", {}) | Keywords().read("task", settings.pop("task"))
+    return settings

@@ -32,6 +32,10 @@ class LearnerKeywords(TypedDict, total=False):
     """Terms to add to the phase that trains the policy."""
     init: Any
     """A policy, a run or the folder of one, to start from. Steps then start gently."""
+    base: Any
+    """A controller to learn a correction on top of: a PID, a policy, a function, or `pid` to tune one."""
+    authority: Number
+    """The largest correction, as a fraction of each input's range."""
     replay_data: Any
     """Recorded episodes to fill trpo-q's replay with: an evaluation, a log, or minari/ID."""
     checkpoint_every: Whole | None

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -43,6 +44,8 @@ def _imported(name: str, value: object) -> Any:
             _term if name == "extra_terms" else _wrapper,
         )
         return [build(item) for entry in given if entry not in (None, "none") for item in _split(entry)]
+    if name == "base" and isinstance(value, str) and re.fullmatch(r"[\w.]+:\w+", value):
+        return import_object(value)
     kind = GENERAL_SETTINGS[name].kind.when_given if name in GENERAL_SETTINGS else None
     if isinstance(kind, Functions) and (isinstance(value, list) or (isinstance(value, str) and "," in value)):
         return [_imported(name, item) for item in (value if isinstance(value, list) else _split(value))]
@@ -111,3 +114,7 @@ def _require_subclass(name: str, candidate: object, base: str) -> None:
         raise SettingError(
             f"Arguments can be given only to a subclass of {base.replace(':', '.')}, which {name} is not."
         )
+
+
+def is_fmu(given: object) -> bool:
+    return isinstance(given, str | os.PathLike) and str(given).lower().endswith(".fmu")

@@ -77,6 +77,12 @@ class RunSettings:
         (), Many(Function()), "Terms to add to the phase that trains the policy."
     )
     init: Any = setting(None, Kind(), "A policy, a run or the folder of one, to start from. Steps then start gently.")
+    base: Any = setting(
+        None, Kind(), "A controller to learn a correction on top of: a PID, a policy, a function, or `pid` to tune one."
+    )
+    authority: float = setting(
+        0.5, Real(above=0, most=1), "The largest correction, as a fraction of each input's range."
+    )
     replay_data: Any = setting(
         None, Kind(), "Recorded episodes to fill trpo-q's replay with: an evaluation, a log, or minari/ID."
     )
@@ -137,9 +143,21 @@ class ModelSettings:
 
 GENERAL_SETTINGS = settings_of(RunSettings) | settings_of(ModelSettings)
 ALL_SETTINGS = GENERAL_SETTINGS | RECIPE_SETTINGS
-MAIN_SETTINGS = ("steps", "seed", "env_kwargs", "init", "eval_every", "cost_limits", "memory", "gamma", "max_kl")
+MAIN_SETTINGS = (
+    "steps",
+    "seed",
+    "env_kwargs",
+    "base",
+    "init",
+    "eval_every",
+    "cost_limits",
+    "memory",
+    "gamma",
+    "max_kl",
+)
 # A saved policy can only name these constructors, so loading takes them again.
 MODEL_CODE = ("policy_network", "critic_network", "distribution")
+POLICY_CODE = (*MODEL_CODE, "base")
 CHANGEABLE_ON_RESUME = (
     "workers",
     "ray",

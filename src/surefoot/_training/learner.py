@@ -296,6 +296,8 @@ class Learner:
     def _open(
         self, plan: Plan, setup: dict[str, Any], folder: RunFolder | None, progress: bool, resuming: bool
     ) -> None:
+        if plan.algorithm.pathwise is not None:
+            raise IncompatibleError("trpo-diff needs the plant's equations, so it needs train. On a rig, use trpo-q.")
         if plan.algorithm.population is not None:
             raise IncompatibleError("A population search plays whole episodes of many policies, so it needs train.")
         layouts = ObservationLayout(rebuild(setup["observation_space"])), ActionLayout(rebuild(setup["action_space"]))

@@ -136,8 +136,8 @@ def _run_all(plans: Sequence[Plan], folders: Sequence[RunFolder | None], progres
 
 def _can_vectorize(plans: Sequence[Plan]) -> bool:
     first = plans[0]
-    # A population is a batch already, and its episodes do not end together.
-    suits = first.env.is_compiled and first.algorithm.population is None and first.run.ray is None
+    # Whole episodes, of a population or for a pathwise gradient, are a batch already.
+    suits = first.env.is_compiled and bool(first.algorithm.phases) and first.run.ray is None
     records = (plan.replace(seed=0).record() for plan in plans)
     return suits and len(plans) > 1 and all(record == first.replace(seed=0).record() for record in records)
 

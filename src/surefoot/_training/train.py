@@ -38,7 +38,7 @@ def train(
     algorithm: str | Callable[..., Algorithm] | Algorithm,
     env: Any,
     *,
-    steps: int = RunSettings.steps,
+    steps: int | None = None,
     seed: int = RunSettings.seed,
     out: str | os.PathLike[str] | None = None,
     progress: bool = False,
@@ -49,8 +49,9 @@ def train(
     Args:
         algorithm: A recipe's name, such as `trpo`; a recipe function; or an `Algorithm`.
         env: A Gymnasium id, `envpool/Id`, `gymnax/Id` or `playground/Id`; a function or a class that makes an
-            environment; a Gymnasium `Env` or `VectorEnv`; or a `JaxEnv`.
-        steps: Environment steps to train for, rounded up to whole rollouts. Schedules run over this budget.
+            environment; a Gymnasium `Env` or `VectorEnv`; a `JaxEnv`; or a `Task`.
+        steps: Environment steps to train for, rounded up to whole rollouts. Schedules run over this budget. By
+            default 100,000, and under `trpo-diff` as many as make 600 updates.
         seed: Decides every random choice of the run.
         out: A folder to save the run in, from which it can be resumed. Without one, nothing is written.
         progress: Report on standard error.
@@ -68,5 +69,5 @@ def train(
         assert max(line["policy/kl"] for line in run.metrics) <= 0.02
         ```
     """
-    plan = make_plan(algorithm, env, {"steps": steps, "seed": seed, **settings})
+    plan = make_plan(algorithm, env, {"seed": seed, **settings} | ({} if steps is None else {"steps": steps}))
     return drive_one(plan, checked_folder(plan, out), may_resume=False, progress=progress).result()

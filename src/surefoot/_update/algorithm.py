@@ -21,7 +21,7 @@ from surefoot._update.replay import Replay
 from surefoot._update.step_replay import StepReplay
 from surefoot.errors import IncompatibleError, SettingError
 from surefoot.estimators import GAE, Estimator, MaxEntropy, MonteCarlo, QCritic
-from surefoot.optim import StepRule
+from surefoot.optim import NaturalStep, StepRule
 from surefoot.terms._base import BoundTerm, TermFunction
 
 
@@ -132,6 +132,7 @@ class Algorithm(Component):
         population: Search the policy's parameters directly, in place of phases.
         defaults: Run settings that this algorithm suggests, such as `num_envs`.
         max_entropy: An entropy bonus inside the values of a Q critic.
+        pathwise: Take this step on the exact gradient through a JAX environment, in place of phases.
 
     Example:
         ```python
@@ -155,6 +156,7 @@ class Algorithm(Component):
     population: CrossEntropy | None = None
     defaults: Mapping[str, Any] = eqx.field(default_factory=dict)
     max_entropy: MaxEntropy | None = None
+    pathwise: NaturalStep | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -163,6 +165,8 @@ class Algorithm(Component):
         object.__setattr__(self, "phases", tuple(self.phases))
         if self.population is not None and (self.phases or self.replay is not None):
             raise IncompatibleError("A population search takes the place of phases and replay; it cannot have them.")
+        if self.pathwise is not None and (self.phases or self.replay is not None or self.population is not None):
+            raise IncompatibleError("A pathwise step takes the place of phases, replay and a population.")
         if not {"policy", "q"} & set(self.parts):
             raise IncompatibleError("Nothing here learns to act: an Algorithm needs a phase for 'policy' or for 'q'.")
         if self.max_entropy is not None and ("critic" in self.parts or not {"policy", "q"} <= set(self.parts)):
@@ -173,7 +177,9 @@ class Algorithm(Component):
     @property
     def parts(self) -> tuple[str, ...]:
         """The parts that the model has: those that are trained."""
-        trained = {part for phase in self.phases for part in phase.parts} if self.population is None else {"policy"}
+        trained = {part for phase in self.phases for part in phase.parts}
+        if self.population is not None or self.pathwise is not None:
+            trained = {"policy"}
         return tuple(part for part in (*NETWORKS_OF_PART, *self._critics) if part in trained)
 
     @property

@@ -27,6 +27,7 @@ def learn(algorithm: Algorithm, state: State, rollout: Batch) -> tuple[State, Me
     """
     algorithm = at_progress(algorithm, state._progress)
     key, replay_key = jax.random.split(state._update_key)
+    rollout = state.model.as_learnt(rollout)
     state = record_rollout(algorithm, state, rollout)
     trackers, costs = measure_costs(algorithm, state.costs, rollout)
     replay, lesson = state.replay, Lesson(rollout)
@@ -60,6 +61,7 @@ def _train_critics(algorithm: Algorithm, state: State, lesson: Lesson) -> State:
 
 def remember(algorithm: Algorithm, state: State, steps: Batch) -> State:
     """With steps in the buffer and in the moments, which do not count towards the budget."""
+    steps = state.model.as_learnt(steps)
     replay = cast(StepBuffer, state.replay).added(steps)
     return record_rollout(algorithm, state, steps)._replace(steps=state.steps, replay=replay)
 

@@ -21,6 +21,7 @@ __all__ = [
     "ppo_replay",
     "retrace_q",
     "trpo",
+    "trpo_diff",
     "trpo_lagrangian",
     "trpo_q",
     "trpo_replay",
@@ -653,6 +654,28 @@ def trpo(
         critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
         noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise.
         noise_hold: The steps over which that correlation lasts.
+        extra_terms: Terms to add to the phase that trains the policy.
+
+    Returns:
+        The algorithm, for `train`, `Learner` or `update`.
+    """
+
+def trpo_diff(
+    *,
+    max_kl: Scheduled = ...,
+    cg_steps: Whole = ...,
+    damping: Scheduled = ...,
+    extra_terms: Function | Sequence[Function] = ...,
+) -> Algorithm:
+    """TRPO's step on the exact gradient through a task's plant, or through any differentiable JAX environment.
+
+    Each update plays fresh episodes with the deterministic policy, and a step is taken only if it lowers their cost
+    and keeps the KL limit. A task's limits are constraints of the step.
+
+    Args:
+        max_kl: The KL limit of one update.
+        cg_steps: Conjugate-gradient steps.
+        damping: Added to the diagonal of the Fisher matrix.
         extra_terms: Terms to add to the phase that trains the policy.
 
     Returns:

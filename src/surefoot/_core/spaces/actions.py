@@ -91,7 +91,10 @@ class BoxAction(ActionLeaf):
         return np.asarray(np.clip(action, self.space.low, self.space.high)) if self.whole and xp is np else action
 
     def from_env(self, action: PyTree, xp: ModuleType = jnp) -> Array:
-        return xp.asarray((self._flat(action) - self.centre) / np.where(self.scale > 0, self.scale, 1))
+        return xp.asarray(self.to_unit(self._flat(action)))
+
+    def to_unit(self, flat: PyTree) -> PyTree:
+        return (flat - self.centre) / np.where(self.scale > 0, self.scale, 1)
 
     def features(self, unit: Array) -> Array:
         return jnp.clip(unit, np.where(self.bounded_below, -1, -np.inf), np.where(self.bounded_above, 1, np.inf))

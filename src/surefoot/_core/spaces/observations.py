@@ -192,8 +192,8 @@ class ObservationLayout(Layout[ObservationLeaf]):
             leaf.read(leaf.pick(value), lead, xp) if only is None or leaf in only else None for leaf in self.leaves
         )
 
-    def raw(self, stored: object) -> Any:
-        return self.nest(leaf.raw(np.asarray(leaf.pick(stored))) for leaf in self.leaves)
+    def raw(self, stored: object, xp: ModuleType = np) -> Any:
+        return self.nest(leaf.raw(xp.asarray(leaf.pick(stored))) for leaf in self.leaves)
 
     def blank(self, lead: Shape) -> Any:
         """The shapes and types of stored observations."""

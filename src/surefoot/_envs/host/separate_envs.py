@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from surefoot._control.tasks.naming import wiring_of
 from surefoot._core.arrays import stack, take_rows
 from surefoot._core.batch import Observation
 from surefoot._core.seeds import Stream, integer
@@ -31,7 +32,9 @@ class SeparateEnvs(HostEnvs):
     def __init__(self, request: EnvRequest, envs: list[Any], owned: bool) -> None:
         first = envs[0]
         layouts = ObservationLayout(first.observation_space), ActionLayout(first.action_space)
-        super().__init__(request, EnvSpec(*layouts, time_limit_of(first)), len(envs), envs)
+        super().__init__(
+            request, EnvSpec(*layouts, time_limit_of(first), wiring=wiring_of(first, *layouts)), len(envs), envs
+        )
         self.envs, self._owned = envs, owned
         self._journals: dict[int, Journal] = {}
         self.reseed(0)

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import Space
 from jaxtyping import Array, PyTree
 
+from surefoot._control.tasks.naming import wiring_of
 from surefoot._core.arrays import select, with_types_of
 from surefoot._core.batch import Observation
 from surefoot._core.seeds import is_key
@@ -60,7 +61,9 @@ class JaxEnvs(eqx.Module):
     def __init__(self, request: EnvRequest, env: JaxEnv) -> None:
         limit = getattr(env, "max_episode_steps", None)
         layouts = ObservationLayout(env.observation_space), ActionLayout(env.action_space)
-        spec = EnvSpec(*layouts, None if limit is None else int(limit), getattr(env, "_critic_only", ()))
+        spec = EnvSpec(
+            *layouts, None if limit is None else int(limit), getattr(env, "_critic_only", ()), wiring_of(env, *layouts)
+        )
         leaves, structure = jax.tree.flatten(env)
         self.arrays = [x if isinstance(x, jax.Array) and eqx.is_inexact_array(x) else None for x in leaves]
         self.fixed = _Fixed(request, spec, structure, leaves)
@@ -88,16 +91,20 @@ class JaxEnvs(eqx.Module):
     def step(
         self, keys: Array, reset_keys: Array, state: PyTree, action: PyTree, time: Array
     ) -> tuple[Any, StepResult]:
-        try:
-            state, result = jax.vmap(self._advance)(keys, state, action, time)
-        except Exception as error:
-            raise explain(error, "the JAX environment's step") from error
+        state, result = self.advance(keys, state, action, time)
         ended, arrived = result.terminated | result.truncated, (state, result.arrived)
         # A reset may cost as much as a step, so it is skipped while no episode ends.
         with_resets = lambda arrived: select(ended, self.reset(reset_keys), arrived)  # noqa: E731
         arrived = with_types_of(jax.eval_shape(with_resets, arrived), arrived)
         state, current = jax.lax.cond(ended.any(), with_resets, lambda arrived: arrived, arrived)
         return state, result._replace(current=current)
+
+    def advance(self, keys: Array, state: PyTree, action: PyTree, time: Array) -> tuple[Any, StepResult]:
+        """`step`, with no reset."""
+        try:
+            return jax.vmap(self._advance)(keys, state, action, time)
+        except Exception as error:
+            raise explain(error, "the JAX environment's step") from error
 
     def _reset_one(self, key: Array) -> tuple[Any, Observation]:
         try:

@@ -13,7 +13,7 @@ from surefoot._core.seeds import Stream, key_data
 from surefoot._core.spaces import BoxAction
 from surefoot._envs.env_request import EnvSpec
 from surefoot._evaluation.evaluation import STEPS_OF_AN_ENDLESS_TASK, check_spaces, episode_in
-from surefoot._evaluation.player import Controller, Player, drive_episode
+from surefoot._evaluation.player import Controller, Player, as_playable, drive_episode
 from surefoot._models.exploration import Exploration
 from surefoot._models.heads import GaussianHead
 from surefoot._models.policy import Columns, MaskUse, Policy
@@ -34,7 +34,11 @@ class Cloning:
         self, plan: Plan, spec: EnvSpec, collector: LocalCollector | None, gradient_steps: int, progress: bool
     ) -> None:
         self._plan, self._spec, self._collector, self._gradient_steps = plan, spec, collector, gradient_steps
-        self._model, self._progress, self._started = starting_model(plan, spec), progress, time.perf_counter()
+        self._model, self._progress, self._started = (
+            starting_model(plan, dataclasses.replace(spec, wiring=None)),
+            progress,
+            time.perf_counter(),
+        )
         self._rng = np.random.default_rng(key_data(plan.run.seed, Stream.UPDATES))
         self._episodes: list[Episode] = []
         self.metrics: list[dict[str, Any]] = []
@@ -51,8 +55,9 @@ class Cloning:
         self._fit(1, rows=None, played=[])
 
     def learn_with(self, teacher: Controller, rounds: int) -> None:
+        teacher = as_playable(teacher, self._spec)
         if isinstance(teacher, Policy):
-            check_spaces(teacher, self._spec, teacher._observed_leaves)
+            check_spaces(teacher, self._spec)
         budget = self._plan.run.steps
         for index in range(rounds):
             driver, corrects = (Player(self.policy, self._rng), Player(teacher)) if index else (Player(teacher), None)

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
+from surefoot._control.wiring import setpoint_of
 from surefoot._core.arrays import concatenate
 from surefoot._core.spaces import MASK_KEY, BoxAction, BoxObservation, leaves_no_choice
 from surefoot._models.policy import Policy
@@ -78,7 +79,7 @@ def _compare_step(
     scales: list[Any] = [leaf.scale if isinstance(leaf, BoxAction) else 0 for leaf in signature.actions.leaves]
     if "memory" in signature.inputs:
         expected.append(np.array(list(map(signature.packed, memories or []))))
-        scales.append(1)
+        scales.append(1 + np.abs(expected[-1]).max(0))  # a base's memory is in the plant's units
     agrees = np.ones(count, bool)
     for given, wanted, scale in zip(outputs, expected, scales, strict=True):
         given, wanted = (np.asarray(x, float).reshape(count, -1) for x in (given, wanted))
@@ -88,6 +89,11 @@ def _compare_step(
 
 def _typical(leaf: Any, policy: Policy, count: int, rng: np.random.Generator) -> np.ndarray:
     """Near what training saw, where the networks are not saturated."""
+    if (wiring := policy._model.wiring) is not None:
+        signals = {setpoint_of(each.name): each for each in wiring.outputs} | {
+            each.name: each for each in wiring.outputs
+        }
+        return rng.normal(signals[leaf.name].centre, signals[leaf.name].span / 10, count).astype(np.float32)
     if isinstance(leaf, BoxObservation) and len(leaf.feature_shape) == 1:
         _, mean, std = jax.device_get(policy._model.normalizers.observations[leaf.name])
         return rng.normal(mean, 1.5 * std, (count, len(mean))).reshape(count, *leaf.space.shape).astype(np.float32)

@@ -12,6 +12,7 @@ from jaxtyping import Array
 from surefoot._core.batch import Observation
 from surefoot._core.spaces import MASK_KEY, read_mask
 from surefoot._core.spaces.observations import DiscreteObservation, ObservationLeaf, OneOfObservation
+from surefoot._models.harness import HARNESS
 from surefoot._models.policy import Policy
 from surefoot.errors import IncompatibleError
 
@@ -33,7 +34,7 @@ class Signature:
     def __init__(self, policy: Policy, mask: bool | None) -> None:
         model = policy._model
         self._actor = policy._actor(deterministic=True)
-        self.observations, self.actions = model.spec.observations, model.spec.actions
+        self.observations, self.actions = model.observations, model.actions
         self.columns = policy._columns
         self.seen = policy._observed_leaves
         if any(isinstance(leaf, OneOfObservation) for leaf in self.seen):
@@ -44,7 +45,9 @@ class Signature:
         self.masks_from_obs = bool(masking and self.actions.mask_sizes and policy._masks.obeyed and not mask)
         self.takes_mask = policy._masks.met and not self.masks_from_obs if mask is None else mask
         self.leaves = [p for p in self.observations.leaves if p in self.seen or (self.masks_from_obs and p in masking)]
-        self._first_memory = {part: x for part, x in policy._initial_memory.items() if part == model.acting_part}
+        self._first_memory = {
+            part: x for part, x in policy._initial_memory.items() if part in (model.acting_part, HARNESS)
+        }
 
         self.inputs = {_input_name(leaf.path, leaf.name): leaf.space.shape for leaf in self.leaves}
         """The shape of one row of each."""

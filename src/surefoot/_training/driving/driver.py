@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from surefoot._display.progress import ProgressDisplay
+from surefoot._envs.env_request import EnvSpec
 from surefoot._runs import RunFolder, recorded_arguments
 from surefoot._runs.health import ailments
 from surefoot._runs.metrics_file import Line, plain
@@ -16,10 +17,12 @@ from surefoot._runs.tensorboard import TensorBoardLog
 from surefoot._training.driving.source import Source
 from surefoot._training.learners.base_learner import BaseLearner
 from surefoot._training.learners.gradient_learner import GradientLearner
+from surefoot._training.learners.pathwise_learner import PathwiseLearner
 from surefoot._training.learners.population_learner import PopulationLearner
 from surefoot._training.listeners.folder_writer import FolderWriter
 from surefoot._training.listeners.limits import MissingCosts, warn_of_breach
 from surefoot._training.listeners.report import Report
+from surefoot._training.planning.plan import Plan
 from surefoot._training.planning.unused import warn_of_unused
 
 
@@ -31,13 +34,13 @@ class Driver:
         with contextlib.ExitStack() as stack:
             writer = None if folder is None else FolderWriter(folder, stack, resuming, source.keeps_every_step)
             plan, spec = source.open(stack)
-            kind = GradientLearner if plan.algorithm.population is None else PopulationLearner
-            self.learner: BaseLearner[Any] = kind(plan, spec)
+            self.learner = _learner_for(plan, spec)
             self.learner.started = started
             if not resuming:
                 warn_of_unused(plan, self.learner.state.model, spec, has_folder=folder is not None)
             self._evaluator = source.serve(self.learner, stack, None if writer is None else writer.save)
             self._writer, self._envs, self._stopped = writer, source.envs, False
+            self._against_base = dict if plan.run.base is None else source.against_base
             self.history = [] if writer is None else self._begin_folder(writer, source)
             self._missing_costs = MissingCosts(plan, self.history, source.info_names)
             self._callbacks = (plan.run.callback,) if callable(plan.run.callback) else plan.run.callback or ()
@@ -81,6 +84,8 @@ class Driver:
         self._envs._update = self.learner.updates
         if self._evaluator is not None:
             self._evaluator(report, self.history)
+        if self.finished:
+            report |= self._against_base()
         self.history.append(logged := dict(report))
         if self._writer is not None:
             self._writer(report)
@@ -91,6 +96,8 @@ class Driver:
                 self._stopped |= isinstance(answer, bool | np.bool_) and bool(answer)
             if self._stopped and self._evaluator is not None and self._lacks_verdict:
                 self._evaluator.evaluate(self.history)
+            if self._stopped and "base/beaten" not in logged:
+                report |= self._against_base()
         finally:
             logged |= (added := _numbers({name: x for name, x in report.items() if name not in logged}))
             if self._writer is not None:
@@ -112,6 +119,12 @@ class Driver:
         run = Run(self.learner.judged_policy(self.history), self.history, settings, folder, *best)
         warn_of_breach(run)
         return run
+
+
+def _learner_for(plan: Plan, spec: EnvSpec) -> BaseLearner[Any]:
+    if plan.algorithm.pathwise is not None:
+        return PathwiseLearner(plan, spec)
+    return GradientLearner(plan, spec) if plan.algorithm.population is None else PopulationLearner(plan, spec)
 
 
 def _numbers(added: dict[Any, Any]) -> Line:

@@ -17,10 +17,12 @@ from surefoot._runs.metrics_file import Line
 from surefoot._training.driving.lookahead import Lookahead
 from surefoot._training.driving.source import Source
 from surefoot._training.learners.base_learner import BaseLearner
+from surefoot._training.learners.pathwise_learner import NO_GRADIENT
+from surefoot._training.listeners.base_check import against_base
 from surefoot._training.listeners.envs import Envs
 from surefoot._training.listeners.evaluator import Evaluator, evaluation_request, open_for_evaluation
 from surefoot._training.planning.plan import Plan
-from surefoot.errors import EnvError, SettingError
+from surefoot.errors import EnvError, IncompatibleError, SettingError
 
 # Starting workers takes a few seconds, which a shorter run would not win back.
 _STEPS_WORTH_WORKERS = 200_000
@@ -37,6 +39,8 @@ class Environments(Source):
 
     def open(self, stack: contextlib.ExitStack) -> tuple[Plan, EnvSpec]:
         plan, run = self._plan, self._plan.run
+        if plan.algorithm.pathwise is not None and not plan.env.is_compiled and not plan.env.may_make_compiled:
+            raise IncompatibleError(NO_GRADIENT)
         self._evaluated_on = None if run.eval_every is None else evaluation_request(plan)
         if plan.env.is_compiled and (run.ray is not None or (run.workers or 1) > 1):
             warnings.warn("workers and ray have no effect: a JAX environment runs in compiled code.", stacklevel=1)
@@ -49,7 +53,7 @@ class Environments(Source):
         collector = open_collector(request) if in_process else WorkerPool(request, workers, cluster, run.compile_cache)
         self._collector = stack.enter_context(collector)
         self.notes, self.envs = {"loop": collector.loop}, Envs(collector)
-        devices = device_count(run.devices, collector.count)
+        devices = device_count(run.devices, collector.count) if plan.algorithm.pathwise is None else 1
         if isinstance(collector, ScanCollector):
             collector.devices = Devices(devices)
         return plan.for_envs(collector.spec, collector.count).replace(workers=workers, devices=devices), collector.spec
@@ -71,12 +75,16 @@ class Environments(Source):
         self._is_ahead = False
         return line
 
+    def against_base(self) -> Line:
+        may_be_rig = self._collector.count == 1 and self._collector.spec.wiring is None
+        return {} if may_be_rig and self._evaluated_on is None else against_base(self._learner, self._collector)
+
     def snapshot(self) -> Snapshot | None:
-        return None if self._is_ahead else self._collector.snapshot()
+        return None if self._is_ahead or self._plan.algorithm.pathwise is not None else self._collector.snapshot()
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
         learner, collector, run = self._learner, self._collector, self._learner.plan.run
-        if not 0 < learner.step < run.steps:
+        if not 0 < learner.step < run.steps or self._plan.algorithm.pathwise is not None:  # it begins new episodes
             return
         may_rerun = self._plan.env.entry_point is not None if run.restore_episodes is None else run.restore_episodes
         changes = self.envs._restore(checkpoint["env_changes"], learner.updates, run.rollout_steps, may_rerun)

@@ -5,6 +5,7 @@ from typing import Any
 
 from surefoot._envs.env_request import EnvSpec
 from surefoot._rollout.collector import Snapshot
+from surefoot._runs.metrics_file import Line
 from surefoot._training.listeners.envs import Envs
 from surefoot._training.listeners.evaluator import Evaluator
 from surefoot._training.planning.plan import Plan
@@ -26,6 +27,10 @@ class Source(abc.ABC):
     @abc.abstractmethod
     def serve(self, learner: Any, stack: contextlib.ExitStack, save: Callable[[], None] | None) -> Evaluator | None:
         """Get ready for this learner, and give what evaluates it. `save` is there if the run has a folder."""
+
+    def against_base(self) -> Line:
+        """How the present policy compares with its base alone, if both can be played."""
+        return {}
 
     @abc.abstractmethod
     def snapshot(self) -> Snapshot | None:

@@ -21,7 +21,7 @@ from surefoot._models.actor import Actor
 from surefoot._models.policy import Columns, MaskUse, Policy
 from surefoot._rollout.collector import Collector
 from surefoot._rollout.episode_tally import EpisodeTally
-from surefoot._runs.costs import breach_of
+from surefoot._runs.costs import breach_of, shortfall_of
 from surefoot._runs.metrics_file import Line, plain
 from surefoot._training.planning.plan import Plan
 from surefoot._training.planning.start import starting_model
@@ -80,13 +80,23 @@ class BaseLearner(abc.ABC, Generic[Experience]):
         exploration = at_progress(self.plan.algorithm.evaluation_exploration, self.progress)
         masks = MaskUse(self.plan.run.masks, self.met_masks)
         return Policy(
-            self.state.model, self.plan.model, exploration, masks, self.plan.algorithm._limits, None, self.columns
+            self.state.model,
+            self.plan.model,
+            exploration,
+            masks,
+            self.plan.algorithm._limits,
+            None,
+            self.columns,
+            self.plan.run.base,
         )
 
     def judged_policy(self, history: Sequence[Line]) -> Policy:
         step, costs = self.evaluated
         limits, has_choices = self.plan.algorithm._limits, bool(self.spec.actions.mask_sizes)
-        return self.policy._with(breach=breach_of(limits, has_choices, history, costs if step == self.step else None))
+        breach = breach_of(limits, has_choices, history, costs if step == self.step else None)
+        if breach is None and self.plan.run.base is not None:
+            breach = shortfall_of(history)
+        return self.policy._with(breach=breach)
 
     def snapshot(self) -> dict[str, Any]:
         """All that a later process needs to go on exactly, but for the environments."""
@@ -133,7 +143,7 @@ class BaseLearner(abc.ABC, Generic[Experience]):
         return {name: plain(value) for name, value in line.items()}
 
     def _check_faint_inputs(self) -> None:
-        leaves, moments = self.spec.observations.leaves, jax.device_get(self.state.moments.observations)
+        leaves, moments = self.state.model.spec.observations.leaves, jax.device_get(self.state.moments.observations)
         is_blind = len(moments) == len(leaves) and all(each.too_faint.all() for each in moments.values())
         for leaf in (leaf for leaf in leaves if leaf.name in moments):
             own = moments[leaf.name]

@@ -22,6 +22,7 @@ from surefoot._update.learn import learn, remember
 from surefoot._update.refusals import check_combination
 from surefoot._update.state import State
 from surefoot._update.step_replay import StepBuffer, StepReplay
+from surefoot.errors import IncompatibleError
 
 
 class GradientLearner(BaseLearner[Batch]):
@@ -31,6 +32,10 @@ class GradientLearner(BaseLearner[Batch]):
         super().__init__(plan, spec)
         check_combination(plan.algorithm, self.state.model)  # before any data is read
         data = plan.run.replay_data
+        if data is not None and self.state.model.harness is not None:
+            raise IncompatibleError(
+                "replay_data holds commands, and not what a network chose on a task or over a base."
+            )
         recorded = None if data is None else recorded_steps(data, self.actor(), spec, plan.run, self.columns)
         self._sizes = plan.sizes._replace(data_places=0 if recorded is None else _places_of(recorded))
         self._row = blank_row(self.actor(), spec, plan.run.info_keys)
@@ -106,7 +111,9 @@ class GradientLearner(BaseLearner[Batch]):
 
     def _empty_replay(self) -> None:
         if (replay := self.plan.algorithm.replay) is not None:
-            self.state = self.state._replace(replay=replay._empty(self._row, self._sizes))
+            learnt = eqx.filter_eval_shape(self.state.model.as_learnt, zero_rows(self._row, (1, 1)))
+            row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[2:], x.dtype), learnt)
+            self.state = self.state._replace(replay=replay._empty(row, self._sizes))
 
     def _split(self, rollout: Batch) -> tuple[tuple[Algorithm, State, Batch], Buffer | None]:
         state = self._sizes.devices.copied(self.state)

@@ -64,7 +64,7 @@ class Evaluator:
     def __init__(self, learner: BaseLearner[Any], collector: LocalCollector, trained_on: Collector) -> None:
         if collector.simulators & trained_on.simulators:  # as from `lambda: env`
             raise SettingError(_NOT_SEPARATE)
-        check_spaces(learner.policy, collector.spec, learner.policy._observed_leaves)
+        check_spaces(learner.policy, collector.spec)
         self._learner, self._collector, self._step = learner, collector, 0
         self._best_score = Score(-sys.float_info.max, -math.inf)  # a cost that was not measured is worse still
         self._folder: Path | None = None
@@ -75,7 +75,7 @@ class Evaluator:
         self._folder, self._step = folder, self._learner.step
         if self._step and (score := read_best_score(folder)) is not None:
             own = {name: getattr(self._learner.plan.model, name) for name in MODEL_CODE}
-            self._best_score, self.best = score, load(folder, True, **own)
+            self._best_score, self.best = score, load(folder, True, base=self._learner.plan.run.base, **own)
 
     @property
     def best_is_within_limits(self) -> bool:

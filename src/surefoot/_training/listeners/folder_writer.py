@@ -1,6 +1,7 @@
 """The listener that keeps a run's folder."""
 
 import contextlib
+import dataclasses
 import os
 import time
 from collections.abc import Callable, Collection
@@ -47,6 +48,8 @@ class FolderWriter:
         if checkpoint is None:
             self.folder.check_room(_COPIES_ON_DISK * total_bytes(learner.state.replay), "Checkpoints of a full replay")
             self._stack.enter_context(locked(self.folder.path))
+            wiring = learner.state.model.wiring
+            notes = notes | {"wiring": wiring and dataclasses.asdict(wiring)}
             self.folder.create(learner.plan.record() | notes, self._checkpoint(None))
         self._logged, self._saved, self._saved_step = learner.updates, learner.updates, learner.step
         self._stack.push(lambda _, error, __: self._close(error))

@@ -10,6 +10,7 @@ import numpy as np
 
 from surefoot._envs.env_request import StepResult
 from surefoot._envs.reading import GIVE_ZERO, lacking
+from surefoot._models.policy import ANYWAY
 from surefoot._runs.costs import final_costs
 from surefoot._runs.metrics_file import Line
 from surefoot._runs.run import Run
@@ -81,6 +82,9 @@ class _Streak(NamedTuple):
 def warn_of_breach(run: Run) -> None:
     """With what the run hands over in the place of its last policy."""
     if (breach := run._last._breach) is None or not run.metrics:
+        return
+    if breach.falls_back:
+        warnings.warn(f"{breach.reason} The run's policy is the base alone. {ANYWAY}", stacklevel=4)
         return
     series = "cost" if run.settings["eval_every"] is None else "eval/cost"
     words = [breach.reason]

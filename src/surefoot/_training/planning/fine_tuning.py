@@ -8,10 +8,10 @@ import numpy as np
 
 from surefoot._core.scheduling import for_dimensions
 from surefoot._models.heads import GaussianHead
-from surefoot._models.policy import Policy
+from surefoot._models.policy import Policy, is_code
 from surefoot._runs import load
 from surefoot._runs.run import Run
-from surefoot._settings.run import GENERAL_SETTINGS, MODEL_CODE
+from surefoot._settings.run import GENERAL_SETTINGS, POLICY_CODE
 from surefoot.errors import SettingError
 
 # The standard deviation that the recipes' own learning rates suit.
@@ -19,6 +19,15 @@ _USUAL_STD = 0.6
 # A Q critic learns what an action does only from noise that visibly moves the plant, and a policy climbs its errors.
 _LEAST_STD_FOR_Q = 0.05
 _NOISE_FOR_Q = {"noise_correlation": 0.8, "noise_hold": 8}
+# Wide noise on top of a working controller would teach the correction to fight that noise.
+_OF_A_CORRECTION = {
+    "initial_std": 0.15,
+    "entropy_weight": 0.0,
+    "noise_correlation": 0.0,
+    "gamma": 0.97,
+    "population_std": 0.05,
+    "extra_std": "linear:0.02,0",
+}
 
 
 def starting_policy(settings: Mapping[str, Any]) -> Policy | None:
@@ -28,11 +37,25 @@ def starting_policy(settings: Mapping[str, Any]) -> Policy | None:
         return init
     if not isinstance(init, str | os.PathLike):
         raise SettingError(f"init must be a Policy, a Run or the folder of one, not {type(init).__name__}.")
-    return load(init, last=True, **{name: settings[name] for name in MODEL_CODE if callable(settings.get(name))})
+    return load(init, last=True, **{name: settings[name] for name in POLICY_CODE if is_code(settings.get(name))})
 
 
-def gentle_settings(init: Policy, accepted: Collection[str], given: Mapping[str, Any]) -> dict[str, Any]:
-    """In place of a built-in recipe's defaults. Steps start near 0, while the critics find their feet."""
+def starting_settings(init: Policy | None, accepted: Collection[str], given: Mapping[str, Any]) -> dict[str, Any]:
+    """In place of a built-in recipe's defaults, for a run that starts from something that works."""
+    if not {"gamma", "population"} & set(accepted):  # it does not explore
+        return {}
+    own = {} if given.get("base") in (None, "none") else _OF_A_CORRECTION
+    if init is not None:
+        own = _gentle(init, accepted, given)
+    if "population" in accepted:
+        own = {name: value for name, value in own.items() if name != "initial_std"}
+    if "replay_batch" in accepted and (init is None or "target_entropy" in given):
+        own = {name: value for name, value in own.items() if name != "entropy_weight"}
+    return {name: value for name, value in own.items() if name in (*accepted, "initial_std") and name not in given}
+
+
+def _gentle(init: Policy, accepted: Collection[str], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Steps start near 0, while the critics find their feet."""
     stds = [np.exp(x.initial_log_std if x.log_std is None else x.log_std) for x in _gaussians(init)]
     std = float(np.mean(np.hstack(stds))) if stds else _USUAL_STD
     if "initial_std" in given and stds:
@@ -49,13 +72,11 @@ def gentle_settings(init: Policy, accepted: Collection[str], given: Mapping[str,
         "population_std": 0.02,
         "extra_std": "linear:0.01,0",
     }
-    if "target_entropy" in given:
-        del gentle["entropy_weight"]
     if "replay_batch" in accepted and stds:
         gentle |= _NOISE_FOR_Q | ({"initial_std": _LEAST_STD_FOR_Q} if std < _LEAST_STD_FOR_Q else {})
     if not init._model.has("policy"):
         gentle["explore_epsilon"] = 0.05
-    return {name: value for name, value in gentle.items() if name in (*accepted, "initial_std") and name not in given}
+    return gentle
 
 
 def _gaussians(policy: Policy) -> list[GaussianHead]:

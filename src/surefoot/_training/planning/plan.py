@@ -6,7 +6,7 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from surefoot import recipes
 from surefoot._core.devices import Devices
@@ -14,6 +14,7 @@ from surefoot._core.scheduling import for_dimensions
 from surefoot._envs.env_request import EnvRequest, EnvSpec
 from surefoot._envs.env_source import EnvSource
 from surefoot._models.build import settled
+from surefoot._models.harness import correction_of
 from surefoot._models.policy import Policy
 from surefoot._runs import to_record
 from surefoot._runs.digests import digest
@@ -23,17 +24,19 @@ from surefoot._settings.peer_names import setting_hint
 from surefoot._settings.recipe import RECIPE_SETTINGS
 from surefoot._settings.run import GENERAL_SETTINGS, ModelSettings, RunSettings
 from surefoot._settings.setting import read_group, values_of
+from surefoot._training.planning.base import read_base
 from surefoot._training.planning.defaults import as_it_began, defaults_of_parts
-from surefoot._training.planning.fine_tuning import gentle_settings, starting_policy
+from surefoot._training.planning.fine_tuning import starting_policy, starting_settings
 from surefoot._update.algorithm import Algorithm
 from surefoot._update.base_replay import Sizes
-from surefoot.errors import SettingError
+from surefoot.errors import IncompatibleError, SettingError
 from surefoot.errors._hints import import_object, nearest
 from surefoot.recipes._recipe import read_arguments
 from surefoot.recipes._shared import default_l2
 
 _GENERAL = list(GENERAL_SETTINGS)
 _SMOOTHING_ON_A_RIG = 8
+_PATHWISE_UPDATES = 600
 NOT_DIGESTED = ("init", "replay_data", "callback")
 
 
@@ -52,6 +55,8 @@ class Plan:
     code_digests: Mapping[str, str]
     """Of each argument that is the user's code. They are taken before it has run, and changed what it refers to."""
     part_defaults: Mapping[str, Any]
+    began_with: Mapping[str, Any] | None
+    """The record of a run that is resumed."""
     repeated: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """Given again on resume, in a form that only the action space can show to be the same."""
 
@@ -100,6 +105,12 @@ class Plan:
         steps = self.run.rollout_steps
         if "rollout_steps" not in self.given:
             steps = max(steps, math.ceil(self.suggested_rollout / count))
+        budget = self.run.steps
+        if self.algorithm.pathwise is not None:
+            steps = self._episode_steps(spec)
+            budget = budget if "steps" in self.given else _PATHWISE_UPDATES * count * steps
+        if self.run.base is not None:
+            spec = dataclasses.replace(spec, actions=correction_of(spec.actions))
         model = settled(self.model, spec.actions)
         if spec.privileged and "critic_only" not in self.given and self.init is None:
             model = dataclasses.replace(model, critic_only=spec.privileged)
@@ -111,18 +122,23 @@ class Plan:
         smoothing = self._noise_smoothing(spec, count)
         exploration = dataclasses.replace(algorithm.exploration, noise_smoothing=smoothing)
         plan = dataclasses.replace(self, model=model, algorithm=dataclasses.replace(algorithm, exploration=exploration))
-        plan = plan.replace(num_envs=count, rollout_steps=steps, noise_smoothing=smoothing)
+        plan = plan.replace(steps=budget, num_envs=count, rollout_steps=steps, noise_smoothing=smoothing)
         if isinstance(self.algorithm_source, str) and ":" not in self.algorithm_source:
             meant = {} if algorithm.replay is None else algorithm.replay._settled(plan.sizes)
             meant["critic_l2"] = default_l2(own.get("value_fit"))
             own |= {name: value for name, value in meant.items() if own.get(name, value) is None}
         return dataclasses.replace(plan, recipe_settings={name: own[name] for name in self.recipe_settings})
 
+    def _episode_steps(self, spec: EnvSpec) -> int:
+        if spec.time_limit is None and "rollout_steps" not in self.given:
+            raise IncompatibleError("trpo-diff plays whole episodes. Give max_episode_steps, or set rollout_steps.")
+        return self.run.rollout_steps if "rollout_steps" in self.given else cast(int, spec.time_limit)
+
     def _noise_smoothing(self, spec: EnvSpec, count: int) -> int:
         if self.run.noise_smoothing is not None:
             return self.run.noise_smoothing
         may_be_rig = count == 1 and not self.env.is_compiled
-        has_noise = spec.actions.dimensions and self.algorithm.population is None
+        has_noise = spec.actions.dimensions and bool(self.algorithm.phases)
         own = self.algorithm.exploration.noise_smoothing
         return _SMOOTHING_ON_A_RIG if own == 1 and may_be_rig and has_noise else own
 
@@ -151,6 +167,9 @@ class Plan:
                 for name, value in self.recipe_settings.items()
             },
             "part_defaults": dict(self.part_defaults),
+            **(
+                {} if self.env.make_task is None else {"task": self.env.make_task(**self.run.env_kwargs)._description()}
+            ),
         }
 
 
@@ -188,13 +207,21 @@ def make_plan(
     run, model = read_group(RunSettings, values), read_group(ModelSettings, values)
     if run.replay_data is not None and not algorithm._keeps_every_step:
         raise SettingError("replay_data fills the replay of trpo-q. For another recipe, clone the data and use init.")
-    run = dataclasses.replace(run, extra_terms=tuple(map(as_term, run.extra_terms)))
+    if init is not None and "base" not in general:
+        run = dataclasses.replace(
+            run, base=init._base, authority=run.authority if "authority" in general else init._authority
+        )
+    env_source = EnvSource.of(env)
+    base = read_base(run.base, env_source, run.env_kwargs)
+    if base is None and "authority" in general and record is None:
+        raise SettingError("authority bounds a correction, so it needs a base.")
+    run = dataclasses.replace(run, base=base, extra_terms=tuple(map(as_term, run.extra_terms)))
     algorithm = algorithm._with_policy_terms(run.extra_terms)
     signals = filter(None, (critic._info_key for critic in algorithm._critics.values()))
     source = next((name for name, recipe in recipes._BY_NAME.items() if recipe is source), source)
     return Plan(
         source,
-        EnvSource.of(env),
+        env_source,
         algorithm,
         recipe_settings,
         dataclasses.replace(run, info_keys=tuple(dict.fromkeys([*run.info_keys, *signals]))),
@@ -205,17 +232,21 @@ def make_plan(
         _code_digests(
             {"algorithm": source, "env": env} | values_of(run) | values_of(model) | recipe_settings,
             digested._with_policy_terms(run.extra_terms),
+            env_source,
         ),
         part_defaults,
+        None if record is None or "given" in record else record,
     )
 
 
-def _code_digests(arguments: Mapping[str, Any], algorithm: Algorithm) -> dict[str, str]:
+def _code_digests(arguments: Mapping[str, Any], algorithm: Algorithm, env: EnvSource) -> dict[str, str]:
     own = {name: value for name, value in arguments.items() if own_code_needed(name, to_record(value))}
     if "algorithm" in own:
         own["algorithm"] = algorithm
-    if isinstance(own.get("env"), str):
-        own["env"] = EnvSource.of(own["env"]).code
+    if (make_task := env.make_task) is not None:
+        own["env"] = make_task(**arguments["env_kwargs"])._identity()
+    elif isinstance(own.get("env"), str):
+        own["env"] = env.code
     return {name: digest(value) for name, value in own.items() if name not in NOT_DIGESTED}
 
 
@@ -236,8 +267,8 @@ def _build_algorithm(
     general = {name: value for name, value in settings.items() if name in _GENERAL and name not in claimed}
     general |= {name: settings[name] for name in ("steps", "seed") if name in settings}
     own = {name: value for name, value in settings.items() if name in claimed or name not in _GENERAL}
-    if init is not None and recipe in recipes._BY_NAME.values():
-        for name, value in gentle_settings(init, claimed, settings).items():
+    if recipe in recipes._BY_NAME.values():
+        for name, value in starting_settings(init, claimed, settings).items():
             (own if name in claimed else general)[name] = value
     arguments = read_arguments(recipe, own, _GENERAL)
     algorithm = recipe(**arguments)

@@ -6,12 +6,15 @@ import warnings
 import jax
 from jaxtyping import PyTree
 
+from surefoot._control.wiring import Wiring
 from surefoot._core.named_arrays import host_arrays, restore
 from surefoot._envs.env_request import EnvSpec
 from surefoot._evaluation.evaluation import check_spaces
 from surefoot._models.build import build_model
+from surefoot._models.harness import Harness
 from surefoot._models.layers import Hidden
 from surefoot._models.model import Model, ModelSpec
+from surefoot._models.policy import harness_of
 from surefoot._training.planning.plan import Plan
 from surefoot.distributions import SquashedGaussian
 from surefoot.errors import IncompatibleError
@@ -21,12 +24,14 @@ def starting_model(plan: Plan, spec: EnvSpec) -> Model:
     algorithm = plan.algorithm
     time_limit = spec.time_limit if plan.model.critic_time else None
     dueling = algorithm.q_critic.dueling and "q" in algorithm.parts
-    model_spec = ModelSpec(spec.observations, spec.actions, algorithm.parts, dueling, time_limit, algorithm._q_form)
-    model = build_model(model_spec, plan.model, plan.run.seed, blank=algorithm.population is None)
+    harness = _harness(plan, spec)
+    layouts = (spec.observations, spec.actions) if harness is None else harness.layouts_for_learning()
+    model_spec = ModelSpec(*layouts, algorithm.parts, dueling, time_limit, algorithm._q_form)
+    is_blank = algorithm.population is None or plan.run.base is not None
+    model = build_model(model_spec, plan.model, plan.run.seed, is_blank, harness)
     if plan.init is None:
         return model
     old = plan.init._model
-    check_spaces(plan.init, spec, old.spec.observations.leaves)
     if old.acting_part != model.acting_part:
         raise IncompatibleError("init cannot carry a policy network over to a policy that is greedy in Q, or back.")
 
@@ -58,6 +63,19 @@ def starting_model(plan: Plan, spec: EnvSpec) -> Model:
     return model.restored(
         {"networks": model.networks | carried["networks"], "filters": normalizers.with_observations(observations)}
     )
+
+
+def _harness(plan: Plan, spec: EnvSpec) -> Harness | None:
+    """A policy that has learnt keeps the features that it learnt with."""
+    wiring = spec.wiring
+    if plan.init is not None:
+        check_spaces(plan.init, spec, is_whole=True)
+        if (plan.init._base is None) != (plan.run.base is None):
+            raise IncompatibleError("A correction and a whole controller cannot start each other. Use base or init.")
+        wiring = plan.init._model.wiring
+    elif plan.began_with is not None:
+        wiring = plan.began_with["wiring"] and Wiring.from_record(plan.began_with["wiring"])
+    return harness_of(plan.run.base, plan.run.authority, spec.observations, spec.actions, wiring)
 
 
 def _warn_of_another_policy(old: Model, new: Model) -> None:

@@ -1,0 +1,1 @@
+"""A plant, and the ways in which it is simulated."""

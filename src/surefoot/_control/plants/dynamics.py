@@ -1,0 +1,57 @@
+import abc
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, PyTree
+
+
+class Drive(NamedTuple):
+    """What reaches a plant during one tick. Dead time ends within the tick, so each input has two values."""
+
+    older: Array
+    newer: Array
+    fraction: Array
+    """Of the tick, for which the older value acts."""
+
+    @property
+    def mean(self) -> Array:
+        return self.fraction * self.older + (1 - self.fraction) * self.newer
+
+
+class Dynamics(abc.ABC):
+    """How a plant moves. Starts and parameters are dicts of scalars, and all three methods can be traced."""
+
+    is_compiled = True
+    """False where they call out to a simulator on the host, which gives no gradient."""
+
+    @abc.abstractmethod
+    def start(self, starts: dict[str, Any], parameters: dict[str, Any], slot: Array) -> PyTree:
+        """The first state. `slot` is one of `slots`."""
+
+    @abc.abstractmethod
+    def advance(self, state: PyTree, drive: Drive, parameters: dict[str, Any]) -> PyTree:
+        """The state one tick later."""
+
+    @abc.abstractmethod
+    def signals(self, state: PyTree, parameters: dict[str, Any]) -> dict[str, Array]:
+        """The true value of each state and each output, by name."""
+
+    def identity(self) -> object:
+        """What a run's digest is taken of."""
+        return self
+
+    def precise(self) -> contextlib.AbstractContextManager[object]:
+        """Double precision holds for one thread alone, so a call out to a simulator cannot have it."""
+        return jax.enable_x64(True) if self.is_compiled else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def slots(self, count: int) -> Iterator[np.ndarray]:
+        """A number for each of the copies that are to run side by side."""
+        yield np.zeros(count, np.int32)
+
+    def raise_faults(self) -> None:
+        """Those that a simulator met while compiled code was calling it."""
+        return

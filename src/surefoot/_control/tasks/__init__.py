@@ -1,0 +1,1 @@
+"""What a plant is asked to do, and what that costs."""

@@ -1,0 +1,42 @@
+import contextlib
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+
+from surefoot._control.tasks.task import Task
+
+
+class SimulatorEnv(gymnasium.Env[dict[str, Any], np.ndarray]):
+    """A task whose plant runs on the host, such as an FMU, as a Gymnasium environment."""
+
+    def __init__(self, task: Task) -> None:
+        self.observation_space, self.action_space = task.observation_space, task.action_space
+        self._task, self._wiring = task, task._wiring
+        self._stack = contextlib.ExitStack()
+        [self._slot] = self._stack.enter_context(task._dynamics.slots(1))
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        obs, self._state = self._result(_reset(self._task, self._key(), self._slot))
+        return obs, {}
+
+    def step(self, action: np.ndarray) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        obs, self._state, reward, *_, info = self._result(_step(self._task, self._key(), self._state, action))
+        return obs, float(reward), False, False, info
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _key(self) -> Any:
+        return self.np_random.integers(2**32, size=2, dtype=np.uint32)
+
+    def _result(self, result: Any) -> Any:
+        result = jax.tree.map(np.asarray, result)
+        self._task._dynamics.raise_faults()
+        return result
+
+
+_reset = jax.jit(Task._drawn, static_argnums=0)
+_step = jax.jit(Task.step, static_argnums=0)
