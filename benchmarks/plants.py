@@ -1,8 +1,20 @@
 """Eight plants from their textbook equations, each with its task. `beside_pid.py` measures on them."""
 
+import json
+from pathlib import Path
+
 import jax.numpy as jnp
 
 from surefoot import Plant, Task
+
+SEEDS, EVALUATION_SEED, EPISODES = (11, 12, 13), 1000, 200
+
+
+def record(benchmark, line):
+    text = json.dumps(line, default=float)
+    print(text, flush=True)
+    with Path(__file__).with_name("results").joinpath(f"{benchmark}.jsonl").open("a") as file:
+        print(text, file=file)
 
 
 def tank():
