@@ -5,7 +5,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-long lint docs reference
 
-demo: .venv/core-installed
+demo: .venv/demo-installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/dev-installed
@@ -30,10 +30,10 @@ reference: .venv/dev-installed
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/core-installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable .
+.venv/demo-installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[plot]"
 	touch $@
 
 .venv/dev-installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[all,dev]"
-	touch $@ .venv/core-installed
+	touch $@ .venv/demo-installed

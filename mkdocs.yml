@@ -31,6 +31,9 @@ nav:
   - index.md
   - Using it:
       - getting-started.md
+      - plants.md
+      - evidence.md
+      - machine.md
       - week.md
       - from-stable-baselines3.md
       - algorithms.md

@@ -19,7 +19,7 @@ import plants
 
 import surefoot
 
-NAMES, EPISODES, TRIAL_EPISODES = ("tank", "motor", "reactor", "four_tanks", "heater"), 50, 4
+NAMES, EPISODES, TRIAL_EPISODES = ("tank", "motor", "reactor", "heater"), 50, 4
 HORIZON, SUBSTEPS, ROUNDING = 25, 4, 0.01
 # Each is tried on other episodes, and the best is kept: the drift's noise in spans a tick, and the margin to a limit.
 DRIFTS, MARGINS = (3e-4, 3e-3, 3e-2), (0.0, 0.03)
@@ -145,7 +145,11 @@ def measure(name):
     margin = max(MARGINS, key=lambda margin: trial(drift, margin))
     controller = Predictive(task, drift, margin)
     result = surefoot.evaluate(controller, task, episodes=EPISODES, seed=plants.EVALUATION_SEED, info_keys=["broken"])
-    line = {"plant": name, "cost": -result.mean, "broken": int((result.info["broken"] > 0).sum())}
+    line = {
+        "plant": name,
+        "costs": (-result.returns).round(2).tolist(),
+        "broken": int((result.info["broken"] > 0).sum()),
+    }
     plants.record("beside_mpc", line | {"drift": drift, "margin": margin, "tick": np.median(controller.seconds)})
 
 

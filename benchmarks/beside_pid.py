@@ -41,8 +41,7 @@ def scores(controller, task):
     result = surefoot.evaluate(controller, task, record=True, **wanted)
     span = task.action_space.high - task.action_space.low
     return {
-        "cost": -result.mean,
-        "cost_of_first_50": -result.returns[:50].mean(),
+        "costs": (-result.returns).round(2).tolist(),
         "broken": int((result.info["broken"] > 0).sum()),
         "movement": np.mean([np.abs(np.diff(each.action, axis=0) / span).sum() for each in result.episodes]),
     } | after_a_hold(controller, task)

@@ -10,7 +10,7 @@ from plants import EVALUATION_SEED, SEEDS, TASKS, record
 from scipy.optimize import differential_evolution
 
 import surefoot
-from surefoot._control.tune_pid import _episodes, _Search
+from surefoot._control.tune_pid import _Effort, _episodes, _Search
 
 EPISODES, CANDIDATES, GENERATIONS_OF_A_LOOP = 96, 48, 150
 
@@ -19,7 +19,7 @@ for name in sys.argv[1:] or TASKS:
     tuned = surefoot.tune_pid(task, seed=SEEDS[0])
     pairs = [(row["output"], row["input"]) for row in tuned._rows()]
     search = _Search(task, pairs, 768)
-    with search._costs_on(_episodes(task, EPISODES, rng)) as costs:
+    with search._costs_on(_episodes(task, _Effort(EPISODES, CANDIDATES, 0), rng)) as costs:
         found = differential_evolution(
             lambda candidates, costs=costs: costs(candidates.T),
             [(-1, 1)] * 5 * len(pairs),

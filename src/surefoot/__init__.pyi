@@ -8,6 +8,7 @@ from . import schedules as schedules
 from . import terms as terms
 from ._control.pid import PID as PID
 from ._control.plants.plant import Plant as Plant
+from ._control.status import Status as Status
 from ._control.tasks.task import Task as Task
 from ._control.tune_pid import tune_pid as tune_pid
 from ._core.batch import Batch as Batch
@@ -21,6 +22,8 @@ from ._evaluation.episodes import plot_episodes as plot_episodes
 from ._evaluation.episodes import save_episodes as save_episodes
 from ._evaluation.evaluate import evaluate as evaluate
 from ._evaluation.evaluation import Evaluation as Evaluation
+from ._evaluation.review.review import Review as Review
+from ._evaluation.review.worst_case import WorstCase as WorstCase
 from ._models.action_distribution import ActionDistribution as ActionDistribution
 from ._models.exploration import Exploration as Exploration
 from ._models.policy import Policy as Policy

@@ -122,8 +122,8 @@ def test_a_pid_acts_by_itself_as_it_does_on_a_task():
     assert_allclose(
         commands_of(pid, episode.obs["y"][:9], episode.obs["y_setpoint"][0]), episode.action[:9, 0], atol=1e-5
     )
-    with pytest.raises(SpaceError, match="y is NaN"):
-        commands_of(pid, [np.nan])
+    with pytest.raises(SpaceError, match="needs one number"):
+        commands_of(pid, ["high"])
     with pytest.raises(SettingError, match=r"dt=1 and the plant 0\.25"):
         surefoot.evaluate(PID("y", "u", dt=1), lag_task())
 

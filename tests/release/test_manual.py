@@ -59,7 +59,7 @@ def test_a_page_s_examples_run(page, tmp_path, monkeypatch):
     for language, code in BLOCK.findall(page.read_text()):
         if language == "python":
             script = tmp_path / "example.py"
-            script.write_text(re.sub(r"steps=[\d_]+", "steps=1", code))
+            script.write_text(re.sub(r"steps=[\d_]+", "steps=1", code).replace("base=pid", "base=pid, steps=1"))
             names = runpy.run_path(str(script), names)
         elif language == "sh":
             for line in code.splitlines():
@@ -68,6 +68,9 @@ def test_a_page_s_examples_run(page, tmp_path, monkeypatch):
             Path("config.yaml").write_text(code)
             run = surefoot.train(**surefoot.read_config("config.yaml"), steps=1)
             assert run.metrics[0]["episode/length"] == 100
+        elif language == "c":
+            Path("example.c").write_text(f'#include "heat.h"\nint main(void) {{\n{code}return status;\n}}\n')
+            subprocess.run("cc example.c heat.c -o example -lm && ./example", shell=True, check=True)
         else:
             assert language == "toml" and code in Path("space.toml").read_text()
 

@@ -84,13 +84,13 @@ void fmi3FreeInstance(double *v) { free(v); }
 int fmi3SetFloat64(double *v, unsigned *at, size_t n, double *x, size_t m) { v[*at] = *x; return 0; }
 int fmi3GetFloat64(double *v, unsigned *at, size_t n, double *x, size_t m) { *x = v[*at]; return 0; }
 int fmi3DoStep(double *v, double t, double h, _Bool no, _Bool *event, _Bool *ends, _Bool *early, double *last) {
-    v[1] += (1 - exp(-h)) * (v[2] * v[0] - v[1]); *ends = t >= 50; return 0;
+    v[1] += (1 - exp(-h)) * (v[2] * v[0] - v[1]); *ends = t >= END; return 0;
 }
 """
 
 
-def lag_fmu_3(folder):
-    """The same lag under FMI 3, in C. It asks to terminate at the time 50."""
+def lag_fmu_3(folder, end=50):
+    """The same lag under FMI 3, in C. It asks to terminate at the time `end`."""
     import inspect
     import re
     import zipfile
@@ -99,7 +99,7 @@ def lag_fmu_3(folder):
 
     names = set(re.findall(r"fmi3[A-Z]\w+", inspect.getsource(fmpy.fmi3))) - set(re.findall(r"fmi3\w+", _FMI_3))
     Path(folder, "lag.c").write_text(_FMI_3 + "".join(f"int {name}() {{ return 0; }}\n" for name in names))
-    subprocess.run(["cc", "-shared", "-fPIC", "lag.c", "-o", "lag.so", "-lm"], cwd=folder, check=True)
+    subprocess.run(["cc", f"-DEND={end}", "-shared", "-fPIC", "lag.c", "-o", "lag.so", "-lm"], cwd=folder, check=True)
     with zipfile.ZipFile(Path(folder, "lag3.fmu"), "w") as archive:
         archive.writestr("modelDescription.xml", _DESCRIPTION)
         archive.write(Path(folder, "lag.so"), f"binaries/{fmpy.platform_tuple}/lag.so")

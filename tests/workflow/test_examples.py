@@ -42,7 +42,10 @@ def test_every_example_is_run():
 
 
 @pytest.mark.long
-def test_the_demo_balances_the_pole_and_says_what_is_next(capsys):
+def test_the_demo_passes_its_review_and_says_what_is_next(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     runpy.run_path(str(EXAMPLES / "demo.py"))
     output = capsys.readouterr().out
-    assert int(re.search(r"episodes: (\d+)", output)[1]) >= 475 and "Try next" in output
+    old, new = map(float, re.search(r"^cost +(\S+) +(\S+)", output, re.MULTILINE).groups())
+    assert new < 0.8 * old and "Surefoot passed." in output and "docs/plants.md" in output
+    assert (tmp_path / "runs/demo/responses.png").exists()

@@ -5,16 +5,18 @@ from typing import Any
 import surefoot
 from surefoot._cli.controllers import add_controller_flags, check_verdict, open_controllers
 from surefoot._settings.kinds import Keywords
-from surefoot.errors import SettingError
+from surefoot.errors import LimitError, SettingError
 
-SUMMARY = "Compare controllers over a grid of environment arguments."
+SUMMARY = "Judge controllers on a task, or compare them over a grid of environment arguments."
 TAKES_OTHER_FLAGS = False
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_controller_flags(parser, episodes=20)
+    add_controller_flags(parser, episodes="20, or 299 on a task")
     what = 'The values of each argument, as mass=1,2 delay=0,1 or {"mass": [1, 2]}.'
     parser.add_argument("--grid", nargs="+", action="extend", default=[], metavar="KEY=X,Y", help=what)
+    what = "On a task, bounds on figures, as overshoot=0.1 phase_margin=30."
+    parser.add_argument("--criteria", nargs="+", metavar="FIGURE=X", help=what)
     parser.add_argument("--baseline", metavar="NAME", help="What the others are measured against. (default: the first)")
     parser.add_argument("--out", metavar="FILE", help="Also write an HTML page.")
     parser.add_argument("--workers", metavar="N", help="Processes. (default: one for each core)")
@@ -32,11 +34,16 @@ def run(arguments: argparse.Namespace, _: list[str]) -> None:
     workers = arguments.workers or options.get("num_envs")
     options.pop("num_envs", None)
     own = {"baseline": arguments.baseline, "out": arguments.out, "progress": not arguments.quiet}
+    if arguments.criteria:
+        own["criteria"] = {key: bound for key, _, bound in (word.rpartition("=") for word in arguments.criteria)}
     study = surefoot.assess(controllers, grid=grid, workers=workers, **own, **options)
     print(study)
     if arguments.out:
         print(f"The page is in {arguments.out}")
-    check_verdict(refusals, [x.controller for x in study.cells if not (x.evaluation and x.evaluation.within_limits)])
+    if study._is_reviewed and not study.passed:
+        raise LimitError(f"Not every criterion is met by {'; '.join(x._label for x in study._judged if not x.passed)}.")
+    over = [x.controller for x in study.cells if not (x.evaluation and x.evaluation.within_limits)]
+    check_verdict(refusals, [] if study._is_reviewed else over)
 
 
 def _axes(text: str) -> dict[str, Any]:

@@ -15,11 +15,11 @@ from surefoot.errors._hints import import_object
 ENVIRONMENT = ("env", "env_kwargs", "wrappers")
 
 
-def add_controller_flags(parser: argparse.ArgumentParser, episodes: int) -> None:
+def add_controller_flags(parser: argparse.ArgumentParser, episodes: str) -> None:
     what = "One or more controllers: a run's folder, or module:name. Put NAME= before one to name it."
     parser.add_argument("controllers", nargs="+", metavar="DIR", help=what)
     parser.add_argument("--with-base", action="store_true", help="Put the first run's base before the controllers.")
-    parser.add_argument("--episodes", default=str(episodes), metavar="N", help=f"(default: {episodes})")
+    parser.add_argument("--episodes", metavar="N", help=f"(default: {episodes})")
     parser.add_argument("--seed", default="0", metavar="N", help="(default: 0)")
     parser.add_argument("--max-episode-steps", metavar="N", help="In place of the environment's time limit.")
     parser.add_argument("--info-keys", nargs="+", default=(), metavar="KEY", help="Entries of info to sum and record.")
@@ -68,7 +68,8 @@ def open_controllers(arguments: argparse.Namespace) -> tuple[dict[str, Any], dic
         for name in (*ENVIRONMENT, "num_envs", "cost_limits", "cost_per", "info_keys", "seed")
         if values.get(name) is not None
     }
-    options |= {"episodes": arguments.episodes, "max_episode_steps": arguments.max_episode_steps}
+    options |= {} if arguments.episodes is None else {"episodes": arguments.episodes}
+    options |= {"max_episode_steps": arguments.max_episode_steps}
     return controllers, options, refusals
 
 

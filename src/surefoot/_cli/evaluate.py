@@ -12,7 +12,7 @@ TAKES_OTHER_FLAGS = False
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_controller_flags(parser, episodes=10)
+    add_controller_flags(parser, episodes="10")
     parser.add_argument("--stochastic", action="store_true", help="Sample actions instead of taking the mode.")
     parser.add_argument(
         "--json", action="store_true", help="Print an object with mean, std, returns, lengths and seeds."

@@ -10,6 +10,8 @@ _BY_NAME = {
     "setpoints": "The range of each output's set points, or one number.",
     "limits": "On outputs and states. One end may be left out, as in level=,1.",
     "disturbances": "The range of each parameter that steps within an episode.",
+    "rate_limits": "The most that each input may move in one unit of time, as NAME=X.",
+    "safe_command": "What each input goes to when readings stay bad, as NAME=X.",
     "inputs": "Of an FMU, with their bounds.",
     "parameters": "Of an FMU: the range of each that is uncertain.",
     "noise": "Of an FMU: the standard deviation of each output.",
@@ -17,6 +19,7 @@ _BY_NAME = {
 _NUMBERS = {
     "duration": "Of an episode.",
     "move_cost": "Raise it for calmer actuators. (default: 0.2)",
+    "hold_ticks": "Of bad readings, before the safe command. (default: 10)",
     "dt": "Of an FMU: the time between two readings.",
     "delay": "Of an FMU: its dead time, or a range.",
 }

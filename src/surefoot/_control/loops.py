@@ -7,6 +7,8 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
+from surefoot._control.guard import Window
+
 Key: TypeAlias = str | int
 
 
@@ -45,11 +47,22 @@ class Loops(eqx.Module):
         command = xp.clip(held + self._summed(gain), self.low, self.high)
         return command, memory | {"reading": reading, "rate": rate, "held": held, "gain": gain}
 
-    def settle(self, pending: dict[str, Any], correction: Any, xp: ModuleType = jnp) -> dict[str, Any]:
+    def restarted(
+        self, memory: dict[str, Any], restarts: Any, takes_over: Any, applied: Any, xp: ModuleType = jnp
+    ) -> dict[str, Any]:
+        """With no derivative across the break. Where it takes over, the integrators hold the command that it finds."""
+        integrates, places = xp.where(xp.abs(self.ki) > 0, 1.0, 0.0), np.array(self.inputs)
+        found = integrates * ((applied - self.bias) / xp.maximum(self._summed(integrates), 1))[places]
+        cleared = {name: xp.where(restarts, 0.0, memory[name]) for name in ("has_begun", "rate")}
+        return memory | cleared | {"integral": xp.where(takes_over, found, memory["integral"])}
+
+    def settle(
+        self, pending: dict[str, Any], correction: Any, window: Window | None, xp: ModuleType = jnp
+    ) -> dict[str, Any]:
         """The next memory. An integrator moves only as far as the command, with what was added to it, can follow."""
-        held = pending["held"]
-        room_up = xp.maximum(self.high - held - xp.maximum(correction, 0), 0)
-        room_down = xp.maximum(held + xp.minimum(correction, 0) - self.low, 0)
+        held, (low, high) = pending["held"], window or (self.low, self.high)
+        room_up = xp.maximum(xp.minimum(self.high, high - correction) - held, 0)
+        room_down = xp.maximum(held - xp.maximum(self.low, low - correction), 0)
         gain = xp.clip(pending["gain"], -room_down[np.array(self.inputs)], room_up[np.array(self.inputs)])
         after = {"integral": pending["integral"] + gain, "has_begun": pending["has_begun"] * 0 + 1}
         return after | {"reading": pending["reading"], "rate": pending["rate"]}

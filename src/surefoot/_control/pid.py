@@ -5,9 +5,11 @@ from typing import Any, cast
 
 import numpy as np
 
+from surefoot._control.guard import Guard, is_readable
 from surefoot._control.loops import Key, Loops
 from surefoot._control.ranges import Range, check_known, read_range
-from surefoot._control.wiring import Wiring, setpoint_of
+from surefoot._control.status import Status
+from surefoot._control.wiring import Signal, Wiring, setpoint_of
 from surefoot._settings.kinds import Integer, Optional, Real, Text
 from surefoot.errors import SettingError, SpaceError
 from surefoot.errors._hints import brief, nearest
@@ -57,7 +59,7 @@ class PID:
     setpoint: Any = None
     dt: float | None = None
     bounds: Any = None
-    _met: set[Wiring] = dataclasses.field(default_factory=set, init=False, repr=False, compare=False)
+    _met: list[Wiring] = dataclasses.field(default_factory=list, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         self._rows()
@@ -65,28 +67,89 @@ class PID:
         Optional(Real(above=0)).read("PID's dt", self.dt)
 
     def act(self, obs: Any, memory: Any = None) -> tuple[np.ndarray, Any]:
-        """Take one tick.
+        """Take one tick. On a NaN or infinite reading it holds its last command, and `status` says so.
 
         Args:
             obs: The readings, and each set point as `OUTPUT_setpoint`.
-            memory: What the last `act` returned, or `None` at the start.
+            memory: What the last `act` or `take_over` returned, or `None` at the start.
 
         Returns:
             The commands as an array, in the order of the inputs, and the memory for the next tick.
         """
-        wirings = {(each.dt, each.inputs, each.rest): each for each in self._met}
-        if len(wirings) > 1 and (self.dt is None or self.bounds is None):
-            raise SettingError("This PID has met tasks that differ, so give it its own dt and bounds.")
-        loops = self._loops(*wirings.values()) if len(wirings) == 1 else self._loops()
+        loops, guard, _ = self._by_itself()
         keys = [*loops.outputs, *(key for key in loops.setpoints if isinstance(key, str))]
         try:
             readings = {key: np.asarray(obs[key], float).item() for key in keys}
         except (LookupError, TypeError, ValueError):
             raise SpaceError(f"Cannot use this input: the PID needs one number for each of {keys}.") from None
-        for key in (key for key in keys if not math.isfinite(readings[key])):
-            raise SpaceError(f"Cannot use this input: {key} is NaN or infinite.")
-        command, pending = loops.propose(loops.initial_memory() if memory is None else memory, readings, np)
-        return command, loops.settle(pending, 0.0, np)
+        [is_sound] = is_readable(np.array(list(readings.values())), np)
+        watched, own = (guard.initial_memory(), loops.initial_memory()) if memory is None else memory
+        fresh = loops.restarted(own, guard.restarts(watched), watched["bumpless"] > 0, watched["applied"], np)
+        wanted, pending = loops.propose(fresh, readings if is_sound else dict.fromkeys(keys, 0.0), np)
+        command, window, watched = guard.passed(watched, wanted, is_sound, np)
+        return command.copy(), (watched, loops.settle(pending, watched["gap"], window, np) if is_sound else own)
+
+    def take_over(self, command: Any) -> Any:
+        """Start without a bump: the next `act` gives this command, and goes on from there.
+
+        Args:
+            command: What is applied now, in the order of the inputs or by their names.
+
+        Returns:
+            The memory for that `act`.
+        """
+        loops, guard, names = self._by_itself()
+        return guard.taking_over(command, names), loops.initial_memory()
+
+    def status(self, memory: Any) -> Status:
+        """What it says of its last tick.
+
+        Args:
+            memory: What `act` returned.
+
+        Returns:
+            `Status.OK`, or why it holds its command.
+        """
+        return Status.OK if memory is None else Status(int(memory[0]["status"].item()))
+
+    def _task(self) -> Wiring | None:
+        """The first that it met, unless it would take something else from another."""
+        if len({(each.dt, each.inputs, each.guard) for each in self._met}) > 1 and (
+            self.dt is None or self.bounds is None
+        ):
+            raise SettingError("This PID has met tasks that differ, so give it its own dt and bounds.")
+        return next(iter(self._met), None)
+
+    def _meet(self, wiring: Wiring | None) -> None:
+        if wiring is not None and wiring not in self._met:
+            self._met.append(wiring)
+
+    def _by_itself(self) -> tuple[Loops, Guard, list[Any]]:
+        """With the names of its inputs."""
+        loops = self._loops(wiring := self._task())
+        if wiring is not None:
+            return loops, wiring.guard, wiring.input_names
+        low, high, rest = (tuple(x.tolist()) for x in (loops.low, loops.high, loops.bias.clip(loops.low, loops.high)))
+        return loops, Guard(low, high, rest, rest), self._own_inputs()
+
+    def _own_inputs(self) -> list[Key]:
+        return list(dict.fromkeys([*self._bounds(), *(row["input"] for row in self._rows())]))
+
+    def _wiring(self) -> Wiring:
+        """That of its task, or else one of its own signals."""
+        if (wiring := self._task()) is not None:
+            return wiring
+        (loops, guard, inputs), rows = self._by_itself(), self._rows()
+        if not (
+            np.isfinite([guard.low, guard.high]).all() and all(isinstance(x, str) for x in (*loops.outputs, *inputs))
+        ):
+            raise SettingError("To leave Python, a PID needs names for its signals, and both bounds of each input.")
+        outputs = tuple(Signal(str(name), 0.0, 1.0) for name in dict.fromkeys(loops.outputs))
+        tracked = tuple(dict.fromkeys(row["output"] for row in rows if row["setpoint"] is None))
+        driven = tuple(
+            Signal(name, x.middle, x.span) for name, x in zip(inputs, map(Range, guard.low, guard.high), strict=True)
+        )
+        return Wiring(loops.dt, outputs, tracked, driven, guard, 0)
 
     def _rows(self) -> list[dict[str, Any]]:
         """The settings of each loop."""
@@ -117,11 +180,11 @@ class PID:
             raise SettingError("Outside a task, a PID needs dt, the time between two of its calls.")
         if not math.isclose(self.dt or dt, dt):
             raise SettingError(f"The PID has dt={self.dt:g} and the plant {dt:g}. Leave the PID's out.")
-        outer = _ranges_of_inputs(list(dict.fromkeys([*own, *(row["input"] for row in rows)])), wiring, actions)
+        outer = _ranges_of_inputs(self._own_inputs(), wiring, actions)
         places = [_place_of(row["input"], list(outer)) for row in rows]
         ranges = np.array([np.clip(own.get(key, each), *each) for key, each in outer.items()])
         # An input that no loop sets stays at rest.
-        rest = np.clip(0, *ranges.T) if wiring is None else np.array(wiring.rest)
+        rest = np.clip(0, *ranges.T) if wiring is None else np.array(wiring.guard.rest)
         bias = np.bincount(places, [row["bias"] for row in rows], len(outer))
         kp, ki, kd, smoothing = np.array([[row["kp"], row["ki"], row["kd"], _smoothing(row, dt)] for row in rows]).T
         return Loops(

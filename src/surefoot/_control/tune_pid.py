@@ -15,6 +15,7 @@ from jaxtyping import Array, PyTree
 
 from surefoot._control.pid import PID
 from surefoot._control.ranges import check_known
+from surefoot._control.tasks.scenarios import towards_corners
 from surefoot._control.tasks.task import Task, TaskState
 from surefoot._control.wiring import Wiring
 from surefoot._core.arrays import take_rows, with_types_of
@@ -35,11 +36,16 @@ class _Effort(NamedTuple):
     candidates: int
     generations: int
     """For each loop."""
+    corners: int = 0
+    """Of the episodes, those that only look out for a disaster."""
 
 
 # A first search on few episodes finds the valley, and a second on many finds its floor.
-_EFFORTS = _Effort(12, 64, 35), _Effort(128, 18, 30)
+_EFFORTS = _Effort(12, 64, 35), _Effort(170, 18, 30, 42)
 _EFFORTS_ON_A_SIMULATOR = _Effort(3, 16, 20), _Effort(12, 8, 15)
+# A plant that is lost near a corner costs more than all the rest, though few draws fall there. So corners are played
+# too, each as if it had this chance, and as at most this share of the usual cost.
+_CORNER_CHANCE, _MOST_OF_A_CORNER = 1e-4, 0.1
 # A gain is dropped if that costs less than this share. One that opposes kp may drift for ever, and must earn more.
 _NEGLIGIBLE, _NEGLIGIBLE_IF_OPPOSED = 0.002, 0.02
 
@@ -73,9 +79,9 @@ def tune_pid(task: Task, loops: Sequence[tuple[str, str]] | Mapping[str, str] | 
     rough, fine = _EFFORTS if task._dynamics.is_compiled else _EFFORTS_ON_A_SIMULATOR
     with compile_cache(True):
         searches = [_Search(task, pairs, rough.episodes * rough.candidates) for pairs in _pairings(task._wiring, loops)]
-        episodes = _episodes(task, rough.episodes, rng)
+        episodes = _episodes(task, rough, rng)
         _, valley, search = min(((*each.explored(episodes, rough, rng), each) for each in searches), key=lambda x: x[0])
-        return search.pid(search.refined(valley, _episodes(task, fine.episodes, rng), fine, rng))
+        return search.pid(search.refined(valley, _episodes(task, fine, rng), fine, rng))
 
 
 def _pairings(wiring: Wiring, loops: Any) -> list[list[tuple[str, str]]]:
@@ -98,12 +104,13 @@ def _pairings(wiring: Wiring, loops: Any) -> list[list[tuple[str, str]]]:
     return [[(outputs[row], inputs[column]) for column, row in way] for way in dict.fromkeys(map(tuple, ways))]
 
 
-def _episodes(task: Task, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Scenarios, stratified so that few stand for many, and the noise of every tick."""
-    strata = np.argsort(rng.random((task._scenarios.dimensions, count))).T
-    points = (strata + rng.random(strata.shape)) / count
+def _episodes(task: Task, effort: _Effort, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Scenarios, and the noise of every tick."""
+    count, scenarios = effort.episodes, task._scenarios
+    corners = towards_corners(scenarios.stratified(effort.corners, rng), np)
+    points = np.vstack([corners, scenarios.stratified(count - effort.corners, rng)])
     noise = task.plant._noise * rng.standard_normal((count, task.max_episode_steps, len(task.plant.outputs)))
-    return points.astype(np.float32), noise.astype(np.float32)
+    return points, noise.astype(np.float32)
 
 
 class _Search:
@@ -131,7 +138,7 @@ class _Search:
             return _evolved(costs, best, 0.2, effort._replace(generations=generations), rng)
 
     def refined(self, start: np.ndarray, episodes: Any, effort: _Effort, rng: np.random.Generator) -> np.ndarray:
-        with self._costs_on(episodes) as costs:
+        with self._costs_on(episodes, effort.corners) as costs:
             longer = effort._replace(generations=effort.generations * len(self._pairs))
             least, best = _evolved(costs, start, 0.06, longer, rng)
             for place in (5 * loop + gain for loop in range(len(self._pairs)) for gain in (1, 2)):
@@ -156,7 +163,7 @@ class _Search:
             setpoint=setpoint if any(x is not None for x in self._setpoints) else None,
             **own,
         )
-        pid._met.add(wiring)
+        pid._meet(wiring)
         return pid
 
     def _values(self, candidate: Any, xp: ModuleType) -> list[Any]:
@@ -180,14 +187,15 @@ class _Search:
         def tick(carry: tuple[TaskState, PyTree], noise: Array) -> tuple[tuple[TaskState, PyTree], Array]:
             state, memory = carry
             command, pending = loops.propose(memory, task._observed(state, noise))
-            state, cost, _ = task._advanced(state, command)
-            return (state, loops.settle(pending, 0.0)), cost
+            window = task._wiring.guard.window(state.last)
+            state, cost, _ = task._advanced(state, task._reached(state, command))
+            return (state, loops.settle(pending, 0.0, window)), cost
 
         first = task._begun(task._scenarios.at(point), slot), jax.tree.map(jnp.asarray, loops.initial_memory())
         return jax.lax.scan(tick, with_types_of(jax.eval_shape(tick, first, noise[0])[0], first), noise)[1].sum()
 
     @contextlib.contextmanager
-    def _costs_on(self, episodes: Any) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
+    def _costs_on(self, episodes: Any, corners: int = 0) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
         dynamics, count = self._task._dynamics, len(episodes[0])
         with dynamics.slots(self._lanes) as slots:
 
@@ -198,9 +206,10 @@ class _Search:
                     found.append(
                         self._compiled(np.float32(candidates[candidate]), *take_rows(episodes, episode), slots)
                     )
-                means = np.concatenate(found)[:total].reshape(-1, count).mean(1, float)
+                rare, usual = np.split(np.concatenate(found, dtype=float)[:total].reshape(-1, count), [corners], 1)
                 dynamics.raise_faults()
-                return means
+                most = _MOST_OF_A_CORNER * np.abs(usual.mean(1, keepdims=True))
+                return usual.mean(1) + np.minimum(_CORNER_CHANCE * rare, most).sum(1)
 
             yield costs
 

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from surefoot._control.guard import Guard
+
 
 @dataclasses.dataclass(frozen=True)
 class Signal:
@@ -28,8 +30,7 @@ class Wiring:
     tracked: tuple[str, ...]
     """The outputs that have a set point."""
     inputs: tuple[Signal, ...]
-    rest: tuple[float, ...]
-    """The inputs that act before the first command arrives."""
+    guard: Guard
     delay_ticks: int
     """That cover the longest dead time."""
     limits: tuple[tuple[str, float | None, float | None], ...] = ()
@@ -37,9 +38,9 @@ class Wiring:
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Wiring":
         signals = {key: tuple(Signal(**each) for each in record[key]) for key in ("outputs", "inputs")}
-        tuples = {key: tuple(record[key]) for key in ("tracked", "rest")}
+        guard = Guard(**{key: tuple(x) if isinstance(x, list) else x for key, x in record["guard"].items()})
         limits = tuple(map(tuple, record["limits"]))
-        return cls(**{**record, **signals, **tuples, "limits": limits})
+        return cls(**{**record, **signals, "tracked": tuple(record["tracked"]), "guard": guard, "limits": limits})
 
     @property
     def observation_space(self) -> spaces.Dict:
@@ -49,6 +50,10 @@ class Wiring:
     @property
     def action_space(self) -> spaces.Box:
         return spaces.Box(*np.array([each.bounds for each in self.inputs], np.float32).T)
+
+    @property
+    def input_names(self) -> list[str]:
+        return [each.name for each in self.inputs]
 
     def output(self, name: str) -> Signal:
         return next(output for output in self.outputs if output.name == name)

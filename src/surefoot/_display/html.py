@@ -25,6 +25,11 @@ figure td {{ border: 2px solid white; text-align: center; }}
 figcaption {{ font-weight: 600; overflow-wrap: anywhere; }}
 img {{ width: 100%; }}
 summary {{ cursor: pointer; padding: .3rem 0; }}
+.verdict {{ padding: .6rem 1rem; border-radius: .3rem; }}
+.passed {{ background: #d9ecff; }}
+.failed {{ background: #ffdcbd; }}
+td.meaning {{ text-align: left; white-space: normal; color: #555; }}
+li {{ overflow-wrap: anywhere; }}
 p {{ color: #555; overflow-wrap: anywhere; }}
 </style>
 </head>

@@ -6,24 +6,32 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from surefoot._control.pid import PID
+from surefoot._control.tasks.task import Task
+from surefoot._core.limits import Limit
 from surefoot._display.html import check_page_name
 from surefoot._display.progress import counting
 from surefoot._envs.env_source import EnvSource
 from surefoot._evaluation.assessment import Assessment, Cell, label_of
-from surefoot._evaluation.evaluate import check_measured, controller_of, play_in, shared_limits
+from surefoot._evaluation.evaluate import check_measured, controller_of, limits_of, play_in, shared_limits
 from surefoot._evaluation.evaluation import Evaluation
 from surefoot._evaluation.page import write_page
+from surefoot._evaluation.player import Controller
+from surefoot._evaluation.review.criteria import criteria_of
+from surefoot._evaluation.review.page import write_review_page
+from surefoot._evaluation.review.review import REVIEW_EPISODES, review
 from surefoot._remote.messages import can_send
 from surefoot._remote.resources import usable_cores
 from surefoot._rollout.jobs import open_local_jobs
 from surefoot._settings.kinds import COUNT, Integer, Keywords, Optional
 from surefoot._settings.secrets import scrubbed, without_secrets
 from surefoot.errors import EnvError, SettingError, SpaceError
-from surefoot.errors._hints import nearest
+from surefoot.errors._hints import import_extra, nearest
 
-_MOST_CELLS = 10_000
+_MOST_CELLS, _EPISODES = 10_000, 20
+Result = TypeVar("Result")
 
 
 def assess(
@@ -31,7 +39,8 @@ def assess(
     env: Any,
     *,
     grid: Mapping[str, Iterable[Any]] | None = None,
-    episodes: int = 20,
+    episodes: int | None = None,
+    criteria: Mapping[str, float] | None = None,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
     baseline: str | None = None,
@@ -46,15 +55,20 @@ def assess(
 ) -> Assessment:
     """Evaluate each controller, on the same episodes, under every combination of some environment arguments.
 
+    On a `Task`, each controller also gets a `Review`: its step responses, margins, broken limits and worst case, in the
+    plant's own units, and a verdict on them.
+
     If a plant or a controller breaks down at one point of the grid, that cell is marked and the others go on.
 
     Args:
         controllers: By name; each as `evaluate` takes it.
         env: An id, a class or a function. Without a grid, anything that `evaluate` takes.
         grid: The values of each keyword argument to try, such as `{"mass": [1, 2], "delay": [0, 1]}`.
-        episodes: In each cell.
+        episodes: In each cell: 20, or on a task 299, which can show that under 1% break a limit.
+        criteria: On a task, bounds on figures, beside the default ones or in their place, such as `{"overshoot": 0.1}`.
+            A margin must be at least its bound, and any other figure at most.
         seed: Decides them.
-        out: An HTML page to write, with heat maps, paired differences, limits and the worst episodes.
+        out: An HTML page to write, with the verdict on a task, and otherwise with heat maps and the worst episodes.
         baseline: The controller that the others are measured against. By default, the first.
         env_kwargs: Arguments that are the same everywhere.
         wrappers: For each environment, innermost first.
@@ -77,16 +91,30 @@ def assess(
     axes, shared = _axes(grid, len(named)), Keywords().read("env_kwargs", env_kwargs or {})
     if out is not None:
         check_page_name(Path(out))
-    options = {"episodes": COUNT.read("episodes", episodes), "seed": seed, "wrappers": wrappers, "info_keys": info_keys}
-    options |= shared_limits(list(named.values()), cost_limits, cost_per)
+    count, seed = Optional(COUNT).read("episodes", episodes), Integer(0).read("seed", seed)
+    options = {"wrappers": wrappers, "info_keys": info_keys, "max_episode_steps": max_episode_steps}
+    limits = shared_limits(list(named.values()), cost_limits, cost_per)
     points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-    places = list(itertools.product(points, named))
-    calls = [
-        partial(play_in, named[name], env, env_kwargs=shared | point, max_episode_steps=max_episode_steps, **options)
-        for point, name in places
-    ]
-    results = _run_all(calls, EnvSource.of(env), Optional(Integer(1, 4096)).read("workers", workers), progress)
-    results = _with_costs_checked(results, len(named))
+    places, source = list(itertools.product(points, named)), EnvSource.of(env)
+    run_all = partial(
+        _run_all, env=source, workers=Optional(Integer(1, 4096)).read("workers", workers), progress=progress
+    )
+    results: list[Any] = []
+    if source.make_task is None:
+        play = partial(play_in, env=env, episodes=count or _EPISODES, seed=seed, **options, **limits)
+        played = run_all([partial(play, named[name], env_kwargs=shared | point) for point, name in places])
+        results = _with_costs_checked(played, len(named))
+    make = _task_maker(source, results)
+    tasks = [] if make is None else [make(**shared | point) for point in points]
+    if tasks and all(isinstance(task, Task) for task in tasks):
+        for option in (option for option, value in options.items() if value):
+            raise SettingError(f"A task is assessed as it is described, so it takes no {option}.")
+        if out is not None:
+            import_extra("matplotlib", "plot", "The page of a task")
+        judged = count or REVIEW_EPISODES, seed, criteria, limits_of([], **limits)
+        results = run_all([_review_call(task, each, *judged) for task in tasks for each in named.values()])
+    elif criteria is not None:
+        raise SettingError("criteria are for a Task. On another environment, set cost_limits.")
     cells = [_cell(name, point, result, shared) for (point, name), result in zip(places, results, strict=True)]
     for name in named:  # what fails everywhere is a mistake, and no finding
         if all(cell.evaluation is None for cell in cells if cell.controller == name):
@@ -103,8 +131,24 @@ def assess(
         [x._against(cells[i - i % len(named) + offset]) for i, x in enumerate(cells)], baseline, shown_axes
     )
     if out is not None:
-        write_page(Path(out).expanduser(), study, label_of(env))
+        (write_review_page if study._is_reviewed else write_page)(Path(out).expanduser(), study, label_of(env))
     return study
+
+
+def _task_maker(source: EnvSource, results: Sequence[object]) -> Callable[..., Any] | None:
+    """Only what a function has made can tell that it makes tasks."""
+    is_wired = any(isinstance(each, Evaluation) and each._wiring is not None for each in results)
+    return source.make_task or (source.maker if is_wired else None)
+
+
+def _review_call(
+    task: Task, controller: Controller, episodes: int, seed: int, criteria: object, limits: Mapping[str, Limit]
+) -> Callable[[], object]:
+    for key in limits.keys() - {"broken", "excess"}:
+        raise SettingError(f"cost_limits names {key!r}, but a task's info has only broken and excess.")
+    if isinstance(controller, PID):
+        controller._meet(task._wiring)
+    return partial(review, task, controller, episodes, seed, criteria_of(task, criteria), limits)
 
 
 def _axes(grid: object, controllers: int) -> dict[str, list[Any]]:
@@ -120,8 +164,8 @@ def _axes(grid: object, controllers: int) -> dict[str, list[Any]]:
 
 
 def _run_all(
-    calls: Sequence[Callable[[], Evaluation]], env: EnvSource, workers: int | None, progress: bool
-) -> list[Evaluation | Exception]:
+    calls: Sequence[Callable[[], Result]], env: EnvSource, workers: int | None, progress: bool
+) -> list[Result | Exception]:
     can_move = (env.can_make_more or env.is_compiled) and can_send(calls)
     if not can_move and (workers or 1) > 1:
         raise SettingError("workers need an id or a function for the environment, and controllers that can be pickled.")
@@ -152,14 +196,16 @@ def _with_costs_checked(results: list[Evaluation | Exception], controllers: int)
     return checked
 
 
-def _guarded(call: Callable[[], Evaluation]) -> Evaluation | Exception:
+def _guarded(call: Callable[[], Result]) -> Result | Exception:
     try:
         return call()
     except (EnvError, SpaceError) as error:
         return error
 
 
-def _cell(name: str, point: dict[str, Any], result: Evaluation | Exception, shared: Mapping[str, Any]) -> Cell:
-    if isinstance(result, Evaluation):
-        return Cell(name, without_secrets(point), result)
-    return Cell(name, without_secrets(point), None, scrubbed(str(result), {**shared, **point}))
+def _cell(name: str, point: dict[str, Any], result: Any, shared: Mapping[str, Any]) -> Cell:
+    """From an evaluation, from one with its review, or from the error that stopped it."""
+    if isinstance(result, Exception):
+        return Cell(name, without_secrets(point), None, scrubbed(str(result), {**shared, **point}))
+    played, found = result if isinstance(result, tuple) else (result, None)
+    return Cell(name, without_secrets(point), played, review=found)

@@ -9,6 +9,7 @@ from scipy.special import stdtrit
 
 from surefoot._display.text import aligned, as_text
 from surefoot._evaluation.evaluation import Evaluation
+from surefoot._evaluation.review.review import Review
 from surefoot._runs.costs import Cost
 from surefoot._runs.records import to_record
 
@@ -25,6 +26,7 @@ class Cell:
         difference: The mean, over the same episodes, of its return less the baseline's. `None` for the baseline.
             An episode that trips the plant early gains nothing by the steps that it is spared.
         interval: The 95% confidence interval of that mean, by Student's t. It needs two episodes.
+        review: On a task, its figures and its verdict.
     """
 
     controller: str
@@ -33,6 +35,25 @@ class Cell:
     failure: str | None = None
     difference: float | None = None
     interval: tuple[float, float] | None = None
+    review: Review | None = None
+
+    @property
+    def passed(self) -> bool:
+        """Whether it could be played, kept every limit on cost, and on a task met every criterion."""
+        is_kept = self.evaluation is not None and self.evaluation.within_limits
+        return is_kept and (self.review is None or self.review.passed)
+
+    @property
+    def _label(self) -> str:
+        return ", ".join([as_text(self.controller), *(f"{key}={label_of(x)}" for key, x in self.arguments.items())])
+
+    @property
+    def _reasons(self) -> list[str]:
+        if self.evaluation is None:
+            return [f"It could not be played. {self.failure}"]
+        costs = {key: Cost(x, self.evaluation.cost_limits[key]) for key, x in self.evaluation.costs.items()}
+        over = [f"{key} is {cost.against_limit()}." for key, cost in costs.items() if not cost.is_kept]
+        return over + ([] if self.review is None else self.review.reasons)
 
     @property
     def _ends_early(self) -> bool:
@@ -65,9 +86,23 @@ class Assessment:
     grid: dict[str, list[Any]]
 
     @property
+    def passed(self) -> bool:
+        """Whether every cell passed, but those of the baseline. A baseline that is alone is judged itself."""
+        return all(cell.passed for cell in self._judged)
+
+    @property
     def within_limits(self) -> bool:
-        """Whether every cell could be played, and kept every limit on cost."""
-        return all(cell.evaluation is not None and cell.evaluation.within_limits for cell in self.cells)
+        """Whether every cell could be played, and kept every limit on cost. On a task, no episode may break a limit."""
+        is_broken = any(cell.review is not None and cell.review.figures["broken_episodes"] for cell in self.cells)
+        return not is_broken and all(x.evaluation is not None and x.evaluation.within_limits for x in self.cells)
+
+    @property
+    def _judged(self) -> list[Cell]:
+        return [cell for cell in self.cells if cell.controller != self.baseline] or self.cells
+
+    @property
+    def _is_reviewed(self) -> bool:
+        return any(cell.review is not None for cell in self.cells)
 
     @property
     def table(self) -> list[dict[str, Any]]:
@@ -89,11 +124,30 @@ class Assessment:
                 row |= {f"cost/{key}": cost for key, cost in played.costs.items()} | {
                     "within_limits": played.within_limits
                 }
+            if self._is_reviewed:
+                row |= ({} if cell.review is None else cell.review.figures) | {"passed": cell.passed}
+                row["within_limits"] = bool(row.get("within_limits") and not row["broken_episodes"])
             rows.append({f"grid/{key}" if key in _COLUMNS else key: x for key, x in cell.arguments.items()} | row)
         return rows
 
     def __str__(self) -> str:
-        return aligned(self._rows())
+        if not self._is_reviewed:
+            return aligned(self._rows())
+        verdicts = []
+        for cell in self.cells:
+            verdicts += ["", f"{cell._label} {'passed' if cell.passed else 'FAILED'}."]
+            verdicts += [f"  {as_text(line)}" for line in (*cell._reasons, *(cell.review.notes if cell.review else ()))]
+        return "\n".join([aligned(self._figure_rows()), *verdicts])
+
+    def _figure_rows(self) -> list[list[str]]:
+        """With a column for each cell."""
+        figures = [
+            {} if x.review is None or x.evaluation is None else {"cost": -x.evaluation.mean} | x.review.figures
+            for x in self.cells
+        ]
+        keys = dict.fromkeys(key for each in figures for key in each)
+        rows = [[as_text(key), *("-" if x.get(key) is None else f"{x[key]:.4g}" for x in figures)] for key in keys]
+        return [["", *(cell._label for cell in self.cells)], *rows]
 
     def _rows(self) -> list[list[str]]:
         played = next(cell.evaluation for cell in self.cells if cell.evaluation is not None)
@@ -123,6 +177,7 @@ _COLUMNS = (
     "terminated",
     "length",
     "within_limits",
+    "passed",
 )
 
 

@@ -11,7 +11,7 @@ from surefoot._data.episode_tables import columns_of, write_table
 from surefoot._display.canvas import new_figure, picture_path, rendered
 from surefoot._display.text import as_text
 from surefoot._evaluation.evaluation import Evaluation
-from surefoot._evaluation.responses import draw_responses
+from surefoot._evaluation.responses import Response, draw_responses
 from surefoot._runs.files import Folder
 from surefoot._runs.outputs import write_output
 from surefoot._settings.kinds import Integer
@@ -57,9 +57,8 @@ def plot_episodes(
     path, named = picture_path(out), {name: cast(list[Episode], x.episodes) for name, x in _by_name(recorded).items()}
     episode = Integer(0, min(map(len, named.values())) - 1).read("episode", episode)
     if (wiring := next(iter(_by_name(recorded).values()))._wiring) is not None:
-        write_output(
-            path, draw_responses(wiring, {name: x[episode] for name, x in named.items()}, path.suffix.lower()[1:])
-        )
+        responses = {name: Response(x[episode].obs, x[episode].action) for name, x in named.items()}
+        write_output(path, draw_responses(wiring, responses, path.suffix.lower()[1:]))
         return path
     lines = {name: _series(episodes[episode]) for name, episodes in named.items()}
     titles = list(dict.fromkeys(title for series in lines.values() for title in series))

@@ -140,7 +140,7 @@ def play(
         np.array([each.sum() for each in rewards]),
         lengths,
         {key: _sums(values) for key, values in steps.items()},
-        {key: _cost(steps[key], limit) for key, limit in limits.items()},
+        {key: mean_cost(steps[key], limit) for key, limit in limits.items()},
         {key: limit.value for key, limit in limits.items()},
         seeds or None,
         recorded if record else None,
@@ -167,7 +167,7 @@ def _sums(episodes: Sequence[np.ndarray]) -> np.ndarray:
     return np.array([steps[np.isfinite(steps)].sum() if was_given else math.nan for steps in episodes])
 
 
-def _cost(episodes: Sequence[np.ndarray], limit: Limit) -> float:
+def mean_cost(episodes: Sequence[np.ndarray], limit: Limit) -> float:
     """One that only rounding has put over its limit is at its limit."""
     units = len(episodes) if limit.per == "episode" else sum(map(len, episodes))
     cost = float(_sums(episodes).sum()) / units
@@ -190,6 +190,10 @@ def _steps_in(batches: Sequence[Batch], index: int) -> Batch:
 
 def check_spaces(policy: Policy, spec: EnvSpec, is_whole: bool = False) -> None:
     policy._check_spaces(spec.observations, spec.actions, is_whole)
+    check_period(policy, spec.wiring)
+
+
+def check_period(policy: Policy, wiring: Wiring | None) -> None:
     own = policy._model.wiring
-    if own is not None and spec.wiring is not None and not math.isclose(own.dt, spec.wiring.dt):
-        raise SpaceError(f"The policy acts every {own.dt:g}, but the plant's dt is {spec.wiring.dt:g}.")
+    if own is not None and wiring is not None and not math.isclose(own.dt, wiring.dt):
+        raise SpaceError(f"The policy acts every {own.dt:g}, but the plant's dt is {wiring.dt:g}.")

@@ -9,7 +9,7 @@ import numpy as np
 from surefoot._control.pid import PID
 from surefoot._core.arrays import stack, take_rows
 from surefoot._core.batch import Batch
-from surefoot._core.spaces import is_legal
+from surefoot._core.spaces import ActionLayout, is_legal
 from surefoot._envs.env_request import EnvSpec
 from surefoot._envs.reading import FAULTS
 from surefoot._models.actor import PolicyOutput
@@ -71,10 +71,15 @@ def drive_episode(
 
 def _decide(collector: LocalCollector, player: Player, time: int) -> Any:
     actions, mask = collector.spec.actions, take_rows(collector.state.observation.mask, 0)
-    chosen = player(collector.raw_observation(), mask)
+    unit = read_answer(actions, player(collector.raw_observation(), mask), time, mask)
+    return jax.tree.map(lambda x: np.repeat(np.asarray(x)[None], collector.count, 0), unit)
+
+
+def read_answer(actions: ActionLayout, chosen: Any, time: int, mask: np.ndarray | None = None) -> Any:
+    """A controller's, as a unit action."""
     try:
-        unit = jax.tree.map(lambda x: np.repeat(np.asarray(x)[None], collector.count, 0), actions.read(chosen, ()))
-        if mask is not None and not mask.all() and not is_legal(actions, take_rows(unit, np.s_[:1]), mask[None])[0]:
+        unit = actions.read(chosen, ())
+        if mask is not None and not mask.all() and not is_legal(actions, stack([unit]), mask[None])[0]:
             raise SpaceError(f"the mask forbids {chosen}")
     except SpaceError as error:
         hint = " A controller gives the action alone." if isinstance(chosen, tuple) and len(chosen) == 2 else ""

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from surefoot._control.guard import Window
 from surefoot._control.loops import Loops
 from surefoot._control.pid import PID
 from surefoot._control.wiring import Wiring
@@ -27,6 +28,10 @@ from surefoot._core.spaces.layout import fit_shape
 from surefoot.errors import IncompatibleError, SettingError
 
 _MOST_COPIES = 2**17
+_SHARED_STATE = (
+    "The base is a function that keeps a state or draws at random, which episodes side by side would share. "
+    "Make it an object with __call__ and reset, and each episode gets a copy."
+)
 _handles = itertools.count(1)
 
 
@@ -40,9 +45,13 @@ class Base(eqx.Module):
     def propose(self, memory: PyTree, obs: PyTree) -> tuple[Array, PyTree]:
         """Its action, within the bounds, and what `settle` needs."""
 
-    def settle(self, pending: PyTree, correction: Array) -> PyTree:
-        """The next memory, given what was added to its action."""
+    def settle(self, pending: PyTree, correction: Array, window: Window | None) -> PyTree:
+        """The next memory, given what was added to its action, and where their sum was kept, in plant units."""
         return pending
+
+    def restarted(self, memory: PyTree, restarts: Array, takes_over: Array, applied: Array) -> PyTree:
+        """Its memory after a break, during which `applied` was the command."""
+        return memory
 
 
 class PidBase(Base):
@@ -56,8 +65,11 @@ class PidBase(Base):
         command, pending = self.loops.propose(memory, obs)
         return box_of(self.actions).to_unit(command), pending
 
-    def settle(self, pending: PyTree, correction: Array) -> PyTree:
-        return self.loops.settle(pending, correction * box_of(self.actions).scale)
+    def settle(self, pending: PyTree, correction: Array, window: Window | None) -> PyTree:
+        return self.loops.settle(pending, correction * box_of(self.actions).scale, window)
+
+    def restarted(self, memory: PyTree, restarts: Array, takes_over: Array, applied: Array) -> PyTree:
+        return self.loops.restarted(memory, restarts, takes_over, applied)
 
 
 class ActorBase(Base):
@@ -143,14 +155,28 @@ def pid_base(pid: PID, observations: ObservationLayout, actions: ActionLayout, w
             np.asarray(blank[key]).item()
         except (LookupError, TypeError, ValueError):
             raise SettingError(f"The PID reads {key!r}, which is not one number in {observations.space}.") from None
-    if wiring is not None:
-        pid._met.add(wiring)
+    pid._meet(wiring)
     return PidBase(jax.tree.map(np.float32, loops), actions)
+
+
+def is_repeatable(controller: Callable[[Any], Any], observations: ObservationLayout) -> bool:
+    """Whether it answers alike when it is asked again. One that cannot answer a made-up observation passes."""
+    space = copy.deepcopy(observations.space)
+    space.seed(0)
+    with contextlib.suppress(Exception), np.errstate(all="ignore"):
+        first, other = (jax.tree.map(lambda x: x / 100 if x.dtype.kind == "f" else x, space.sample()) for _ in "ab")
+        answers = [np.array(controller(obs), float) for obs in (first, other, first, first)]
+        return all(np.array_equal(answers[0], each, equal_nan=True) for each in answers[2:])
+    return True
 
 
 def own_base(controller: Callable[[Any], Any], observations: ObservationLayout, actions: ActionLayout) -> Base:
     code = _Code(controller, observations, actions)
+    if not is_function(controller) and copy.deepcopy(controller) is controller:
+        raise SettingError(_SHARED_STATE)
     if is_function(controller):
+        if not is_repeatable(controller, observations):
+            raise SettingError(_SHARED_STATE)
         with contextlib.suppress(Exception):  # it is then called as plain Python, where a real mistake shows again
             jax.eval_shape(partial(TracedBase(code).propose, {}), observations.blank(()))
             return TracedBase(code)

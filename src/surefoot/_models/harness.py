@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array, PyTree
 
+from surefoot._control.guard import Window
 from surefoot._control.wiring import Wiring, in_spans, setpoint_of
 from surefoot._core.arrays import map_rows, with_types_of
 from surefoot._core.batch import Batch
@@ -37,6 +38,8 @@ class Harness(eqx.Module):
     observations: ObservationLayout = eqx.field(static=True)
     actions: ActionLayout = eqx.field(static=True)
     wiring: Wiring | None = eqx.field(static=True)
+    corrects: bool = eqx.field(static=True, default=True)
+    """False for a base that is played alone, for which nothing needs to be remembered or shown."""
 
     def layouts_for_learning(self) -> tuple[ObservationLayout, ActionLayout]:
         actions = correction_of(self.actions)
@@ -47,9 +50,9 @@ class Harness(eqx.Module):
 
     def initial_memory(self) -> dict[str, PyTree]:
         memory = {"base": {} if self.base is None else self.base.initial_memory()}
-        if (wiring := self.wiring) is None:
+        if (wiring := self.wiring) is None or not self.corrects:
             return memory
-        rest = np.float32(box_of(self.actions).to_unit(np.array(wiring.rest)))
+        rest = np.float32(box_of(self.actions).to_unit(np.array(wiring.guard.rest)))
         memory |= {} if self.base else {"integral": np.zeros(len(wiring.tracked), np.float32)}
         return memory | {
             "has_begun": np.zeros(1, np.float32),
@@ -65,6 +68,8 @@ class Harness(eqx.Module):
         """
         if self.wiring is None:
             return obs
+        if not self.corrects:
+            return jnp.zeros(1)
         readings, setpoints, errors = self._scaled(obs)
         last, stride = memory["line"][0], -(-len(memory["line"]) // _MOST_PAST_COMMANDS)
         standing = [setpoints, readings, last, *([] if self.base else [memory["integral"]])]
@@ -79,23 +84,19 @@ class Harness(eqx.Module):
 
     def settled(self, features: Array) -> Array | None:
         """The features if the plant had settled here. A correction is then 0, so the base has the last word."""
-        if self.wiring is None or self.base is None:
+        if self.wiring is None or self.base is None or not self.corrects:
             return None
         standing = len(self.wiring.tracked) + len(self.wiring.outputs) + len(self.wiring.inputs)
         return features * (np.arange(features.shape[-1]) < standing)
 
     def command(self, memory: dict[str, PyTree], obs: PyTree, action: Array) -> tuple[Array, dict[str, PyTree]]:
         """The unit action to apply, and the next memory."""
-        box, after = box_of(self.actions), dict(memory)
-        command = jnp.clip(action, -1, 1)
-        if self.base is not None:
-            proposal, pending = self.base.propose(memory["base"], obs)
-            correction = 2 * self.authority * command
-            command = box.features(proposal + correction)
-            after["base"] = self.base.settle(pending, correction)
-        if self.wiring is not None:
-            after |= self._remembered(memory, obs, command)
-        return command, with_types_of(memory, after)
+        box, window = box_of(self.actions), None
+        command, correction, pending = self._proposed(memory, obs, action)
+        if self.wiring is not None and self.wiring.guard.limits_rates:
+            window = self.wiring.guard.window(box.unclipped(memory["line"][0]))
+            command = jnp.clip(command, *map(box.to_unit, window))
+        return command, self._after(memory, obs, command, correction, pending, window)
 
     def as_learnt(self, rollout: Batch) -> Batch:
         """With features in place of observations. A collector has left the features, and the memory after each step."""
@@ -104,6 +105,25 @@ class Harness(eqx.Module):
             return rollout.replace(memory=memory)
         features, after = rollout.memory[HARNESS]
         return rollout.replace(obs=features, next_obs=map_rows(self.features, after, rollout.next_obs), memory=memory)
+
+    def _proposed(self, memory: dict[str, PyTree], obs: PyTree, action: Array) -> tuple[Array, Array, PyTree]:
+        """The unit action that the law wants, the correction in it, and what the base needs to settle."""
+        action = jnp.clip(action, -1, 1)
+        if self.base is None:
+            return action, action, None
+        proposal, pending = self.base.propose(memory["base"], obs)
+        correction = 2 * self.authority * action
+        return box_of(self.actions).features(proposal + correction), correction, pending
+
+    def _after(
+        self, memory: dict[str, PyTree], obs: PyTree, command: Array, added: Array, pending: Any, window: Window | None
+    ) -> dict[str, PyTree]:
+        after = dict(memory)
+        if self.base is not None:
+            after["base"] = self.base.settle(pending, added, window)
+        if self.wiring is not None and self.corrects:
+            after |= self._remembered(memory, obs, command)
+        return with_types_of(memory, after)
 
     def _scaled(self, obs: PyTree) -> tuple[Array, Array, Array]:
         """The readings, the set points and the errors, in spans."""

@@ -1,5 +1,6 @@
 """A trained policy, as a user holds it."""
 
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, cast
@@ -11,6 +12,8 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, PyTree
 
 from surefoot._control.pid import PID, as_pid
+from surefoot._control.status import Status
+from surefoot._control.watch import Envelope
 from surefoot._control.wiring import Wiring
 from surefoot._core.arrays import stack, take_rows
 from surefoot._core.batch import Observation
@@ -24,6 +27,7 @@ from surefoot._models.bases import ActorBase, Base, own_base, pid_base
 from surefoot._models.build import build_model
 from surefoot._models.exploration import Exploration
 from surefoot._models.forward import Forward, Inputs
+from surefoot._models.guarded import Guarded
 from surefoot._models.harness import HARNESS, Harness
 from surefoot._models.model import Model, ModelSpec
 from surefoot._models.slip_watch import SlipWatch, input_hint
@@ -65,7 +69,9 @@ class Policy:
         breach: Breach | None = None,
         columns: Columns | None = None,
         base: object = None,
+        envelope: Envelope | None = None,
     ) -> None:
+        self._envelope = envelope
         self._base = base
         """As it was given to `train`."""
         self._limits = dict(limits or {})
@@ -91,7 +97,7 @@ class Policy:
         rng: np.random.Generator | int | None = None,
         mask: Any = None,
     ) -> tuple[Any, Any]:
-        """Choose an action.
+        """Choose an action. A NaN or infinite reading is an error, but a task's policy holds its command: see `status`.
 
         Args:
             obs: One raw observation, as the environment gives it. A clone of a log also takes a dict by its headings.
@@ -151,6 +157,31 @@ class Policy:
         unit, after = jax.tree.map(np.array, (output.action, output.memory))
         actions = self._model.actions.to_env(_finite(unit))
         return actions, [take_rows(after, index) for index in range(count)] if after else None
+
+    def status(self, memory: Any) -> Status:
+        """What the guard of a task's policy says of its last tick.
+
+        Args:
+            memory: What `act` returned.
+
+        Returns:
+            `Status.OK`, or why it holds its command or leaves the plant to its base.
+        """
+        self._guard_of("status")
+        return Status.OK if memory is None else Status(int(memory[HARNESS]["guard"]["status"].item()))
+
+    def take_over(self, command: Any) -> Any:
+        """Start a task's policy without a bump: the next `act` gives this command, and goes on from there.
+
+        Args:
+            command: What is applied now, in the order of the inputs or by their names.
+
+        Returns:
+            The memory for that `act`.
+        """
+        wiring, memory = self._guard_of("take_over"), jax.tree.map(np.array, self._initial_memory)
+        memory[HARNESS]["guard"] = wiring.guard.taking_over(command, wiring.input_names)
+        return memory
 
     def value(self, obs: Any, memory: Any = None, mask: Any = None, time: int = 0) -> float:
         """The critic's estimate of the discounted return.
@@ -225,7 +256,7 @@ class Policy:
 
     @property
     def _arguments(self) -> dict[str, Any]:
-        names = ("model", "settings", "exploration", "masks", "limits", "breach", "columns", "base")
+        names = ("model", "settings", "exploration", "masks", "limits", "breach", "columns", "base", "envelope")
         return {name: getattr(self, f"_{name}") for name in names}
 
     def _with(self, **changes: Any) -> "Policy":
@@ -249,17 +280,30 @@ class Policy:
             raise LimitError(f"{self._breach.reason}{advice} {ANYWAY}")
 
     def _actor(self, deterministic: bool) -> Actor:
-        return Actor(self._model, self._exploration, deterministic=deterministic, for_learning=False)
+        return Actor(self._acting_model, self._exploration, deterministic=deterministic, for_learning=False)
+
+    @cached_property
+    def _acting_model(self) -> Model:
+        if (harness := self._model.harness) is None or harness.wiring is None:
+            return self._model
+        return dataclasses.replace(self._model, harness=Guarded.around(harness, self._envelope))
+
+    def _guard_of(self, caller: str) -> Wiring:
+        if (wiring := self._model.wiring) is None:
+            raise IncompatibleError(
+                f"{caller} is for a policy that was trained on a Task, since only that has a guard."
+            )
+        return wiring
 
     @cached_property
     def _compiled(self) -> dict[str, Callable[..., PyTree]]:
-        sampler = Actor(self._model, self._exploration, keeps_distribution=True)
+        sampler = Actor(self._acting_model, self._exploration, keeps_distribution=True)
         return {
             "mode": bind(Actor.carry_on, self._actor(deterministic=True)),
             "sample": bind(Actor.carry_on, sampler),
             "one mode": bind(Actor.act, self._actor(deterministic=True)),
             "one sample": bind(Actor.act, self._actor(deterministic=False)),
-            "value": bind(_value, self._model),
+            "value": bind(_value, self._acting_model),
         }
 
     @cached_property
@@ -272,7 +316,7 @@ class Policy:
 
     @cached_property
     def _initial_memory(self) -> dict[str, PyTree]:
-        return jax.tree.map(lambda x: np.asarray(x)[0], Actor(self._model).initial_memory(1))
+        return jax.tree.map(lambda x: np.asarray(x)[0], Actor(self._acting_model).initial_memory(1))
 
     @cached_property
     def _leaves_by_part(self) -> dict[str, list[ObservationLeaf]]:
@@ -310,7 +354,7 @@ class Policy:
     def _observation(self, obs: object, mask: object, seen: list[ObservationLeaf]) -> Observation:
         observations, actions = self._model.observations, self._model.actions
         stored = observations.read(self._in_order(obs), only=seen)
-        for leaf in seen:
+        for leaf in seen if self._model.wiring is None else ():  # a guard takes bad readings
             if not np.isfinite(leaf.pick(stored)).all():
                 raise SpaceError(f"{leaf.label} holds NaN or infinity")
         if mask is None and not actions.mask_sizes:
@@ -340,7 +384,7 @@ def harness_of(
 
 def policy_of_pid(pid: PID, observations: ObservationLayout, actions: ActionLayout, wiring: Wiring | None) -> Policy:
     """With a network that has no say, so that it can be played and exported as any policy is."""
-    harness = cast(Harness, harness_of(pid, 0.0, observations, actions, wiring))
+    harness = dataclasses.replace(cast(Harness, harness_of(pid, 0.0, observations, actions, wiring)), corrects=False)
     settings = ModelSettings(hidden=(), distribution="deterministic")
     model = build_model(ModelSpec(*harness.layouts_for_learning(), ("policy",)), settings, 0, True, harness)
     return Policy(model, settings, Exploration(), MaskUse(obeyed=False, met=False), base=pid)

@@ -16,12 +16,12 @@ from surefoot._settings.secrets import is_secret
 _SCALARS = (str, bytes, int, float, complex, type(None), np.generic, np.dtype)
 
 
-def digest(value: object) -> str:
+def digest(value: object, length: int = 6) -> str:
     """Of a function's code, defaults and captured values; of a class's methods; and of the fields of a dataclass.
 
     Any other object counts by its class alone, since its attributes may be its changing state.
     """
-    return hashlib.sha256(repr(_outline(value, ())).encode()).hexdigest()[:6]
+    return hashlib.sha256(repr(_outline(value, ())).encode()).hexdigest()[:length]
 
 
 def _outline(value: object, above: tuple[int, ...]) -> object:

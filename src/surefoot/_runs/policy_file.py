@@ -1,4 +1,5 @@
 import dataclasses
+import json
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -6,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from surefoot._control.pid import as_pid
+from surefoot._control.pid import PID, as_pid
+from surefoot._control.watch import Envelope
 from surefoot._control.wiring import Wiring
 from surefoot._core.limits import Breach, Limit
 from surefoot._core.named_arrays import host_arrays, restore
@@ -19,6 +21,7 @@ from surefoot._models.policy import Columns, MaskUse, Policy, check_policy, harn
 from surefoot._models.q_form import QForm
 from surefoot._runs import migration
 from surefoot._runs.costs import handed_over
+from surefoot._runs.digests import digest
 from surefoot._runs.files import DamagedFileError, read_arrays, read_json, write_arrays
 from surefoot._runs.metrics_file import read_metrics
 from surefoot._runs.outputs import check_replaceable, make_folder_of
@@ -27,6 +30,7 @@ from surefoot._settings.run import ModelSettings
 from surefoot._settings.setting import read_group, values_of
 from surefoot.errors import RunFolderError, SettingError
 
+_DIGEST_LENGTH = 16
 RUN_FILE, POLICY_FILE, BEST_FILE = "run.json", "policy.safetensors", "best.safetensors"
 
 
@@ -60,7 +64,19 @@ def _harness_record(policy: Policy) -> dict[str, Any] | None:
         "action_space": harness.actions.description,
         "wiring": None if harness.wiring is None else dataclasses.asdict(harness.wiring),
         "base": to_record(policy._base),
+        "envelope": policy._envelope,
     }
+
+
+def controller_digest(controller: object) -> str:
+    """Of all that decides what it does. It is the same after a policy is saved and loaded."""
+    if isinstance(controller, PID):
+        return digest(json.dumps(controller._record(), sort_keys=True), _DIGEST_LENGTH)
+    if not isinstance(controller, Policy):
+        return digest(controller, _DIGEST_LENGTH)
+    records = json.dumps([_harness_record(controller), to_record(values_of(controller._settings))], sort_keys=True)
+    base = None if controller._base is None else controller_digest(controller._base)
+    return digest([records, base, host_arrays(controller._model.saved())], _DIGEST_LENGTH)
 
 
 def save(policy: Policy, path: str | os.PathLike[str]) -> Path:
@@ -175,11 +191,11 @@ def _read_policy(path: Path, own: Mapping[str, Any]) -> Policy:
         record["time_limit"],
         QForm(*record["q_form"]),
     )
-    base, harness = None, None
+    base, harness, envelope = None, None, None
     if (saved := record["harness"]) is not None:
         base = with_own_code({"base": saved["base"]}, own)["base"]
         layouts = ObservationLayout(rebuild(saved["observation_space"])), ActionLayout(rebuild(saved["action_space"]))
-        base = as_pid(base) or base
+        base, envelope = as_pid(base) or base, saved["envelope"] and Envelope(*saved["envelope"])
         harness = harness_of(base, 0.0, *layouts, saved["wiring"] and Wiring.from_record(saved["wiring"]))
     model = build_model(spec, settings, seed=0, harness=harness)
     model = model.restored(restore(model.saved(), arrays, f"The model saved in {path}"))
@@ -188,7 +204,7 @@ def _read_policy(path: Path, own: Mapping[str, Any]) -> Policy:
     masks = MaskUse(record["masks"], record["masks_met"], record["masks_required"])
     breach = Breach(*record["breach"]) if record["breach"] else None
     columns = Columns(*map(tuple, record["columns"]))
-    return Policy(model, settings, exploration, masks, limits, breach, columns, base)
+    return Policy(model, settings, exploration, masks, limits, breach, columns, base, envelope)
 
 
 def with_own_code(recorded: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:

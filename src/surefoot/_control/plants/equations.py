@@ -17,8 +17,6 @@ from surefoot.errors._hints import nearest
 # Below the floor of a state, its square root would have no finite slope.
 _JUST_ABOVE_ZERO = 1e-20
 _MOST_UNROLLED = 2
-# From one estimate of the slope to the next, at the edge of the method's stability.
-_STABLE_GROWTH = 1.39
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +33,7 @@ class Equations(Dynamics):
     """The states, such as a tank's level, for which the equations have no value below 0."""
     substeps: Any = 1
     extents: Any = np.inf
-    """Of each state. An unstable substep whose estimates differ by more gives NaN, and no wrong value."""
+    """Of each state. A substep whose two midpoint estimates differ by more gives NaN, and no wrong value."""
 
     def start(self, starts: dict[str, Any], parameters: dict[str, Any], slot: Array) -> Array:
         return jnp.array([starts[name] for name in self.states], float)
@@ -54,8 +52,7 @@ class Equations(Dynamics):
             third = self.slope(state + (change + step / 2 * second), command, parameters)
             fourth = self.slope(state + (change + step * third), command, parameters)
             change += step / 6 * (first + 2 * second + 2 * third + fourth)
-            tolerated = jnp.maximum(self.extents / step, _STABLE_GROWTH * jnp.abs(second - first))
-            return jnp.where(jnp.abs(third - second) > tolerated, jnp.nan, self._above_floors(change, -state))
+            return jnp.where(step * jnp.abs(third - second) > self.extents, jnp.nan, self._above_floors(change, -state))
 
         count = (self.cuts + 1) * self.substeps
         is_short = isinstance(count, int) and count <= _MOST_UNROLLED

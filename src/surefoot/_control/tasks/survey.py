@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,8 @@ _SUBSTEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256)
 _FINEST = 4096
 # The error of one tick, as a share of a state's spread: of nearly all ticks for each substep, and of any tick.
 _USUAL_ERROR, _LARGEST_ERROR = 1e-4, 0.03
+# Of the extents, for these commands. A controller's may be harsher.
+_SPARE = 0.4
 _TOO_STIFF = (
     "The plant is too stiff for its dt: it cannot be integrated in {count:,} steps to each tick. Replace its quickest "
     "state by that state's steady value, choose a shorter dt, or give a linear plant to Plant.from_system."
@@ -76,18 +78,18 @@ class Survey:
         if not isinstance(self._dynamics, Equations):
             return self._dynamics
         visits, is_within = self._visits, self._is_within
-        advance = jax.jit(jax.vmap(jax.vmap(self._advanced, (None, 0)), (None, 0)))
+        advance = jax.jit(jax.vmap(jax.vmap(self._advanced, (None, None, 0)), (None, None, 0)))
+        extents = np.ptp(visits.state[is_within], axis=0)
+        extents = np.where(extents > 0, extents, np.inf)
         is_last = is_within[:, :-1] & ~is_within[:, 1:]
         with jax.enable_x64(True):
-            self._check_ends(advance, is_last)
+            self._check_ends(partial(advance, np.full(len(extents), np.inf)), is_last)
             counted, after = is_within[:, 1:], visits.state[:, 1:]
             spread = _spread(visits.state[is_within])
             for count in _SUBSTEPS[:-1] if counted.any() else ():
-                found = np.asarray(advance(count, visits[:3]))[:, :-1]
+                found = np.asarray(advance(_SPARE * extents, count, visits[:3]))[:, :-1]
                 error = (np.abs(found - after)[counted] / np.where(spread > 0, spread, np.inf)).max(1)
                 if np.quantile(error, 0.98) < _USUAL_ERROR * count and error.max() < _LARGEST_ERROR:
-                    extents = np.ptp(visits.state[is_within], axis=0)
-                    extents = np.where(extents > 0, extents, np.inf)
                     return dataclasses.replace(self._dynamics, substeps=count, extents=extents)
         if counted.any():
             raise SimulatorError(_TOO_STIFF.format(count=_SUBSTEPS[-2]))
@@ -109,8 +111,8 @@ class Survey:
                 "start, or it is far too stiff for its dt."
             )
 
-    def _advanced(self, substeps: Array, visit: tuple[PyTree, Drive, dict[str, Any]]) -> PyTree:
-        return self._refined(substeps).advance(*visit)
+    def _advanced(self, extents: Array, substeps: Array, visit: tuple[PyTree, Drive, dict[str, Any]]) -> PyTree:
+        return dataclasses.replace(cast(Equations, self._dynamics), substeps=substeps, extents=extents).advance(*visit)
 
     def _refined(self, substeps: Any) -> Dynamics:
         dynamics = self._dynamics

@@ -1,6 +1,6 @@
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from surefoot._control.guard import HOLD_TICKS, Guard
 from surefoot._control.plants.equations import check_scalars, checked_call
 from surefoot._control.plants.plant import Plant
 from surefoot._control.ranges import Value, check_known, read_ranges
@@ -16,21 +17,22 @@ from surefoot._control.tasks.scenarios import Scenario, Scenarios
 from surefoot._control.tasks.survey import Survey
 from surefoot._control.wiring import Signal, Wiring, setpoint_of
 from surefoot._core.arrays import all_finite, select
-from surefoot._settings.kinds import Real
+from surefoot._settings.kinds import Integer, Keywords, Real
 from surefoot.errors import SettingError
 from surefoot.errors._hints import brief
 
 _EXCESS_WEIGHT = 100.0
 # The plant is lost once an error is this many times the largest that a set point can cause.
 LOST_AT = 20.0
-_CORNER_SHARE = 0.5
 _MOST_TICKS = 1_000_000
 
 
 class TaskState(NamedTuple):
     plant: PyTree
     line: Array
-    """Of past commands, newest first."""
+    """Of what was sent to the plant, newest first."""
+    last: Array
+    """The last command."""
     scenario: Scenario
     tick: Array
     lost_cost: Array
@@ -54,6 +56,9 @@ class Task:
         duration: Of an episode, in the unit of the plant's `dt`.
         limits: The `(low, high)` that an output or a state must stay within. One end may be `None`.
         disturbances: The range of each of the plant's parameters or disturbances that is to step within an episode.
+        rate_limits: The most that an input may move in one unit of time. It binds the plant and the controller alike.
+        safe_command: What an input goes to when readings stay bad. By default, the value that holds the plant's start.
+        hold_ticks: For so many ticks of bad readings, a controller first holds its last command.
         move_cost: Raise it for calmer actuators, and lower it for closer tracking.
         cost: A further cost of each tick, such as energy, as a function of `(x, u, p)` in `jax.numpy`. A cost of 1
             weighs as much as an error of a whole span. `x` has the states and the outputs.
@@ -82,6 +87,9 @@ class Task:
         duration: float,
         limits: Mapping[str, Sequence[float | None]] | None = None,
         disturbances: Mapping[str, Value] | None = None,
+        rate_limits: Mapping[str, float] | None = None,
+        safe_command: Mapping[str, float] | None = None,
+        hold_ticks: int = HOLD_TICKS,
         move_cost: float = 0.2,
         cost: Callable[[dict[str, Any], dict[str, Any], dict[str, Any]], Any] | None = None,
     ) -> None:
@@ -89,7 +97,9 @@ class Task:
             raise SettingError(f"A Task needs a Plant, not {brief(plant)}.")
         self.plant, self._own_cost = plant, cost
         self._keywords = {"setpoints": setpoints, "duration": duration, "limits": limits, "disturbances": disturbances}
+        self._keywords |= {"rate_limits": rate_limits, "safe_command": safe_command, "hold_ticks": hold_ticks}
         self._keywords |= {"move_cost": move_cost, "cost": cost}
+        guard = _guard_of(plant, rate_limits, safe_command, hold_ticks)
         self._move_cost = Real(least=0).read("move_cost", move_cost)
         self._limits = read_ranges("limits", limits, is_open=True)
         ticks = Real(least=plant.dt, most=_MOST_TICKS * plant.dt).read("duration", duration) / plant.dt
@@ -103,7 +113,7 @@ class Task:
             tuple(self._scales.outputs),
             tuple(self._scenarios.setpoints),
             tuple(Signal(name, each.middle, each.span) for name, each in plant.inputs.items()),
-            tuple(plant._rest.tolist()),
+            guard,
             plant._dead_time.longest,
             tuple((name, *each.as_record()) for name, each in self._limits.items()),
         )
@@ -134,28 +144,34 @@ class Task:
         Returns:
             The observation, the state, the reward, `terminated`, `truncated` and `info`.
         """
-        state, cost, excess = self._advanced(state, action)
-        info = {"excess": excess, "broken": (excess > 0).astype(float)}
-        return self._observed(state, self._noise(key)), state, -cost, False, False, info
+        return self._stepped(key, state, self._reached(state, action))
 
     def __repr__(self) -> str:
         return f"Task({self.plant}, holding {', '.join(self._wiring.tracked)})"
 
-    def _favouring_corners(self) -> "Task":
-        harder = copy.copy(self)
-        harder._scenarios = dataclasses.replace(self._scenarios, corner_share=_CORNER_SHARE)
-        return harder
+    def _pinned(self, point: np.ndarray) -> "Task":
+        """With that one scenario, and no noise."""
+        one = copy.copy(self)
+        one._scenarios = dataclasses.replace(self._scenarios, pinned=tuple(point.tolist()))
+        one.plant = copy.copy(self.plant)
+        one.plant._noise = 0 * self.plant._noise
+        return one
 
     def _drawn(self, key: Array, slot: Any) -> tuple[dict[str, Array], TaskState]:
         scenario_key, noise_key = jax.random.split(key)
         state = self._begun(self._scenarios.drawn(scenario_key), slot)
         return self._observed(state, self._noise(noise_key)), state
 
+    def _stepped(self, key: Array, state: TaskState, command: Array, sent: Array | None = None) -> Any:
+        state, cost, excess = self._advanced(state, command, sent)
+        info = {"excess": excess, "broken": (excess > 0).astype(float)}
+        return self._observed(state, self._noise(key)), state, -cost, False, False, info
+
     def _begun(self, scenario: Scenario, slot: Any) -> TaskState:
         tick = jnp.zeros((), np.int32)
         plant = self._dynamics.start(scenario.starts, scenario.parameters_at(tick), slot)
         line = self.plant._dead_time.filled(jnp.asarray(self.plant._rest, float))
-        return TaskState(plant, line, scenario, tick, jnp.zeros(()))
+        return TaskState(plant, line, line[0], scenario, tick, jnp.zeros(()))
 
     def _noise(self, key: Array) -> Array:
         levels = self.plant._noise
@@ -170,17 +186,21 @@ class Task:
         readings = {name: signals[name] + each for name, each in zip(self.plant.outputs, noise, strict=True)}
         return readings | {setpoint_of(name): value for name, value in setpoints.items()}
 
-    def _advanced(self, state: TaskState, action: Array) -> tuple[TaskState, Array, Array]:
-        """The next state, the tick's cost, and its largest excess over a limit."""
+    def _reached(self, state: TaskState, action: Array) -> Array:
+        """The command, within its bounds and its rate. Unlike a clip, this has a slope at the bounds."""
+        low, high = self._wiring.guard.window(state.last)
+        return jnp.where(action < low, low, jnp.where(action > high, high, action))
+
+    def _advanced(self, state: TaskState, command: Array, sent: Array | None = None) -> tuple[TaskState, Array, Array]:
+        """The next state, the tick's cost, and its largest excess over a limit. A fault may change what is `sent`."""
         inputs, scenario = self.plant.inputs, state.scenario
         low, high = np.array(list(inputs.values())).T
-        command = jnp.where(action < low, low, jnp.where(action > high, high, action))  # with a slope at the bounds
         parameters, setpoints = scenario.parameters_at(state.tick), scenario.setpoints_at(state.tick)
-        line, drive = self.plant._dead_time.passed(state.line, command, scenario.delay)
+        line, drive = self.plant._dead_time.passed(state.line, command if sent is None else sent, scenario.delay)
         plant = self._dynamics.advance(state.plant, drive, parameters)
         signals = parameters | self._dynamics.signals(plant, parameters)
         errors, excesses = self._scales.errors(signals, setpoints), self._scales.excesses(signals)
-        moves = jnp.abs(command - state.line[0]) / (high - low)
+        moves = jnp.abs(command - state.last) / (high - low)
         cost = errors.sum() + self._move_cost * moves.sum() + _EXCESS_WEIGHT * jnp.maximum(excesses, 0).sum()
         if self._own_cost is not None:
             cost += jnp.reshape(self._own_cost(signals, dict(zip(inputs, command, strict=True)), dict(parameters)), ())
@@ -191,7 +211,7 @@ class Task:
         most = farthest.sum() + _EXCESS_WEIGHT * LOST_AT * len(self._limits)
         lost_cost = jnp.maximum(state.lost_cost, jnp.where(is_held, 0, jnp.fmax(most, jnp.nan_to_num(cost, posinf=0))))
         lost_cost = jax.lax.stop_gradient(jnp.minimum(lost_cost, LOST_AT * most))
-        after = TaskState(select(is_held, plant, state.plant), line, scenario, state.tick + 1, lost_cost)
+        after = TaskState(select(is_held, plant, state.plant), line, command, scenario, state.tick + 1, lost_cost)
         return after, jnp.where(is_held, cost, lost_cost), jnp.where(is_held, excess, LOST_AT)
 
     def _identity(self) -> object:
@@ -200,19 +220,39 @@ class Task:
 
     def _description(self) -> dict[str, Any]:
         """For a run's record."""
-        plant, scenarios = self.plant, self._scenarios
+        plant, scenarios, guard = self.plant, self._scenarios, self._wiring.guard
+
+        def by_input(values: Iterable[Any]) -> dict[str, Any]:
+            return dict(zip(plant.inputs, values, strict=True))
+
         ranges = {name: getattr(scenarios, name) for name in ("setpoints", "starts", "parameters", "disturbances")}
         return {
             "dt": plant.dt,
             "duration": self.max_episode_steps * plant.dt,
             "inputs": {name: list(each) for name, each in plant.inputs.items()},
             "noise": dict(zip(plant.outputs, plant._noise.tolist(), strict=True)),
-            "delay": [[end * plant.dt for end in each] for each in plant._dead_time.ranges],
+            "delay": by_input([end * plant.dt for end in each] for each in plant._dead_time.ranges),
             "limits": {name: [low, high] for name, low, high in self._wiring.limits},
+            "rate_limits": {name: move / plant.dt for name, move in by_input(guard.most_moves).items() if move},
+            "safe_command": by_input(guard.safe),
+            "hold_ticks": guard.hold_ticks,
             "move_cost": self._move_cost,
             "has_own_cost": self._own_cost is not None,
             **{title: {name: list(each) for name, each in named.items()} for title, named in ranges.items()},
         }
+
+
+def _guard_of(plant: Plant, rate_limits: object, safe_command: object, hold_ticks: object) -> Guard:
+    rates, safe = Keywords().read("rate_limits", rate_limits or {}), Keywords().read("safe_command", safe_command or {})
+    check_known("rate_limits", rates, plant.inputs, "input")
+    check_known("safe_command", safe, plant.inputs, "input")
+    moves = {name: plant.dt * Real(above=0).read(f"rate_limits[{name!r}]", x) for name, x in rates.items()}
+    rest = dict(zip(plant.inputs, plant._rest.tolist(), strict=True))
+    within = {name: Real(least=each.low, most=each.high) for name, each in plant.inputs.items()}
+    safe = {name: within[name].read(f"safe_command[{name!r}]", x) for name, x in safe.items()}
+    low, high = zip(*plant.inputs.values(), strict=True)
+    commands = tuple(rest.values()), tuple((rest | safe).values())
+    return Guard(low, high, *commands, tuple(map(moves.get, rest)), Integer(0, 10**6).read("hold_ticks", hold_ticks))
 
 
 def _scenarios_of(plant: Plant, setpoints: object, disturbances: object, ticks: int) -> Scenarios:

@@ -1,7 +1,5 @@
 """Compiling exported C, to play it beside the policy."""
 
-import os
-import shutil
 import subprocess
 import tempfile
 import warnings
@@ -10,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from surefoot._models.policy import Policy
-from surefoot._remote.commands import split
+from surefoot._tools.export.c_controller import ControllerCode
 from surefoot._tools.export.c_source import Code
 from surefoot._tools.export.check import check_against_policy, check_onnx
+from surefoot._tools.export.compiler import compile_in, find_compiler
 from surefoot._tools.export.embedded import to_fixed_onnx
 from surefoot._tools.export.signature import Signature
 from surefoot.errors import IncompatibleError
@@ -33,12 +32,8 @@ int main(int count, char **paths) {{
 
 
 def check_c(code: Code, signature: Signature, policy: Policy) -> bool:
-    """Whether there was a compiler to check it with: the one that `CC` names, or else `cc`, `gcc` or `clang`."""
-    named = (split(os.environ.get("CC", "")), ["cc"], ["gcc"], ["clang"])
-    compiler = next((words for words in named if words and shutil.which(words[0])), None)
-    if compiler is None:
-        check_onnx(to_fixed_onnx(signature).SerializeToString(), signature, policy, is_fixed=True)
-        warnings.warn("There is no C compiler here, so only the graph behind the C has been checked.", stacklevel=4)
+    """Whether there was a compiler to check it with."""
+    if (compiler := _compiler_or_graph_checked(signature, policy)) is None:
         return False
     row = np.dtype(
         [(each.name, np.int32 if each.kind == "int32_t" else np.float32, (each.size,)) for each in code.arguments]
@@ -66,12 +61,26 @@ def _built(code: Code, compiler: list[str], folder: Path) -> Path:
     fields = " ".join(f"{each.kind.removeprefix('const ')} {each.name}[{each.size}];" for each in code.arguments)
     arguments = ", ".join(f"row.{each.name}" for each in code.arguments)
     harness = _HARNESS.format(stem=code.stem, fields=fields, function=code.function, arguments=arguments)
-    for name, text in {f"{code.stem}.h": code.header, "policy.c": code.source, "harness.c": harness}.items():
-        (folder / name).write_bytes(text.encode())
-    command = [*compiler, "-std=c99", "-O1", "policy.c", "harness.c", "-o", "check.exe", "-lm"]
-    if (done := subprocess.run(command, cwd=folder, capture_output=True, text=True)).returncode:
-        raise IncompatibleError(
-            f"{compiler[0]} cannot compile the C, so nothing was written. CC must name a compiler for this machine.\n"
-            + done.stderr[-1000:]
-        )
+    files = {f"{code.stem}.h": code.header, "policy.c": code.source, "harness.c": harness}
+    compile_in(folder, compiler, files, "-O1", "policy.c", "harness.c", "-o", "check.exe")
     return folder / "check.exe"
+
+
+def check_controller(code: ControllerCode, signature: Signature, policy: Policy) -> bool:
+    """By its own self-test, whose answers came from `act`. Gives whether there was a compiler for that."""
+    if (compiler := _compiler_or_graph_checked(signature, policy)) is None:
+        return False
+    harness = f'#include "{code.stem}.h"\nint main(void) {{ return {code.prefix}_self_test(); }}\n'
+    files = {f"{code.stem}.h": code.header, "policy.c": code.source, "harness.c": harness}
+    with tempfile.TemporaryDirectory() as name:
+        compile_in(Path(name), compiler, files, "-O1", "policy.c", "harness.c", "-o", "check.exe")
+        if tick := subprocess.run([Path(name, "check.exe")]).returncode:
+            raise IncompatibleError(f"The C differs from act at tick {tick} of its self-test, so nothing was written.")
+    return True
+
+
+def _compiler_or_graph_checked(signature: Signature, policy: Policy) -> list[str] | None:
+    if (compiler := find_compiler()) is None:
+        check_onnx(to_fixed_onnx(signature).SerializeToString(), signature, policy, is_fixed=True)
+        warnings.warn("There is no C compiler here, so only the graph behind the C has been checked.", stacklevel=5)
+    return compiler

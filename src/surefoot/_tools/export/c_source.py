@@ -1,25 +1,15 @@
 """A policy as C. emx-onnx-cgen writes the arithmetic; the entry point and the header are written here."""
 
-import hashlib
 import math
-import re
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from surefoot._control.status import Status
 from surefoot._core.spaces import BoxAction
 from surefoot._tools.export.c_arithmetic import arithmetic
+from surefoot._tools.export.c_text import SOURCE_HEAD, footprint_of, identifier, in_comment, prefix_of, signed
 from surefoot._tools.export.embedded import to_fixed_onnx
-from surefoot._tools.export.signature import Signature, Status
-from surefoot.errors import SettingError
-from surefoot.errors._hints import import_extra
+from surefoot._tools.export.signature import Signature
 
-# A header of the same name would be found in their place.
-_STANDARD_HEADERS = """assert complex ctype errno fenv float inttypes iso646 limits locale math setjmp signal stdalign
-stdarg stdatomic stdbool stddef stdint stdio stdlib stdnoreturn string strings tgmath threads time uchar wchar wctype
-features alloca endian memory unistd"""
-_SIGNATURE = "Surefoot wrote this file, with the checksum"
 _MEANINGS = {
     Status.OK: "The action is written.",
     Status.BAD_OBSERVATION: "A reading is NaN or infinite, or is no member of a discrete space.",
@@ -27,7 +17,6 @@ _MEANINGS = {
     Status.BAD_MEMORY: "The memory holds NaN or infinity. Set it to zeros.",
     Status.OVERFLOW: "A reading is so large that the arithmetic overflows.",
 }
-_UNUSABLE_IN_INCLUDE = re.compile(r"[^\w .+-]|\?\?")
 
 
 class Argument(NamedTuple):
@@ -53,19 +42,12 @@ class Code(NamedTuple):
 
 
 def to_c(signature: Signature, stem: str) -> Code:
-    if _UNUSABLE_IN_INCLUDE.search(stem):
-        raise SettingError(
-            f"The name {stem!r} cannot stand in an #include. Use letters, digits, dashes and underscores."
-        )
-    if stem.lower() in _STANDARD_HEADERS.split():
-        raise SettingError(f"{stem}.h would hide the C library's header of that name. Choose another name.")
-    prefix = _identifier(stem)
-    prefix = prefix if prefix[:1].isalpha() else f"policy_{prefix}".rstrip("_")
+    prefix = prefix_of(stem)
     model, arguments = to_fixed_onnx(signature, has_status=True), _arguments(signature)
     body = arithmetic(model, caller_bytes=4 * sum(each.size for each in arguments if not each.kind.startswith("const")))
     function, upper = f"{prefix}_act", prefix.upper()
     declared = f"int {function}({', '.join(f'{each.kind} *{each.name}' for each in arguments)})"
-    footprint = _footprint(model, body.ram)
+    footprint = footprint_of(model, body.ram)
     lines = [
         f" *   {each.name}: {each.size} x {each.kind.removeprefix('const ')}. {each.meaning}" for each in arguments
     ]
@@ -80,7 +62,7 @@ def to_c(signature: Signature, stem: str) -> Code:
     )
     entry = "\n".join(f"    {line}" for line in _entry(arguments, upper))
     source = _SOURCE.format(stem=stem, body=body.text, declared=declared, entry=entry)
-    return Code(stem, function, arguments, _signed(source), _signed(header), footprint)
+    return Code(stem, function, arguments, signed(source), signed(header), footprint)
 
 
 _HEADER = """/* A policy exported by Surefoot: from a raw observation to a valid action. Link it with libm.
@@ -112,37 +94,23 @@ extern "C" {{
 
 #endif
 """
-_SOURCE = """#include "{stem}.h"
-
-/* Passing an array of arrays as a const one is allowed by every compiler, and by the standard only since C23. */
-#if defined(__GNUC__)
-#pragma GCC diagnostic ignored "-Wpedantic"
-#endif
-
-{body}
-/* By the bits, since -ffast-math lets a compiler assume that every float is finite. */
-static int all_finite(const float *values, int32_t count) {{
-    for (int32_t i = 0; i < count; ++i) {{
-        uint32_t bits;
-        memcpy(&bits, &values[i], sizeof bits);
-        if ((bits & 0x7f800000u) == 0x7f800000u) return 0;
-    }}
-    return 1;
-}}
-{declared} {{
+_SOURCE = (
+    SOURCE_HEAD
+    + """{declared} {{
 {entry}
 }}
 """
+)
 
 
 def _arguments(signature: Signature) -> list[Argument]:
     arguments: list[Argument] = []
 
     def add(title: str, path: tuple[Any, ...], kind: str, size: int, meaning: str, fault: Status | None = None) -> None:
-        name = _identifier("_".join([title, *map(str, path)])).rstrip("_")
+        name = identifier("_".join([title, *map(str, path)])).rstrip("_")
         while name.upper() in (each.name.upper() for each in arguments):
             name += f"_{len(arguments)}"
-        key = f" Its key is {_in_comment('/'.join(map(str, path)))}." if path else ""
+        key = f" Its key is {in_comment('/'.join(map(str, path)))}." if path else ""
         arguments.append(Argument(name, kind, size, meaning + key, fault))
 
     for leaf in signature.leaves:
@@ -173,7 +141,7 @@ def _arguments(signature: Signature) -> list[Argument]:
 
 
 def _listed(headings: tuple[str, ...]) -> str:
-    return f" In order: {', '.join(map(_in_comment, headings))}." if headings else ""
+    return f" In order: {', '.join(map(in_comment, headings))}." if headings else ""
 
 
 def _entry(arguments: list[Argument], prefix: str) -> list[str]:
@@ -190,33 +158,3 @@ def _entry(arguments: list[Argument], prefix: str) -> list[str]:
     for index, each in enumerate(outputs):
         lines.append(f"for (int32_t i = 0; i < {each.size}; ++i) {each.name}[i] = ({each.kind})out{index}[i];")
     return [*lines, f"return {prefix}_{Status.OK.name};"]
-
-
-def _footprint(model: Any, ram: int) -> str:
-    onnx = import_extra("onnx", "export", "Export")
-    arrays = map(onnx.numpy_helper.to_array, model.graph.initializer)
-    flash = sum(array.nbytes for array in arrays if array.dtype != np.int64)
-    return f"Flash: {flash:,} bytes of weights, and a few kB of code. RAM: up to about {ram:,} bytes."
-
-
-def _signed(text: str) -> str:
-    return f"{text}/* {_SIGNATURE} {_checksum(text)}. If you edit it, no export replaces it. */\n"
-
-
-def is_as_exported(path: Path) -> bool:
-    text, _, ending = path.read_text(errors="replace").rpartition(f"/* {_SIGNATURE} ")
-    return ending.startswith(_checksum(text)) and ending.count("\n") <= 1 and ending.strip().endswith("it. */")
-
-
-def _checksum(text: str) -> str:
-    """Of its words, since version control may change the ends of lines."""
-    return hashlib.sha256(" ".join(text.split()).encode()).hexdigest()[:12]
-
-
-def _identifier(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9]+", "_", text)
-
-
-def _in_comment(text: str) -> str:
-    """Quoted, with nothing that could end a comment or continue a line."""
-    return '"' + "".join(x if re.fullmatch(r"[A-Za-z0-9_ /.,()+=:-]", x) else f"<U+{ord(x):04X}>" for x in text) + '"'

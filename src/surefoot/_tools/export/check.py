@@ -80,6 +80,9 @@ def _compare_step(
     if "memory" in signature.inputs:
         expected.append(np.array(list(map(signature.packed, memories or []))))
         scales.append(1 + np.abs(expected[-1]).max(0))  # a base's memory is in the plant's units
+    if signature.is_guarded:
+        expected.append(np.array(list(map(policy.status, memories or []))))
+        scales.append(0)
     agrees = np.ones(count, bool)
     for given, wanted, scale in zip(outputs, expected, scales, strict=True):
         given, wanted = (np.asarray(x, float).reshape(count, -1) for x in (given, wanted))

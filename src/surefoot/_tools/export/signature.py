@@ -1,6 +1,5 @@
 """The inputs and outputs of an exported policy, and the function between them."""
 
-import enum
 import functools
 from typing import Any
 
@@ -9,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from surefoot._control.status import Status
 from surefoot._core.batch import Observation
 from surefoot._core.spaces import MASK_KEY, read_mask
 from surefoot._core.spaces.observations import DiscreteObservation, ObservationLeaf, OneOfObservation
@@ -20,22 +20,12 @@ _RESERVED = ("mask", "memory", "action", "next_memory")
 _LARGEST = np.finfo(np.float32).max
 
 
-class Status(enum.IntEnum):
-    """Why an export gives no action, where `act` would raise an error."""
-
-    OK = 0
-    BAD_OBSERVATION = 1
-    NO_LEGAL_ACTION = 2
-    BAD_MEMORY = 3
-    OVERFLOW = 4
-
-
 class Signature:
     def __init__(self, policy: Policy, mask: bool | None) -> None:
         model = policy._model
         self._actor = policy._actor(deterministic=True)
         self.observations, self.actions = model.observations, model.actions
-        self.columns = policy._columns
+        self.columns, self.is_guarded = policy._columns, model.wiring is not None
         self.seen = policy._observed_leaves
         if any(isinstance(leaf, OneOfObservation) for leaf in self.seen):
             raise IncompatibleError("A OneOf observation has no fixed shape, so it cannot be exported.")
@@ -49,17 +39,18 @@ class Signature:
             part: x for part, x in policy._initial_memory.items() if part in (model.acting_part, HARNESS)
         }
 
-        self.inputs = {_input_name(leaf.path, leaf.name): leaf.space.shape for leaf in self.leaves}
+        reserved = _RESERVED + ("status",) * self.is_guarded
+        self.inputs = {_input_name(leaf.path, leaf.name, reserved): leaf.space.shape for leaf in self.leaves}
         """The shape of one row of each."""
         self.outputs = [f"action/{leaf.name}" if leaf.path else "action" for leaf in self.actions.leaves]
         if self.takes_mask:
             self.inputs["mask"] = (sum(self.actions.mask_sizes),)
         if self._first_memory:
             self.inputs["memory"] = (sum(x.size for x in jax.tree.leaves(self._first_memory)),)
-            self.outputs.append("next_memory")
+            self.outputs += ["next_memory", *["status"] * self.is_guarded]
 
     def act(self, *row: Array) -> tuple[list[Array], Array]:
-        """From one row of the inputs to one row of the outputs, and a `Status`."""
+        """From one row of the inputs to one row of the outputs, and the `Status` that says why there is no action."""
         named, given = dict(zip(self.inputs, row, strict=True)), dict(zip(self.leaves, row, strict=False))
         is_sound = {leaf: _is_sound(leaf, given[leaf]) for leaf in self.seen}
         # Making an integer of a NaN is undefined in C.
@@ -74,7 +65,7 @@ class Signature:
             [] if offered is None or mask is None else jnp.split(mask, np.cumsum(self.actions.mask_sizes)[:-1].tolist())
         )
         conditions = {
-            Status.BAD_OBSERVATION: list(is_sound.values()),
+            Status.BAD_OBSERVATION: [] if self.is_guarded else list(is_sound.values()),
             Status.NO_LEGAL_ACTION: [options.astype(np.float32).sum(keepdims=True) > 0 for options in choices],
             Status.BAD_MEMORY: [_is_finite(named["memory"])] if self._first_memory else [],
             Status.OVERFLOW: [jnp.abs(x) >= 0 for x in jax.tree.leaves(unit) if x.dtype.kind == "f"],
@@ -83,14 +74,18 @@ class Signature:
         for fault, flags in reversed(conditions.items()):
             if flags:
                 status = jnp.where(_count_false(flags) > 0, np.float32(fault), status)
-        return outputs + ([self.packed(memory, jnp)] if self._first_memory else []), status
+        outputs += [self.packed(memory, jnp)] if self._first_memory else []
+        if self.is_guarded:
+            outputs.append(jnp.where(status > 0, status, memory[HARNESS]["guard"]["status"]).reshape(()))
+        return outputs, status
 
     def act_or_nan(self, *row: Array, as_floats: bool = False) -> tuple[list[Array], Array]:
         """Where the status is not `OK`, each action of floats is NaN, and the memory stays as it was."""
         outputs, status = self.act(*row)
         actions = [x.astype(np.float32) if as_floats else x for x in outputs[: len(self.actions.leaves)]]
         actions = [jnp.where(status > 0, np.float32(np.nan), x) if x.dtype.kind == "f" else x for x in actions]
-        return actions + [jnp.where(status > 0, row[-1], memory) for memory in outputs[len(actions) :]], status
+        memories = [jnp.where(status > 0, row[-1], memory) for memory in outputs[len(actions) :][:1]]
+        return actions + memories + outputs[len(actions) + 1 :], status
 
     def packed(self, memory: dict[str, Any], xp: Any = np) -> Any:
         """One vector, less the first memory, so that every episode starts at zeros."""
@@ -105,10 +100,10 @@ class Signature:
         return jax.tree.unflatten(structure, [(x + f).astype(f.dtype) for x, f in zip(pieces, firsts, strict=True)])
 
 
-def _input_name(path: tuple[Any, ...], name: str) -> str:
+def _input_name(path: tuple[Any, ...], name: str, reserved: tuple[str, ...]) -> str:
     if not path:
         return "obs"
-    return f"obs/{name}" if path[0] in _RESERVED or isinstance(path[0], int) else name
+    return f"obs/{name}" if path[0] in reserved or isinstance(path[0], int) else name
 
 
 def _is_sound(leaf: ObservationLeaf, values: Array) -> Array:

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 import jax
 import numpy as np
 
+from surefoot._control.watch import Envelope
 from surefoot._core.arrays import Metrics
 from surefoot._core.batch import Batch
 from surefoot._core.compiling import placed
@@ -46,6 +47,8 @@ class BaseLearner(abc.ABC, Generic[Experience]):
         self.columns = Columns() if plan.init is None else plan.init._columns
         self.evaluated: tuple[int, Mapping[str, float] | None] = (0, None)
         """A step, and the costs of the deterministic policy there."""
+        self.envelopes: dict[int, Envelope] = {}
+        """By the step of the policy that each was measured of."""
         self.started = self._lapped = time.perf_counter()
 
     @abc.abstractmethod
@@ -88,6 +91,7 @@ class BaseLearner(abc.ABC, Generic[Experience]):
             None,
             self.columns,
             self.plan.run.base,
+            self.envelopes.get(self.step),
         )
 
     def judged_policy(self, history: Sequence[Line]) -> Policy:
@@ -103,6 +107,7 @@ class BaseLearner(abc.ABC, Generic[Experience]):
         state = self.state
         own = {"arrays": host_arrays(state._saved()), "episodes": self.tally.running, "met_masks": self.met_masks}
         own |= {"columns": self.columns, "replay": None if state.replay is None else state.replay.snapshot()}
+        own |= {"envelope": self.envelopes[self.step]} if self.step in self.envelopes else {}
         return {
             "step": self.step,
             "updates": self.updates,
@@ -121,6 +126,7 @@ class BaseLearner(abc.ABC, Generic[Experience]):
         self.state = state._replace(replay=replay, steps=steps, updates=updates, budget=budget)
         self.tally.running[:], self.met_masks = own["episodes"], own["met_masks"]
         self.columns = Columns(*map(tuple, own["columns"]))
+        self.envelopes = {self.step: Envelope(*own["envelope"])} if "envelope" in own else {}
         self.started -= snapshot["seconds"]
 
     def count_episodes(self, rollout: Batch) -> None:

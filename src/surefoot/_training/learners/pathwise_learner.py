@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from surefoot._control.tasks.hardened_task import HardenedTask
 from surefoot._control.tasks.task import Task
 from surefoot._core.arrays import Metrics, concatenate
 from surefoot._core.batch import Batch
@@ -87,7 +88,7 @@ def _for_training(envs: JaxEnvs) -> JaxEnvs:
     if envs.spec.wiring is None:
         return envs
     keys = tuple(dict.fromkeys([*envs.request.info_keys, "excess"]))
-    env: Any = envs.env._favouring_corners() if isinstance(envs.env, Task) else envs.env
+    env: Any = HardenedTask(envs.env) if isinstance(envs.env, Task) else envs.env
     return JaxEnvs(dataclasses.replace(envs.request, info_keys=keys), env)
 
 

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 import scipy.special
 
+from surefoot._control.watch import Envelope, envelope_of
+from surefoot._control.wiring import Wiring
+from surefoot._core.arrays import stack
 from surefoot._core.seeds import Stream, integer
-from surefoot._evaluation.evaluation import STEPS_OF_AN_ENDLESS_TASK, play
+from surefoot._evaluation.evaluation import STEPS_OF_AN_ENDLESS_TASK, Evaluation, play
 from surefoot._rollout.collector import Collector
 from surefoot._rollout.opening import open_collector
 from surefoot._runs.metrics_file import Line
@@ -21,8 +24,11 @@ _CONFIDENCE = 0.95
 
 
 def against_base(learner: BaseLearner[Any], trained_on: Collector) -> Line:
-    """The metrics of that comparison. There are none if no further environment can be made."""
-    plan, policy = learner.plan, learner.policy
+    """The metrics of that comparison. There are none if no further environment can be made.
+
+    On a task, the same episodes show the policy's guard what is normal.
+    """
+    plan, policy = learner.plan, learner.policy._with(envelope=None)
     episodes = max(plan.run.eval_episodes, _COMPILED_EPISODES if trained_on.loop == "scan" else _LEAST_EPISODES)
     keys = () if trained_on.spec.wiring is None else ("broken",)
     try:
@@ -37,7 +43,7 @@ def against_base(learner: BaseLearner[Any], trained_on: Collector) -> Line:
                 return {}
             cap = None if collector.spec.time_limit else STEPS_OF_AN_ENDLESS_TASK
             alone = policy._with(model=policy._model.with_authority(0))
-            new, old = (play(each, collector, episodes, keys, {}, cap) for each in (policy, alone))
+            new, old = (play(each, collector, episodes, keys, {}, cap, record=bool(keys)) for each in (policy, alone))
     except (SettingError, EnvError):
         return {}
     gains = new._gains_over(old)
@@ -47,4 +53,12 @@ def against_base(learner: BaseLearner[Any], trained_on: Collector) -> Line:
     line = {"base/return": old.mean, "base/gain": float(gains.mean())}
     if keys:
         line["base/broken_gain"] = int((old.info["broken"] > 0).sum() - (new.info["broken"] > 0).sum())
+        learner.envelopes = _envelope(policy._model.wiring, new, learner.step)
     return line | {"base/beaten": bool(capped.mean() > doubt and line.get("base/broken_gain", 0) >= 0)}
+
+
+def _envelope(wiring: Wiring | None, played: Evaluation, step: int) -> dict[int, Envelope]:
+    """From the episodes that kept their limits, if most did."""
+    is_kept = (played.info["broken"] <= np.median(played.info["broken"])) & (played.lengths == played.lengths.max())
+    episodes = [(x.obs, x.action) for x, kept in zip(played.episodes or [], is_kept, strict=True) if kept]
+    return {step: envelope_of(wiring, *stack(episodes))} if wiring and episodes else {}
