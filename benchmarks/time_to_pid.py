@@ -113,7 +113,9 @@ for name in sys.argv[1:] or TASKS:
     (pid, ours), task, seed = tuned(name), TASKS[name](), SEEDS[0]
     wanted = -surefoot.evaluate(pid, task, episodes=EPISODES, num_envs=EPISODES, seed=EVALUATION_SEED).mean
     judge, line = Plants(task, EPISODES, EVALUATION_SEED), {"plant": name, "surefoot": ours}
+    allowed = ALLOWANCE * ours
     for peer, count, own in ((sb3.PPO, 16, {"n_steps": 128}), (sb3.SAC, 1, {})):
         model = peer("MlpPolicy", VecNormalize(Plants(task, count, seed), norm_obs=False), seed=seed, **own)
-        line[peer.__name__] = race(model, judge, wanted, ALLOWANCE * ours)
+        line[peer.__name__] = race(model, judge, wanted, allowed)
+        allowed = line[peer.__name__]["seconds"] or allowed  # only the quicker one counts
     record("time_to_pid", line)

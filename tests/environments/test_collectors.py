@@ -134,3 +134,9 @@ def test_episodes_and_info_are_summed_across_rollouts():
     assert [line["episode/count"] for line in lines] == [0, 2] and lines[0]["episode/return"] is None
     assert (lines[1]["episode/return"], lines[1]["episode/info/t"]) == (5, 15)
     assert (lines[0]["info/t"], lines[0]["info/absent"]) == (2, None)
+
+
+def test_a_jax_environment_is_cut_at_exactly_its_time_limit():
+    (env := JaxCounter(length=9)).max_episode_steps = 4
+    assert surefoot.evaluate(lambda obs: 0, env, episodes=1).lengths.tolist() == [4]
+    assert quick_train("a2c", env, 1, stagger=False).metrics[0]["episode/length"] == 4

@@ -196,3 +196,9 @@ def test_each_distribution_is_a_density_over_real_actions(distribution, space):
     assert policy.entropy() == pytest.approx(-np.trapezoid(np.exp(log_density) * log_density, actions), abs=1e-2)
     assert policy.mode() == pytest.approx(acting.act([0.5])[0]) and space.contains(policy.sample(0))
     assert policy.kl(policy) == 0
+
+
+def test_every_whole_number_of_a_box_has_an_equal_share_of_the_unit_actions():
+    [leaf] = ActionLayout(box(2, 5, dtype=np.int32)).leaves
+    units = (np.arange(400)[:, None] + 0.5) / 200 - 1
+    assert np.bincount(leaf.to_env(units).ravel()).tolist() == [0, 0, 100, 100, 100, 100]

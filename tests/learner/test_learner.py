@@ -176,3 +176,13 @@ def test_what_cannot_work_is_refused_by_the_constructor(name, settings, cause, t
     with pytest.raises(surefoot.SurefootError, match=cause):
         small_learner(name, CARTPOLE(), out=tmp_path / "run", **settings)
     assert not (tmp_path / "run").exists()
+
+
+def test_no_trace_crosses_the_gap_that_a_refused_step_leaves():
+    with small_learner("a2c", env := Counter(99)) as learner:
+        obs, _ = drive(learner, env, steps=3)
+        learner.act(obs)
+        with pytest.raises(errors.SurefootError):
+            learner.observe(obs, np.nan, False, False)
+        drive(learner, env, steps=5)
+    assert learner.metrics[0]["step"] == 7, "the last step before the gap is left out"

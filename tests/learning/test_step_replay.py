@@ -60,6 +60,7 @@ def test_the_newest_step_is_not_joined_to_the_oldest():
 def test_rollouts_are_joined_only_where_one_goes_on_from_the_other():
     buffer = filled(counting(0, 2), counting(2, 4), counting(7, 9))
     assert targets(buffer, 2, q=0) == {0: 2, 1: 3.5, 2: 5, 3: 4, 7: 12.5, 8: 9}
+    assert targets(buffer, 4, q=0)[3] == 4, "a sum that is long enough to reach across the gap"
     assert buffer.held.tolist() == [8] and buffer.steps_held == 6  # each observation once
 
 

@@ -189,3 +189,13 @@ def test_nor_does_one_in_a_command_a_wrapper_a_search_or_a_failure(tmp_path, mon
         grid = {"length": [2, 3], "password": [SECRET]}
         surefoot.assess({"first": first}, refuses, grid=grid, workers=1, out=tmp_path / "study.html")
     assert not leaks(tmp_path)
+
+
+def test_a_file_that_appears_while_the_work_is_done_is_not_replaced(tmp_path):
+    def controller(obs):
+        (tmp_path / "a.html").write_text("mine")
+        return 0
+
+    with pytest.raises(SettingError, match="is not as Surefoot wrote it"):
+        surefoot.assess({"it": controller}, Counter, episodes=1, out=tmp_path / "a.html")
+    assert (tmp_path / "a.html").read_text() == "mine"

@@ -12,6 +12,7 @@ from gymnasium.vector import SyncVectorEnv
 import surefoot
 from surefoot._cli.main import main
 from surefoot._runs import RunFolder, locked, read_checkpoint, read_metrics
+from surefoot._runs.metrics_file import append_metrics
 from surefoot.errors import RunFolderError, SettingError
 
 from support import processes
@@ -282,3 +283,15 @@ def test_checkpoints_that_are_not_counted_in_updates_take_three_percent_of_the_t
     sizes = {"steps": 25 * 16, "num_envs": 2, "rollout_steps": 8, **SMALL}
     surefoot.train("trpo", "CartPole-v1", checkpoint_every=None, callback=slow_update, out=tmp_path, **sizes)
     assert saved_at == [0, 103, 206, 259]  # the last is the end of the run
+
+
+def test_a_checkpoint_is_never_ahead_of_the_log(tmp_path, monkeypatch):
+    def append(folder, line):
+        if line["step"] == 48:
+            raise RunFolderError("The disk is full.")
+        append_metrics(folder, line)
+
+    monkeypatch.setattr("surefoot._training.listeners.folder_writer.append_metrics", append)
+    with pytest.raises(RunFolderError, match="disk is full"):
+        quick_train("a2c", Counter, 4, out=tmp_path)
+    assert read_checkpoint(tmp_path)["updates"] <= len(read_metrics(tmp_path)) == 2

@@ -1,0 +1,32 @@
+"""The default `assess` of each plant's tuned PID and policy, in a new process with an empty cache.
+
+    python benchmarks/reviews.py RUNS [PLANT ...]
+
+RUNS is the folder that `beside_pid.py` filled. The faults' costs show what the guard is worth.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from plants import SEEDS, TASKS, record
+
+ASSESSING = """
+import json, sys, plants, surefoot
+policy = surefoot.load(sys.argv[2])
+task = plants.TASKS[sys.argv[1]]()
+study = surefoot.assess({"pid": policy._base, "policy": policy}, task, seed=plants.EVALUATION_SEED)
+print(json.dumps({x.controller: x.review.figures | {"reasons": x.review.reasons} for x in study.cells}))
+"""
+
+for name in sys.argv[2:] or TASKS:
+    command = [sys.executable, "-c", ASSESSING, name, Path(sys.argv[1], f"{name}-{SEEDS[0]}").absolute()]
+    with tempfile.TemporaryDirectory() as cache:
+        began, variables = time.perf_counter(), os.environ | {"SUREFOOT_CACHE": cache}
+        found = json.loads(subprocess.check_output(command, cwd=Path(__file__).parent, env=variables))
+    line = {"plant": name, "seconds": time.perf_counter() - began, "cores": len(os.sched_getaffinity(0))}
+    record("reviews", line | found)
