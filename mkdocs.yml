@@ -34,6 +34,7 @@ nav:
       - plants.md
       - evidence.md
       - machine.md
+      - models.md
       - week.md
       - from-stable-baselines3.md
       - algorithms.md

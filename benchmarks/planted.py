@@ -1,6 +1,6 @@
 """Twelve controllers with a planted defect each. `assess` must fail each one, and name its defect among the reasons.
 
-    python benchmarks/planted.py RUNS
+    python benchmarks/planted.py RUNS [FIRST]
 
 Each is made from a controller in RUNS, the folder that `beside_pid.py` filled, and a reason counts only if that
 controller did not have it already.
@@ -103,7 +103,7 @@ def failures(controller, task):
 
 
 known = {}
-for name, defect, figure, sound, plant in DEFECTS:
+for name, defect, figure, sound, plant in DEFECTS[int(sys.argv[2]) if sys.argv[2:] else 0 :]:
     task, pid = TASKS[name](), sound(surefoot.load(Path(sys.argv[1], f"{name}-{SEEDS[0]}"))._base)
     before = known[name] = known[name] if name in known else failures(pid, task)[0]
     after, figures = failures(plant(pid), task)

@@ -34,6 +34,10 @@ from ._settings.config import read_config as read_config
 from ._tools.cloning import Clone as Clone
 from ._tools.cloning import clone as clone
 from ._tools.export import export as export
+from ._tools.identify.fit import Fit as Fit
+from ._tools.identify.identified_plant import IdentifiedPlant as IdentifiedPlant
+from ._tools.identify.identified_plant import load_model as load_model
+from ._tools.identify.identify import identify as identify
 from ._tools.reports import Comparison as Comparison
 from ._tools.reports import Group as Group
 from ._tools.reports import compare as compare

@@ -5,6 +5,7 @@ from typing import Any
 import surefoot
 from surefoot._cli.controllers import is_code
 from surefoot._cli.flags import add_flags, flag, given_settings
+from surefoot._cli.log_flags import OF_READING, add_log_flags
 from surefoot._cli.own_code import as_argument, own_code_flags
 from surefoot._cli.train import folder_name, fresh_folder
 from surefoot._remote.commands import joined
@@ -22,13 +23,6 @@ _OWN = {
     "gamma": "The critic's discount. (default: 0.995)",
     "seed": "(default: 0)",
 }
-_OF_READING = {
-    "decimal": (".|,", "The decimal mark, where the file leaves it open."),
-    "date_order": ("dmy|mdy|ymd", "Likewise, the order of a date."),
-    "time_unit": ("UNIT", "Of times that are numbers: ns, us, ms, s, min, h or d."),
-    "timezone": ("ZONE", "Of time stamps that name none, such as Europe/Berlin."),
-    "sheet": ("NAME", "Of a workbook with data on several."),
-}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,11 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     log.add_argument("--observations", nargs="+", metavar="COLUMN", help="Those that the controller reads.")
     log.add_argument("--actions", nargs="+", metavar="COLUMN=LOW,HIGH", help="Those that it sets, with their bounds.")
     log.add_argument("--reward", metavar="COLUMN", help="That of the rewards, if there is one.")
-    log.add_argument("--time", nargs="+", metavar="COLUMN", help="That of the times, or those of a date and a clock.")
     log.add_argument("--logs", nargs="+", default=[], metavar="FILE", help="Further files of the log.")
-    log.add_argument("--hold", nargs="+", metavar="COLUMN", help="Those that are logged only when they change.")
-    for name, (metavar, text) in _OF_READING.items():
-        log.add_argument(flag(name), metavar=metavar, help=text)
+    add_log_flags(log)
     for name, text in _OWN.items():
         parser.add_argument(flag(name), default=argparse.SUPPRESS, metavar="N", help=text)
     add_flags(
@@ -77,7 +68,7 @@ def _data(arguments: argparse.Namespace) -> dict[str, Any]:
     source = [arguments.source, *arguments.logs] if arguments.logs else arguments.source
     given = {name: getattr(arguments, name) for name in ("observations", "reward", "time")}
     given["actions"] = arguments.actions and _actions(arguments.actions)
-    if reading := {name: x for name in (*_OF_READING, "hold") if (x := getattr(arguments, name))}:
+    if reading := {name: x for name in (*OF_READING, "hold") if (x := getattr(arguments, name))}:
         named = [*(given["observations"] or ()), *(given["actions"] or ()), *filter(None, [given["reward"]])]
         needs_time = given["time"] or arguments.logs or reading.keys() <= {"decimal", "sheet"}
         source = surefoot.read_log(source, named if named and needs_time else None, given["time"], **reading)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from surefoot._cli import assess, clone, compare, evaluate, export, plot, resume, train, tune, tune_pid
+from surefoot._cli import assess, clone, compare, evaluate, export, identify, plot, resume, train, tune, tune_pid
 from surefoot._cli.flags import flag, narrow_help
 from surefoot._remote.streams import forgive_closed_output
 from surefoot._settings.run import ALL_SETTINGS
@@ -19,6 +19,7 @@ _COMMANDS = {
     "resume": resume,
     "eval": evaluate,
     "assess": assess,
+    "identify": identify,
     "clone": clone,
     "compare": compare,
     "plot": plot,

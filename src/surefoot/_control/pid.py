@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any, cast
@@ -76,7 +77,7 @@ class PID:
         Returns:
             The commands as an array, in the order of the inputs, and the memory for the next tick.
         """
-        loops, guard, _ = self._by_itself()
+        loops, guard, _ = self._by_itself
         keys = [*loops.outputs, *(key for key in loops.setpoints if isinstance(key, str))]
         try:
             readings = {key: np.asarray(obs[key], float).item() for key in keys}
@@ -98,7 +99,7 @@ class PID:
         Returns:
             The memory for that `act`.
         """
-        loops, guard, names = self._by_itself()
+        loops, guard, names = self._by_itself
         return guard.taking_over(command, names), loops.initial_memory()
 
     def status(self, memory: Any) -> Status:
@@ -123,7 +124,9 @@ class PID:
     def _meet(self, wiring: Wiring | None) -> None:
         if wiring is not None and wiring not in self._met:
             self._met.append(wiring)
+            vars(self).pop("_by_itself", None)
 
+    @functools.cached_property
     def _by_itself(self) -> tuple[Loops, Guard, list[Any]]:
         """With the names of its inputs."""
         loops = self._loops(wiring := self._task())
@@ -139,7 +142,7 @@ class PID:
         """That of its task, or else one of its own signals."""
         if (wiring := self._task()) is not None:
             return wiring
-        (loops, guard, inputs), rows = self._by_itself(), self._rows()
+        (loops, guard, inputs), rows = self._by_itself, self._rows()
         if not (
             np.isfinite([guard.low, guard.high]).all() and all(isinstance(x, str) for x in (*loops.outputs, *inputs))
         ):

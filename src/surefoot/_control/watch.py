@@ -32,6 +32,9 @@ class Envelope(NamedTuple):
     ceilings: tuple[float, ...]
     """Of each of the watch's signs."""
 
+    def including(self, other: "Envelope") -> "Envelope":
+        return self._replace(ceilings=tuple(map(max, self.ceilings, other.ceilings)))
+
 
 class Watch(eqx.Module):
     ceilings: Any
@@ -90,10 +93,10 @@ class Watch(eqx.Module):
         return [(each, self.ceilings[end - len(each) : end]) for each, end in zip(signs.values(), ends, strict=True)]
 
 
-def envelope_of(wiring: Wiring, obs: dict[str, np.ndarray], commands: np.ndarray) -> Envelope:
+def envelope_of(wiring: Wiring, ticks: int, obs: dict[str, np.ndarray], commands: np.ndarray) -> Envelope:
     """From episodes in which all went well. The arrays are [episode, tick, ...]."""
-    watch = Watch(None, commands.shape[1], wiring)
-    rest = np.broadcast_to(np.float32(wiring.guard.rest), commands[:, :1].shape)
+    watch = Watch(None, ticks, wiring)
+    rest = np.broadcast_to(np.array(wiring.guard.rest, np.float32), commands[:, :1].shape)
 
     def most(obs: dict[str, Array], applied: Array) -> dict[Status, Array]:
         signs = jax.lax.scan(

@@ -38,9 +38,11 @@ class Wiring:
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Wiring":
         signals = {key: tuple(Signal(**each) for each in record[key]) for key in ("outputs", "inputs")}
-        guard = Guard(**{key: tuple(x) if isinstance(x, list) else x for key, x in record["guard"].items()})
+        own: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in record["guard"].items()}
         limits = tuple(map(tuple, record["limits"]))
-        return cls(**{**record, **signals, "tracked": tuple(record["tracked"]), "guard": guard, "limits": limits})
+        return cls(
+            **{**record, **signals, "tracked": tuple(record["tracked"]), "guard": Guard(**own), "limits": limits}
+        )
 
     @property
     def observation_space(self) -> spaces.Dict:

@@ -92,7 +92,7 @@ def assess(
     if out is not None:
         check_page_name(Path(out))
     count, seed = Optional(COUNT).read("episodes", episodes), Integer(0).read("seed", seed)
-    options = {"wrappers": wrappers, "info_keys": info_keys, "max_episode_steps": max_episode_steps}
+    options: dict[str, Any] = {"wrappers": wrappers, "info_keys": info_keys, "max_episode_steps": max_episode_steps}
     limits = shared_limits(list(named.values()), cost_limits, cost_per)
     points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     places, source = list(itertools.product(points, named)), EnvSource.of(env)

@@ -129,7 +129,7 @@ def write_arrays(
 
 
 def read_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-    """`kind` is `policy` or `checkpoint`."""
+    """`kind` is `policy`, `checkpoint` or `model`."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             header = file.metadata() or {}
@@ -153,7 +153,7 @@ def read_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], dict[str,
         check_format(record, path)
     if not intact:
         raise DamagedFileError(f"{path} is damaged, or is not a Surefoot file: its checksum does not match.")
-    if (found := "checkpoint" if "state" in record else "policy") != kind:
+    if (found := "checkpoint" if "state" in record else "model" if "model" in record else "policy") != kind:
         raise DamagedFileError(f"{path} holds a {found}, not a {kind}.")
     return arrays, record
 

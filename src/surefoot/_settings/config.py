@@ -4,7 +4,7 @@ from typing import Any
 
 from surefoot._settings.documents import by_setting_name, read_document
 from surefoot._settings.kinds import Keywords, Text
-from surefoot._settings.named_code import is_fmu, with_imports
+from surefoot._settings.named_code import is_fmu, is_saved_model, with_imports
 from surefoot.errors import SettingError
 from surefoot.errors._hints import import_object
 
@@ -31,12 +31,13 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 def _with_plant(settings: dict[str, Any], path: Path) -> dict[str, Any]:
     """`plant` and `task` stand for `env` and `env_kwargs`. Only a plant or a task may be named: nothing is called."""
+    settings.pop("log", None)  # it is for identify
     if "plant" in settings:
         plant = Text().read("plant", settings.pop("plant"))
-        if is_fmu(plant):
+        if is_fmu(plant) or is_saved_model(plant):
             plant = str(path.parent / Path(plant).expanduser())
         elif not isinstance(import_object(plant), (import_object("surefoot:Plant"), import_object("surefoot:Task"))):
-            raise SettingError(f"In {path}, plant must name a Plant, a Task or an FMU, which {plant} is not.")
+            raise SettingError(f"In {path}, plant must name a Plant, a Task, an FMU or a model, which {plant} is not.")
         settings["env"] = plant
     if "task" in settings:
         settings["env_kwargs"] = settings.get("env_kwargs", {}) | Keywords().read("task", settings.pop("task"))

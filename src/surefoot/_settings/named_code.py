@@ -118,3 +118,7 @@ def _require_subclass(name: str, candidate: object, base: str) -> None:
 
 def is_fmu(given: object) -> bool:
     return isinstance(given, str | os.PathLike) and str(given).lower().endswith(".fmu")
+
+
+def is_saved_model(given: object) -> bool:
+    return isinstance(given, str | os.PathLike) and str(given).endswith(".safetensors")

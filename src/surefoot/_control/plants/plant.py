@@ -2,6 +2,7 @@ import dataclasses
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from surefoot._control.plants.dynamics import Dynamics
 from surefoot._control.plants.equations import Equations, check_scalars, checked_call, resting_command, with_floors
 from surefoot._control.plants.fmu import Fmu
 from surefoot._control.plants.linear import Linear, equations_of, places_of
-from surefoot._control.ranges import Value, check_known, read_ranges
+from surefoot._control.ranges import Range, Value, check_known, read_ranges
 from surefoot._settings.kinds import Keywords, Many, Real, Text
 from surefoot.errors import SettingError, SimulatorError
 from surefoot.errors._hints import brief
@@ -61,6 +62,10 @@ class Plant:
         assert round(plant.simulate({"inflow": [0.5] * 200})["level"][-1], 3) == 1
         ```
     """
+
+    _logged: Mapping[str, Range] = MappingProxyType({})
+    """The range of each signal in the log that it was found from, if it was."""
+    _held_out_errors: Mapping[str, float] = MappingProxyType({})
 
     def __init__(
         self,
@@ -205,7 +210,7 @@ class Plant:
         """
         given = {name: each.middle for name, each in read_ranges("parameters", parameters).items()}
         check_known("parameters", given, [*self._nominal, *self._starts], "parameter or state")
-        series = _series(inputs, self.inputs, self._disturbances)
+        series = series_of(inputs, self.inputs, self._disturbances)
         starts = {name: given.get(name, each.middle) for name, each in self._starts.items()}
         fixed = {name: given.get(name, value) for name, value in self._nominal.items()}
         with self._dynamics.precise(), self._dynamics.slots(1) as [slot]:
@@ -267,7 +272,7 @@ def _names(given: object) -> list[str]:
     return list(Many(Text()).read("outputs", [given] if isinstance(given, str) else given))
 
 
-def _series(given: Any, inputs: Collection[str], disturbances: Collection[str]) -> dict[str, np.ndarray]:
+def series_of(given: Any, inputs: Collection[str], disturbances: Collection[str]) -> dict[str, np.ndarray]:
     if not hasattr(given, "keys") or any(name not in given for name in inputs):
         raise SettingError(f"simulate needs a dict with values for each of {list(inputs)}.")
     if isinstance(given, Mapping):  # a log may hold any other columns

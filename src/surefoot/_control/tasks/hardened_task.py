@@ -56,5 +56,5 @@ class HardenedTask:
         most = _MOST_ADDED * (task.action_space.high - task.action_space.low)
         added = jnp.clip(steady + state.gain * (delayed - steady) - command, -most, most)
         sent = jnp.clip(command + added, task.action_space.low, task.action_space.high)
-        obs, after, *outcome = task._stepped(key, state.task, command, sent)
-        return obs, state._replace(task=after, delayed=delayed, steady=steady), *outcome
+        obs, after, reward, _, _, info = task._stepped(key, state.task, command, sent)
+        return obs, state._replace(task=after, delayed=delayed, steady=steady), reward, False, False, info

@@ -13,7 +13,7 @@ from surefoot._control.tasks.simulator_env import SimulatorEnv
 from surefoot._control.tasks.task import Task
 from surefoot._control.wiring import Wiring
 from surefoot._core.spaces import ActionLayout, ObservationLayout
-from surefoot._settings.named_code import is_fmu
+from surefoot._settings.named_code import is_fmu, is_saved_model
 from surefoot.errors import SettingError
 from surefoot.errors._hints import import_object, nearest
 
@@ -30,6 +30,8 @@ def named_task(given: object) -> NamedTask | None:
     """`None` for any other environment."""
     if is_fmu(given):
         return NamedTask(_remembered(partial(_task_of_fmu, given)), is_compiled=False)
+    if is_saved_model(given):
+        given = import_object("surefoot:load_model")(given)  # files belong to a higher layer
     if isinstance(given, str) and ":" in given:
         with contextlib.suppress(SettingError):  # it may be a Gymnasium id, whose own errors come later
             given = import_object(given)

@@ -25,6 +25,8 @@ _EXCESS_WEIGHT = 100.0
 # The plant is lost once an error is this many times the largest that a set point can cause.
 LOST_AT = 20.0
 _MOST_TICKS = 1_000_000
+# Of a signal's range in a log, by which a set point may pass it.
+_BEYOND_LOG = 0.05
 
 
 class TaskState(NamedTuple):
@@ -263,5 +265,11 @@ def _scenarios_of(plant: Plant, setpoints: object, disturbances: object, ticks: 
     check_known("disturbances", stepping, plant._nominal, "parameter or disturbance")
     for name in (name for name in targets if setpoint_of(name) in plant.outputs):
         raise SettingError(f"The output {setpoint_of(name)!r} has the name that the set point of {name!r} needs.")
+    for name, logged in ((name, plant._logged[name]) for name in targets if name in plant._logged):
+        if max(logged.low - targets[name].low, targets[name].high - logged.high) > _BEYOND_LOG * logged.span:
+            raise SettingError(
+                f"The set points of {name}, {tuple(targets[name])}, leave the range of the log, {logged.low:.4g} to "
+                f"{logged.high:.4g}, where the model knows nothing. Narrow them, or log the plant there."
+            )
     constants = {name: each for name, each in plant._parameters.items() if name not in stepping}
     return Scenarios(plant._starts, constants, plant._dead_time, targets, plant._disturbances | stepping, ticks)

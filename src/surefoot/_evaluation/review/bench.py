@@ -69,7 +69,7 @@ class Trace(NamedTuple):
         return self.excess[:, -1] >= LOST_AT
 
     def error(self, name: str) -> np.ndarray:
-        return np.float64(self.signals[setpoint_of(name)] - self.signals[name])  # type: ignore[return-value]
+        return np.asarray(self.signals[setpoint_of(name)] - self.signals[name], float)
 
 
 class Loop(NamedTuple):
@@ -101,7 +101,7 @@ class Bench:
         """With nothing tampered with."""
         count, wiring = len(points), self.wiring
         inputs, outputs = (np.zeros((count, len(each)), np.float32) for each in (wiring.inputs, wiring.outputs))
-        never, rest = np.full(count, NEVER, np.int32), inputs + np.float32(wiring.guard.rest)
+        never, rest = np.full(count, NEVER, np.int32), inputs + np.array(wiring.guard.rest, np.float32)
         seeds, levels = self.rng(0).integers(2**32, size=(count, 2), dtype=np.uint32), np.full(count, noise, np.float32)
         timing, faults = (np.full(count, -1, np.int32), never), (inputs + 1, rest, inputs, inputs, outputs, outputs)
         return Trial(np.float32(points), seeds, levels, *timing, *faults, never, never)

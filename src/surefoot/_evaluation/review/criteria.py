@@ -52,7 +52,7 @@ def criteria_of(task: Task, given: object) -> list[Criterion]:
 
 
 def _defaults(task: Task) -> dict[str, float]:
-    wiring, bounds = task._wiring, {}
+    wiring, bounds = task._wiring, dict[str, float]()
     for output in map(wiring.output, wiring.tracked):
         bounds |= {f"offset/{output.name}": _OFFSET * output.span, f"ripple/{output.name}": _RIPPLE * output.span}
     for each, delay in zip(wiring.inputs, task.plant._dead_time.ranges, strict=True):

@@ -1,6 +1,6 @@
 """Gain, phase and delay margins of the loop, linearised at each operating point and broken at each input."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -48,7 +48,7 @@ def linear_margins(bench: Bench, holds: Holds) -> Margins:
     found = np.zeros((3, *holds.command.shape))
     found[:, holds.is_saturated] = np.nan
     for index in np.flatnonzero(holds.is_calm & ~holds.is_saturated):
-        found[:, index] = _of_system(*(np.float64(matrix[index]) for matrix in (a, b, c)))  # type: ignore[arg-type]
+        found[:, index] = _of_system(*(matrix[index].astype(float) for matrix in (a, b, c)))
     return Margins(found[0], found[1], bench.wiring.dt * found[2])
 
 
@@ -67,7 +67,7 @@ def _of_system(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
     return np.array([_of_response(y @ _solved(upper, u)) for u, y in zip(drives.T, readings, strict=True)]).T
 
 
-def _reached(a: np.ndarray, start: np.ndarray) -> np.ndarray:
+def _reached(a: np.ndarray, start: Any) -> np.ndarray:
     """The states that some path leads to. The rest, such as the guard's, are no part of the loop."""
     while ((wider := start | a[:, start].any(1)) != start).any():
         start = wider

@@ -35,6 +35,8 @@ _MEANINGS = {
     "unreachable_points": "Operating points that the actuators cannot reach",
     "guard_share": "Of the ticks, those at which the guard stepped in",
     "worst_case_excess": "Past a limit, as a share of its span; below 0 is within",
+    "outside_log_share": "Of the ticks, those at which a signal is outside the range of the log",
+    "member_cost": "The mean cost under one member of the model",
     "fault_cost": "The cost of the mean episode under that fault",
 }
 _NOT_EXAMINED = (
@@ -77,6 +79,8 @@ def _verdict(study: Assessment) -> str:
     judged = ", ".join(dict.fromkeys(cell.controller for cell in study._judged))
     word = "passed" if study.passed else "failed"
     parts = [f'<h2 class="verdict {word}">Verdict on {escape(judged)}: {word}</h2>']
+    if any(cell.review and cell.review._task.plant._logged for cell in study.cells):
+        parts.append("<p><b>This evidence comes from a model that was fitted to a log, and not from the plant.</b></p>")
     for cell in sorted(study.cells, key=lambda cell: cell.controller == study.baseline):
         met = f"met all {len(cell.review._criteria)} criteria" if cell.passed and cell.review else "failed"
         digest = "" if cell.review is None else f" Its digest is <code>{cell.review.digest}</code>."

@@ -14,6 +14,7 @@ from surefoot._evaluation.review.bench import Bench, Trace
 from surefoot._evaluation.review.criteria import Criterion
 from surefoot._evaluation.review.faults import fault_costs
 from surefoot._evaluation.review.holds import Holds, hold
+from surefoot._evaluation.review.identified import model_figures, model_notes
 from surefoot._evaluation.review.margins import Margins, linear_margins
 from surefoot._evaluation.review.simulated_margins import MOST_GAIN, simulated_margins
 from surefoot._evaluation.review.windup import windup
@@ -66,14 +67,17 @@ def review(
     margins = linear_margins(bench, holds) if bench.is_compiled else simulated_margins(bench, holds)
     figures = _figures(bench, played, holds, margins) | {"worst_case_excess": worst.excess}
     figures |= {f"fault_cost/{fault}": cost for fault, cost in fault_costs(bench).items()}
+    figures |= model_figures(task, points, played)
     reasons = [each.reason(figures[each.key]) for each in criteria if not each.is_met(figures[each.key])]
-    found = Review(figures, reasons, _notes(bench, holds), worst, name, criteria, task, holds, margins)
+    found = Review(
+        figures, reasons, model_notes(task, figures) + _notes(bench, holds), worst, name, criteria, task, holds, margins
+    )
     return _evaluation(task, played, limits), found
 
 
 def _figures(bench: Bench, played: Trace, holds: Holds, margins: Margins) -> dict[str, Any]:
     """Of the holds and the margins, the worst over the operating points."""
-    wiring, reached, moves = bench.wiring, ~holds.is_unreachable, np.diff(np.float64(played.command), axis=1)
+    wiring, reached, moves = bench.wiring, ~holds.is_unreachable, np.diff(played.command.astype(float), axis=1)
     of_outputs = {"iae": [wiring.dt * np.abs(played.error(name)).sum(1).mean() for name in wiring.tracked]}
     for kind in ("offset", "ripple", "overshoot", "settling_time"):
         of_outputs[kind] = _worst(getattr(holds, kind)[reached], np.max)
@@ -123,8 +127,8 @@ def _notes(bench: Bench, holds: Holds) -> list[str]:
 
 def _evaluation(task: Task, played: Trace, limits: Mapping[str, Limit]) -> Evaluation:
     rewards, steps = (
-        -np.float64(played.cost),
-        {"broken": 1.0 * (played.excess > 0), "excess": np.float64(played.excess)},
+        -played.cost.astype(float),
+        {"broken": 1.0 * (played.excess > 0), "excess": played.excess.astype(float)},
     )
     return Evaluation(
         rewards.sum(1),

@@ -20,7 +20,7 @@ _DECAY = 0.8
 def simulated_margins(bench: Bench, holds: Holds) -> Margins:
     """At the middle, and at the points that ring longest. One that is not found is given as the most that was tried."""
     found = np.full((3, *holds.command.shape), np.nan)
-    found[np.ix_([0, 2], ~holds.is_calm)] = 0
+    found[0, ~holds.is_calm] = found[2, ~holds.is_calm] = 0
     ringing = _swings(bench, holds.responses.command[:, bench.ticks // 8 :]).max(1)
     ringing[0] = np.inf
     chosen = [index for index in np.argsort(-ringing) if holds.is_calm[index] and not holds.is_saturated[index]]

@@ -45,7 +45,7 @@ def to_fmu(code: ControllerCode, wiring: Wiring, model: str, digest: str) -> byt
         for file, text in sources.items():
             archive.writestr(f"sources/{file}", text)
         if (compiler := find_compiler()) is not None:
-            library, headers = model + fmpy.sharedLibraryExtension, Path(fmpy.__file__).with_name("c-code")
+            library, headers = model + fmpy.sharedLibraryExtension, Path(str(fmpy.__file__)).with_name("c-code")
             options = "-O2", "-shared", "-fPIC", "-fvisibility=hidden", f"-I{headers}"
             compile_in(Path(name), compiler, sources, *options, "all.c", "-o", library)
             archive.write(Path(name, library), f"binaries/{fmpy.platform}/{library}")

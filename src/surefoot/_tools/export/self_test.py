@@ -29,7 +29,7 @@ def stored_ticks(policy: Policy, wiring: Wiring) -> StoredTicks:
         obs = {each.name: each.centre - error * each.span for each, error in zip(wiring.outputs, errors, strict=True)}
         obs |= {setpoint_of(name): wiring.output(name).centre for name in wiring.tracked}
         command, memory = policy.act(obs, policy.take_over(commands[0]) if tick == takes_over_at else memory)
-        rows.append([obs[leaf.path[0]] for leaf in policy._observed_leaves])
+        rows.append([obs[str(leaf.path[0])] for leaf in policy._observed_leaves])
         commands.append(command)
         statuses.append(int(policy.status(memory)))
     return StoredTicks(np.array(rows, np.float32), np.array(commands), statuses, takes_over_at)

@@ -9,14 +9,17 @@ import scipy.special
 
 from surefoot._control.watch import Envelope, envelope_of
 from surefoot._control.wiring import Wiring
-from surefoot._core.arrays import stack
+from surefoot._core.arrays import stack, take_rows
 from surefoot._core.seeds import Stream, integer
 from surefoot._evaluation.evaluation import STEPS_OF_AN_ENDLESS_TASK, Evaluation, play
+from surefoot._evaluation.review.bench import Bench
+from surefoot._models.policy import Policy
 from surefoot._rollout.collector import Collector
 from surefoot._rollout.opening import open_collector
 from surefoot._runs.metrics_file import Line
 from surefoot._training.learners.base_learner import BaseLearner
 from surefoot._training.listeners.evaluator import evaluation_request
+from surefoot._training.planning.plan import Plan
 from surefoot.errors import EnvError, SettingError
 
 _COMPILED_EPISODES, _LEAST_EPISODES = 300, 30
@@ -26,7 +29,7 @@ _CONFIDENCE = 0.95
 def against_base(learner: BaseLearner[Any], trained_on: Collector) -> Line:
     """The metrics of that comparison. There are none if no further environment can be made.
 
-    On a task, the same episodes show the policy's guard what is normal.
+    On a task, the same episodes and some in its corners show the policy's guard what is normal.
     """
     plan, policy = learner.plan, learner.policy._with(envelope=None)
     episodes = max(plan.run.eval_episodes, _COMPILED_EPISODES if trained_on.loop == "scan" else _LEAST_EPISODES)
@@ -53,12 +56,29 @@ def against_base(learner: BaseLearner[Any], trained_on: Collector) -> Line:
     line = {"base/return": old.mean, "base/gain": float(gains.mean())}
     if keys:
         line["base/broken_gain"] = int((old.info["broken"] > 0).sum() - (new.info["broken"] > 0).sum())
-        learner.envelopes = _envelope(policy._model.wiring, new, learner.step)
+    if keys and (wiring := policy._model.wiring) is not None:
+        learner.envelopes = {learner.step: _envelope(plan, policy, wiring, new)}
     return line | {"base/beaten": bool(capped.mean() > doubt and line.get("base/broken_gain", 0) >= 0)}
 
 
-def _envelope(wiring: Wiring | None, played: Evaluation, step: int) -> dict[int, Envelope]:
+def _envelope(plan: Plan, policy: Policy, wiring: Wiring, played: Evaluation) -> Envelope:
     """From the episodes that kept their limits, if most did."""
-    is_kept = (played.info["broken"] <= np.median(played.info["broken"])) & (played.lengths == played.lengths.max())
+    is_whole, broken = played.lengths == (ticks := int(played.lengths.max())), played.info["broken"]
+    is_kept = is_whole & (broken <= np.median(broken[is_whole]))
     episodes = [(x.obs, x.action) for x, kept in zip(played.episodes or [], is_kept, strict=True) if kept]
-    return {step: envelope_of(wiring, *stack(episodes))} if wiring and episodes else {}
+    envelope = envelope_of(wiring, ticks, *stack(episodes))
+    if plan.env.make_task is None or plan.run.wrappers:
+        return envelope
+    # A false alarm in a corner would hand the plant to the base just where that is weakest.
+    bench = Bench(task := plan.env.make_task(**plan.run.env_kwargs), policy, plan.run.seed)
+    rng, count = bench.rng(0), _COMPILED_EPISODES if bench.is_compiled else _LEAST_EPISODES
+    points = np.vstack([task._scenarios.steps(count // 2, rng), task._scenarios.stratified(count // 2, rng).round()])
+    from_rest = np.where(np.arange(len(points)) < count // 2, 2 * bench.ticks, -1)
+    try:
+        trace, _ = bench.play(bench.trials(points, noise=True).but(step_at=from_rest), 3)
+    except EnvError:  # a simulator may refuse to run for longer than an episode
+        return envelope
+    trace = take_rows(trace, (trace.excess <= 0).all(1))
+    noise = dict(zip(task.plant.outputs, task.plant._noise, strict=True))
+    obs = {name: np.asarray(rng.normal(x, noise.get(name, 0)), np.float32) for name, x in trace.signals.items()}
+    return envelope.including(envelope_of(wiring, ticks, obs, trace.command)) if len(trace.cost) else envelope

@@ -1,0 +1,99 @@
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from surefoot._control.plants.dynamics import Drive, Dynamics
+from surefoot._control.plants.predictor import Past, Predictor, Weights
+from surefoot._core.arrays import take_rows
+
+MEMBER, MOMENT = "member", "moment"
+
+
+def gain_of(name: str) -> str:
+    return f"{name}_gain"
+
+
+def load_of(name: str) -> str:
+    return f"{name}_load"
+
+
+class Units(NamedTuple):
+    """Of the log."""
+
+    means: Any
+    stds: Any
+
+    def standard(self, values: Any) -> Any:
+        return (values - self.means) / self.stds
+
+
+class Learnt(NamedTuple):
+    """All the arrays of an ensemble. Its inputs are the commands and then the disturbances."""
+
+    predictor: Predictor
+    members: Weights
+    """Stacked."""
+    starts: Past
+    """Stacked: calm moments of the log."""
+    inputs: Units
+    outputs: Units
+    rest: Any
+    taps: Any
+    """[tap, 2]: its input and its dead time in ticks."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Ensemble(Dynamics):
+    """Each episode has one member. No model is exact, so its inputs also have a gain and a load."""
+
+    learnt: Learnt
+    commands: tuple[str, ...]
+    disturbances: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+    @property
+    def shortest_delays(self) -> np.ndarray:
+        """Of each input. Those of the commands are left to the plant, so that a controller knows of them."""
+        places, delays = self.learnt.taps.T
+        return np.array(
+            [delays[places == place].min() for place in range(len(self.commands))] + [0] * len(self.disturbances)
+        )
+
+    def start(self, starts: dict[str, Any], parameters: dict[str, Any], slot: Array) -> tuple[Past, Array]:
+        line = jnp.tile(self._standard(self.learnt.rest[: len(self.commands)], parameters), (self._ages.max() + 1, 1))
+        return _chosen(self.learnt.starts, starts[MOMENT]), line
+
+    def advance(self, state: tuple[Past, Array], drive: Drive, parameters: dict[str, Any]) -> tuple[Past, Array]:
+        line = jnp.concatenate([self._standard(drive.mean, parameters)[None], state[1]])[:-1]
+        weights, taps = _chosen(self.learnt.members, parameters[MEMBER]), line[self._ages, self.learnt.taps[:, 0]]
+        with jax.default_matmul_precision("highest"):
+            return self.learnt.predictor.advanced(weights, state[0], taps), line
+
+    def signals(self, state: tuple[Past, Array], parameters: dict[str, Any]) -> dict[str, Array]:
+        units = self.learnt.outputs
+        return dict(zip(self.outputs, units.means + units.stds * state[0].outputs, strict=True))
+
+    def identity(self) -> object:
+        return self.learnt
+
+    @property
+    def _ages(self) -> np.ndarray:
+        return self.learnt.taps[:, 1] - self.shortest_delays[self.learnt.taps[:, 0]]
+
+    def _standard(self, command: Array, parameters: dict[str, Any]) -> Array:
+        gains, loads = (jnp.array([parameters[of(name)] for name in self.commands]) for of in (gain_of, load_of))
+        rest, measured = self.learnt.rest[: len(self.commands)], jnp.array([parameters[x] for x in self.disturbances])
+        return self.learnt.inputs.standard(jnp.append(rest + gains * (command - rest) + loads, measured))
+
+
+def index_of(value: Any, count: int) -> Any:
+    """From a value that was drawn between 0 and the count."""
+    return jnp.clip(jnp.floor(value), 0, count - 1).astype(np.int32)
+
+
+def _chosen(stacked: Any, value: Array) -> Any:
+    return take_rows(jax.tree.map(lambda x: jnp.asarray(x, float), stacked), index_of(value, len(stacked[0])))

@@ -1,0 +1,169 @@
+"""`identify`, against plants whose true response is known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.signal
+from numpy.testing import assert_allclose
+
+import surefoot
+from surefoot import PID, Plant, Task
+from surefoot._cli.main import main
+from surefoot.errors import RunFolderError, SettingError
+
+from support.plants import tank
+
+SIGNALS = {"inputs": {"OP": (0, 100)}, "outputs": ["PV"]}
+STEP = np.full(60, 60.0)
+
+
+def true_response(op, load=0):
+    """A gain of 0.5, two lags and three ticks of dead time, from rest at 50."""
+    return 25 + scipy.signal.lfilter([0, 0, 0, 0, 0.04], np.poly([0.8, 0.6]), op - 50 + load)
+
+
+def closed_loop(setpoints, loads, noise=0.02):
+    rng, pid, memory = np.random.default_rng(0), PID("PV", "OP", 1, 0.2, bias=50, dt=1, bounds=(0, 100)), None
+    op, pv = np.full(len(setpoints), 50.0), np.zeros(len(setpoints))
+    for tick, setpoint in enumerate(setpoints):
+        pv[tick] = true_response(op, loads)[tick] + noise * rng.normal()
+        [op[tick]], memory = pid.act({"PV": pv[tick], "PV_setpoint": setpoint}, memory)
+    return pd.DataFrame({"OP": op, "PV": pv})
+
+
+def levels(count, ticks, low, high):
+    return np.random.default_rng(1).uniform(low, high, count).repeat(ticks)
+
+
+@pytest.fixture(scope="module")
+def log():
+    return closed_loop(levels(12, 50, 18, 32), 0)
+
+
+@pytest.fixture(scope="module")
+def model(log):
+    return surefoot.identify(log, dt=1, **SIGNALS)
+
+
+def step_of(model):
+    return model.simulate({"OP": STEP}, past={"OP": [50] * 9, "PV": [25] * 9})["PV"]
+
+
+def test_a_closed_loop_gives_the_plant_and_not_the_controller_s_inverse(model):
+    assert_allclose(step_of(model), true_response(STEP), atol=0.15)
+    assert model.fit.rmse["PV"] < 0.1 and model.fit.noise["PV"] == pytest.approx(0.02, rel=0.3)
+    assert model.fit.delay["OP"] == 3 and "linear" in model.fit.members
+
+
+def test_row_k_is_the_reading_before_input_k_acts(model, log):
+    found = model.simulate({"OP": log["OP"][55:120]}, past=log[:55])["PV"]
+    assert abs(found - log["PV"][55:120]).max() < 0.2 < abs(np.diff(log["PV"][55:120])).max()
+
+
+@pytest.mark.parametrize(
+    ("loads", "message"), [(0, "only follow the outputs"), (levels(12, 50, -10, 10), "stay at one set point")]
+)
+def test_a_quiet_loop_is_refused_with_an_experiment(loads, message):
+    with pytest.raises(SettingError, match=f"{message}.*step OP by about 10, up and down 8 times.*for at least"):
+        surefoot.identify(closed_loop(np.full(600, 25), loads, noise=0.1), dt=1, **SIGNALS)
+
+
+def test_an_input_that_never_moves_or_does_nothing_is_refused(log):
+    with pytest.raises(SettingError, match="fan hardly moves"):
+        surefoot.identify(log.assign(fan=3), dt=1, inputs={"OP": (0, 100), "fan": (0, 5)}, outputs=["PV"])
+    with pytest.raises(SettingError, match="no model of its first three quarters"):
+        surefoot.identify(
+            log.assign(
+                PV=np.random.default_rng(0).normal(size=600), OP=np.tile([40, 60, 55], 200) + levels(600, 1, 0, 9)
+            ),
+            dt=1,
+            **SIGNALS,
+        )
+    with pytest.raises(SettingError, match="past its bounds"):
+        surefoot.identify(log, dt=1, inputs={"OP": (0, 1)}, outputs=["PV"])
+
+
+def test_gaps_dropouts_and_fault_codes_are_not_read_as_the_plant(log):
+    untidy = log.assign(time=2.0 * np.arange(600)).drop([30, 31, *range(195, 240)])
+    untidy.loc[[70, 71, 300], "PV"], untidy.loc[410, "PV"] = np.nan, -9999
+    model = surefoot.identify(untidy, time="time", **SIGNALS)
+    assert_allclose(step_of(model), true_response(STEP), atol=0.2)
+    assert model.dt == 2 and "2 separate stretches" in str(model.fit) and "fault codes" in str(model.fit)
+
+
+def test_several_inputs_and_outputs_and_a_measured_disturbance():
+    rng = np.random.default_rng(2)
+    a, b, d = (rng.uniform(-1, 1, 600 // hold).repeat(hold) for hold in (10, 15, 20))
+
+    def plant(a, b, d):
+        v = scipy.signal.lfilter([0, 0, 0.2], [1, -0.8], a) + scipy.signal.lfilter([0, 0.3], [1, -0.7], d)
+        return {"v": v, "w": scipy.signal.lfilter([0, 0.1], [1, -0.9], a - 2 * b)}
+
+    log = pd.DataFrame(
+        {"a": a, "b": b, "d": d} | {k: x + 0.003 * rng.normal(size=600) for k, x in plant(a, b, d).items()}
+    )
+    model = surefoot.identify(log, inputs={"a": (-1, 1), "b": (-1, 1)}, outputs=["v", "w"], disturbances=["d"], dt=1)
+    fresh = {"a": b[:80], "b": d[:80], "d": a[:80]}
+    found = model.simulate(fresh, past=dict.fromkeys(log, [0] * 5))
+    assert all(abs(found[name] - wanted).max() < 0.03 for name, wanted in plant(**fresh).items())
+    assert "d" in Task(model, setpoints={"v": (0, 0.5)}, duration=5).observation_space.keys()  # noqa: SIM118
+
+
+def test_own_equations_get_intervals_that_hold_the_truth(tmp_path):
+    given = {"dt": 1, "states": {"level": 0.5}, "inputs": {"inflow": (0, 1)}}
+    inflow = levels(20, 15, 0.2, 0.5)
+    level = Plant(tank, parameters={"valve": 0.47}, delay=1.3, **given).simulate({"inflow": inflow})["level"]
+    log = pd.DataFrame({"inflow": inflow, "level": level + 0.003 * np.random.default_rng(0).normal(size=300)})
+    model = surefoot.identify(log, plant=(own := Plant(tank, parameters={"valve": (0.2, 0.9)}, delay=(0, 3), **given)))
+    (low, high), (early, late) = model.fit.parameters["valve"], model.fit.parameters["delay/inflow"]
+    assert 0.469 < low < 0.47 < high < 0.471 and 1.2 < early < 1.3 < late < 1.4
+    again = surefoot.load_model(model.save(tmp_path / "a.safetensors"), plant=own)
+    assert_allclose(again.simulate({"inflow": inflow[90:]}, past=log[:90])["level"], level[90:], atol=2e-3)
+    with pytest.raises(SettingError, match="pass that Plant again"):
+        surefoot.load_model(tmp_path / "a.safetensors")
+
+
+def test_a_model_is_saved_whole_and_replaces_no_other_file(model, tmp_path):
+    again = surefoot.load_model(model.save(tmp_path / "a.safetensors"))
+    assert np.array_equal(step_of(again), step_of(model)) and again.fit == model.fit
+    with pytest.raises(RunFolderError, match="holds a model, not a policy"):
+        surefoot.load(tmp_path / "a.safetensors")
+    (tmp_path / "b.safetensors").write_text("mine")
+    with pytest.raises(SettingError, match="would be replaced"):
+        model.save(tmp_path / "b.safetensors")
+
+
+def test_a_task_stays_where_the_log_has_been_and_plays_the_model_s_own_response(model):
+    with pytest.raises(SettingError, match="leave the range of the log"):
+        Task(model, setpoints={"PV": (20, 45)}, duration=60)
+    task = Task(model, setpoints={"PV": (20, 30)}, duration=60)
+    [episode] = surefoot.evaluate(
+        lambda obs: [60], task._pinned(np.full(task._scenarios.dimensions, 0.5)), episodes=1, record=True
+    ).episodes
+    assert_allclose(episode.obs["PV"], model.simulate({"OP": STEP})["PV"], atol=0.3)
+
+
+def test_from_a_csv_to_a_better_controller_with_one_config_file(log, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    log.assign(When=pd.date_range("2026-05-13", periods=600, freq="s")).to_csv("trend.csv", index=False)
+    (tmp_path / "a.yaml").write_text(
+        "log: {files: trend.csv, inputs: {OP: [0, 100]}, outputs: [PV]}\nplant: model.safetensors\n"
+        "task: {setpoints: {PV: [20, 30]}, duration: 60}\nalgorithm: trpo-diff\nsteps: 100k\n"
+        "base: {output: PV, input: OP, kp: 1, ki: 0.2, bias: 50}"
+    )
+    assert main(["identify", "--config", "a.yaml", "--plot", "fit.svg"]) == 0
+    assert main(["train", "--config", "a.yaml", "--out", "run"]) == 0
+    assert main(["assess", "run", "--with-base", "--out", "a.html", "--workers", "1"]) in (0, 1)
+    assert (
+        "comes from a model" in (tmp_path / "a.html").read_text()
+        and "Over the model's members" in capsys.readouterr().out
+    )
+    setpoints, costs = levels(6, 40, 20, 30), []
+    for controller in (policy := surefoot.load("run"), policy._base):
+        op, memory = np.full(240, 50.0), None
+        for tick, setpoint in enumerate(setpoints):
+            [op[tick]], memory = controller.act(
+                {"PV": true_response(op)[tick] + 0.02 * np.sin(tick), "PV_setpoint": setpoint}, memory
+            )
+        costs.append(abs(true_response(op) - setpoints).sum())
+    assert costs[0] < 0.85 * costs[1], "on the true plant"
