@@ -66,8 +66,9 @@ def test_a_page_s_examples_run(page, tmp_path, monkeypatch):
                 run_command(line, monkeypatch)
         elif language == "yaml":
             Path("config.yaml").write_text(code)
-            run = surefoot.train(**surefoot.read_config("config.yaml"), steps=1)
-            assert run.metrics[0]["episode/length"] == 100
+            if "--config config.yaml" not in page.read_text():
+                run = surefoot.train(**surefoot.read_config("config.yaml"), steps=1)
+                assert run.metrics[0]["episode/length"] == 100
         elif language == "c":
             Path("example.c").write_text(f'#include "heat.h"\nint main(void) {{\n{code}return status;\n}}\n')
             subprocess.run("cc example.c heat.c -o example -lm && ./example", shell=True, check=True)
