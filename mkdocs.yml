@@ -35,6 +35,7 @@ nav:
       - evidence.md
       - machine.md
       - models.md
+      - rig.md
       - week.md
       - from-stable-baselines3.md
       - algorithms.md

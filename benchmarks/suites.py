@@ -118,6 +118,18 @@ SUITES = {
             for task in ("LunarLander", "LunarLanderContinuous", "BipedalWalker")
         ),
     ],
+    "learnt-model": [
+        Case("trpo-model", "Pendulum-v1", 1000, HELD_OUT[:3]),
+        *(
+            Case("trpo-model", f"envpool/{task}-v1", 10_000, HELD_OUT[:3], episodes=20)
+            for task in ("CartpoleSwingup", "ReacherEasy")
+        ),
+        *(
+            mujoco(name, task, 50_000, HELD_OUT[:3])
+            for name in ("trpo-model", "trpo-q")
+            for task in ("Hopper", "HalfCheetah")
+        ),
+    ],
     "n-step": [one_step("trpo-q", task, steps) for steps in (100_000, 300_000) for task in ("Walker2d", "HalfCheetah")],
     "adam-actor": [one_step("soft_actor_critic:sac", task, 100_000) for task in ("Walker2d", "HalfCheetah")],
     "replay": [

@@ -24,6 +24,10 @@ from ._evaluation.evaluate import evaluate as evaluate
 from ._evaluation.evaluation import Evaluation as Evaluation
 from ._evaluation.review.review import Review as Review
 from ._evaluation.review.worst_case import WorstCase as WorstCase
+from ._identification.fit import Fit as Fit
+from ._identification.identified_plant import IdentifiedPlant as IdentifiedPlant
+from ._identification.identified_plant import load_model as load_model
+from ._identification.identify import identify as identify
 from ._models.action_distribution import ActionDistribution as ActionDistribution
 from ._models.exploration import Exploration as Exploration
 from ._models.policy import Policy as Policy
@@ -34,10 +38,6 @@ from ._settings.config import read_config as read_config
 from ._tools.cloning import Clone as Clone
 from ._tools.cloning import clone as clone
 from ._tools.export import export as export
-from ._tools.identify.fit import Fit as Fit
-from ._tools.identify.identified_plant import IdentifiedPlant as IdentifiedPlant
-from ._tools.identify.identified_plant import load_model as load_model
-from ._tools.identify.identify import identify as identify
 from ._tools.reports import Comparison as Comparison
 from ._tools.reports import Group as Group
 from ._tools.reports import compare as compare

@@ -69,7 +69,11 @@ def test_it_resumes_exactly_and_its_policy_needs_no_plant(run, tmp_path):
     resumed = surefoot.resume(tmp_path, env=lag_task())
     assert without_timings(resumed.metrics[50:]) == without_timings(run.metrics[50:])
     reading = {"y": 0.1, "y_setpoint": 0.4}
-    assert surefoot.load(tmp_path).act(reading)[0] == run.policy.act(reading)[0] != LAG_PID.act(reading)[0]
+    assert (
+        surefoot.load(tmp_path).act(reading)[0]
+        == run.policy.act(reading)[0]
+        != run.policy._with(model=run.policy._model.with_authority(0)).act(reading)[0]
+    )
     assert surefoot.compare([run.folder, tmp_path]).groups[0].folders == [run.folder, tmp_path]
 
 

@@ -32,7 +32,11 @@ def assert_same(learner, run):
 
 CASES = [
     ("trpo", PENDULUM, {}),
-    *(further(name, PENDULUM, {}) for name in recipes._BY_NAME if name not in ("trpo", "cem", "retrace-q", *LIMITED)),
+    *(
+        further(name, PENDULUM, {})
+        for name in recipes._BY_NAME
+        if name not in ("trpo", "cem", "retrace-q", "trpo-diff", "trpo-model", *LIMITED)
+    ),
     further("retrace-q", partial(Cue, masked=True), {"replay_ratio": 1}),
     further("trpo", ALL_AT_ONCE, {"memory": "gru", "memory_size": 4}),
     further("ppo", partial(Cue, mixed=True), {}),

@@ -80,7 +80,7 @@ def applied(**settings):
     env = Counter(10**6, action_space=box(shape=(8,)))
     with small_learner("a2c", env, rollout_steps=2000, initial_std=1, **settings) as learner:
         drive(learner, env, steps=1999)
-        recorded = learner._recorder.take().rollout.action[:1999, 0]
+        recorded = learner._caller.recorder.take().rollout.action[:1999, 0]
     return np.array(env.actions), recorded
 
 
@@ -96,7 +96,7 @@ def test_a_q_critic_learns_the_action_that_was_applied():
     env = Counter(100, action_space=box())
     with small_learner("trpo-q", env) as learner:
         drive(learner, env, steps=7)
-        np.testing.assert_allclose(learner._recorder.take().rollout.action[:7, 0], env.actions, atol=1e-6)
+        np.testing.assert_allclose(learner._caller.recorder.take().rollout.action[:7, 0], env.actions, atol=1e-6)
     assert quick_train("a2c", partial(Counter, action_space=box())).settings["noise_smoothing"] == 1
 
 
@@ -108,8 +108,8 @@ def test_a_signal_within_an_update_waits_for_it(name, number, tmp_path):
     env, before = Counter(), signal.getsignal(number)
     with pytest.raises((KeyboardInterrupt, SystemExit)), small_learner(name, env, updates=9, out=tmp_path) as learner:
         stood = drive(learner, env, steps=12)
-        learn = learner._updater._learner.learn
-        learner._updater._learner.learn = lambda rollout: signal.raise_signal(number) or learn(rollout)
+        learn = learner._caller._learner.learn
+        learner._caller._learner.learn = lambda rollout: signal.raise_signal(number) or learn(rollout)
         drive(learner, env, start=stood)
     assert env.total_steps == 16 and signal.getsignal(number) == before
     with surefoot.Learner.resume(tmp_path) as learner:
@@ -137,7 +137,7 @@ def test_sigterm_loses_no_step_of_a_loop_in_a_thread_with_no_with_block(tmp_path
     printed = process.communicate(timeout=120)[0].split()
     assert process.returncode == 128 + signal.SIGTERM
     with surefoot.Learner.resume(tmp_path / "run") as learner:
-        assert learner._recorder.take().rollout.valid.sum() >= int(printed[-1]) > 20
+        assert learner._caller.recorder.take().rollout.valid.sum() >= int(printed[-1]) > 20
 
 
 BUSY = """

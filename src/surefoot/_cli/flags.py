@@ -21,6 +21,7 @@ RECIPES = json.loads(resources.files(__package__).joinpath("recipes.json").read_
 _MAIN_RECIPES = {
     "trpo": "to start with",
     "trpo-diff": "for a plant's equations",
+    "trpo-model": "for a rig or an FMU",
     "trpo-q": "when steps are dear",
     "cpo": "under limits on cost",
     "ppo": "for large networks",
@@ -76,7 +77,8 @@ def narrow_help(parser: argparse.ArgumentParser, words: list[str]) -> None:
     if name is None:
         return
     parser.description, own = f"{name}: {RECIPES[name]['summary']}", RECIPES[name]["defaults"]
-    defaults = {key: x for key, x in _DEFAULTS.items() if key != "replay_data" or "replay_batch" in own} | own
+    takes_data = bool({"replay_batch", "model_updates"} & own.keys())
+    defaults = {key: x for key, x in _DEFAULTS.items() if key != "replay_data" or takes_data} | own
     for action in parser._actions:
         if action.dest in defaults:
             action.help = _help(ALL_SETTINGS[action.dest], defaults[action.dest])

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, _: list[str]) -> None:
     from surefoot._display.canvas import picture_path
-    from surefoot._tools.identify.identified_plant import model_path
+    from surefoot._identification.identified_plant import model_path
 
     values, out = ({}, None) if arguments.config is None else _in_config(Path(arguments.config).expanduser())
     if arguments.inputs:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from surefoot._control.guard import LARGEST_READING
 from surefoot._control.status import Status
 from surefoot._control.wiring import Wiring, in_spans, setpoint_of
 
@@ -31,6 +32,12 @@ class Envelope(NamedTuple):
     """Of an episode."""
     ceilings: tuple[float, ...]
     """Of each of the watch's signs."""
+
+    @classmethod
+    def unbounded(cls, wiring: Wiring, ticks: int) -> "Envelope":
+        watch, obs = Watch(None, ticks, wiring), dict.fromkeys(wiring.observation_space, np.float32(0))
+        signs = jax.eval_shape(watch.signs, watch.initial_memory(), obs, np.array(wiring.guard.rest))[0]
+        return cls(ticks, (LARGEST_READING,) * sum(each.size for each in signs.values()))
 
     def including(self, other: "Envelope") -> "Envelope":
         return self._replace(ceilings=tuple(map(max, self.ceilings, other.ceilings)))

@@ -16,6 +16,7 @@ class Stream(enum.IntEnum):
     EVALUATION = 5
     RESETS = 6
     GLOBALS = 7
+    MODEL = 8
 
 
 def key_data(seed: int, stream: Stream, *indices: int) -> np.ndarray:

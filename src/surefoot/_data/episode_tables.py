@@ -49,7 +49,7 @@ def write_table(path: Path, recorded: Mapping[str, tuple[list[Episode], list[int
                 lambda x, last: np.concatenate([x[1:], last[None]]), episode.obs, episode.final_obs
             )
             columns = {
-                "controller": _as_cell(name) if is_csv else name,
+                "controller": as_cell(name) if is_csv else name,
                 "episode": number,
                 "seed": seeds and seeds[number],
                 "step": steps,
@@ -66,14 +66,14 @@ def write_table(path: Path, recorded: Mapping[str, tuple[list[Episode], list[int
                 columns |= columns_of("mask", mask[:-1]) | columns_of("next_mask", mask[1:])
             frames.append(pandas.DataFrame(columns))
     table = pandas.concat(frames, ignore_index=True)
-    table = table.rename(columns=_as_cell) if is_csv else table
+    table = table.rename(columns=as_cell) if is_csv else table
     table.attrs["origin"] = signature(path.suffix)
     # A cell is quoted if it holds a character of the line's end, so that must have both.
     text = table.to_csv(index=False, lineterminator="\r\n") if is_csv else ""
     write_output(path, text.encode(errors="replace") if is_csv else table.to_parquet(index=False))
 
 
-def _as_cell(text: str) -> str:
+def as_cell(text: str) -> str:
     """A spreadsheet that splits at semicolons would start a cell after one, whatever the quotes."""
     return _FORMULA_START.sub(r"\1'", text)
 

@@ -37,7 +37,7 @@ class LearnerKeywords(TypedDict, total=False):
     authority: Number
     """The largest correction, as a fraction of each input's range."""
     replay_data: Any
-    """Recorded episodes to fill trpo-q's replay with: an evaluation, a log, or minari/ID."""
+    """Recorded steps for trpo-q or trpo-model to start from: an evaluation, a log, or minari/ID."""
     checkpoint_every: Whole | None
     """Updates between saves to the run folder. None: as often as takes 3% of the time."""
     tensorboard: bool
@@ -208,6 +208,8 @@ class LearnerKeywords(TypedDict, total=False):
     """β of the replay weights; 1 undoes the bias of priorities."""
     critic_replay: bool
     """Fit the critic on replayed steps too, and not on the newest rollout alone."""
+    model_updates: Whole
+    """Updates inside the model, over the whole run. Time goes with their number."""
     population: Whole
     """Parameter vectors in each generation."""
     elite_fraction: Number

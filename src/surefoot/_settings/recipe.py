@@ -140,6 +140,9 @@ RECIPE_GROUPS = {
         "priority_beta": Setting(FRACTION, "β of the replay weights; 1 undoes the bias of priorities."),
         "critic_replay": Setting(Flag(), "Fit the critic on replayed steps too, and not on the newest rollout alone."),
     },
+    "a learnt model": {
+        "model_updates": Setting(COUNT, "Updates inside the model, over the whole run. Time goes with their number."),
+    },
     "the population": {
         "population": Setting(Integer(2, 2**31 - 1), "Parameter vectors in each generation."),
         "elite_fraction": Setting(PORTION, "The fraction of a generation that the next is fitted to."),

@@ -84,7 +84,7 @@ class RunSettings:
         0.5, Real(above=0, most=1), "The largest correction, as a fraction of each input's range."
     )
     replay_data: Any = setting(
-        None, Kind(), "Recorded episodes to fill trpo-q's replay with: an evaluation, a log, or minari/ID."
+        None, Kind(), "Recorded steps for trpo-q or trpo-model to start from: an evaluation, a log, or minari/ID."
     )
     checkpoint_every: int | None = setting(
         50, Optional(COUNT), "Updates between saves to the run folder. None: as often as takes 3% of the time."

@@ -138,6 +138,7 @@ def _can_vectorize(plans: Sequence[Plan]) -> bool:
     first = plans[0]
     # Whole episodes, of a population or for a pathwise gradient, are a batch already.
     suits = first.env.is_compiled and bool(first.algorithm.phases) and first.run.ray is None
+    suits &= not first.algorithm.model_updates
     records = (plan.replace(seed=0).record() for plan in plans)
     return suits and len(plans) > 1 and all(record == first.replace(seed=0).record() for record in records)
 

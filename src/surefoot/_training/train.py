@@ -51,7 +51,8 @@ def train(
         env: A Gymnasium id, `envpool/Id`, `gymnax/Id` or `playground/Id`; a function or a class that makes an
             environment; a Gymnasium `Env` or `VectorEnv`; a `JaxEnv`; or a `Task`.
         steps: Environment steps to train for, rounded up to whole rollouts. Schedules run over this budget. By
-            default 100,000, and under `trpo-diff` as many as make 600 updates.
+            default 100,000. Under `trpo-diff` it is as many as make 600 updates, and under `trpo-model` 10,000 real
+            ones, or on a task ten episodes.
         seed: Decides every random choice of the run.
         out: A folder to save the run in, from which it can be resumed. Without one, nothing is written.
         progress: Report on standard error.

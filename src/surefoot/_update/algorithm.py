@@ -14,7 +14,7 @@ from surefoot._core.limits import Limit
 from surefoot._models.exploration import Exploration
 from surefoot._models.model import NETWORKS_OF_PART
 from surefoot._models.q_form import QForm
-from surefoot._settings.kinds import COST_PER, FRACTION, HOLDOUT, Choice, Flag, Kind, Many, Optional, Real, Text
+from surefoot._settings.kinds import COST_PER, COUNT, FRACTION, HOLDOUT, Choice, Flag, Kind, Many, Optional, Real, Text
 from surefoot._settings.named_code import as_term
 from surefoot._update.cross_entropy import CrossEntropy
 from surefoot._update.replay import Replay
@@ -133,6 +133,9 @@ class Algorithm(Component):
         defaults: Run settings that this algorithm suggests, such as `num_envs`.
         max_entropy: An entropy bonus inside the values of a Q critic.
         pathwise: Take this step on the exact gradient through a JAX environment, in place of phases.
+        model_updates: Make so many updates in all, inside a model that is fitted again as real steps come. Schedules
+            then run over each round of updates.
+        on_tasks: What takes this algorithm's place on a `Task`.
 
     Example:
         ```python
@@ -157,6 +160,8 @@ class Algorithm(Component):
     defaults: Mapping[str, Any] = eqx.field(default_factory=dict)
     max_entropy: MaxEntropy | None = None
     pathwise: NaturalStep | None = None
+    model_updates: int | None = eqx.field(default=None, static=True)
+    on_tasks: "Algorithm | None" = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -167,6 +172,9 @@ class Algorithm(Component):
             raise IncompatibleError("A population search takes the place of phases and replay; it cannot have them.")
         if self.pathwise is not None and (self.phases or self.replay is not None or self.population is not None):
             raise IncompatibleError("A pathwise step takes the place of phases, replay and a population.")
+        object.__setattr__(self, "model_updates", Optional(COUNT).read("model_updates", self.model_updates))
+        if self.model_updates and (self.population is not None or self.replay is not None or self._critics):
+            raise IncompatibleError("A learnt model cannot serve a population, replay or a named Critic.")
         if not {"policy", "q"} & set(self.parts):
             raise IncompatibleError("Nothing here learns to act: an Algorithm needs a phase for 'policy' or for 'q'.")
         if self.max_entropy is not None and ("critic" in self.parts or not {"policy", "q"} <= set(self.parts)):
@@ -196,6 +204,11 @@ class Algorithm(Component):
             raise IncompatibleError("extra_terms go to the phase that trains the policy, and this algorithm has none.")
         phases[index] = dataclasses.replace(phases[index], terms=[*phases[index].terms, *map(as_term, terms)])
         return dataclasses.replace(self, phases=phases)
+
+    @property
+    def _needs_gradient(self) -> bool:
+        """Of the real environment."""
+        return self.pathwise is not None and not self.model_updates
 
     @property
     def _keeps_every_step(self) -> bool:

@@ -23,6 +23,7 @@ __all__ = [
     "trpo",
     "trpo_diff",
     "trpo_lagrangian",
+    "trpo_model",
     "trpo_q",
     "trpo_replay",
 ]
@@ -741,6 +742,32 @@ def trpo_lagrangian(
         critic_mix: The fraction of the new target in a mixed target.
         critic_iterations: The critic's L-BFGS iterations.
         critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
+        extra_terms: Terms to add to the phase that trains the policy.
+
+    Returns:
+        The algorithm, for `train`, `Learner` or `update`.
+    """
+
+def trpo_model(
+    *,
+    model_updates: Whole = ...,
+    max_kl: Scheduled = ...,
+    gamma: Scheduled = ...,
+    entropy_weight: Scheduled | None = ...,
+    explore_scale: Scheduled | None = ...,
+    extra_terms: Function | Sequence[Function] = ...,
+) -> Algorithm:
+    """TRPO inside an ensemble of models, which is fitted again as real steps come (Kurutach et al. 2018).
+
+    On a task the ensemble is that of `identify`, and the steps are those of `trpo-diff`. Elsewhere it also learns the
+    reward and the ends of episodes, and the steps are those of `trpo`.
+
+    Args:
+        model_updates: Updates inside the model, over the whole run. Time goes with their number.
+        max_kl: The KL limit of one update.
+        gamma: The discount.
+        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        explore_scale: A fixed Gaussian standard deviation for the behaviour policy.
         extra_terms: Terms to add to the phase that trains the policy.
 
     Returns:

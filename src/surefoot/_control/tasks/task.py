@@ -159,6 +159,14 @@ class Task:
         one.plant._noise = 0 * self.plant._noise
         return one
 
+    def _in_model(self, model: Plant) -> "Task":
+        """With the same cost and scales, and with those of its set points that the model has seen."""
+        seen = {name: np.clip(each, *model._logged[name]) for name, each in self._scenarios.setpoints.items()}
+        other = copy.copy(self)
+        other.plant, other._dynamics = model, model._dynamics
+        other._scenarios = _scenarios_of(model, seen, None, self.max_episode_steps)
+        return other
+
     def _drawn(self, key: Array, slot: Any) -> tuple[dict[str, Array], TaskState]:
         scenario_key, noise_key = jax.random.split(key)
         state = self._begun(self._scenarios.drawn(scenario_key), slot)
@@ -195,17 +203,12 @@ class Task:
 
     def _advanced(self, state: TaskState, command: Array, sent: Array | None = None) -> tuple[TaskState, Array, Array]:
         """The next state, the tick's cost, and its largest excess over a limit. A fault may change what is `sent`."""
-        inputs, scenario = self.plant.inputs, state.scenario
-        low, high = np.array(list(inputs.values())).T
+        scenario = state.scenario
         parameters, setpoints = scenario.parameters_at(state.tick), scenario.setpoints_at(state.tick)
         line, drive = self.plant._dead_time.passed(state.line, command if sent is None else sent, scenario.delay)
         plant = self._dynamics.advance(state.plant, drive, parameters)
         signals = parameters | self._dynamics.signals(plant, parameters)
-        errors, excesses = self._scales.errors(signals, setpoints), self._scales.excesses(signals)
-        moves = jnp.abs(command - state.last) / (high - low)
-        cost = errors.sum() + self._move_cost * moves.sum() + _EXCESS_WEIGHT * jnp.maximum(excesses, 0).sum()
-        if self._own_cost is not None:
-            cost += jnp.reshape(self._own_cost(signals, dict(zip(inputs, command, strict=True)), dict(parameters)), ())
+        cost, errors, excesses = self._scored(signals, setpoints, parameters, command, state.last)
         # A lost plant stays where it last was, and each tick then costs more than any before.
         farthest, excess = LOST_AT * self._scales.reach, excesses.max(initial=-1.0)
         is_near = (errors < farthest).all() & (excess < LOST_AT) & all_finite((plant, signals, cost))
@@ -215,6 +218,19 @@ class Task:
         lost_cost = jax.lax.stop_gradient(jnp.minimum(lost_cost, LOST_AT * most))
         after = TaskState(select(is_held, plant, state.plant), line, command, scenario, state.tick + 1, lost_cost)
         return after, jnp.where(is_held, cost, lost_cost), jnp.where(is_held, excess, LOST_AT)
+
+    def _scored(
+        self, signals: dict[str, Any], setpoints: dict[str, Any], parameters: dict[str, Any], command: Any, last: Any
+    ) -> tuple[Array, Array, Array]:
+        """The cost of a tick, with its errors and its excesses."""
+        inputs = self.plant.inputs
+        low, high = np.array(list(inputs.values())).T
+        errors, excesses = self._scales.errors(signals, setpoints), self._scales.excesses(signals)
+        moves = jnp.abs(command - last) / (high - low)
+        cost = errors.sum() + self._move_cost * moves.sum() + _EXCESS_WEIGHT * jnp.maximum(excesses, 0).sum()
+        if self._own_cost is not None:
+            cost += jnp.reshape(self._own_cost(signals, dict(zip(inputs, command, strict=True)), dict(parameters)), ())
+        return cost, errors, excesses
 
     def _identity(self) -> object:
         """What tells it from another task: its numbers, and the code behind them."""

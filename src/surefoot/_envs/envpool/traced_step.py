@@ -1,5 +1,6 @@
 """An EnvPool's step as a function that compiled code can call."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -30,10 +31,12 @@ def traced_step(pool: Any, spec: EnvSpec) -> TracedStep | None:
         return None
     count, options = len(pool), sum(spec.actions.mask_sizes)
     action_type = pool.spec.action_array_spec["action"].dtype
+    # JAX remembers the precision that it gave an array, and other code must have these constants in single.
+    own = copy.deepcopy(spec.actions)
 
     def advance(actions: PyTree) -> StepResult:
         with jax.enable_x64():
-            in_its_units = spec.actions.to_env(actions, jnp).astype(action_type)
+            in_its_units = own.to_env(actions, jnp).astype(action_type)
             obs, reward, terminated, truncated, _ = step(handle, in_its_units)[1]
             obs, reward = spec.observations.read(obs, (count,), jnp), reward.astype(jnp.float32)
         observation = Observation(obs, jnp.ones((count, options), bool) if options else None)

@@ -65,8 +65,11 @@ class JaxEnvs(eqx.Module):
             *layouts, None if limit is None else int(limit), getattr(env, "_critic_only", ()), wiring_of(env, *layouts)
         )
         leaves, structure = jax.tree.flatten(env)
-        self.arrays = [x if isinstance(x, jax.Array) and eqx.is_inexact_array(x) else None for x in leaves]
+        self.arrays = _traced(leaves)
         self.fixed = _Fixed(request, spec, structure, leaves)
+
+    def with_arrays_of(self, env: JaxEnv) -> "JaxEnvs":
+        return eqx.tree_at(lambda envs: envs.arrays, self, _traced(jax.tree.leaves(env)))
 
     @property
     def env(self) -> Any:
@@ -143,6 +146,10 @@ class JaxEnvs(eqx.Module):
         elif self.request.reads_masks(self.spec.actions):
             refuse_unusable_mask(self.spec.actions, offered)
         return Observation(self.spec.observations.read(obs, xp=jnp), mask)
+
+
+def _traced(leaves: list[Any]) -> list[Array | None]:
+    return [x if isinstance(x, jax.Array) and eqx.is_inexact_array(x) else None for x in leaves]
 
 
 def _strongly_typed(leaf: PyTree) -> Array:

@@ -16,8 +16,10 @@ from surefoot._runs.run import Run
 from surefoot._runs.tensorboard import TensorBoardLog
 from surefoot._training.driving.source import Source
 from surefoot._training.learners.base_learner import BaseLearner
+from surefoot._training.learners.env_model_learner import EnvModelLearner
 from surefoot._training.learners.gradient_learner import GradientLearner
 from surefoot._training.learners.pathwise_learner import PathwiseLearner
+from surefoot._training.learners.plant_model_learner import PlantModelLearner
 from surefoot._training.learners.population_learner import PopulationLearner
 from surefoot._training.listeners.folder_writer import FolderWriter
 from surefoot._training.listeners.limits import MissingCosts, warn_of_breach
@@ -122,6 +124,8 @@ class Driver:
 
 
 def _learner_for(plan: Plan, spec: EnvSpec) -> BaseLearner[Any]:
+    if plan.algorithm.model_updates:
+        return EnvModelLearner(plan, spec) if plan.algorithm.pathwise is None else PlantModelLearner(plan, spec)
     if plan.algorithm.pathwise is not None:
         return PathwiseLearner(plan, spec)
     return GradientLearner(plan, spec) if plan.algorithm.population is None else PopulationLearner(plan, spec)

@@ -39,7 +39,7 @@ class Environments(Source):
 
     def open(self, stack: contextlib.ExitStack) -> tuple[Plan, EnvSpec]:
         plan, run = self._plan, self._plan.run
-        if plan.algorithm.pathwise is not None and not plan.env.is_compiled and not plan.env.may_make_compiled:
+        if plan.algorithm._needs_gradient and not plan.env.is_compiled and not plan.env.may_make_compiled:
             raise IncompatibleError(NO_GRADIENT)
         self._evaluated_on = None if run.eval_every is None else evaluation_request(plan)
         if plan.env.is_compiled and (run.ray is not None or (run.workers or 1) > 1):
@@ -53,7 +53,8 @@ class Environments(Source):
         collector = open_collector(request) if in_process else WorkerPool(request, workers, cluster, run.compile_cache)
         self._collector = stack.enter_context(collector)
         self.notes, self.envs = {"loop": collector.loop}, Envs(collector)
-        devices = device_count(run.devices, collector.count) if plan.algorithm.pathwise is None else 1
+        can_split = plan.algorithm.pathwise is None and not plan.algorithm.model_updates
+        devices = device_count(run.devices, collector.count) if can_split else 1
         if isinstance(collector, ScanCollector):
             collector.devices = Devices(devices)
         return plan.for_envs(collector.spec, collector.count).replace(workers=workers, devices=devices), collector.spec
@@ -80,11 +81,11 @@ class Environments(Source):
         return {} if may_be_rig and self._evaluated_on is None else against_base(self._learner, self._collector)
 
     def snapshot(self) -> Snapshot | None:
-        return None if self._is_ahead or self._plan.algorithm.pathwise is not None else self._collector.snapshot()
+        return None if self._is_ahead or self._plan.algorithm._needs_gradient else self._collector.snapshot()
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
         learner, collector, run = self._learner, self._collector, self._learner.plan.run
-        if not 0 < learner.step < run.steps or self._plan.algorithm.pathwise is not None:  # it begins new episodes
+        if not 0 < learner.step < run.steps or self._plan.algorithm._needs_gradient:  # it begins new episodes
             return
         may_rerun = self._plan.env.entry_point is not None if run.restore_episodes is None else run.restore_episodes
         changes = self.envs._restore(checkpoint["env_changes"], learner.updates, run.rollout_steps, may_rerun)

@@ -3,57 +3,78 @@
 import collections
 import contextlib
 import dataclasses
-import gc
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from surefoot._core.batch import Batch
-from surefoot._core.compiling import device_apart
-from surefoot._core.jax_settings import compile_cache
+from surefoot._envs.checks import non_finite
 from surefoot._envs.env_request import EnvSpec
+from surefoot._envs.host.reader import Reader
+from surefoot._envs.reading import BadValue, NonFiniteValue
+from surefoot._rollout.arguments import Arguments
 from surefoot._rollout.collector import Snapshot
 from surefoot._rollout.recorder import Decider, Recorder, Recording
 from surefoot._runs import RunFolder
-from surefoot._training.driving.background import Background, for_stale_steps
-from surefoot._training.driving.driver import Driver
-from surefoot._training.driving.source import Source
+from surefoot._runs.costs import keys_given
+from surefoot._training.driving.background import for_stale_steps
+from surefoot._training.driving.caller import Caller
+from surefoot._training.learners.env_model_learner import EnvModelLearner
 from surefoot._training.learners.gradient_learner import GradientLearner
+from surefoot._training.listeners.limits import CostWatch
 from surefoot._training.planning.plan import Plan
+from surefoot.errors import OrderError, SpaceError
+
+TWO_ACTIONS = "act was called twice in a row. Call observe with the result of the last action first."
+NO_ACTION = "observe was called with no action waiting for its result. Call act first."
 
 
-class Updater(Source):
-    """A caller's steps, as a `Recorder` takes them down, into updates: in the caller's thread, or in the background."""
+class Updater(Caller):
+    """A caller's steps in any spaces, which a `Recorder` takes down as rollouts."""
 
-    keeps_every_step = True
-
-    def __init__(self, plan: Plan, spec: EnvSpec, setup: dict[str, Any], info_names: set[str]) -> None:
-        self._background = Background() if setup["background"] else None
-        self._device = None
-        if self._background is not None:
+    def __init__(self, plan: Plan, spec: EnvSpec, setup: dict[str, Any]) -> None:
+        if setup["background"]:
             plan = dataclasses.replace(plan, algorithm=for_stale_steps(plan.algorithm))
-            self._device = device_apart()
-        self._plan, self._spec, self._info_names = plan, spec, info_names
-        self.notes = {"learner": setup}
-        self._dropped, self._has_dropped = 0, False
+        super().__init__(plan, spec, setup)
+        self._reader = Reader(spec, plan.run.masks, plan.run.info_keys, plan.logged_only)
+        self._arguments = Arguments(spec, plan.run.num_envs, self._reader, setup["batched"], setup["autoreset_mode"])
+        self._dropped, self._has_dropped, self._was_refused = 0, False, False
         self._rollout_end: Snapshot | None = None
         """Of the last update's rollout. The recorder itself may be further on by the time of the checkpoint."""
 
-    def start(self, folder: RunFolder | None, resuming: bool, progress: bool) -> None:
-        with compile_cache(self._plan.run.compile_cache):
-            self._driver = Driver(self, folder, resuming, progress)
-        self._deciders = collections.deque([self._decider()])
-        self._steps_left = self._plan.run.steps - self._learner.step
-        # Compiling leaves so many objects that a full collection would fall due within the caller's loop, and stall it.
-        gc.collect()
-        self._learner.lap()
+    def act(self, obs: object, mask: object) -> Any:
+        if self.recorder.awaits_result:
+            if not self._was_refused:
+                raise OrderError(TWO_ACTIONS)
+            self.recorder.abandon_episodes(np.True_)
+            self._arguments.forget()
+            self._was_refused = False
+        with naming("act"):
+            self.recorder.show(self._arguments.observation(obs, mask, self.recorder.state))
+        if self.recorder.is_full:
+            self._hand_over()
+        return self._arguments.actions(self.recorder.decide(self._next_decider()))
 
-    def open(self, stack: contextlib.ExitStack) -> tuple[Plan, EnvSpec]:
-        return self._plan, self._spec
+    def observe(self, answer: tuple[object, ...], mask: object, applied: object) -> None:
+        if not self.recorder.awaits_result:
+            raise OrderError(NO_ACTION)
+        self._was_refused = True
+        if applied is not None or any(each is None for each in answer[1:4]):
+            raise SpaceError("Without a task, observe needs reward, terminated and truncated, and takes no applied.")
+        with naming("observe"):
+            result = self._arguments.result(answer, mask, self.recorder.state)
+            self._costs.check(answer[-1], result)
+            self.recorder.record(result)
+        self._arguments.accept()
+        self._was_refused = False
+        if self.recorder.is_full and not (self._arguments.masks_come_late and self._can_wait_for_masks):
+            self._hand_over()
 
     def serve(self, learner: Any, stack: contextlib.ExitStack, save: Callable[[], None] | None) -> None:
-        self._learner: GradientLearner = learner
+        self._learner: GradientLearner | EnvModelLearner = learner
         next_step_resets = self.notes["learner"]["autoreset_mode"] == "next-step"
         self.recorder = Recorder(self._spec, self._plan.run, learner.actor(), next_step_resets)
         self.recorder.warm_up(self._decider())
@@ -72,29 +93,40 @@ class Updater(Source):
             self.recorder.restore(Snapshot(**checkpoint["collector"]), self._learner.updates)
 
     def info_names(self) -> set[str]:
-        return self._info_names.copy()
+        return self._reader.info_names.copy()
 
     @property
     def finished(self) -> bool:
         return self._steps_left <= 0 or self._driver.finished
 
-    @property
-    def has_met_masks(self) -> bool:
-        return self._learner.met_masks or self.recorder.holds_masks
+    def _begin(self, folder: RunFolder | None) -> None:
+        self._deciders = collections.deque([self._decider()])
+        self._steps_left = self._plan.run.steps - self._learner.step
+        has_met_masks = self._learner.met_masks or self.recorder.holds_masks
+        self._arguments.expects_masks = self._reader.obeys_masks and has_met_masks
+        given = keys_given(self._driver.history, list(self._plan.algorithm._limits))
+        self._costs = CostWatch(self._plan, given, self._reader.info_names)
+
+    def _end(self) -> None:
+        try:
+            if self.recorder.is_full:
+                self._hand_over()
+        finally:
+            self._rollout_end = None
 
     @property
-    def can_wait_for_masks(self) -> bool:
+    def _can_wait_for_masks(self) -> bool:
         """Whether a Q critic needs the masks of the next `act` for its last targets, and that call is sure to come."""
         run = self._learner.plan.run
         return self._learner.state.model.has("q") and self._steps_left > run.num_envs * run.rollout_steps
 
-    def next_decider(self) -> Decider:
+    def _next_decider(self) -> Decider:
         """It moves on by one update at most, so consecutive actions come from policies within the KL limit."""
         if len(self._deciders) > 1:
             self._deciders.popleft()
         return self._deciders[0]
 
-    def hand_over(self) -> None:
+    def _hand_over(self) -> None:
         """Take the recorder's rollout, which is full."""
         recording = self.recorder.take()
         if self.finished:
@@ -105,32 +137,9 @@ class Updater(Source):
             self._learn(recording)
             return
         if (overtaken := self._background.withdraw()) is not None:
-            self._steps_left += int(overtaken.rollout.valid.sum())
+            self._steps_left += 0 if self._plan.algorithm.model_updates else int(overtaken.rollout.valid.sum())
             self._background.submit(partial(self._drop, overtaken.rollout))
         self._background.queue(recording, self._learn)
-
-    def check(self) -> None:
-        """Raise what the background has raised."""
-        if self._background is not None:
-            self._background.check()
-
-    def settled(self) -> Driver:
-        if self._background is not None and self.finished and not self._background.is_current:
-            self._background.check(wait=True)
-        return self._driver
-
-    def close(self, error: BaseException | None) -> None:
-        try:
-            background, self._background = self._background, None
-            if background is not None:
-                background.close()
-            if self.recorder.is_full:
-                self.hand_over()
-        finally:
-            self._rollout_end = None
-            self._driver.close(error)
-        if error is None:
-            self._driver.result()  # for its warnings
 
     def _decider(self) -> Decider:
         return Decider.of(self._learner.actor(), self._learner.updates, self._device)
@@ -144,15 +153,13 @@ class Updater(Source):
         self._deciders.append(self._decider())
         if self._device is not None:
             line["background/stale_steps"], line["background/dropped_steps"], self._dropped = stale, self._dropped, 0
-        self._driver.announce(line)
-        if self._driver.finished:
-            self._driver.close()  # so that the run is saved even if `close` is never called
+        self._announce(line)
 
     def _drop(self, rollout: Batch) -> None:
         self._learner.count_episodes(rollout)
         self._dropped += int(rollout.valid.sum())
         self._learner.remember(rollout)
-        if self._has_dropped:
+        if self._has_dropped or self._plan.algorithm.model_updates:  # a model learns from them all the same
             return
         self._has_dropped = True
         warnings.warn(
@@ -160,3 +167,14 @@ class Updater(Source):
             "towards steps. Raise rollout_steps, or set background=False.",
             stacklevel=1,
         )
+
+
+@contextlib.contextmanager
+def naming(call: str) -> Iterator[None]:
+    """Say which call a fault in the arguments belongs to."""
+    try:
+        yield
+    except NonFiniteValue as error:
+        raise non_finite(str(error), call) from None
+    except (SpaceError, BadValue) as error:
+        raise SpaceError(f"Cannot use the arguments of {call}: {error}.") from None

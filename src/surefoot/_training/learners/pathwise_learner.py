@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 from functools import partial
 from typing import Any, cast
 
@@ -35,7 +36,7 @@ _STILL = 1e-10
 _LEAST_SPREAD = 0.15
 NO_GRADIENT = (
     "trpo-diff needs a gradient, which only equations, a python-control system and other JAX environments have. "
-    "For an FMU or a Gymnasium environment, use trpo with the same base, or trpo-q if its steps are slow."
+    "For an FMU or a Gymnasium environment, use trpo-model with the same base, or trpo if its steps are quick."
 )
 
 
@@ -54,7 +55,7 @@ class PathwiseLearner(BaseLearner[ScanCollector]):
                 "trpo-diff measures its steps by the KL, so it needs a distribution with a density."
             )
         self.state = self.state._replace(phases=(PhaseState(PathwiseState.initial(model, plan.run.num_envs), ()),))
-        self._envs: JaxEnvs | None = None
+        self._for_training = functools.lru_cache(1)(lambda collector: for_training(collector.envs))
 
     def actor(self) -> Actor:
         return Actor(self.state.model, deterministic=True)
@@ -67,9 +68,7 @@ class PathwiseLearner(BaseLearner[ScanCollector]):
     def learn(self, collector: ScanCollector) -> Line:
         self.lap()
         state, steps = self.state, self.plan.run.rollout_steps
-        if self._envs is None:
-            self._envs = _for_training(collector.envs)
-        update = partial(_update, self.algorithm, self._envs, steps)
+        update = partial(_update, self.algorithm, self._for_training(collector), steps)
         if not self.updates and self.plan.init is None and state.model.normalizers.scales_observations:
             samples = [update(state._replace(key=state.key + np.uint32(1 + index)))[1] for index in range(_SAMPLES)]
             state = _standardized(state, concatenate(samples, 1))
@@ -83,7 +82,7 @@ class PathwiseLearner(BaseLearner[ScanCollector]):
         return self._conclude(state, metrics, 0.0)
 
 
-def _for_training(envs: JaxEnvs) -> JaxEnvs:
+def for_training(envs: JaxEnvs) -> JaxEnvs:
     """A task's limits are constraints, and its corners are where a controller fails."""
     if envs.spec.wiring is None:
         return envs

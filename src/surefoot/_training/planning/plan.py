@@ -6,7 +6,7 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from typing import Any
 
 from surefoot import recipes
 from surefoot._core.devices import Devices
@@ -37,6 +37,7 @@ from surefoot.recipes._shared import default_l2
 _GENERAL = list(GENERAL_SETTINGS)
 _SMOOTHING_ON_A_RIG = 8
 _PATHWISE_UPDATES = 600
+_ROLLOUTS_OF_A_PLANT, _ROLLOUTS_FOR_A_MODEL, _LEAST_FOR_A_MODEL = 10, 20, 100
 NOT_DIGESTED = ("init", "replay_data", "callback")
 
 
@@ -102,13 +103,9 @@ class Plan:
 
     def for_envs(self, spec: EnvSpec, count: int) -> "Plan":
         """With what depends on the spaces, and a default rollout that is long enough for this many environments."""
-        steps = self.run.rollout_steps
-        if "rollout_steps" not in self.given:
-            steps = max(steps, math.ceil(self.suggested_rollout / count))
-        budget = self.run.steps
-        if self.algorithm.pathwise is not None:
-            steps = self._episode_steps(spec)
-            budget = budget if "steps" in self.given else _PATHWISE_UPDATES * count * steps
+        budget, steps = self._default_lengths(spec, count)
+        budget = self.run.steps if "steps" in self.given else budget
+        steps = self.run.rollout_steps if "rollout_steps" in self.given else steps
         if self.run.base is not None:
             spec = dataclasses.replace(spec, actions=correction_of(spec.actions))
         model = settled(self.model, spec.actions)
@@ -129,10 +126,19 @@ class Plan:
             own |= {name: value for name, value in meant.items() if own.get(name, value) is None}
         return dataclasses.replace(plan, recipe_settings={name: own[name] for name in self.recipe_settings})
 
-    def _episode_steps(self, spec: EnvSpec) -> int:
-        if spec.time_limit is None and "rollout_steps" not in self.given:
-            raise IncompatibleError("trpo-diff plays whole episodes. Give max_episode_steps, or set rollout_steps.")
-        return self.run.rollout_steps if "rollout_steps" in self.given else cast(int, spec.time_limit)
+    def _default_lengths(self, spec: EnvSpec, count: int) -> tuple[int, int]:
+        """Of the run, and of a rollout."""
+        run, algorithm = self.run, self.algorithm
+        if algorithm._needs_gradient:
+            if (steps := run.rollout_steps if "rollout_steps" in self.given else spec.time_limit) is None:
+                raise IncompatibleError("trpo-diff plays whole episodes. Give max_episode_steps, or set rollout_steps.")
+            return _PATHWISE_UPDATES * count * steps, steps
+        if not algorithm.model_updates:
+            return run.steps, max(run.rollout_steps, math.ceil(self.suggested_rollout / count))
+        if algorithm.pathwise is None:
+            return run.steps, math.ceil(max(run.steps / _ROLLOUTS_FOR_A_MODEL, _LEAST_FOR_A_MODEL) / count)
+        budget = run.steps if "steps" in self.given else _ROLLOUTS_OF_A_PLANT * (spec.time_limit or 1)
+        return budget, math.ceil(budget / _ROLLOUTS_OF_A_PLANT)
 
     def _noise_smoothing(self, spec: EnvSpec, count: int) -> int:
         if self.run.noise_smoothing is not None:
@@ -188,7 +194,10 @@ def make_plan(
     is_claimed = not isinstance(recipe, Algorithm) and "init" in inspect.signature(recipe).parameters
     init = None if is_claimed else starting_policy(settings)
     algorithm, recipe_settings, general = _build_algorithm(source, recipe, settings, init)
-    digested = algorithm
+    env_source = EnvSource.of(env)
+    if algorithm.on_tasks is not None and env_source.make_task is not None:
+        algorithm, general = algorithm.on_tasks, {name: x for name, x in general.items() if name in settings}
+    algorithm = digested = dataclasses.replace(algorithm, on_tasks=None)
     if record is not None:
         algorithm, recipe_settings = as_it_began(algorithm, recipe_settings, record)
     part_defaults = defaults_of_parts(algorithm) | (record or {}).get("part_defaults", {})
@@ -205,13 +214,12 @@ def make_plan(
         ):
             raise SettingError(f"{name} is not used unless eval_every is set.")
     run, model = read_group(RunSettings, values), read_group(ModelSettings, values)
-    if run.replay_data is not None and not algorithm._keeps_every_step:
-        raise SettingError("replay_data fills the replay of trpo-q. For another recipe, clone the data and use init.")
+    if run.replay_data is not None and not (algorithm._keeps_every_step or algorithm.model_updates):
+        raise SettingError("replay_data is for trpo-q and trpo-model. For another recipe, clone the data and use init.")
     if init is not None and "base" not in general:
         run = dataclasses.replace(
             run, base=init._base, authority=run.authority if "authority" in general else init._authority
         )
-    env_source = EnvSource.of(env)
     base = read_base(run.base, env_source, run.env_kwargs)
     if base is None and "authority" in general and record is None:
         raise SettingError("authority bounds a correction, so it needs a base.")

@@ -21,13 +21,18 @@ _KEYS = ("log", "observations", "actions", "reward", "time")
 
 def recorded_steps(source: object, actor: Actor, spec: EnvSpec, run: RunSettings, columns: Columns) -> Batch:
     """In equal shares, as the columns of one long rollout. The actor's policy stands in for the one that acted."""
-    episodes = read_episodes(_named(source, columns), spec.observations, spec.actions)
-    steps = steps_of(episodes, spec.observations, spec.actions, needs_outcome=True, obeys_masks=run.masks)
+    steps = read_steps(source, spec, run, columns)
     count, length = len(steps.valid), -(-len(steps.valid) // run.num_envs)
     steps = steps.replace(info=dict.fromkeys(run.info_keys, np.full(count, np.nan, np.float32)))
     places = np.arange(length * run.num_envs).reshape(run.num_envs, length).T
     steps = jax.tree.map(lambda x: x[np.minimum(places, count - 1)], steps)
     return _as_sampled(actor, steps.replace(valid=places < count))
+
+
+def read_steps(source: object, spec: EnvSpec, run: RunSettings, columns: Columns) -> Batch:
+    """One after another, with unit actions."""
+    episodes = read_episodes(_named(source, columns), spec.observations, spec.actions)
+    return steps_of(episodes, spec.observations, spec.actions, needs_outcome=True, obeys_masks=run.masks)
 
 
 def _named(source: object, columns: Columns) -> object:

@@ -12,13 +12,13 @@ from surefoot._control.plants.plant import Plant, series_of
 from surefoot._control.plants.predictor import Past, Predictor, Weights
 from surefoot._control.ranges import Range
 from surefoot._core.arrays import take_rows
+from surefoot._identification.fit import Fit
+from surefoot._identification.fitting import rows_of, simulated
+from surefoot._identification.own_equations import DELAY
+from surefoot._identification.regressors import Tap
+from surefoot._identification.stretches import Stretches
 from surefoot._runs.files import DamagedFileError, read_arrays, write_arrays
 from surefoot._runs.outputs import check_replaceable, make_folder_of
-from surefoot._tools.identify.fit import Fit
-from surefoot._tools.identify.fitting import rows_of, simulated
-from surefoot._tools.identify.own_equations import DELAY
-from surefoot._tools.identify.regressors import Tap
-from surefoot._tools.identify.stretches import Stretches
 from surefoot.errors import RunFolderError, SettingError
 
 # What a task varies on top of the members: each input's gain, and a load in that input's standard deviations.

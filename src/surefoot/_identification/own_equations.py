@@ -13,7 +13,7 @@ from jaxtyping import Array
 from surefoot._control.plants.equations import Equations
 from surefoot._control.plants.plant import Plant
 from surefoot._control.ranges import Range
-from surefoot._tools.identify.stretches import Stretches
+from surefoot._identification.stretches import Stretches
 from surefoot.errors import SettingError, SimulatorError
 
 DELAY = "delay"

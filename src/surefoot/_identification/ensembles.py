@@ -8,11 +8,11 @@ import numpy as np
 from surefoot._control.plants.ensemble import Learnt, Units
 from surefoot._control.plants.predictor import Past, Weights, features
 from surefoot._core.arrays import stack, take_rows
+from surefoot._identification.fit import rms
+from surefoot._identification.fitting import Fitter, Rows, first_guess, rows_of, with_network
+from surefoot._identification.regressors import find_taps
+from surefoot._identification.stretches import Stretches
 from surefoot._remote.resources import usable_cores
-from surefoot._tools.identify.fit import rms
-from surefoot._tools.identify.fitting import Fitter, Rows, first_guess, rows_of, with_network
-from surefoot._tools.identify.regressors import find_taps
-from surefoot._tools.identify.stretches import Stretches
 
 _UNITS, _STARTS = 4, 8
 # A short log leaves more open, and its members are cheap.
@@ -69,16 +69,17 @@ def fit_ensemble(log: Stretches, scale: float, is_closed_loop: bool, seed: int) 
         is_used = (quick < _CLEARLY_BETTER * quick[0]) | (np.arange(len(quick)) == 0) | (not is_closed_loop)
         is_used &= errors <= _WORST_USED * errors[is_used].min()
         used = list(pool.map(finished, [x for x, is_good in zip(members, is_used, strict=True) if is_good]))
-    starts = _calm_rows(rows)
+    starts = _calm_rows(rows, predictor.rates)
     rest = log.inputs[starts].mean(0)
     learnt = Learnt(predictor, stack(used), take_rows(rows.pasts, starts), inputs, outputs, rest, np.array(taps))
     free, windowed = (outputs.means + outputs.stds * x for x in (free, windowed))
     return learnt, Judged(free, windowed, counted, windows[-1], is_used)
 
 
-def _calm_rows(rows: Rows) -> np.ndarray:
+def _calm_rows(rows: Rows, rates: np.ndarray) -> np.ndarray:
     """Near the middle of the log's range, where nothing moves."""
-    moves = np.abs(rows.pasts.output_leads).sum((1, 2)) + np.abs(rows.taps[:, None] - rows.pasts.tap_means).sum((1, 2))
+    leads = np.concatenate([rows.pasts.output_leads, rows.taps[:, None] - rows.pasts.tap_means], 2)
+    moves = np.abs(leads * np.sqrt(rates / rates.min())).sum((1, 2))
     distances = np.abs(rows.pasts.outputs).sum(1) + np.abs(rows.taps).sum(1)
     calmest = np.argmin(np.where(rows.age > np.median(rows.age) / 4, moves + 0.3 * distances, np.inf))
     return np.argsort(moves + np.abs(rows.taps - rows.taps[calmest]).sum(1))[:_STARTS]

@@ -78,8 +78,13 @@ def stretches_of(
             f"The log has {rows:,.0f} rows, and the limit is {_MOST_ROWS:,}. Give a longer dt, or a part."
         )
     grids = [grid for frame in frames for grid in _on_grids(frame, [*inputs, *outputs], own)]
-    wild = sum(_without_fault_codes(grids, column) for column in range(len(inputs), len(inputs) + len(outputs)))
-    pieces = [_bridged(piece, len(inputs), round(dt / own)) for grid in grids for piece in _between_gaps(grid)]
+    return stretches_in(grids, len(inputs), round(dt / own))
+
+
+def stretches_in(grids: Sequence[np.ndarray], inputs: int, stride: int = 1) -> tuple[Stretches, list[str]]:
+    """Each grid has evenly spaced rows, with the inputs first, and NaN for what is missing. It may be changed."""
+    wild = sum(_without_fault_codes(grids, column) for column in range(inputs, grids[0].shape[1]))
+    pieces = [_bridged(piece, inputs, stride) for grid in grids for piece in _between_gaps(grid)]
     pieces = [piece for piece in pieces if len(piece.age) >= _LEAST_ROWS]
     if sum(len(piece.age) for piece in pieces) < _LEAST_IN_ALL:
         raise SettingError(

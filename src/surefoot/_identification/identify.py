@@ -1,5 +1,5 @@
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -7,19 +7,30 @@ from surefoot._control.plants.plant import Plant
 from surefoot._control.ranges import Range, check_known, read_ranges
 from surefoot._core.jax_settings import compile_cache
 from surefoot._data.read_log import headings_in
+from surefoot._identification.ensembles import Judged, fit_ensemble
+from surefoot._identification.excitation import Excitation
+from surefoot._identification.fit import Fit, rms
+from surefoot._identification.identified_plant import IdentifiedPlant
+from surefoot._identification.own_equations import DELAY, fit_parameters
+from surefoot._identification.regressors import time_scale
+from surefoot._identification.stretches import Stretches, frames_of, period_of, stretches_of
 from surefoot._settings.kinds import Integer, Optional, Real
-from surefoot._tools.identify.ensembles import Judged, fit_ensemble
-from surefoot._tools.identify.excitation import Excitation
-from surefoot._tools.identify.fit import Fit, rms
-from surefoot._tools.identify.identified_plant import IdentifiedPlant
-from surefoot._tools.identify.own_equations import DELAY, fit_parameters
-from surefoot._tools.identify.regressors import time_scale
-from surefoot._tools.identify.stretches import Stretches, frames_of, period_of, stretches_of
 from surefoot.errors import SettingError
 from surefoot.errors._hints import brief
 
 # Of an input's range, by which the log may pass its bounds. Of an output's spread, the error of a useless model.
 _BEYOND_BOUNDS, _USELESS = 0.02, 0.9
+
+
+class Signals(NamedTuple):
+    inputs: dict[str, Range]
+    outputs: list[str]
+    disturbances: list[str]
+    """Those that are measured."""
+
+    @property
+    def driven(self) -> list[str]:
+        return [*self.inputs, *self.disturbances]
 
 
 def identify(
@@ -67,42 +78,48 @@ def identify(
         assert model.fit.rmse["PV"] < 0.01
         ```
     """
-    bounds, read, measured = _signals(inputs, outputs, disturbances, plant)
+    signals = signals_of(inputs, outputs, disturbances, plant)
     dt = Optional(Real(above=0)).read("dt", plant.dt if plant is not None and dt is None else dt)
     if plant is not None and dt != plant.dt:
         raise SettingError(f"dt is {dt:g}, but the plant's is {plant.dt:g}. Leave it out.")
-    times, driven = headings_in(time, "time"), [*bounds, *measured]
-    frames = frames_of(log, [*driven, *read], times, finds_time=True)
+    rows, notes, dt = read_stretches(log, signals, time, dt)
+    with compile_cache(True):
+        return model_of(rows, signals, dt, Integer(0).read("seed", seed), notes, plant)
+
+
+def read_stretches(log: object, signals: Signals, time: object, dt: float | None) -> tuple[Stretches, list[str], float]:
+    """With the notes on what was mended, and the model's dt."""
+    frames = frames_of(log, [*signals.driven, *signals.outputs], headings_in(time, "time"), finds_time=True)
     own, dt = period_of(frames, dt)
-    rows, notes = stretches_of(frames, driven, read, own, dt)
-    _check_bounds(rows, bounds)
+    return *stretches_of(frames, signals.driven, signals.outputs, own, dt), dt
+
+
+def model_of(
+    rows: Stretches, signals: Signals, dt: float, seed: int, notes: Sequence[str] = (), plant: Plant | None = None
+) -> IdentifiedPlant:
+    bounds, read, measured = signals
+    check_bounds(rows, bounds)
     excitation = Excitation(rows, bounds, read, dt, scale := time_scale(rows))
     excitation.check()
-    with compile_cache(True):
-        if plant is not None:
-            intervals, curve = fit_parameters(plant, rows, measured, read)
-            counted = rows.is_read[rows.held_out_from :]
-            judged = Judged(curve[None], curve[None], counted, len(curve), np.array([True]))
-            delays = {name[len(DELAY) + 1 :]: x.middle for name, x in intervals.items() if name.startswith(f"{DELAY}/")}
-        else:
-            learnt, judged = fit_ensemble(rows, scale, excitation.is_closed_loop, Integer(0).read("seed", seed))
-            delays = {
-                name: dt * float(learnt.taps[learnt.taps[:, 0] == place, 1].min()) for place, name in enumerate(driven)
-            }
-            intervals = {}
-    fit = _fit(rows, judged, driven, read, dt, intervals, delays, notes)
+    if plant is not None:
+        intervals, curve = fit_parameters(plant, rows, measured, read)
+        counted = rows.is_read[rows.held_out_from :]
+        judged = Judged(curve[None], curve[None], counted, len(curve), np.array([True]))
+        delays = {name[len(DELAY) + 1 :]: x.middle for name, x in intervals.items() if name.startswith(f"{DELAY}/")}
+    else:
+        learnt, judged = fit_ensemble(rows, scale, excitation.is_closed_loop, seed)
+        places, ticks = learnt.taps.T
+        delays = {name: dt * float(ticks[places == place].min()) for place, name in enumerate(signals.driven)}
+        intervals = {}
+    fit = _fit(rows, judged, signals.driven, read, dt, intervals, delays, list(notes))
     if all(not fit.window_rmse[name] < _USELESS * fit.std[name] for name in read):
         raise excitation.refusal("no model of its first three quarters predicts the last", list(bounds))
-    return (
-        IdentifiedPlant._of_ensemble(learnt, dt, bounds, fit)
-        if plant is None
-        else IdentifiedPlant._of_equations(plant, fit)
-    )
+    if plant is not None:
+        return IdentifiedPlant._of_equations(plant, fit)
+    return IdentifiedPlant._of_ensemble(learnt, dt, bounds, fit)
 
 
-def _signals(
-    inputs: object, outputs: object, disturbances: object, plant: object
-) -> tuple[dict[str, Range], list[str], list[str]]:
+def signals_of(inputs: object, outputs: object, disturbances: object, plant: object) -> Signals:
     bounds, read = read_ranges("inputs", inputs), headings_in(outputs, "outputs")
     measured = headings_in(disturbances, "disturbances")
     if isinstance(plant, Plant):
@@ -117,10 +134,10 @@ def _signals(
         raise SettingError('identify needs outputs, and inputs with their bounds, as in inputs={"OP": (0, 100)}.')
     if len({*bounds, *read, *measured}) < len(bounds) + len(read) + len(measured):
         raise SettingError("A column can be only one of an input, an output and a disturbance.")
-    return bounds, read, measured
+    return Signals(bounds, read, measured)
 
 
-def _check_bounds(log: Stretches, bounds: Mapping[str, Range]) -> None:
+def check_bounds(log: Stretches, bounds: Mapping[str, Range]) -> None:
     for (name, each), values in zip(bounds.items(), log.inputs.T, strict=False):
         if np.abs(values - each.middle).max() > (0.5 + _BEYOND_BOUNDS) * each.span:
             raise SettingError(

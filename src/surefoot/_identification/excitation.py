@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from surefoot._control.ranges import Range
-from surefoot._tools.identify.regressors import means_before, unexplained
-from surefoot._tools.identify.stretches import Stretches
+from surefoot._identification.regressors import means_before, unexplained
+from surefoot._identification.stretches import Stretches
 from surefoot.errors import SettingError
 
 # Of an input's range: the least that it must have moved, and the step to advise.

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.signal
 
 from surefoot._control.plants.predictor import Past, features
-from surefoot._tools.identify.stretches import Stretches
+from surefoot._identification.stretches import Stretches
 
 _SCALES, _LEAST_SCALE, _CORRELATED = 4, 4.0, 0.7
 _DELAYS_TRIED, _MOST_DELAY, _LAGS = 40, 1000, 8

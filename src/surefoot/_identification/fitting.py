@@ -11,9 +11,9 @@ from jaxtyping import Array
 
 from surefoot._control.plants.predictor import Past, Predictor, Weights, features
 from surefoot._core.arrays import select, stack, take_rows
-from surefoot._tools.identify.fit import rms
-from surefoot._tools.identify.regressors import Tap, moves_of, pasts_of, rates_for, tapped, unexplained
-from surefoot._tools.identify.stretches import Stretches
+from surefoot._identification.fit import rms
+from surefoot._identification.regressors import Tap, moves_of, pasts_of, rates_for, tapped, unexplained
+from surefoot._identification.stretches import Stretches
 
 # In time scales. A window lengthens only while the model still explains this much of the outputs over the longer one.
 _WINDOWS, _MOST_ERROR = (0.25, 1, 4, 16), 0.7

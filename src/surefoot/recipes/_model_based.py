@@ -1,0 +1,45 @@
+"""Trust-region steps inside a model of the real steps."""
+
+from dataclasses import replace
+
+from surefoot._core.arrays import Scheduled
+from surefoot._models.exploration import Exploration
+from surefoot._update.algorithm import Algorithm
+from surefoot.recipes._on_policy import trpo
+from surefoot.recipes._pathwise import trpo_diff
+from surefoot.recipes._recipe import recipe
+
+_ONE_PLANT = {"num_envs": 1, "stagger": False, "checkpoint_every": 1}
+# Where the correction's bounds are ±1. It is enough to tell a command's effect from a disturbance's.
+_NOISE_ON_A_PLANT = 0.03
+
+
+@recipe()
+def trpo_model(
+    model_updates: int = 1600,
+    max_kl: Scheduled = "exponential:0.04,0.001",
+    gamma: Scheduled = 0.99,
+    entropy_weight: Scheduled = "linear:0.05,0.02",
+    explore_scale: Scheduled = None,
+) -> Algorithm:
+    """TRPO inside an ensemble of models, which is fitted again as real steps come (Kurutach et al. 2018).
+
+    On a task the ensemble is that of `identify`, and the steps are those of `trpo-diff`. Elsewhere it also learns the
+    reward and the ends of episodes, and the steps are those of `trpo`.
+    """
+    exact = trpo_diff(max_kl=max_kl)
+    on_tasks = replace(
+        exact,
+        exploration=Exploration(scale=explore_scale or _NOISE_ON_A_PLANT, noise_smoothing=8),
+        defaults={**exact.defaults, **_ONE_PLANT},
+        model_updates=model_updates,
+    )
+    slow = {"noise_correlation": "piecewise:0.35=0.8,0.7=0", "noise_hold": 8}
+    sampled = trpo(max_kl=max_kl, gamma=gamma, entropy_weight=entropy_weight, gae_lambda=0.9, damping=0.1, **slow)
+    return replace(
+        sampled,
+        exploration=replace(sampled.exploration, scale=explore_scale),
+        defaults={**sampled.defaults, **_ONE_PLANT, "initial_std": 0.8, "steps": 10_000},
+        model_updates=model_updates,
+        on_tasks=on_tasks,
+    )
