@@ -137,9 +137,8 @@ def test_a_task_stays_where_the_log_has_been_and_plays_the_model_s_own_response(
     with pytest.raises(SettingError, match="leave the range of the log"):
         Task(model, setpoints={"PV": (20, 45)}, duration=60)
     task = Task(model, setpoints={"PV": (20, 30)}, duration=60)
-    [episode] = surefoot.evaluate(
-        lambda obs: [60], task._pinned(np.full(task._scenarios.dimensions, 0.5)), episodes=1, record=True
-    ).episodes
+    first_start = np.append(0, np.full(task._scenarios.dimensions - 1, 0.5))
+    [episode] = surefoot.evaluate(lambda obs: [60], task._pinned(first_start), episodes=1, record=True).episodes
     assert_allclose(episode.obs["PV"], model.simulate({"OP": STEP})["PV"], atol=0.3)
 
 

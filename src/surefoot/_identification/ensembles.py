@@ -1,25 +1,30 @@
 """An ensemble from a log: fitted to its first three quarters, judged on the last, and then finished on all of it."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from surefoot._control.plants.ensemble import Learnt, Units
+from surefoot._control.plants.ensemble import Learnt, Units, Visited, levels_and_rates
 from surefoot._control.plants.predictor import Past, Weights, features
 from surefoot._core.arrays import stack, take_rows
-from surefoot._identification.fit import rms
-from surefoot._identification.fitting import Fitter, Rows, first_guess, rows_of, with_network
-from surefoot._identification.regressors import find_taps
+from surefoot._identification.fitting import Fitter, Rows, first_guesses, rows_of, with_network
+from surefoot._identification.regressors import SCALES, Tap, find_taps
 from surefoot._identification.stretches import Stretches
 from surefoot._remote.resources import usable_cores
 
-_UNITS, _STARTS = 4, 8
+_UNITS, _BLOCKS, _ROWS_OF_A_REST = 4, 24, 5
+_BALLS, _LEAST_RADIUS = 96, 0.08
+_QUICKEST = np.eye(SCALES)[0]
 # A short log leaves more open, and its members are cheap.
 _NETWORKS, _NETWORKS_OF_A_SHORT_LOG, _SHORT_LOG = 4, 8, 5000
-# In a closed loop, a network can gain by guessing disturbances from commands. So it must clearly beat the linear member
-# over the shortest window. Over the longest, a member may have this many times the best one's error.
-_CLEARLY_BETTER, _WORST_USED = 0.8, 2.0
+# In a closed loop, a network can gain by guessing disturbances from commands. So it must clearly beat the simpler
+# members over the shortest window.
+_CLEARLY_BETTER = 0.8
+# Times the best one's error, that a member may have. In a closed loop, a short window shows mostly noise and loads.
+_WORST_USED, _WORST_IN_A_LOOP = 2.0, 1.2
 
 
 class Judged(NamedTuple):
@@ -35,51 +40,105 @@ class Judged(NamedTuple):
 def fit_ensemble(log: Stretches, scale: float, is_closed_loop: bool, seed: int) -> tuple[Learnt, Judged]:
     inputs, outputs = (Units(x.mean(0), np.where(np.ptp(x, axis=0) > 0, x.std(0), 1)) for x in log[:2])
     standard = log._replace(inputs=inputs.standard(log.inputs), outputs=outputs.standard(log.outputs))
-    taps, early, late = find_taps(standard, scale), slice(0, log.held_out_from), slice(log.held_out_from, None)
-    predictor, guess = first_guess(standard, taps, scale)
-    rows = rows_of(standard, taps, predictor.rates)
-    fitter = Fitter(predictor, rows, scale, max(tap.delay for tap in taps) + 2)
-    plain = with_network(Weights(guess, None, None), 0, np.random.default_rng(seed))
-    linear, windows = fitter.windows(plain, early)
-    start = fitter.fitted(plain, windows[0], early)
+    taps, late = find_taps(standard, scale), slice(log.held_out_from, None)
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        family = _Family(standard, taps, scale, is_closed_loop, seed)
+        members = [family.linear, family.scheduled, *pool.map(family.network, range(family.networks))]
+        fitter, window, is_used = family.fitter, family.windows[-1], family.chosen(members)
+        free, windowed = (np.array([fitter.outputs(x, each, late) for x in members]) for each in (len(log.age), window))
+        used = list(pool.map(family.finished, itertools.compress(members, is_used)))
+    starts, pasts = _starting_rows(family.rows, family.predictor.rates), family.rows.pasts
+    rest = log.inputs[max(starts[0] - _ROWS_OF_A_REST, 0) : starts[0] + 1].mean(0)
+    visited = _visited(pasts, _BALLS if any(each.outer.any() for each in used) else 0)
+    learnt = Learnt(
+        family.predictor, stack(used), take_rows(pasts, starts), inputs, outputs, rest, np.array(taps), visited
+    )
+    free, windowed = (outputs.means + outputs.stds * x for x in (free, windowed))
+    return learnt, Judged(free, windowed, fitter.counted(window, late), window, is_used)
 
-    def network(index: int) -> Weights:
-        """A log has few separate events, so each network sees only the levels and one time scale."""
-        rng, scales = np.random.default_rng([seed, index]), np.eye(len(predictor.rates))[index % len(predictor.rates)]
-        levels, driven = np.ones(log.outputs.shape[1]), np.ones(len(taps))
-        seen = features(Past(levels, np.outer(scales, levels), np.outer(1 - scales, driven)), driven, np) > 0
-        weights = with_network(start, _UNITS, rng, seen)
-        for window in windows:
-            weights = fitter.fitted(weights, window, early, rng.random(), linear)
+
+class _Family:
+    """The members of one log's ensemble: a linear one, one whose speed depends on the levels, and some networks."""
+
+    def __init__(self, log: Stretches, taps: list[Tap], scale: float, is_closed_loop: bool, seed: int) -> None:
+        self._early, self._late = slice(0, log.held_out_from), slice(log.held_out_from, None)
+        self._view, self._seed = partial(_view, log.outputs.shape[1], len(taps)), seed
+        self.networks = _NETWORKS_OF_A_SHORT_LOG if len(log.age) < _SHORT_LOG else _NETWORKS
+        views = self._view(1, 1, 1, 1), self._view(1, _QUICKEST, 1, 0)
+        self.predictor, guesses = first_guesses(log, taps, scale, views)
+        self.rows = rows_of(log, taps, self.predictor.rates)
+        self.fitter = Fitter(self.predictor, self.rows, scale, max(tap.delay for tap in taps) + 2)
+        (full, self.windows), (lean, _) = (self.fitter.windows(guess, self._early) for guess in guesses)
+        # Where the plant is of low order, the slow running means would only learn the habits of the log.
+        self._is_lean = self._error(lean, -1) < _CLEARLY_BETTER * self._error(full, -1)
+        self.linear = lean if self._is_lean else full
+        self._start, self._lean_start = (self.fitter.fitted(x, self.windows[0], self._early) for x in guesses)
+        self._rival, self._is_closed_loop = np.inf, is_closed_loop
+        freed = self._start._replace(schedule=self._start.schedule + 1e-6)
+        self.scheduled = self._lengthened(freed, np.random.default_rng(seed))
+        if is_closed_loop:
+            self._rival = _CLEARLY_BETTER * min(self._error(each, 0) for each in (self.linear, self.scheduled))
+
+    def network(self, index: int) -> Weights:
+        """A log has few separate events, so each sees little: the levels and one time scale, or less."""
+        rng, own = np.random.default_rng([self._seed, index]), np.eye(SCALES)[index % SCALES]
+        start, seen = self._start, self._view(1, own, 1, 1 - own)
+        if self._is_lean and index < self.networks / 2:
+            # Friction depends on the rates, and a valve's curve on the levels.
+            start, seen = self._lean_start, self._view(1, 0, 1, 0) if index % 2 else self._view(0, _QUICKEST, 0, 0)
+        return self._lengthened(with_network(start, _UNITS, rng, seen), rng)
+
+    def chosen(self, members: list[Weights]) -> np.ndarray:
+        quick, slow = (np.array([self._error(each, stage) for each in members]) for stage in (0, -1))
+        is_used = (quick < self._rival) | [not each.outer.size for each in members]
+        is_used &= slow <= _WORST_USED * slow[is_used].min()
+        return is_used & (quick <= (_WORST_IN_A_LOOP if self._is_closed_loop else _WORST_USED) * quick[is_used].min())
+
+    def finished(self, weights: Weights) -> Weights:
+        """On all rows, and with the shapes of a network."""
+        weights = self.fitter.fitted(weights, self.windows[-1], slice(0, None), like=self.linear)
+        return weights if weights.outer.size else with_network(weights, _UNITS, np.random.default_rng(self._seed))
+
+    def _lengthened(self, weights: Weights, rng: np.random.Generator) -> Weights:
+        """It is given up if it cannot beat the simpler members over the shortest window, just after that fit."""
+        for stage, window in enumerate(self.windows):
+            weights = self.fitter.fitted(weights, window, self._early, rng.random(), self.linear)
+            if not stage and self._error(weights, 0) > self._rival:
+                break
         return weights
 
-    def finished(weights: Weights) -> Weights:
-        weights = fitter.fitted(weights, windows[-1], slice(0, None), like=linear)
-        return weights if weights.outer.size else with_network(weights, _UNITS, np.random.default_rng(seed))
-
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        count = _NETWORKS_OF_A_SHORT_LOG if len(log.age) < _SHORT_LOG else _NETWORKS
-        members = [linear, *pool.map(network, range(count))]
-        free, windowed = (
-            np.array([fitter.outputs(x, window, late) for x in members]) for window in (len(log.age), windows[-1])
-        )
-        counted = fitter.counted(windows[-1], late)
-        errors = np.linalg.norm(rms(windowed - standard.outputs[late], counted), axis=1)
-        quick = np.array([np.linalg.norm(fitter.errors(x, windows[0], late)) for x in members])
-        is_used = (quick < _CLEARLY_BETTER * quick[0]) | (np.arange(len(quick)) == 0) | (not is_closed_loop)
-        is_used &= errors <= _WORST_USED * errors[is_used].min()
-        used = list(pool.map(finished, [x for x, is_good in zip(members, is_used, strict=True) if is_good]))
-    starts = _calm_rows(rows, predictor.rates)
-    rest = log.inputs[starts].mean(0)
-    learnt = Learnt(predictor, stack(used), take_rows(rows.pasts, starts), inputs, outputs, rest, np.array(taps))
-    free, windowed = (outputs.means + outputs.stds * x for x in (free, windowed))
-    return learnt, Judged(free, windowed, counted, windows[-1], is_used)
+    def _error(self, weights: Weights, stage: int) -> float:
+        return float(np.linalg.norm(self.fitter.errors(weights, self.windows[stage], self._late)))
 
 
-def _calm_rows(rows: Rows, rates: np.ndarray) -> np.ndarray:
-    """Near the middle of the log's range, where nothing moves."""
+def _view(outputs: int, taps: int, levels: Any, output_leads: Any, inputs: Any, input_leads: Any) -> np.ndarray:
+    """A flag for each feature. The leads have one for each time scale."""
+    leads = (
+        np.outer(np.broadcast_to(x, SCALES), np.ones(n)) for x, n in ((output_leads, outputs), (input_leads, taps))
+    )
+    driven = np.full(taps, inputs)
+    return features(Past(np.full(outputs, levels), next(leads), driven - next(leads)), driven, np) > 0
+
+
+def _starting_rows(rows: Rows, rates: np.ndarray) -> np.ndarray:
+    """A calm one near the middle, the calmest of each block, and those where an output is at an end of its range.
+
+    From starts that are all alike, a policy would learn one opening by heart.
+    """
     leads = np.concatenate([rows.pasts.output_leads, rows.taps[:, None] - rows.pasts.tap_means], 2)
     moves = np.abs(leads * np.sqrt(rates / rates.min())).sum((1, 2))
-    distances = np.abs(rows.pasts.outputs).sum(1) + np.abs(rows.taps).sum(1)
-    calmest = np.argmin(np.where(rows.age > np.median(rows.age) / 4, moves + 0.3 * distances, np.inf))
-    return np.argsort(moves + np.abs(rows.taps - rows.taps[calmest]).sum(1))[:_STARTS]
+    moves = np.where(rows.age > np.median(rows.age) / 4, moves, np.inf)
+    middle = np.argmin(moves + 0.3 * (np.abs(rows.pasts.outputs).sum(1) + np.abs(rows.taps).sum(1)))
+    calmest = [block[moves[block].argmin()] for block in np.array_split(np.arange(len(moves)), _BLOCKS)]
+    return np.array([middle, *calmest, *rows.pasts.outputs.argmin(0), *rows.pasts.outputs.argmax(0)])
+
+
+def _visited(pasts: Past, count: int) -> Visited:
+    """Each ball lies around the row that is farthest from those before it."""
+    points = levels_and_rates(pasts, np)
+    ranges = np.maximum(np.ptp(points, axis=0), 1e-30)
+    points, distances, chosen = points / ranges, np.ones(len(points)), []
+    for _ in range(count):
+        chosen.append(distances.argmax())
+        distances = np.minimum(distances, np.linalg.norm(points - points[chosen[-1]], axis=1))
+    return Visited(ranges, points[chosen], np.float32(max(distances.max(), _LEAST_RADIUS)))

@@ -20,9 +20,9 @@ _WINDOWS, _MOST_ERROR = (0.25, 1, 4, 16), 0.7
 # Nor does it lengthen once that makes the error over the shortest one grow by this factor.
 _MOST_BENT = 1.1
 _ITERATIONS = 12
-# What a weight of 1 costs, beside the squared error of one row: of the linear map, and of each layer.
+# What a weight of 1 costs, beside the squared error of one row: of the linear map, each layer and the schedule.
 # Small inner weights keep the network smooth.
-_DECAYS = 0.1, 3.0, 0.003
+_DECAYS = 0.1, 3.0, 0.003, 1.0
 _FARTHEST, _FLOOR, _TOGETHER = 50.0, 0.3, 10
 
 
@@ -42,18 +42,27 @@ def rows_of(log: Stretches, taps: Sequence[Tap], rates: np.ndarray) -> Rows:
     )
 
 
-def first_guess(log: Stretches, taps: Sequence[Tap], scale: float) -> tuple[Predictor, np.ndarray]:
-    """With the linear map that predicts the next move best."""
+def first_guesses(
+    log: Stretches, taps: Sequence[Tap], scale: float, views: Sequence[np.ndarray]
+) -> tuple[Predictor, list[Weights]]:
+    """With the linear map that predicts the next move best, for each view of the features."""
     rates, values = rates_for(scale), tapped(log, taps)
     rows, moves = moves_of(log, max(tap.delay for tap in taps))
     given = features(pasts_of(log, values, rates), values, np)[rows]
     centres, spreads, size = given.mean(0), np.maximum(given.std(0), 1e-6), moves.std(0)
     seen = (given - centres) / spreads
-    whole = np.column_stack([seen, np.ones(len(seen))])
-    linear = np.linalg.solve(whole.T @ whole + 1e-6 * np.eye(whole.shape[1]), whole.T @ (moves / size))
+
+    def guess(view: np.ndarray) -> Weights:
+        whole = np.column_stack([seen * view, np.ones(len(seen))])
+        linear = np.linalg.solve(whole.T @ whole + 1e-6 * np.eye(whole.shape[1]), whole.T @ (moves / size))
+        linear[-1] += 1e-20  # so that the constant is never taken for a weight that is left out
+        return with_network(
+            Weights(np.float32(linear), None, None, np.zeros((len(size),) * 2, np.float32)), 0, np.random.default_rng(0)
+        )
+
     sizes, stops = (size, unexplained(seen, moves)), (-_stops(-log.outputs), _stops(log.outputs))
     predictor = Predictor(rates, centres, spreads, seen.min(0), seen.max(0), *sizes, *stops)
-    return jax.tree.map(np.float32, predictor), np.float32(linear)  # type: ignore[return-value]
+    return jax.tree.map(np.float32, predictor), list(map(guess, views))
 
 
 def _stops(outputs: np.ndarray) -> np.ndarray:
@@ -110,7 +119,7 @@ class Fitter:
     def fitted(
         self, weights: Weights, window: int, rows: slice, shift: float = 0, like: Weights | None = None
     ) -> Weights:
-        """By Levenberg and Marquardt's method. Only the weights that are not 0 in the inner layer move.
+        """By Levenberg and Marquardt's method. But for the outer layer's, a weight that is 0 stays so.
 
         The shortest window always counts too, or a long one would bend quick dynamics to explain slow disturbances.
         An error well under that of the weights `like` is not worth chasing.
@@ -119,8 +128,8 @@ class Fitter:
         restarts, counted = stack([self._masks(each, rows, shift) for each in windows])
         floors = 1e-7 if like is None else _FLOOR * np.array([[self.errors(like, each, rows)] for each in windows])
         whole, unravel = ravel_pytree(weights)
-        is_inner = np.repeat([False, True, False], [each.size for each in weights])
-        places = np.flatnonzero(~is_inner | (whole != 0))
+        is_outer = np.repeat([False, False, True, False], [each.size for each in weights])
+        places = np.flatnonzero(is_outer | (whole != 0))
         vector, decays = np.asarray(whole, float)[places], np.repeat(_DECAYS, [each.size for each in weights])[places]
         given = places, self._predictor, weights, self._rows, restarts, counted
 
@@ -175,4 +184,4 @@ def with_network(weights: Weights, units: int, rng: np.random.Generator, seen: n
     inputs, outputs = weights.linear.shape
     seen = np.append(np.broadcast_to(seen, inputs - 1), True)[:, None]
     inner = np.float32(seen * rng.standard_normal((inputs, units)) / np.sqrt(seen.sum()))
-    return Weights(weights.linear, inner, np.zeros((units, outputs), np.float32))
+    return weights._replace(inner=inner, outer=np.zeros((units, outputs), np.float32))

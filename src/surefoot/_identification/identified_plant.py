@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from surefoot._control.plants.dead_time import DeadTime
-from surefoot._control.plants.ensemble import MEMBER, MOMENT, Ensemble, Learnt, Units, gain_of, load_of
+from surefoot._control.plants.ensemble import MEMBER, MOMENT, Ensemble, Learnt, Units, Visited, gain_of, load_of
 from surefoot._control.plants.plant import Plant, series_of
 from surefoot._control.plants.predictor import Past, Predictor, Weights
 from surefoot._control.ranges import Range
@@ -23,7 +23,14 @@ from surefoot.errors import RunFolderError, SettingError
 
 # What a task varies on top of the members: each input's gain, and a load in that input's standard deviations.
 _GAINS, _LOAD = (0.85, 1.15), 0.2
-_PARTS = {"predictor": Predictor, "members": Weights, "starts": Past, "inputs": Units, "outputs": Units}
+_PARTS = {
+    "predictor": Predictor,
+    "members": Weights,
+    "starts": Past,
+    "inputs": Units,
+    "outputs": Units,
+    "visited": Visited,
+}
 
 
 class IdentifiedPlant(Plant):

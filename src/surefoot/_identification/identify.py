@@ -161,7 +161,11 @@ def _fit(
 
     late, signals = np.s_[log.held_out_from :], np.hstack([log.inputs, log.outputs])
     free, windowed = (rms(np.median(x[judged.is_used], 0) - log.outputs[late], judged.counted) for x in judged[:2])
-    names = ["equations"] if intervals else ["linear", *(f"network {number}" for number in range(1, len(judged.free)))]
+    names = (
+        ["equations"]
+        if intervals
+        else ["linear", "scheduled", *(f"network {number}" for number in range(1, len(judged.free) - 1))]
+    )
     errors = map(by_output, rms(judged.windowed - log.outputs[late], judged.counted))
     members = {
         name: {"rmse": x, "used": bool(used)} for name, x, used in zip(names, errors, judged.is_used, strict=True)

@@ -9,7 +9,7 @@ import scipy.signal
 from surefoot._control.plants.predictor import Past, features
 from surefoot._identification.stretches import Stretches
 
-_SCALES, _LEAST_SCALE, _CORRELATED = 4, 4.0, 0.7
+SCALES, _LEAST_SCALE, _CORRELATED = 4, 4.0, 0.7
 _DELAYS_TRIED, _MOST_DELAY, _LAGS = 40, 1000, 8
 # Running means can stand in for a dead time that is too short, so the longest that predicts as well is taken.
 _AS_GOOD = 1.002
@@ -31,7 +31,7 @@ def time_scale(log: Stretches) -> float:
 
 
 def rates_for(scale: float) -> np.ndarray:
-    return 1 / np.geomspace(1, scale, _SCALES)[:, None]
+    return 1 / np.geomspace(1, scale, SCALES)[:, None]
 
 
 def tapped(log: Stretches, taps: Sequence[Tap]) -> np.ndarray:

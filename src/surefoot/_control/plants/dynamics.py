@@ -1,11 +1,13 @@
 import abc
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Array, PyTree
+
+from surefoot._control.ranges import Range
 
 
 class Drive(NamedTuple):
@@ -38,6 +40,18 @@ class Dynamics(abc.ABC):
     @abc.abstractmethod
     def signals(self, state: PyTree, parameters: dict[str, Any]) -> dict[str, Array]:
         """The true value of each state and each output, by name."""
+
+    def starting_within(self, limits: Mapping[str, Range]) -> "Dynamics":
+        """Where its starts are not the user's own choice, without those that are at a limit."""
+        return self
+
+    def earlier_command(self, starts: dict[str, Any], rest: Any) -> Any:
+        """The one that was applied before the start."""
+        return rest
+
+    def strangeness(self, state: PyTree) -> Any:
+        """How far the state lies beyond those at which a model can be trusted, as a share of their range."""
+        return 0.0
 
     def identity(self) -> object:
         """What a run's digest is taken of."""

@@ -1,4 +1,5 @@
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -8,9 +9,11 @@ from jaxtyping import Array
 
 from surefoot._control.plants.dynamics import Drive, Dynamics
 from surefoot._control.plants.predictor import Past, Predictor, Weights
+from surefoot._control.ranges import Range
 from surefoot._core.arrays import take_rows
 
 MEMBER, MOMENT = "member", "moment"
+_CLEAR_OF_A_LIMIT = 0.1
 
 
 def gain_of(name: str) -> str:
@@ -31,6 +34,19 @@ class Units(NamedTuple):
         return (values - self.means) / self.stds
 
 
+class Visited(NamedTuple):
+    """The outputs' levels and rates in a log, as balls around some of its rows. A linear model needs none."""
+
+    ranges: Any
+    centres: Any
+    """[ball, level or rate], in those ranges."""
+    radius: Any
+
+
+def levels_and_rates(past: Past, xp: Any = jnp) -> Any:
+    return xp.concatenate([past.outputs, past.output_leads[..., 1, :]], -1)
+
+
 class Learnt(NamedTuple):
     """All the arrays of an ensemble. Its inputs are the commands and then the disturbances."""
 
@@ -38,12 +54,13 @@ class Learnt(NamedTuple):
     members: Weights
     """Stacked."""
     starts: Past
-    """Stacked: calm moments of the log."""
+    """Stacked moments of the log. The first is a calm one near its middle."""
     inputs: Units
     outputs: Units
     rest: Any
     taps: Any
     """[tap, 2]: its input and its dead time in ticks."""
+    visited: Visited
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -64,7 +81,7 @@ class Ensemble(Dynamics):
         )
 
     def start(self, starts: dict[str, Any], parameters: dict[str, Any], slot: Array) -> tuple[Past, Array]:
-        line = jnp.tile(self._standard(self.learnt.rest[: len(self.commands)], parameters), (self._ages.max() + 1, 1))
+        line = jnp.tile(self._standard(self.earlier_command(starts, None), parameters), (self._ages.max() + 1, 1))
         return _chosen(self.learnt.starts, starts[MOMENT]), line
 
     def advance(self, state: tuple[Past, Array], drive: Drive, parameters: dict[str, Any]) -> tuple[Past, Array]:
@@ -76,6 +93,31 @@ class Ensemble(Dynamics):
     def signals(self, state: tuple[Past, Array], parameters: dict[str, Any]) -> dict[str, Array]:
         units = self.learnt.outputs
         return dict(zip(self.outputs, units.means + units.stds * state[0].outputs, strict=True))
+
+    def starting_within(self, limits: Mapping[str, Range]) -> "Ensemble":
+        learnt = self.learnt
+        levels, is_clear = learnt.starts.outputs, np.ones(len(learnt.starts.outputs), bool)
+        for place, name in enumerate(self.outputs):
+            low, high = (
+                np.array(limits.get(name, (-np.inf, np.inf))) - learnt.outputs.means[place]
+            ) / learnt.outputs.stds[place]
+            spare = _CLEAR_OF_A_LIMIT * min(np.ptp(levels[:, place]), high - low)
+            is_clear &= (low + spare <= levels[:, place]) & (levels[:, place] <= high - spare)
+        kept = np.resize(np.flatnonzero(is_clear | ~is_clear.any()), len(levels))
+        return dataclasses.replace(self, learnt=learnt._replace(starts=take_rows(learnt.starts, kept)))
+
+    def earlier_command(self, starts: dict[str, Any], rest: Any) -> Array:
+        count, units = len(self.commands), self.learnt.inputs
+        first_taps = np.searchsorted(self.learnt.taps[:, 0], np.arange(count))
+        recent = _chosen(self.learnt.starts, starts[MOMENT]).tap_means[1, first_taps]
+        return units.means[:count] + units.stds[:count] * recent
+
+    def strangeness(self, state: tuple[Past, Array]) -> Any:
+        ranges, centres, radius = self.learnt.visited
+        if not len(centres):
+            return 0.0
+        squares = ((levels_and_rates(state[0]) / ranges - centres) ** 2).sum(1)
+        return jnp.sqrt(jnp.maximum(squares.min(), radius**2)) - radius
 
     def identity(self) -> object:
         return self.learnt

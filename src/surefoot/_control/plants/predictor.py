@@ -25,6 +25,8 @@ class Weights(NamedTuple):
     """[feature and 1, unit]"""
     outer: Any
     """[unit, output]"""
+    schedule: Any
+    """[output, output]: the logarithm of a factor on each move, by the levels. So a tank's area may vary."""
 
 
 class Predictor(NamedTuple):
@@ -48,8 +50,10 @@ class Predictor(NamedTuple):
 
     def advanced(self, weights: Weights, past: Past, taps: Array) -> Past:
         seen = (features(past, taps) - self.centres) / self.spreads
-        hidden = jnp.tanh(jnp.clip(seen, self.low, self.high) @ weights.inner[:-1] + weights.inner[-1])
+        known = jnp.clip(seen, self.low, self.high)
+        hidden = jnp.tanh(known @ weights.inner[:-1] + weights.inner[-1])
         move = self.move * (seen @ weights.linear[:-1] + weights.linear[-1]) + self.surprise * (hidden @ weights.outer)
+        move *= jnp.exp(known[: len(move)] @ weights.schedule)
         return moved(past, jnp.clip(move, self.floors - past.outputs, self.ceilings - past.outputs), taps, self.rates)
 
 

@@ -14,6 +14,8 @@ _MOST_GAIN, _MOST_DELAY = 2.0, 0.5
 _LEAST_DELAY_TICKS = 0.1
 # Of an input's range. It is enough to show a thin margin, and too little to make large moves timid.
 _MOST_ADDED = 0.03
+# A tick that is a tenth beyond what a model knows costs as much as an error of a whole span.
+_STRANGENESS_WEIGHT = 10.0
 
 
 class HardenedState(NamedTuple):
@@ -57,4 +59,5 @@ class HardenedTask:
         added = jnp.clip(steady + state.gain * (delayed - steady) - command, -most, most)
         sent = jnp.clip(command + added, task.action_space.low, task.action_space.high)
         obs, after, reward, _, _, info = task._stepped(key, state.task, command, sent)
+        reward -= _STRANGENESS_WEIGHT * task._dynamics.strangeness(after.plant)
         return obs, state._replace(task=after, delayed=delayed, steady=steady), reward, False, False, info

@@ -44,7 +44,7 @@ class Survey:
     """It is made in double precision, and is the same every time."""
 
     def __init__(self, plant: Plant, scenarios: Scenarios, limits: Mapping[str, Range]) -> None:
-        self._dynamics, self._limits = plant._dynamics, limits
+        self._dynamics, self._limits = plant._dynamics.starting_within(limits), limits
         rng, ticks = np.random.default_rng(0), min(scenarios.ticks, _MOST_TICKS) + 1
         # From all of the range down to little of it, since an unstable plant soon leaves its limits.
         reach = np.geomspace(1, 0.05, _EPISODES)[:, None, None]

@@ -163,7 +163,7 @@ class Task:
         """With the same cost and scales, and with those of its set points that the model has seen."""
         seen = {name: np.clip(each, *model._logged[name]) for name, each in self._scenarios.setpoints.items()}
         other = copy.copy(self)
-        other.plant, other._dynamics = model, model._dynamics
+        other.plant, other._dynamics = model, model._dynamics.starting_within(self._limits)
         other._scenarios = _scenarios_of(model, seen, None, self.max_episode_steps)
         return other
 
@@ -180,7 +180,9 @@ class Task:
     def _begun(self, scenario: Scenario, slot: Any) -> TaskState:
         tick = jnp.zeros((), np.int32)
         plant = self._dynamics.start(scenario.starts, scenario.parameters_at(tick), slot)
-        line = self.plant._dead_time.filled(jnp.asarray(self.plant._rest, float))
+        line = self.plant._dead_time.filled(
+            jnp.asarray(self._dynamics.earlier_command(scenario.starts, self.plant._rest), float)
+        )
         return TaskState(plant, line, line[0], scenario, tick, jnp.zeros(()))
 
     def _noise(self, key: Array) -> Array:
