@@ -1,6 +1,7 @@
 """`identify` on measured data, and controllers that are trained on a model of a PID's log or of steps on a rig.
 
-    python benchmarks/identified.py data FOLDER
+    python benchmarks/identified.py data FOLDER --seeds 21 22 23
+    python benchmarks/identified.py rows FOLDER
     python benchmarks/identified.py log RUNS [--plants tank motor] [--seeds 11 12 13]
     python benchmarks/identified.py rig RUNS [--plants tank motor] [--seeds 11 12 13]
 
@@ -49,6 +50,15 @@ def on_data(folder, seeds):
             }
             errors = model.simulate({"u": test["u"][known:]}, past=test[:known])["y"] - test["y"][known:]
             record("identified_data", line | {"rmse": np.sqrt(np.mean(errors**2))})
+
+
+def on_more_rows(folder):
+    """The tanks' log once, and ten times over."""
+    _, log, _, bounds, dt, _ = next(measured(folder))
+    for copies in (1, 10):
+        began = time.perf_counter()
+        surefoot.identify([log] * copies, inputs={"u": bounds}, outputs=["y"], dt=dt, seed=SEEDS[0])
+        record("identified_rows", {"rows": copies * len(log), "seconds": time.perf_counter() - began})
 
 
 def nominal(task):
@@ -119,13 +129,15 @@ def on_plant(way, runs, name, seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("mode", choices=["data", "log", "rig"])
+    parser.add_argument("mode", choices=["data", "rows", "log", "rig"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--plants", nargs="+", default=list(TASKS))
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
     given = parser.parse_args()
     if given.mode == "data":
         on_data(given.folder, given.seeds)
+    elif given.mode == "rows":
+        on_more_rows(given.folder)
     else:
         for seed, name in itertools.product(given.seeds, given.plants):
             found = on_plant(from_log if given.mode == "log" else on_rig, given.folder, name, seed)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 HELD_OUT = range(200, 205)
 # Those seeds did inform the defaults for two actions, so such tasks have seeds of their own.
 HELD_OUT_FOR_TWO = range(210, 215)
+HELD_OUT_FOR_MODELS = range(220, 223)
 ON_POLICY = ["trpo", "npg", "ppo", "ppo-penalty", "ppo-lbfgs"]
 REPEAT_PREVIOUS = "popgym:popgym-RepeatPreviousEasy-v0"
 
@@ -119,13 +120,13 @@ SUITES = {
         ),
     ],
     "learnt-model": [
-        Case("trpo-model", "Pendulum-v1", 1000, HELD_OUT[:3]),
+        Case("trpo-model", "Pendulum-v1", 1000, HELD_OUT_FOR_MODELS),
         *(
-            Case("trpo-model", f"envpool/{task}-v1", 10_000, HELD_OUT[:3], episodes=20)
+            Case("trpo-model", f"envpool/{task}-v1", 10_000, HELD_OUT_FOR_MODELS, episodes=20)
             for task in ("CartpoleSwingup", "ReacherEasy")
         ),
         *(
-            mujoco(name, task, 50_000, HELD_OUT[:3])
+            mujoco(name, task, 50_000, HELD_OUT_FOR_MODELS)
             for name in ("trpo-model", "trpo-q")
             for task in ("Hopper", "HalfCheetah")
         ),

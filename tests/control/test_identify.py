@@ -1,5 +1,6 @@
 """`identify`, against plants whose true response is known."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -140,6 +141,39 @@ def test_a_task_stays_where_the_log_has_been_and_plays_the_model_s_own_response(
     first_start = np.append(0, np.full(task._scenarios.dimensions - 1, 0.5))
     [episode] = surefoot.evaluate(lambda obs: [60], task._pinned(first_start), episodes=1, record=True).episodes
     assert_allclose(episode.obs["PV"], model.simulate({"OP": STEP})["PV"], atol=0.3)
+
+
+def test_episodes_start_all_over_the_log_but_never_at_a_limit(model):
+    def starts(**limits):
+        task = Task(model, setpoints={"PV": (20, 26)}, duration=60, **limits)
+        return jax.vmap(task.reset)(jax.random.split(jax.random.key(0), 300))[0]["PV"]
+
+    assert_allclose([starts().min(), starts().max()], model.fit.ranges["PV"], atol=0.1)
+    assert 24 < starts(limits={"PV": (None, 28)}).max() < 27.5
+
+
+def test_a_speed_that_varies_with_the_level_is_found_and_training_pays_for_leaving_the_log():
+    def response(valve):
+        level = [0.5]
+        for opening in valve[:-1]:
+            level.append(level[-1] + 0.3 * (opening**2 - level[-1]) * np.exp(-2 * level[-1]))
+        return np.array(level)
+
+    valve, test = levels(30, 20, 0.3, 1), np.repeat([0.5, 0.9, 0.6], 25)
+    model = surefoot.identify(
+        pd.DataFrame({"u": valve, "y": response(valve)}), inputs={"u": (0, 1)}, outputs=["y"], dt=1
+    )
+    errors = {name: each["rmse"]["y"] for name, each in model.fit.members.items()}
+    assert errors["scheduled"] < 0.8 * errors["linear"]
+    assert_allclose(
+        model.simulate({"u": test}, past={"u": [0.5**0.5] * 9, "y": [0.5] * 9})["y"], response(test), atol=0.02
+    )
+    past, line = model._dynamics.start({"moment": 0.0}, model._nominal, 0)
+    assert (
+        model._dynamics.strangeness((past, line))
+        == 0
+        < model._dynamics.strangeness((past._replace(outputs=past.outputs + 4), line))
+    )
 
 
 def test_from_a_csv_to_a_better_controller_with_one_config_file(log, tmp_path, monkeypatch, capsys):

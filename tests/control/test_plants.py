@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
+import surefoot
 from surefoot import Plant, Task
 from surefoot.errors import SettingError, SimulatorError
 
@@ -116,3 +117,19 @@ def test_a_mistake_in_a_plant_is_named(dynamics, changes, message):
 def test_a_discrete_system_keeps_its_own_clock(changes, message):
     with pytest.raises(SettingError, match=message):
         Plant.from_system(control.tf(1, [1, -0.5], 0.1), **{"dt": 0.2, "inputs": {"u": (0, 1)}} | changes)
+
+
+def test_equations_may_hold_arrays_and_serve_one_task_after_another():
+    """JAX remembers the precision of such an array, and a plant is traced in both."""
+    a, openings, flows = np.array([[-1.0, 0], [1, -1]]), np.array([0.0, 1, 2]), np.array([0.0, 0.5, 2])
+
+    def valve(x, u, p):
+        rates = a @ jnp.array([x["a"], x["b"]]) + flows[:2][::-1] * 2 * jnp.interp(u["u"], openings, flows)
+        return {"a": (openings * rates[0])[1], "b": rates[1]}
+
+    plant = Plant(valve, dt=0.25, states={"a": 0, "b": 0}, inputs={"u": (0, 2)})
+    for duration in (5, 6):
+        task = surefoot.Task(plant, setpoints={"b": 0.5}, duration=duration)
+        [episode] = surefoot.evaluate(surefoot.PID("b", "u", bias=1), task, episodes=1, record=True).episodes
+        exact = 0.5 * (1 - 3 * np.exp(-2))
+        assert_allclose([episode.obs["b"][8], plant.simulate({"u": [1] * 9})["b"][8]], exact, atol=1e-4)

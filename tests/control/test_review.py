@@ -122,7 +122,7 @@ def test_chatter_fails_though_the_plant_hides_it():
 
 
 def test_broken_episodes_are_bounded_exactly_and_the_worst_is_replayed():
-    pid = PID("y", "u", 0.5, 0.92)
+    pid = PID("y", "u", 0.5, 1.35)
     row, review = row_of(pid, lag_task())
     exact = scipy.stats.binomtest(row["broken_episodes"], 299, alternative="less").proportion_ci(0.95).high
     assert 0 < row["broken_episodes"] < 30 and row["broken_rate_bound"] == pytest.approx(exact)

@@ -69,9 +69,9 @@ def contrary(monkeypatch):
     """In place of training, each new policy works against its base."""
 
     def train(self, steps):
-        weights = self.policy.get_weights()
-        change = 3 * np.random.default_rng(0).normal(size=weights.shape) * (weights == 0)
-        worse = max((self.policy.with_weights(weights + sign * change) for sign in (1, -1)), key=error_of)
+        weights, rng = self.policy.get_weights(), np.random.default_rng(0)
+        changes = 3 * rng.normal(size=(6, len(weights))) * (weights == 0)
+        worse = max((self.policy.with_weights(weights + x)._with(envelope=None) for x in changes), key=error_of)
         self.state = self.state._replace(model=worse._model)
         self._newest = self._kept._replace(number=len(steps.age), model=self.state.model)
         return {}
@@ -104,6 +104,13 @@ def test_a_worse_policy_is_rolled_back_and_the_base_is_handed_over(contrary):
     assert trials[:4] == [(False, False), (False, False), (True, True), (False, False)]
     assert_allclose(log_of(learner.policy), log_of(SLOW), atol=1e-4)
     assert len(rig.rows) == 1000
+
+
+def test_a_policy_that_came_too_late_for_its_trial_neither_acts_nor_is_handed_over(contrary):
+    with pytest.warns(UserWarning, match="Resume the run"), learner_of(steps=2 * HOLD) as learner:
+        Rig().drive(learner, 3 * HOLD)
+    assert not learner._caller._learner.log.steps().policy.any()
+    assert error_of(learner.policy) == pytest.approx(error_of(SLOW), rel=1e-3) != error_of(learner.last_policy)
 
 
 def test_exploration_is_small_and_smooth_and_the_guard_is_on():

@@ -10,7 +10,7 @@ import surefoot
 from surefoot import PID, Plant, Task
 from surefoot._core.spaces import ActionLayout, ObservationLayout
 from surefoot._envs.env_request import EnvSpec
-from surefoot._envs.jax import learnt_env
+from surefoot._envs.jax import learnt_networks
 from surefoot._envs.jax.learnt_env import LearntEnv, Transitions
 from surefoot.errors import IncompatibleError, SettingError
 
@@ -39,8 +39,8 @@ class Slider(gymnasium.Env):
 
 @pytest.fixture(autouse=True)
 def _short_fits(monkeypatch):
-    monkeypatch.setattr(learnt_env, "_GRADIENT_STEPS", 400)
-    monkeypatch.setattr(learnt_env, "_WIDTHS", (32, 32))
+    monkeypatch.setattr(learnt_networks, "_GRADIENT_STEPS", 400)
+    monkeypatch.setattr(learnt_networks, "_MOVE_WIDTHS", (32, 32))
 
 
 def test_the_model_learns_the_move_the_reward_and_the_end_and_knows_where_it_has_not_been():

@@ -23,8 +23,9 @@ _NETWORKS, _NETWORKS_OF_A_SHORT_LOG, _SHORT_LOG = 4, 8, 5000
 # In a closed loop, a network can gain by guessing disturbances from commands. So it must clearly beat the simpler
 # members over the shortest window.
 _CLEARLY_BETTER = 0.8
-# Times the best one's error, that a member may have. In a closed loop, a short window shows mostly noise and loads.
-_WORST_USED, _WORST_IN_A_LOOP = 2.0, 1.2
+# Times the best one's error, that a member may have over the longest window and over the shortest. Many middling
+# members err less together than the best few. But in a closed loop, noise and loads hide most of a member's faults.
+_WORST_USED, _WORST_IN_A_LOOP = (3.0, 3.0), (2.0, 1.2)
 
 
 class Judged(NamedTuple):
@@ -48,7 +49,7 @@ def fit_ensemble(log: Stretches, scale: float, is_closed_loop: bool, seed: int) 
         free, windowed = (np.array([fitter.outputs(x, each, late) for x in members]) for each in (len(log.age), window))
         used = list(pool.map(family.finished, itertools.compress(members, is_used)))
     starts, pasts = _starting_rows(family.rows, family.predictor.rates), family.rows.pasts
-    rest = log.inputs[max(starts[0] - _ROWS_OF_A_REST, 0) : starts[0] + 1].mean(0)
+    rest = log.inputs[max(starts[0] - _ROWS_OF_A_REST, 0) : max(starts[0], 1)].mean(0)
     visited = _visited(pasts, _BALLS if any(each.outer.any() for each in used) else 0)
     learnt = Learnt(
         family.predictor, stack(used), take_rows(pasts, starts), inputs, outputs, rest, np.array(taps), visited
@@ -91,8 +92,9 @@ class _Family:
     def chosen(self, members: list[Weights]) -> np.ndarray:
         quick, slow = (np.array([self._error(each, stage) for each in members]) for stage in (0, -1))
         is_used = (quick < self._rival) | [not each.outer.size for each in members]
-        is_used &= slow <= _WORST_USED * slow[is_used].min()
-        return is_used & (quick <= (_WORST_IN_A_LOOP if self._is_closed_loop else _WORST_USED) * quick[is_used].min())
+        for errors, most in zip((slow, quick), _WORST_IN_A_LOOP if self._is_closed_loop else _WORST_USED, strict=True):
+            is_used &= errors <= most * errors[is_used].min()
+        return is_used
 
     def finished(self, weights: Weights) -> Weights:
         """On all rows, and with the shapes of a network."""

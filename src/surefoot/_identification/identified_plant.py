@@ -99,11 +99,9 @@ class IdentifiedPlant(Plant):
             raise SettingError("An ensemble has no parameters of its own to set.")
         learnt, names = dynamics.learnt, [*dynamics.commands, *dynamics.disturbances]
         series = series_of(inputs, self.inputs, dynamics.disturbances)
-        rest, count = dict(zip(names, learnt.rest, strict=True)), len(next(iter(series.values())))
-        calm = dict(
-            zip(dynamics.outputs, learnt.outputs.means + learnt.outputs.stds * learnt.starts.outputs[0], strict=True)
-        )
-        before = _columns(rest | calm if past is None else past, [*names, *dynamics.outputs])
+        count = len(next(iter(series.values())))
+        calm = [*learnt.rest, *learnt.outputs.means + learnt.outputs.stds * learnt.starts.outputs[0]]
+        before = np.array([calm]) if past is None else _columns(past, [*names, *dynamics.outputs])
         bounded = {name: np.clip(series[name], *bounds) for name, bounds in self.inputs.items()}
         coming = [
             np.broadcast_to((series | bounded).get(name, x), count) for name, x in zip(names, before[-1], strict=False)

@@ -69,7 +69,7 @@ def fit_parameters(plant: Plant, log: Stretches, disturbances: Sequence[str], ou
         first = starts[0], dead_time.filled(jnp.zeros(len(plant.inputs)))
         return jax.lax.scan(tick, first, (log.inputs, log.age == 0, starts[piece_of]))[1]
 
-    with jax.enable_x64(True):
+    with plant._dynamics.precise():
         run, slopes = jax.jit(simulated), jax.jit(jax.jacfwd(simulated))
         vector = np.append(np.full(count, 0.5), np.zeros(guesses.size))
         substeps = _enough_substeps(run, vector, sizes)

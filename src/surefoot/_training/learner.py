@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable, Mapping
 from types import TracebackType
-from typing import Any, Self, Unpack, overload
+from typing import Any, Self, Unpack, cast, overload
 
 from gymnasium import Space
 from gymnasium.vector import AutoresetMode
@@ -144,14 +144,15 @@ class Learner:
     ) -> None:
         _refuse_environment_settings(settings)
         task = observation_space if isinstance(observation_space, Task) else None
+        spaces = (observation_space, action_space) if task is None else (task.observation_space, task.action_space)
         if (task is None) == (action_space is None):
             raise SettingError("A Learner takes an observation space and an action space, or a Task alone.")
         plan = make_plan(algorithm, task, {"seed": seed, **settings} | ({} if steps is None else {"steps": steps}))
         if "checkpoint_every" not in plan.given:  # a rig's steps are dear
             plan = plan.replace(checkpoint_every=1 if plan.algorithm.replay is None else None)
         setup = {
-            "observation_space": describe(getattr(task, "observation_space", observation_space)),
-            "action_space": describe(getattr(task, "action_space", action_space)),
+            "observation_space": describe(cast(Space[Any], spaces[0])),
+            "action_space": describe(cast(Space[Any], spaces[1])),
             "max_episode_steps": Optional(COUNT).read("max_episode_steps", max_episode_steps),
             "batched": "num_envs" in plan.given,
             "autoreset_mode": _AUTORESET_MODE.read("autoreset_mode", getattr(autoreset_mode, "name", autoreset_mode)),

@@ -1,5 +1,6 @@
 import abc
 import contextlib
+import copy
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -57,9 +58,15 @@ class Dynamics(abc.ABC):
         """What a run's digest is taken of."""
         return self
 
-    def precise(self) -> contextlib.AbstractContextManager[object]:
-        """Double precision holds for one thread alone, so a call out to a simulator cannot have it."""
-        return jax.enable_x64(True) if self.is_compiled else contextlib.nullcontext()
+    @contextlib.contextmanager
+    def precise(self) -> Iterator["Dynamics"]:
+        """Double precision, and the dynamics to trace in it.
+
+        JAX remembers the precision that it first gave a NumPy array, so these have arrays of their own. The setting
+        holds for one thread alone, so a call out to a simulator cannot have it.
+        """
+        with jax.enable_x64(True) if self.is_compiled else contextlib.nullcontext():
+            yield copy.deepcopy(self) if self.is_compiled else self
 
     @contextlib.contextmanager
     def slots(self, count: int) -> Iterator[np.ndarray]:

@@ -1,11 +1,14 @@
+import contextlib
 import dataclasses
+import gc
 import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Jaxpr, subjaxprs
 from jaxtyping import Array
 
 from surefoot._control.plants.dynamics import Drive, Dynamics
@@ -29,6 +32,8 @@ class Equations(Dynamics):
     inputs: tuple[str, ...]
     dt: float
     cuts: int
+    holds_arrays: bool
+    """Whether the user's functions refer to arrays, such as a matrix or a table."""
     floored: tuple[str, ...] = ()
     """The states, such as a tank's level, for which the equations have no value below 0."""
     substeps: Any = 1
@@ -63,6 +68,16 @@ class Equations(Dynamics):
         measured = {} if self.measured is None else self.measured(dict(named), dict(parameters))
         return named | {name: jnp.asarray(value, float).reshape(()) for name, value in measured.items()}
 
+    @contextlib.contextmanager
+    def precise(self) -> Iterator["Equations"]:
+        """The user's arrays cannot be copied, so JAX must forget them, on the way in and on the way out."""
+        with contextlib.ExitStack() as stack:
+            if self.holds_arrays:
+                _forget_traces()
+                stack.callback(_forget_traces)
+            stack.enter_context(jax.enable_x64(True))
+            yield dataclasses.replace(self, extents=np.copy(self.extents))
+
     def slope(self, state: Array, command: Array, parameters: dict[str, Any]) -> Array:
         rates = self.derivatives(self._named(state), dict(zip(self.inputs, command, strict=True)), dict(parameters))
         return jnp.stack([jnp.asarray(rates[name], state.dtype).reshape(()) for name in self.states])
@@ -78,9 +93,8 @@ class Equations(Dynamics):
 
 def checked_call(title: str, function: Callable[..., Any], *named: Collection[str]) -> Any:
     """What a user's function of dicts of scalars gives, in shapes alone. Its mistakes get a message."""
-    shapes = [dict.fromkeys(names, jax.ShapeDtypeStruct((), float)) for names in named]
     try:
-        return jax.eval_shape(function, *shapes)
+        return jax.eval_shape(function, *_scalars(named))
     except KeyError as error:
         known = [name for names in named for name in names]
         raise SettingError(f"{title} reads {error}, which it is not given.{nearest(error.args[0], known)}") from error
@@ -91,6 +105,22 @@ def checked_call(title: str, function: Callable[..., Any], *named: Collection[st
         ) from error
     except Exception as error:
         raise SettingError(f"{title} raised {type(error).__name__}: {error}") from error
+
+
+def holds_arrays(function: Callable[..., Any] | None, *named: Collection[str]) -> bool:
+    def within(jaxpr: Jaxpr) -> bool:
+        return bool(jaxpr.constvars) or any(map(within, subjaxprs(jaxpr)))
+
+    return function is not None and within(jax.make_jaxpr(function)(*_scalars(named)).jaxpr)
+
+
+def _scalars(named: Sequence[Collection[str]]) -> list[dict[str, Any]]:
+    return [dict.fromkeys(names, jax.ShapeDtypeStruct((), float)) for names in named]
+
+
+def _forget_traces() -> None:
+    jax.clear_caches()
+    gc.collect()
 
 
 def check_scalars(title: str, given: object) -> None:

@@ -12,7 +12,14 @@ from jaxtyping import Array, PyTree
 
 from surefoot._control.plants.dead_time import DeadTime
 from surefoot._control.plants.dynamics import Dynamics
-from surefoot._control.plants.equations import Equations, check_scalars, checked_call, resting_command, with_floors
+from surefoot._control.plants.equations import (
+    Equations,
+    check_scalars,
+    checked_call,
+    holds_arrays,
+    resting_command,
+    with_floors,
+)
 from surefoot._control.plants.fmu import Fmu
 from surefoot._control.plants.linear import Linear, equations_of, places_of
 from surefoot._control.ranges import Range, Value, check_known, read_ranges
@@ -95,9 +102,10 @@ class Plant:
             outputs = list(self._starts) if outputs is None else _names(outputs)
             check_known("outputs", outputs, [*self._starts, *self._disturbances], "state or disturbance")
         names = tuple(self._starts), tuple(self.inputs)
-        equations = Equations(dynamics, measured, *names, self.dt, self._dead_time.cuts)
+        has_arrays = holds_arrays(dynamics, *names, known) or holds_arrays(measured, self._starts, known)
+        equations = Equations(dynamics, measured, *names, self.dt, self._dead_time.cuts, has_arrays)
         start, bounds = np.array([each.middle for each in self._starts.values()]), list(self.inputs.values())
-        with jax.enable_x64(True):
+        with equations.precise():
             equations = with_floors(equations, start, np.mean(bounds, 1), self._nominal)
             rest = resting_command(equations, start, bounds, self._nominal)
         self._finish(equations, outputs, noise, rest)
@@ -213,8 +221,8 @@ class Plant:
         series = series_of(inputs, self.inputs, self._disturbances)
         starts = {name: given.get(name, each.middle) for name, each in self._starts.items()}
         fixed = {name: given.get(name, value) for name, value in self._nominal.items()}
-        with self._dynamics.precise(), self._dynamics.slots(1) as [slot]:
-            respond = jax.jit(lambda substeps: self._response(substeps, starts, fixed, series, slot))
+        with self._dynamics.precise() as dynamics, dynamics.slots(1) as [slot]:
+            respond = jax.jit(lambda substeps: self._response(dynamics, substeps, starts, fixed, series, slot))
             outputs = _refined(respond) if isinstance(self._dynamics, Equations) else jax.device_get(respond(1))
         self._dynamics.raise_faults()
         return {name: outputs[name] for name in self.outputs}
@@ -249,9 +257,15 @@ class Plant:
         return {name: each.middle for name, each in (self._parameters | self._disturbances).items()}
 
     def _response(
-        self, substeps: Array, starts: dict[str, float], fixed: dict[str, float], series: dict[str, Any], slot: Any
+        self,
+        dynamics: Dynamics,
+        substeps: Array,
+        starts: dict[str, float],
+        fixed: dict[str, float],
+        series: dict[str, Any],
+        slot: Any,
     ) -> dict[str, Array]:
-        dynamics, dead_time = self._dynamics, self._dead_time
+        dead_time = self._dead_time
         if isinstance(dynamics, Equations):
             dynamics = dataclasses.replace(dynamics, substeps=substeps)
         ticks = dead_time.drawn(jnp.full(len(self.inputs), 0.5))
@@ -264,7 +278,7 @@ class Plant:
             signals: dict[str, Any] = parameters | dynamics.signals(state, parameters)
             return (dynamics.advance(state, drive, parameters), line), {name: signals[name] for name in self.outputs}
 
-        first = dynamics.start(starts, fixed, slot), dead_time.filled(jnp.asarray(self._rest))
+        first = dynamics.start(starts, fixed, slot), dead_time.filled(jnp.asarray(self._rest.copy()))
         return jax.lax.scan(tick, first, series)[1]
 
 

@@ -52,8 +52,8 @@ class Survey:
         levels = rng.uniform(low, high, (_EPISODES, _STRETCHES, len(plant.inputs)))
         commands = (plant._rest + reach * (levels - plant._rest))[:, np.arange(ticks) * _STRETCHES // ticks]
         points = rng.random((_EPISODES, scenarios.dimensions))
-        with self._dynamics.precise(), self._dynamics.slots(_EPISODES) as slots:
-            play = partial(_visits, self._refined(_SUBSTEPS[-1]), scenarios, plant._rest)
+        with self._dynamics.precise() as dynamics, dynamics.slots(_EPISODES) as slots:
+            play = partial(_visits, _finest(dynamics), scenarios, plant._rest.copy())
             self._visits: Visits = jax.device_get(jax.jit(jax.vmap(play))(points, commands, slots))
         self.names = list(self._visits.signals)
         check_known("limits", limits, self.names, "state or output")
@@ -82,7 +82,7 @@ class Survey:
         extents = np.ptp(visits.state[is_within], axis=0)
         extents = np.where(extents > 0, extents, np.inf)
         is_last = is_within[:, :-1] & ~is_within[:, 1:]
-        with jax.enable_x64(True):
+        with self._dynamics.precise():
             self._check_ends(partial(advance, np.full(len(extents), np.inf)), is_last)
             counted, after = is_within[:, 1:], visits.state[:, 1:]
             spread = _spread(visits.state[is_within])
@@ -93,7 +93,7 @@ class Survey:
                     return dataclasses.replace(self._dynamics, substeps=count, extents=extents)
         if counted.any():
             raise SimulatorError(_TOO_STIFF.format(count=_SUBSTEPS[-2]))
-        return self._refined(_SUBSTEPS[-1])
+        return _finest(self._dynamics)
 
     def _check_ends(self, advance: Callable[..., Array], is_last: np.ndarray) -> None:
         """An episode that ran away may have done so only because its steps were too long."""
@@ -114,10 +114,6 @@ class Survey:
     def _advanced(self, extents: Array, substeps: Array, visit: tuple[PyTree, Drive, dict[str, Any]]) -> PyTree:
         return dataclasses.replace(cast(Equations, self._dynamics), substeps=substeps, extents=extents).advance(*visit)
 
-    def _refined(self, substeps: Any) -> Dynamics:
-        dynamics = self._dynamics
-        return dataclasses.replace(dynamics, substeps=substeps) if isinstance(dynamics, Equations) else dynamics
-
     def _within_limits(self, signals: Mapping[str, np.ndarray]) -> np.ndarray:
         """Or beyond them by less than a quarter of the way from the start."""
         is_within = np.isfinite(np.array(list(signals.values()))).all(0)
@@ -126,6 +122,10 @@ class Survey:
             is_within &= values >= min(low - abs(start.high - low) / 4, start.low)
             is_within &= values <= max(high + abs(high - start.low) / 4, start.high)
         return is_within
+
+
+def _finest(dynamics: Dynamics) -> Dynamics:
+    return dataclasses.replace(dynamics, substeps=_SUBSTEPS[-1]) if isinstance(dynamics, Equations) else dynamics
 
 
 def _visits(dynamics: Dynamics, scenarios: Scenarios, rest: Any, point: Array, commands: Array, slot: Array) -> Visits:

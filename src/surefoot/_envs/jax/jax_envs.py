@@ -29,8 +29,13 @@ class JaxEnv(Protocol):
     `action_masks(state)`; and an `info` as a third result of `reset`.
     """
 
-    observation_space: Space[Any]
-    action_space: Space[Any]
+    @property
+    def observation_space(self) -> Space[Any]:
+        """The Gymnasium space of one observation."""
+
+    @property
+    def action_space(self) -> Space[Any]:
+        """That of one action."""
 
     def reset(self, key: Array) -> tuple[Any, ...]:
         """(observation, state)."""

@@ -1,7 +1,6 @@
 """An ensemble of networks that predict one step, as a JAX environment."""
 
 import dataclasses
-import itertools
 import math
 from typing import Any, NamedTuple, Self
 
@@ -9,7 +8,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import scipy.spatial
 from gymnasium import Space
 from jaxtyping import Array, PyTree
@@ -19,15 +17,12 @@ from surefoot._core.arrays import take_rows
 from surefoot._core.batch import Batch
 from surefoot._core.spaces import ActionLayout, ObservationLayout
 from surefoot._envs.env_request import EnvSpec
+from surefoot._envs.jax.learnt_networks import Examples, Networks, disagreement, outputs_of
 from surefoot._models.bases import box_of
-from surefoot._models.layers import orthogonal
 
-_MEMBERS, _WIDTHS = 4, (128, 128)
-_GRADIENT_STEPS, _BATCH, _LEARNING_RATE, _DECAY = 2000, 128, 4e-3, 0.01
-# In standard deviations. A larger error, as at a contact, counts only by its size.
-_SMALL_ERROR = 0.1
 _HORIZON, _STARTS, _SHARE_OF_FIRST_STATES = 100, 4096, 1 / 8
 _LANDMARKS, _NEIGHBOURS = 256, 4
+_STILL = 1e-30
 # An episode is cut off where the members differ by this many standard deviations, and by this many times the usual.
 _LEAST_DISAGREEMENT, _UNUSUAL = 0.25, 3.0
 # Of the range that was seen: how far a state, and a reward, may be predicted beyond it.
@@ -65,39 +60,32 @@ class Transitions(NamedTuple):
         return np.hstack([self.states, self.actions])
 
     @property
-    def targets(self) -> np.ndarray:
-        return np.column_stack([self.next_states - self.states, self.rewards])
+    def moves(self) -> np.ndarray:
+        return self.next_states - self.states
 
 
 class LearntEnv(eqx.Module):
-    """Episodes start from states that were really seen, and each step is that of a member drawn at random.
+    """Episodes start from states that were really seen, and each step is that of a member drawn at random."""
 
-    A member gives the change of the state, the reward, and the logit of the episode's end.
-    """
-
-    layers: list[tuple[Array, Array]]
-    """The weights and biases of each, with a leading axis for the members."""
+    observations: ObservationLayout = eqx.field(static=True)
+    actions: ActionLayout = eqx.field(static=True)
+    max_episode_steps: int = eqx.field(static=True)
+    networks: Networks
     inputs: Units
-    targets: Units
+    moves: Units
+    rewards: Units
     bounds: Array
     """The least and the most of the state and the reward."""
     starts: Array
     most_disagreement: Array
-    observations: ObservationLayout = eqx.field(static=True)
-    actions: ActionLayout = eqx.field(static=True)
-    max_episode_steps: int = eqx.field(static=True)
 
     @classmethod
     def blank(cls, spec: EnvSpec, rng: np.random.Generator) -> Self:
         size = sum(math.prod(leaf.shape) for leaf in spec.observations.leaves)
-        widths = size + spec.actions.dimensions, *_WIDTHS, size + 2
-        layers = [
-            (np.array([orthogonal(rng, a, b) for _ in range(_MEMBERS)]), np.zeros((_MEMBERS, b)))
-            for a, b in itertools.pairwise(widths)
-        ]
-        units = (Units(np.zeros(count), np.ones(count)) for count in (widths[0], size + 1))
-        arrays = _placed((layers, *units, np.zeros((2, size + 1)), np.zeros((_STARTS, size)), 0))
-        return cls(*arrays, spec.observations, spec.actions, min(spec.time_limit or _HORIZON, _HORIZON))
+        networks, actions = Networks.blank(size, spec.actions.dimensions, rng), spec.actions.dimensions
+        units = (Units(np.zeros(shape), np.ones(shape)) for shape in (size + actions, size, ()))
+        arrays = _placed((networks, *units, np.zeros((2, size + 1)), np.zeros((_STARTS, size)), 0))
+        return cls(spec.observations, spec.actions, min(spec.time_limit or _HORIZON, _HORIZON), *arrays)
 
     @property
     def observation_space(self) -> Space[Any]:
@@ -109,26 +97,32 @@ class LearntEnv(eqx.Module):
 
     def fitted(self, steps: Transitions, room: int, rng: np.random.Generator) -> Self:
         """It goes on from its own weights. With the same `room` for steps, nothing is compiled again."""
-        inputs, targets = (Units(x.mean(0), np.maximum(x.std(0), 1e-30)) for x in (steps.inputs, steps.targets))
+        inputs, moves, rewards = (
+            Units(x.mean(0), np.maximum(x.std(0), _STILL)) for x in (steps.inputs, steps.moves, steps.rewards)
+        )
         inputs = inputs._replace(stds=np.where(np.ptp(steps.inputs, axis=0) > 0, inputs.stds, 1))
-        table = inputs.standard(steps.inputs), targets.standard(steps.targets), steps.terminated
-        chances = _evenly(table[0][:, : steps.states.shape[1]], rng)
-        draws = rng.choice(len(chances), (_MEMBERS, _GRADIENT_STEPS, _BATCH), p=chances).astype(np.int32)
-        layers, usual = _fit(self.layers, take_rows(table, np.arange(room) % len(chances)), draws)
+        before, after = (inputs.standard(np.hstack([x, steps.actions])) for x in (steps.states, steps.next_states))
+        examples = Examples(
+            before, after, moves.standard(steps.moves), rewards.standard(steps.rewards), steps.terminated
+        )
+        chances = _evenly(np.column_stack([before[:, : steps.states.shape[1]], examples.rewards]), rng)
+        networks, usual = self.networks.fitted(take_rows(examples, np.arange(room) % len(chances)), chances, rng)
         chances += _SHARE_OF_FIRST_STATES * steps.is_first / max(steps.is_first.sum(), 1)
         arrays = {
             "inputs": inputs,
-            "targets": targets,
+            "moves": moves,
+            "rewards": rewards,
             "bounds": self._bounds_of(steps),
             "starts": rng.choice(steps.states, _STARTS, p=chances / chances.sum()),
-            "most_disagreement": max(_UNUSUAL * float(usual), _LEAST_DISAGREEMENT),
+            "most_disagreement": max(_UNUSUAL * usual, _LEAST_DISAGREEMENT),
         }
-        return dataclasses.replace(self, layers=layers, **_placed(arrays))
+        return dataclasses.replace(self, networks=networks, **_placed(arrays))
 
     def error_on(self, steps: Transitions) -> float:
-        """Of the members' mean, in standard deviations of what they predict."""
-        predicted = np.asarray(_outputs(self.layers, np.float32(self.inputs.standard(steps.inputs)))).mean(0)
-        errors = (predicted[:, :-1] - np.asarray(self.targets.standard(steps.targets)))[:, self.targets.stds > 1e-30]
+        """Of the members' mean move, in standard deviations."""
+        inputs, moves = jax.device_get((self.inputs, self.moves))
+        predicted = np.asarray(outputs_of(self.networks.move, inputs.standard(steps.inputs))).mean(0)
+        errors = (predicted - moves.standard(steps.moves))[:, moves.stds > 2 * _STILL]
         return float(np.sqrt(np.mean(errors**2))) if errors.size else 0.0
 
     def reset(self, key: Array) -> tuple[PyTree, Array]:
@@ -136,12 +130,14 @@ class LearntEnv(eqx.Module):
         return self._observed(state), state
 
     def step(self, key: Array, state: Array, action: Array) -> tuple[Any, Any, Any, Any, Any, dict[str, Any]]:
-        given = jnp.append(state, box_of(self.actions).to_unit(action.ravel()))
-        outputs = _outputs(self.layers, self.inputs.standard(given)[None])[:, 0]
-        chosen = jax.random.choice(key, outputs)
-        after = jnp.clip(jnp.append(state, 0) + self.targets.means + self.targets.stds * chosen[:-1], *self.bounds)
-        is_unknown = _disagreement(outputs) > self.most_disagreement
-        return self._observed(after[:-1]), after[:-1], after[-1], chosen[-1] > 0, is_unknown, {}
+        unit, (low, high) = box_of(self.actions).to_unit(action.ravel()), self.bounds
+        moves = outputs_of(self.networks.move, self.inputs.standard(jnp.append(state, unit)))
+        after = jnp.clip(
+            state + self.moves.means + self.moves.stds * jax.random.choice(key, moves), low[:-1], high[:-1]
+        )
+        reward, logit = outputs_of(self.networks.outcome, self.inputs.standard(jnp.append(after, unit))).mean(0)
+        reward = jnp.clip(self.rewards.means + self.rewards.stds * reward, low[-1], high[-1])
+        return self._observed(after), after, reward, logit > 0, disagreement(moves) > self.most_disagreement, {}
 
     def _bounds_of(self, steps: Transitions) -> np.ndarray:
         """Beyond what was seen, but not beyond the observation's space."""
@@ -167,40 +163,3 @@ def _evenly(states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def _placed(tree: PyTree) -> PyTree:
     return jax.device_put(jax.tree.map(np.float32, tree))
-
-
-def _member(layers: list[tuple[Array, Array]], rows: Array) -> Array:
-    for weight, bias in layers[:-1]:
-        rows = jax.nn.silu(rows @ weight + bias)
-    return rows @ layers[-1][0] + layers[-1][1]
-
-
-@jax.jit
-def _outputs(layers: list[tuple[Array, Array]], rows: Any) -> Array:
-    """[member, row, output]"""
-    return jnp.stack([_member(take_rows(layers, index), rows) for index in range(_MEMBERS)])
-
-
-def _disagreement(outputs: Array) -> Array:
-    return jnp.sqrt(outputs[..., :-2].var(0).mean(-1))
-
-
-@jax.jit
-def _fit(layers: PyTree, table: PyTree, draws: Array) -> tuple[PyTree, Array]:
-    """The new weights, and a disagreement that few real steps exceed."""
-    adam = optax.adamw(optax.cosine_decay_schedule(_LEARNING_RATE, _GRADIENT_STEPS), weight_decay=_DECAY)
-
-    def loss(own: PyTree, rows: Array) -> Array:
-        inputs, targets, terminated = take_rows(table, rows)
-        outputs = _member(own, inputs)
-        errors = optax.huber_loss(outputs[:, :-1], targets, delta=_SMALL_ERROR) / _SMALL_ERROR
-        return errors.mean() + optax.sigmoid_binary_cross_entropy(outputs[:, -1], terminated).mean()
-
-    def descend(carry: PyTree, rows: Array) -> tuple[PyTree, None]:
-        own, moments = carry
-        changes, moments = adam.update(jax.grad(loss)(own, rows), moments, own)
-        return (optax.apply_updates(own, changes), moments), None
-
-    # One member after another, since a CPU is slow at batched products of matrices.
-    layers = jax.lax.map(lambda x: jax.lax.scan(descend, (x[0], adam.init(x[0])), x[1])[0][0], (layers, draws))
-    return layers, jnp.quantile(_disagreement(_outputs(layers, table[0][draws[0, :16].ravel()])), 0.95)

@@ -2,7 +2,6 @@ import dataclasses
 import math
 from typing import Any
 
-from surefoot._core.arrays import Metrics
 from surefoot._core.batch import Batch
 from surefoot._core.counter import Counter
 from surefoot._core.seeds import Stream, integer
@@ -46,7 +45,7 @@ class ModelLearner(BaseLearner[Batch]):
         seed = integer(self.plan.run.seed, Stream.MODEL)
         return JaxEnvs(EnvRequest(EnvSource.of(env), count or self._inner.plan.run.num_envs, seed), env)
 
-    def _improve(self, envs: JaxEnvs, rounds: float) -> Metrics:
+    def _improve(self, envs: JaxEnvs, rounds: float) -> Line:
         """Make one round's share of the updates. Its metrics are those of the last, but for the largest KL."""
         inner, outer, run = self._inner, self.state, self._inner.plan.run
         count = math.ceil((self.plan.algorithm.model_updates or 1) / max(rounds, 1))

@@ -58,7 +58,8 @@ class PlantModelLearner(ModelLearner):
 
     @property
     def acting(self) -> Candidate:
-        return self._newest if self._is_on_trial else self._kept
+        """No policy is on trial after the last update, since nothing would roll it back."""
+        return self._newest if self._is_on_trial and self.step < self.plan.run.steps else self._kept
 
     def actor(self) -> Actor:
         return self._actor_of(self.acting)
@@ -99,7 +100,7 @@ class PlantModelLearner(ModelLearner):
             metrics |= self._train(steps) if self._newest is self._kept else {}
             self._is_on_trial = self._newest is not self._kept
         if rollout is None and len(costs := (new := trials.costs[self.step :])[np.isfinite(new)]):
-            metrics["reward/mean"] = -costs.mean()
+            metrics |= {"reward/mean": -costs.mean(), "episode/count": None}
         return self._concluded(len(steps.age), metrics, waited)
 
     def snapshot(self) -> dict[str, Any]:
