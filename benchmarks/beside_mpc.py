@@ -1,14 +1,14 @@
 """do-mpc's nonlinear MPC on the benchmark's tasks, with the nominal model and the same readings.
 
-    python benchmarks/beside_mpc.py [PLANT ...]
+    python benchmarks/beside_mpc.py [--plants tank motor] [--trials 4]
 
 An extended Kalman filter estimates the states, and a drift of each measured one, which takes out offsets. The state is
 carried through the nominal dead time. The cost is the task's own, with its corners rounded.
 """
 
+import argparse
 import collections
 import math
-import sys
 import time
 import unittest.mock
 import warnings
@@ -19,7 +19,7 @@ import plants
 
 import surefoot
 
-NAMES, EPISODES, TRIAL_EPISODES = ("tank", "motor", "reactor", "heater"), 50, 4
+NAMES, EPISODES = ("tank", "motor", "reactor", "heater"), 50
 HORIZON, SUBSTEPS, ROUNDING = 25, 4, 0.01
 # Each is tried on other episodes, and the best is kept: the drift's noise in spans a tick, and the margin to a limit.
 DRIFTS, MARGINS = (3e-4, 3e-3, 3e-2), (0.0, 0.03)
@@ -135,11 +135,11 @@ class Predictive:
         self._covariance = slopes @ self._covariance @ slopes.T
 
 
-def measure(name):
+def measure(name, trials):
     task = plants.TASKS[name]()
 
     def trial(drift, margin):
-        return surefoot.evaluate(Predictive(task, drift, margin), task, episodes=TRIAL_EPISODES, seed=1).mean
+        return surefoot.evaluate(Predictive(task, drift, margin), task, episodes=trials, seed=1).mean
 
     drift = max(DRIFTS, key=lambda drift: trial(drift, MARGINS[-1]))
     margin = max(MARGINS, key=lambda margin: trial(drift, margin))
@@ -156,5 +156,9 @@ def measure(name):
 if __name__ == "__main__":
     peers.run_under("do-mpc")
     warnings.filterwarnings("ignore", module="do_mpc")
-    for name in sys.argv[1:] or NAMES:
-        measure(name)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--plants", nargs="+", default=NAMES)
+    parser.add_argument("--trials", type=int, default=4, help="Episodes for each setting that is tried.")
+    arguments = parser.parse_args()
+    for name in arguments.plants:
+        measure(name, arguments.trials)

@@ -1,9 +1,9 @@
 """`identify` on measured data, and controllers that are trained on a model of a PID's log or of steps on a rig.
 
-    python benchmarks/identified.py data FOLDER --seeds 21 22 23
+    python benchmarks/identified.py data FOLDER
     python benchmarks/identified.py rows FOLDER
-    python benchmarks/identified.py log RUNS [--plants tank motor] [--seeds 11 12 13]
-    python benchmarks/identified.py rig RUNS [--plants tank motor] [--seeds 11 12 13]
+    python benchmarks/identified.py log RUNS [--plants tank motor] [--seeds 21 22 23]
+    python benchmarks/identified.py rig RUNS [--plants tank motor] [--seeds 21 22 23]
 
 FOLDER has cascaded_tanks.csv, emps_train.mat and emps_test.mat, as published at nonlinearbenchmark.org. RUNS is the
 folder that `beside_pid.py` filled, which has the tuned PIDs.
@@ -23,7 +23,7 @@ from plants import EPISODES, EVALUATION_SEED, SEEDS, TASKS, record
 
 import surefoot
 
-LOGGED_EPISODES = 10
+LOGGED_EPISODES, LOG_SEEDS = 10, (21, 22, 23)
 
 
 def measured(folder):
@@ -57,7 +57,7 @@ def on_more_rows(folder):
     _, log, _, bounds, dt, _ = next(measured(folder))
     for copies in (1, 10):
         began = time.perf_counter()
-        surefoot.identify([log] * copies, inputs={"u": bounds}, outputs=["y"], dt=dt, seed=SEEDS[0])
+        surefoot.identify([log] * copies, inputs={"u": bounds}, outputs=["y"], dt=dt, seed=LOG_SEEDS[0])
         record("identified_rows", {"rows": copies * len(log), "seconds": time.perf_counter() - began})
 
 
@@ -117,7 +117,7 @@ def on_rig(task, pid, seed):
 
 def on_plant(way, runs, name, seed):
     """The PID is tuned for the plant's full ranges."""
-    task, pid, began = nominal(TASKS[name]()), surefoot.load(runs / f"{name}-{seed}")._base, time.perf_counter()
+    task, pid, began = nominal(TASKS[name]()), surefoot.load(runs / f"{name}-{SEEDS[0]}")._base, time.perf_counter()
     try:
         policy, line = way(task, pid, seed)
     except surefoot.SurefootError as error:
@@ -132,7 +132,7 @@ if __name__ == "__main__":
     parser.add_argument("mode", choices=["data", "rows", "log", "rig"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--plants", nargs="+", default=list(TASKS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
+    parser.add_argument("--seeds", nargs="+", type=int, default=LOG_SEEDS)
     given = parser.parse_args()
     if given.mode == "data":
         on_data(given.folder, given.seeds)

@@ -37,8 +37,8 @@ class Slider(gymnasium.Env):
         return np.float32(self.place), 2 - abs(self.place[0]), abs(self.place[0]) > 2, self.time == 20, {}
 
 
-@pytest.fixture(autouse=True)
-def _short_fits(monkeypatch):
+@pytest.fixture
+def short_fits(monkeypatch):
     monkeypatch.setattr(learnt_networks, "_GRADIENT_STEPS", 400)
     monkeypatch.setattr(learnt_networks, "_MOVE_WIDTHS", (32, 32))
 
@@ -58,7 +58,7 @@ def test_the_model_learns_the_move_the_reward_and_the_end_and_knows_where_it_has
     assert env.step(key, np.float32([40]), np.float32([0]))[4] and env.reset(key)[0] in np.float32(places)
 
 
-def test_a_few_real_steps_give_the_best_policy_within_the_kl_limit_and_a_resume_is_exact(tmp_path):
+def test_a_few_real_steps_give_the_best_policy_within_the_kl_limit_and_a_resume_is_exact(tmp_path, short_fits):
     Slider.taken = 0
     given = {"steps": 300, "model_updates": 45, "max_kl": 0.03, **QUICK}
     run = surefoot.train("trpo-model", Slider, **given)
@@ -72,7 +72,7 @@ def test_a_few_real_steps_give_the_best_policy_within_the_kl_limit_and_a_resume_
     )
 
 
-def test_a_learner_starts_from_recorded_steps():
+def test_a_learner_starts_from_recorded_steps(short_fits):
     rng, rig = np.random.default_rng(0), Slider()
     data = surefoot.evaluate(lambda obs: rng.uniform(-5, 5, 1), Slider, episodes=30, record=True)
     given = {"steps": 1, "model_updates": 30, "max_kl": 0.03, "replay_data": data, **QUICK, "rollout_steps": 1}

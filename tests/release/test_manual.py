@@ -59,7 +59,9 @@ def test_a_page_s_examples_run(page, tmp_path, monkeypatch):
     for language, code in BLOCK.findall(page.read_text()):
         if language == "python":
             script = tmp_path / "example.py"
-            script.write_text(re.sub(r"steps=[\d_]+", "steps=1", code).replace("base=pid", "base=pid, steps=1"))
+            code = re.sub(r"steps=[\d_]+", "steps=1", code)
+            code = re.sub("base=pid(?!, steps)", "base=pid, steps=1", code)
+            script.write_text(code)
             names = runpy.run_path(str(script), names)
         elif language == "sh":
             for line in code.splitlines():

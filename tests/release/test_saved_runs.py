@@ -1,6 +1,6 @@
 """The second promise: what a release saved opens, whole, in every later one.
 
-Each fixture was stopped after two of its four updates. Beside it are the answers that its policy gave then, and
+Those in `NAMES` were stopped after two of four updates. Beside each are the answers that its policy gave then, and
 metrics of the third update as the release made it. Where those include losses, the run has no normalisers and one
 minibatch, so that the figures depend on the saved weights, optimiser moments, memories and replay, and on nothing else.
 """
@@ -21,6 +21,7 @@ from surefoot._training.planning.plan import make_plan
 from support.build import flat
 from support.driving import drive
 from support.envs import Counter, Cue, JaxTarget, box
+from support.plants import lag_task
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 NAMES = ["plain", "memory", "replay", "memory-replay", "dict", "jax", "cem", "retrace-q", "trpo-q"]
@@ -84,3 +85,36 @@ def test_a_policy_that_its_run_s_log_shows_to_be_over_its_limit_is_not_handed_ov
     (folder / "metrics.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
     with pytest.raises(surefoot.errors.LimitError, match=r"OVER its limit of 1\.5"):
         surefoot.load(folder)
+
+
+def checked_controller(name, tmp_path):
+    """The answers run through a bad reading, and then beyond the range that the guard knows."""
+    folder, memory = shutil.copytree(FIXTURES / name, tmp_path / "run"), None
+    policy = surefoot.load(folder, last=True)
+    for (y, wanted), command, status in json.loads((FIXTURES / f"{name}.json").read_text()):
+        chosen, memory = policy.act({"y": float(y), "y_setpoint": wanted}, memory)
+        assert (chosen[0], policy.status(memory)) == (pytest.approx(command, abs=1e-5), status)
+    return folder
+
+
+def test_a_task_s_run_keeps_its_base_and_its_guard_and_goes_on(tmp_path):
+    resumed = surefoot.resume(checked_controller("task", tmp_path), env=lag_task(), steps=21 * 16 * 24)
+    assert len(resumed.metrics) == 21 and resumed.metrics[-1]["base/beaten"]
+
+
+def test_a_rig_s_run_keeps_its_steps_and_its_trial(tmp_path):
+    folder = checked_controller("rig", tmp_path)
+    with surefoot.Learner.resume(folder, task=lag_task()) as learner:
+        learner.act({"y": 0.5, "y_setpoint": 0.6})
+        learner.observe({"y": 0.5, "y_setpoint": 0.6})
+    steps = surefoot.read_log(folder / "steps.csv")
+    assert len(steps) == 201 and steps["policy"].iloc[-1] == steps["policy"].iloc[-2] > 0
+
+
+def test_a_model_of_a_log_gives_the_same_response():
+    expected, model = (
+        json.loads((FIXTURES / "model.json").read_text()),
+        surefoot.load_model(FIXTURES / "model.safetensors"),
+    )
+    assert model.simulate({"u": [1.0] * 12})["y"] == pytest.approx(expected["y"], abs=1e-4)
+    assert model.fit.rmse == pytest.approx(expected["rmse"])

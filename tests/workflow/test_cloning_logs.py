@@ -11,7 +11,8 @@ import surefoot
 from surefoot._cli.main import main
 from surefoot._core.episode import steps_of
 from surefoot._core.spaces import ActionLayout, ObservationLayout
-from surefoot._data.datasets import Log, read_episodes
+from surefoot._data.datasets import read_episodes
+from surefoot._data.log import Log
 from surefoot.errors import SettingError, SpaceError
 
 from support.build import SMALL, quick_train

@@ -47,14 +47,14 @@ class Guard:
         flags = {name: np.zeros(1, np.float32) for name in ("bumpless", "has_begun", "missed", "status")}
         return flags | {name: np.zeros(len(self.low), np.float32) for name in ("applied", "gap")}
 
-    def taking_over(self, command: Any, names: Sequence[Any]) -> dict[str, Any]:
+    def taking_over(self, command: Any, names: Sequence[Any], title: str = "take_over") -> dict[str, Any]:
         try:
             given = [command[name] for name in names] if isinstance(command, Mapping) else command
             applied = np.array(given, np.float32).reshape(len(names))
         except (LookupError, TypeError, ValueError):
             applied = np.array(np.nan)
         if not np.isfinite(applied).all():
-            raise SpaceError(f"take_over needs a finite number for each of {list(names)}, not {brief(command)}.")
+            raise SpaceError(f"{title} needs a finite number for each of {list(names)}, not {brief(command)}.")
         return self.initial_memory() | {"applied": applied, "bumpless": np.ones(1, np.float32)}
 
     def window(self, last: Any, xp: ModuleType = jnp) -> Window:

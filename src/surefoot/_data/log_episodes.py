@@ -14,8 +14,8 @@ from surefoot._core.episode import Episode
 from surefoot._core.spaces import ActionLayout, ObservationLayout
 from surefoot._core.spaces.layout import Layout
 from surefoot._data.cells import Kind, kind_of_column
-from surefoot._data.datasets import Log
 from surefoot._data.episode_tables import headings_of
+from surefoot._data.log import Log
 from surefoot._data.logs import check_columns, frame_of, tables_of
 from surefoot._data.table import Column, Reading, Table, folded
 from surefoot._data.tags import TIME

@@ -15,14 +15,14 @@ from surefoot._identification.regressors import SCALES, Tap, find_taps
 from surefoot._identification.stretches import Stretches
 from surefoot._remote.resources import usable_cores
 
-_UNITS, _BLOCKS, _ROWS_OF_A_REST = 4, 24, 5
-_BALLS, _LEAST_RADIUS = 96, 0.08
+_UNITS, _BLOCKS = 4, 24
+_BALLS, _LEAST_RADIUS = 192, 0.05
 _QUICKEST = np.eye(SCALES)[0]
 # A short log leaves more open, and its members are cheap.
 _NETWORKS, _NETWORKS_OF_A_SHORT_LOG, _SHORT_LOG = 4, 8, 5000
 # In a closed loop, a network can gain by guessing disturbances from commands. So it must clearly beat the simpler
 # members over the shortest window.
-_CLEARLY_BETTER = 0.8
+_CLEARLY_BETTER = 0.7
 # Times the best one's error, that a member may have over the longest window and over the shortest. Many middling
 # members err less together than the best few. But in a closed loop, noise and loads hide most of a member's faults.
 _WORST_USED, _WORST_IN_A_LOOP = (3.0, 3.0), (2.0, 1.2)
@@ -49,7 +49,9 @@ def fit_ensemble(log: Stretches, scale: float, is_closed_loop: bool, seed: int) 
         free, windowed = (np.array([fitter.outputs(x, each, late) for x in members]) for each in (len(log.age), window))
         used = list(pool.map(family.finished, itertools.compress(members, is_used)))
     starts, pasts = _starting_rows(family.rows, family.predictor.rates), family.rows.pasts
-    rest = log.inputs[max(starts[0] - _ROWS_OF_A_REST, 0) : max(starts[0], 1)].mean(0)
+    # After its dead time, since a newer command may already be on its way.
+    first_taps = np.searchsorted([tap.input for tap in taps], np.arange(log.inputs.shape[1]))
+    rest = inputs.means + inputs.stds * pasts.tap_means[starts[0], 1, first_taps]
     visited = _visited(pasts, _BALLS if any(each.outer.any() for each in used) else 0)
     learnt = Learnt(
         family.predictor, stack(used), take_rows(pasts, starts), inputs, outputs, rest, np.array(taps), visited

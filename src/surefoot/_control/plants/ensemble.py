@@ -44,7 +44,8 @@ class Visited(NamedTuple):
 
 
 def levels_and_rates(past: Past, xp: Any = jnp) -> Any:
-    return xp.concatenate([past.outputs, past.output_leads[..., 1, :]], -1)
+    """Over a short time and a long one. A state that is not measured shows in how a level was reached."""
+    return xp.concatenate([past.outputs, past.output_leads[..., 1, :], past.output_leads[..., -1, :]], -1)
 
 
 class Learnt(NamedTuple):

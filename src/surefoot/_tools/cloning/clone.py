@@ -12,7 +12,8 @@ from gymnasium import Space, spaces
 
 from surefoot._core.jax_settings import compile_cache
 from surefoot._core.spaces import ActionLayout, ObservationLayout
-from surefoot._data.datasets import Log, is_data, read_episodes, spaces_of
+from surefoot._data.datasets import is_data, read_episodes, spaces_of
+from surefoot._data.log import Log
 from surefoot._envs.env_request import EnvSpec
 from surefoot._evaluation.evaluate import controller_of
 from surefoot._models.policy import Columns

@@ -1,5 +1,4 @@
 import contextlib
-import math
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -21,7 +20,7 @@ from surefoot._training.driving.updater import NO_ACTION, TWO_ACTIONS, naming
 from surefoot._training.learners.plant_model_learner import PlantModelLearner
 from surefoot._training.learners.step_log import STEPS_FILE
 from surefoot._training.planning.plan import Plan
-from surefoot.errors import OrderError, RunFolderError, SpaceError
+from surefoot.errors import OrderError, RunFolderError
 
 # Of an input's range. A command that is overruled by more starts again from what was applied, and cannot wind up.
 _OVERRULED = 0.05
@@ -83,8 +82,12 @@ class Rig(Caller):
             self._memory, self._age = self._first_memory, 0
         elif (np.abs(command - wanted) > [_OVERRULED * each.span for each in self._wiring.inputs]).any():
             self.take_over(command)
-        if not was_finished and (self.finished or len(log) % self._plan.run.rollout_steps == 0):
-            self._learn() if self._background is None else self._background.submit(self._learn)
+        if was_finished or (len(log) % self._plan.run.rollout_steps and not self.finished):
+            return
+        if self._background is None:
+            self._learn()
+        else:
+            self._background.submit(self._learn)
 
     def take_over(self, command: object) -> None:
         guard = take_rows(self._guard_from(command, "take_over"), None)
@@ -101,9 +104,8 @@ class Rig(Caller):
         learner.prepare()
         self._memory = self._first_memory = jax.tree.map(np.array, learner.actor().initial_memory(1))
         self._publish()
-        self._decided(
-            self._decider, self._spec.observations.read(dict.fromkeys(self._wiring.observation_space, math.nan))
-        )
+        zeros = self._spec.observations.read(dict.fromkeys(self._wiring.observation_space, 0))
+        self._decided(self._decider, zeros)  # so that the first act does not compile
         if self.finished:  # it was killed during its last update
             self._learn()
 
@@ -112,8 +114,8 @@ class Rig(Caller):
 
     def _learn(self) -> None:
         """An update reads the whole log, so one that has waited its turn may find nothing new."""
-        learner = self._learner
-        is_due = self.finished or len(learner.log) // (steps := self._plan.run.rollout_steps) > learner.step // steps
+        learner, steps = self._learner, self._plan.run.rollout_steps
+        is_due = self.finished or len(learner.log) // steps > learner.step // steps
         if is_due and not self._driver.finished:
             line = learner.learn(None)
             self._publish()
@@ -128,7 +130,4 @@ class Rig(Caller):
         return jax.tree.map(np.asarray, (output.action, output.memory))
 
     def _guard_from(self, command: object, title: str) -> dict[str, Any]:
-        try:
-            return self._wiring.guard.taking_over(command, self._wiring.input_names)
-        except SpaceError as error:
-            raise SpaceError(str(error).replace("take_over", title, 1)) from None
+        return self._wiring.guard.taking_over(command, self._wiring.input_names, title)

@@ -49,7 +49,9 @@ class PathwiseLearner(BaseLearner[ScanCollector]):
         if model.spec.actions.mask_sizes or any(getattr(leaf, "whole", False) for leaf in model.actions.leaves):
             raise IncompatibleError(f"No gradient flows through the choices of {model.actions.space}. Use trpo.")
         if model.harness and model.harness.base and not model.harness.base.is_differentiable:
-            raise IncompatibleError("trpo-diff needs a base that is a PID, a policy, or a function in jax.numpy.")
+            raise IncompatibleError(
+                "A gradient through the plant needs a base that is a PID, a policy, or a function in jax.numpy."
+            )
         if plan.model.distribution == "deterministic":
             raise IncompatibleError(
                 "trpo-diff measures its steps by the KL, so it needs a distribution with a density."

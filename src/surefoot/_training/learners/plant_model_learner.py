@@ -99,8 +99,10 @@ class PlantModelLearner(ModelLearner):
         elif has_had_turn and not (self._is_on_trial or metrics["model/rolled_back"]):
             metrics |= self._train(steps) if self._newest is self._kept else {}
             self._is_on_trial = self._newest is not self._kept
-        if rollout is None and len(costs := (new := trials.costs[self.step :])[np.isfinite(new)]):
-            metrics |= {"reward/mean": -costs.mean(), "episode/count": None}
+        if rollout is None:
+            costs = trials.costs[self.step :]
+            metrics["reward/mean"] = None if np.isnan(costs).all() else -np.nanmean(costs)
+            metrics["episode/count"] = None
         return self._concluded(len(steps.age), metrics, waited)
 
     def snapshot(self) -> dict[str, Any]:

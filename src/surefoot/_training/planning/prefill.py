@@ -8,7 +8,8 @@ import numpy as np
 
 from surefoot._core.batch import Batch
 from surefoot._core.episode import steps_of
-from surefoot._data.datasets import Log, is_log, read_episodes
+from surefoot._data.datasets import read_episodes
+from surefoot._data.log import Log, is_log
 from surefoot._envs.env_request import EnvSpec
 from surefoot._models.actor import Actor
 from surefoot._models.forward import Forward, Inputs
