@@ -20,7 +20,7 @@ def read_base(given: object, env: EnvSource, env_kwargs: Mapping[str, Any]) -> A
             given = json.loads(given)
         except ValueError as error:
             raise SettingError(f"base is not the JSON of a PID: {error}.") from None
-    if given != "pid":
+    if not (isinstance(given, str) and given.strip().lower() == "pid"):
         return controller_of(given)
     task = env.maker(**env_kwargs) if env.maker is not None and env.entry_point is None else None
     if not isinstance(task, Task):
