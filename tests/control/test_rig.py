@@ -97,6 +97,16 @@ def test_a_log_and_a_trial_give_a_better_controller_and_act_never_waits(tmp_path
     assert_allclose(surefoot.read_log(tmp_path / "steps.csv")[["y", "y_setpoint", "u"]], pd.DataFrame(rig.rows), 1e-6)
 
 
+def test_in_the_background_the_learning_is_done_in_another_process(monkeypatch):
+    monkeypatch.setattr(PlantModelLearner, "_train_here", None)
+    with (
+        pytest.warns(UserWarning, match="No correction"),
+        learner_of(steps=500, model_updates=12, background=True) as learner,
+    ):
+        Rig().drive(learner, 100)
+    assert learner.metrics[-1]["policy/kl"] > 0 and error_of(learner.last_policy) < 0.98 * error_of(SLOW)
+
+
 def test_a_worse_policy_is_rolled_back_and_the_base_is_handed_over(contrary):
     with pytest.warns(UserWarning, match="No correction has passed"), learner_of(steps=1000, authority=0.2) as learner:
         rig = Rig().drive(learner, 1000)

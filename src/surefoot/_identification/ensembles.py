@@ -1,6 +1,7 @@
 """An ensemble from a log: fitted to its first three quarters, judged on the last, and then finished on all of it."""
 
 import itertools
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
@@ -52,7 +53,7 @@ def fit_ensemble(log: Stretches, scale: float, is_closed_loop: bool, seed: int) 
     # After its dead time, since a newer command may already be on its way.
     first_taps = np.searchsorted([tap.input for tap in taps], np.arange(log.inputs.shape[1]))
     rest = inputs.means + inputs.stds * pasts.tap_means[starts[0], 1, first_taps]
-    visited = _visited(pasts, _BALLS if any(each.outer.any() for each in used) else 0)
+    visited = _visited(pasts, _BALLS if family.needs_networks(itertools.compress(members, is_used)) else 0)
     learnt = Learnt(
         family.predictor, stack(used), take_rows(pasts, starts), inputs, outputs, rest, np.array(taps), visited
     )
@@ -97,6 +98,11 @@ class _Family:
         for errors, most in zip((slow, quick), _WORST_IN_A_LOOP if self._is_closed_loop else _WORST_USED, strict=True):
             is_used &= errors <= most * errors[is_used].min()
         return is_used
+
+    def needs_networks(self, used: Iterable[Weights]) -> bool:
+        """Only then has the log shown that the plant cannot be trusted to go on as it began."""
+        least = min((self._error(each, 0) for each in used if each.outer.size), default=np.inf)
+        return least < _CLEARLY_BETTER * min(self._error(each, 0) for each in (self.linear, self.scheduled))
 
     def finished(self, weights: Weights) -> Weights:
         """On all rows, and with the shapes of a network."""

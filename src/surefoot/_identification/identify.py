@@ -95,8 +95,15 @@ def read_stretches(log: object, signals: Signals, time: object, dt: float | None
 
 
 def model_of(
-    rows: Stretches, signals: Signals, dt: float, seed: int, notes: Sequence[str] = (), plant: Plant | None = None
+    rows: Stretches,
+    signals: Signals,
+    dt: float,
+    seed: int,
+    notes: Sequence[str] = (),
+    plant: Plant | None = None,
+    is_closed_loop: bool = False,
 ) -> IdentifiedPlant:
+    """Unless it is known to be closed, the log tells whether its loop is."""
     bounds, read, measured = signals
     check_bounds(rows, bounds)
     excitation = Excitation(rows, bounds, read, dt, scale := time_scale(rows))
@@ -107,7 +114,7 @@ def model_of(
         judged = Judged(curve[None], curve[None], counted, len(curve), np.array([True]))
         delays = {name[len(DELAY) + 1 :]: x.middle for name, x in intervals.items() if name.startswith(f"{DELAY}/")}
     else:
-        learnt, judged = fit_ensemble(rows, scale, excitation.is_closed_loop, seed)
+        learnt, judged = fit_ensemble(rows, scale, is_closed_loop or excitation.is_closed_loop, seed)
         places, ticks = learnt.taps.T
         delays = {name: dt * float(ticks[places == place].min()) for place, name in enumerate(signals.driven)}
         intervals = {}

@@ -1,6 +1,7 @@
 import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
+from concurrent.futures import BrokenExecutor
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -10,6 +11,7 @@ from surefoot._control.tasks.task import Task
 from surefoot._control.watch import Envelope, envelope_of
 from surefoot._core.arrays import take_rows
 from surefoot._core.batch import Batch
+from surefoot._core.jax_settings import compile_cache
 from surefoot._core.limits import Breach
 from surefoot._core.named_arrays import host_arrays, restore
 from surefoot._core.scheduling import at_progress
@@ -22,13 +24,16 @@ from surefoot._models.guarded import Guarded
 from surefoot._models.harness import Harness
 from surefoot._models.model import Model
 from surefoot._models.policy import Policy
+from surefoot._remote.messages import can_send
+from surefoot._remote.process import Process
+from surefoot._remote.resources import limited_to, usable_cores
 from surefoot._rollout.scan_collector import ScanCollector
 from surefoot._runs.costs import shortfall_of
 from surefoot._runs.metrics_file import Line
 from surefoot._training.learners.model_learner import ModelLearner
 from surefoot._training.learners.pathwise_learner import PathwiseLearner, for_training
 from surefoot._training.learners.step_log import StepLog, Steps
-from surefoot._training.learners.trials import Trials
+from surefoot._training.learners.trials import Trials, step_scores
 from surefoot._training.planning.plan import Plan
 from surefoot.errors import IncompatibleError, SettingError
 
@@ -53,6 +58,8 @@ class PlantModelLearner(ModelLearner):
         self.log = StepLog(task._wiring)
         self._kept = Candidate(0, self.state.model, Envelope.unbounded(task._wiring, task.max_episode_steps))
         self._newest, self._is_on_trial = self._kept, False
+        self.trains_apart = False
+        """In another process. Tracing holds Python's lock for up to half a second, and would stall a control loop."""
         self._over_base: float | None = None
         """The cost of the policy that is kept, as a share of the base's."""
 
@@ -81,6 +88,7 @@ class PlantModelLearner(ModelLearner):
 
     def prepare(self) -> None:
         """Learn from the log that was given, so that a correction is ready when the base has had its turn."""
+        step_scores(self._task, self.log.steps())  # so that no trial compiles
         if self._given is not None and not self._inner_updates:
             self._train(self.log.steps())
 
@@ -150,9 +158,25 @@ class PlantModelLearner(ModelLearner):
 
     def _train(self, steps: Steps) -> Line:
         """Fit the model to all that is known, and make the next policy in it."""
+        plan = self.plan.replace(callback=None, replay_data=None)
+        if not (self.trains_apart and can_send(plan)):
+            return self._train_here(steps)
+        with Process(limited_to(usable_cores() - 1 or 1)) as process:
+            try:
+                metrics, found = process.submit(_trained, plan, self.spec, self.snapshot(), steps).result()
+            except BrokenExecutor as lost:
+                warnings.warn(f"An update was lost, so the policy stays as it is: {lost}.", stacklevel=1)
+                return {}
+        if found is not None:
+            self._inner_updates, arrays, envelope = found
+            self.state = self.state._restored(restore(self.state._saved(), arrays, "The update"))
+            self._newest = Candidate(self._inner_updates, self.state.model, envelope)
+        return metrics
+
+    def _train_here(self, steps: Steps) -> Line:
         seed = integer(self.plan.run.seed, Stream.MODEL, len(steps.age))
         try:
-            model = model_of(self._stretches(steps), self._signals, self._task.plant.dt, seed)
+            model = model_of(self._stretches(steps), self._signals, self._task.plant.dt, seed, is_closed_loop=True)
         except SettingError as refusal:
             warnings.warn(f"There is no new model yet, so the policy stays as it is. {refusal}", stacklevel=1)
             return {}
@@ -210,6 +234,18 @@ class PlantModelLearner(ModelLearner):
     def _with_envelope(self, policy: Policy, candidate: Candidate) -> Policy:
         """One from real episodes comes before one from the model."""
         return policy._with(envelope=self.envelopes.get(self.step, candidate.envelope))
+
+
+def _trained(
+    plan: Plan, spec: EnvSpec, snapshot: dict[str, Any], steps: Steps
+) -> tuple[Line, tuple[int, dict[str, np.ndarray], Envelope] | None]:
+    """The metrics of one round; and the number, the state and the envelope of the policy that it made, if any."""
+    with compile_cache(plan.run.compile_cache):
+        learner = PlantModelLearner(plan, spec)
+        learner.restore(snapshot)
+        metrics = learner._train_here(steps)
+    number, _, envelope = learner._newest
+    return metrics, (number, host_arrays(learner.state._saved()), envelope) if metrics else None
 
 
 def _checked_task(plan: Plan, spec: EnvSpec) -> Task:

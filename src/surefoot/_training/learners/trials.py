@@ -24,6 +24,7 @@ _SHORTEST, _LONGEST = 1 / 8, 2 / 3
 _RIDGE, _CONFIDENCE, _LEAST_PIECES = 0.3, 0.9, 2
 # A few pieces may agree by chance. No comparison is taken to be sharper than this, as a logarithm.
 _LEAST_DOUBT = 0.05
+_CHUNK = 1024
 
 
 class Comparison(NamedTuple):
@@ -35,11 +36,8 @@ class Comparison(NamedTuple):
 
 class Trials:
     def __init__(self, task: Task, steps: Steps) -> None:
-        wiring, self._policy = task._wiring, steps.policy
-        last = np.where(steps.age[:, None] > 0, np.roll(steps.commands, 1, 0), steps.commands)
-        count = len(steps.age)
-        padded = take_rows((steps.obs, steps.commands, last), np.arange(1 << count.bit_length()) % count)
-        self.costs, excesses = (np.asarray(each)[:count] for each in _scores(task, *padded))
+        wiring = task._wiring
+        self.costs, excesses = step_scores(task, steps)
         """Of each step. NaN after a bad reading."""
         tracked = list(map(wiring.output, wiring.tracked))
         readings = in_spans(np.column_stack([steps.obs[name] for name in wiring.tracked]), tracked)
@@ -67,6 +65,15 @@ class Trials:
         doubt = max(scipy.special.stdtrit(freedom, _CONFIDENCE) * spread * np.linalg.norm(solve[0]), _LEAST_DOUBT)
         breaks_more = is_broken[is_new].mean() > 2 * is_broken[~is_new].mean()
         return Comparison(float(np.exp(solve[0] @ costs)), bool(solve[0] @ costs > doubt or breaks_more))
+
+
+def step_scores(task: Task, steps: Steps) -> np.ndarray:
+    """The cost of each step, and its largest excess over a limit. Chunks of one size are compiled only once."""
+    count, last = len(steps.age), np.where(steps.age[:, None] > 0, np.roll(steps.commands, 1, 0), steps.commands)
+    room, given = _CHUNK * (count // _CHUNK + 1), (steps.obs, steps.commands, last)
+    padded = jax.tree.map(lambda x: np.resize(x, (room, *x.shape[1:])), given)
+    scores = [np.asarray(_scores(task, *take_rows(padded, np.s_[k : k + _CHUNK]))) for k in range(0, room, _CHUNK)]
+    return np.hstack(scores)[:, :count]
 
 
 def _pieces(begins: np.ndarray, is_read: np.ndarray, duration: int) -> list[np.ndarray]:
