@@ -102,7 +102,6 @@ class Rig(Caller):
         if folder is not None:
             self._files.enter_context(learner.log.keep_in(folder.path))
         learner.prepare()
-        learner.trains_apart = self._background is not None
         self._memory = self._first_memory = jax.tree.map(np.array, learner.actor().initial_memory(1))
         self._publish()
         zeros = self._spec.observations.read(dict.fromkeys(self._wiring.observation_space, 0))

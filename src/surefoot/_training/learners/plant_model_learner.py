@@ -24,7 +24,6 @@ from surefoot._models.guarded import Guarded
 from surefoot._models.harness import Harness
 from surefoot._models.model import Model
 from surefoot._models.policy import Policy
-from surefoot._remote.messages import can_send
 from surefoot._remote.process import Process
 from surefoot._remote.resources import limited_to, usable_cores
 from surefoot._rollout.scan_collector import ScanCollector
@@ -58,8 +57,6 @@ class PlantModelLearner(ModelLearner):
         self.log = StepLog(task._wiring)
         self._kept = Candidate(0, self.state.model, Envelope.unbounded(task._wiring, task.max_episode_steps))
         self._newest, self._is_on_trial = self._kept, False
-        self.trains_apart = False
-        """In another process. Tracing holds Python's lock for up to half a second, and would stall a control loop."""
         self._over_base: float | None = None
         """The cost of the policy that is kept, as a share of the base's."""
 
@@ -157,16 +154,20 @@ class PlantModelLearner(ModelLearner):
         self.state, self._is_on_trial = self.state._replace(model=kept), False
 
     def _train(self, steps: Steps) -> Line:
-        """Fit the model to all that is known, and make the next policy in it."""
+        """Fit the model to all that is known, and make the next policy in it.
+
+        That is done in a process of its own. Tracing holds Python's lock for up to half a second, which would stall a
+        control loop, and each round leaves compiled code behind.
+        """
         plan = self.plan.replace(callback=None, replay_data=None)
-        if not (self.trains_apart and can_send(plan)):
-            return self._train_here(steps)
-        with Process(limited_to(usable_cores() - 1 or 1)) as process:
-            try:
+        try:
+            with Process(limited_to(usable_cores())) as process:
                 metrics, found = process.submit(_trained, plan, self.spec, self.snapshot(), steps).result()
-            except BrokenExecutor as lost:
-                warnings.warn(f"An update was lost, so the policy stays as it is: {lost}.", stacklevel=1)
-                return {}
+        except SettingError:  # the user's code cannot go there
+            return self._train_here(steps)
+        except BrokenExecutor as lost:
+            warnings.warn(f"An update was lost, so the policy stays as it is: {lost}.", stacklevel=1)
+            return {}
         if found is not None:
             self._inner_updates, arrays, envelope = found
             self.state = self.state._restored(restore(self.state._saved(), arrays, "The update"))
