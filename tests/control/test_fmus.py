@@ -29,7 +29,7 @@ def test_an_fmu_does_what_its_equations_do(version, fmus):
     tasks = [Task(plant, setpoints={"y": 1}, duration=5) for plant in plants]
     ours, theirs = (surefoot.evaluate(LAG_PID, task, episodes=3).returns for task in tasks)
     assert ours == pytest.approx(theirs, rel=1e-3) and not plants[0]._dynamics._instances
-    with pytest.raises(IncompatibleError, match="use trpo with the same base"):
+    with pytest.raises(IncompatibleError, match="use trpo-model with the same base"):
         surefoot.train("trpo-diff", tasks[0])
 
 

@@ -117,7 +117,7 @@ class Flat(JaxTarget):
 @pytest.mark.parametrize(
     ("env", "settings", "message"),
     [
-        ("Pendulum-v1", {}, "use trpo with the same base"),
+        ("Pendulum-v1", {}, "use trpo-model with the same base"),
         (JaxCounter(), {"rollout_steps": 3}, "No gradient flows"),
         (JaxTarget(), {}, "whole episodes"),
         (Flat(), {}, "reward has no gradient"),
@@ -130,5 +130,5 @@ def test_what_has_no_gradient_is_refused(env, settings, message):
 
 
 def test_a_learner_is_told_to_use_another_recipe():
-    with pytest.raises(IncompatibleError, match="use trpo-q"):
+    with pytest.raises(IncompatibleError, match="use trpo-model"):
         surefoot.Learner("trpo-diff", box(), spaces.Box(-1, 1))
