@@ -85,5 +85,5 @@ def adopt_registrations(packed: dict[str, bytes], name: str | None) -> None:
     if name is not None and ":" in name:
         gymnasium_maker(name)  # first, or its module would warn that it overrides them
     for env_id in packed.keys() - gymnasium.registry.keys():
-        with contextlib.suppress(SettingError):
+        with contextlib.nullcontext() if env_id == name else contextlib.suppress(SettingError):
             gymnasium.registry[env_id] = unpack(packed[env_id])

@@ -4,18 +4,17 @@ import contextlib
 import logging
 import os
 import signal
-import sys
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import BrokenExecutor, Executor, Future
 from functools import partial
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from surefoot._remote.cluster import Cluster, ThisMachine
 from surefoot._remote.janitor import descendants, ending_with_this_process
 from surefoot._remote.messages import answer, pack, settle
+from surefoot._remote.own_modules import Source, call_on_node, imported_sources, own_folders
 from surefoot._remote.resources import limited_to, usable_cores
 from surefoot._remote.retries import Result
 from surefoot.errors import SettingError
@@ -33,6 +32,7 @@ class RayCluster(Cluster):
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         self._ray = import_extra("ray", "ray", "The setting ray")
         self._opened = contextlib.ExitStack()
+        self._sources = () if address == "local" else tuple(imported_sources())
         if not self._ray.is_initialized():
             before = descendants()
             self._connect(address)
@@ -46,13 +46,13 @@ class RayCluster(Cluster):
         # All must run at once, which whole CPUs of uneven nodes could prevent if each took several.
         threads = limited_to(1) | dict(environment) | {"PJRT_NPROC": "1"}
         options = {"num_cpus": min(int(cores * 100) / 100, 1), "scheduling_strategy": "SPREAD", **_runtime(threads)}
-        return _ActorExecutor(self._ray, self._ray.remote(_Answerer).options(**options).remote())
+        return _ActorExecutor(self._ray, self._ray.remote(_Answerer).options(**options).remote(), self._sources)
 
     def start_job(self, cores: int, function: Callable[..., Result], *arguments: object) -> Future[Result]:
         cores = min(cores, max(int(node["Resources"].get("CPU", 0)) for node in self._ray.nodes()) or 1)
         needs = {"num_cpus": cores, "num_gpus": min(int(self._ray.cluster_resources().get("GPU", 0)), 1)}
         task = self._ray.remote(answer).options(**needs, max_retries=0, **_runtime(limited_to(cores)))
-        self._tasks.append(task.remote(pack(partial(function, *arguments))))
+        self._tasks.append(task.remote(_packed(partial(function, *arguments), self._sources)))
         return _as_future(self._tasks[-1])
 
     def interrupt_jobs(self) -> None:
@@ -66,12 +66,14 @@ class RayCluster(Cluster):
 
     def _connect(self, address: str) -> None:
         local = {"include_dashboard": False, "num_cpus": usable_cores(), "object_store_memory": _OBJECT_STORE_BYTES}
+        remote = {"runtime_env": {"py_modules": sorted({source.top_level for source in self._sources})}}
         on_terminate = signal.getsignal(signal.SIGTERM)
         try:
             # What workers print would be copied to standard output, which is for results.
-            options = {"logging_level": logging.ERROR, "log_to_driver": False, **(local if address == "local" else {})}
-            self._ray.init(address, **options)
-        except (ConnectionError, ValueError, RuntimeError, OSError) as error:
+            quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+            self._ray.init(address, **quiet, **(local if address == "local" else remote))
+        except (ValueError, RuntimeError, OSError, self._ray.exceptions.RayError) as error:
+            self._ray.shutdown()  # it has connected by the time that an upload fails
             raise SettingError(f"Cannot use Ray at {address!r}: {error}") from None
         finally:
             if on_terminate is not None and threading.current_thread() is threading.main_thread():
@@ -84,23 +86,26 @@ class _Answerer:
 
 
 class _ActorExecutor(Executor):
-    def __init__(self, ray: ModuleType, actor: Any) -> None:
-        self._ray, self._actor = ray, actor
+    def __init__(self, ray: ModuleType, actor: Any, sources: tuple[Source, ...]) -> None:
+        self._ray, self._actor, self._sources = ray, actor, sources
 
     def submit(self, function: Callable[..., Result], /, *arguments: object, **keywords: object) -> Future[Result]:
-        return _as_future(self._actor.answer.remote(pack(partial(function, *arguments, **keywords))))
+        call = _packed(partial(function, *arguments, **keywords), self._sources)
+        return _as_future(self._actor.answer.remote(call))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with contextlib.suppress(Exception):
             self._ray.kill(self._actor)
 
 
+def _packed(call: Callable[[], object], sources: tuple[Source, ...]) -> bytes:
+    """The call is packed on its own, since unpacking it imports the modules that are to be checked."""
+    return pack(partial(call_on_node, sources, pack(call)))
+
+
 def _runtime(environment: dict[str, str]) -> dict[str, Any]:
     """The user's own modules are found wherever a node has the same folders."""
-    own_paths = [
-        str(Path(path).absolute()) for path in sys.path if not str(path).startswith((sys.prefix, sys.base_prefix))
-    ]
-    return {"runtime_env": {"env_vars": environment | {"PYTHONPATH": os.pathsep.join(own_paths)}}}
+    return {"runtime_env": {"env_vars": environment | {"PYTHONPATH": os.pathsep.join(map(str, own_folders()))}}}
 
 
 def _as_future(reference: Any) -> Future[Any]:
