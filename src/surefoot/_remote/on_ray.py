@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import threading
+import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import BrokenExecutor, Executor, Future
 from functools import partial
@@ -21,6 +22,7 @@ from surefoot.errors import SettingError
 from surefoot.errors._hints import import_extra
 
 _OBJECT_STORE_BYTES = 200_000_000
+_SECONDS_BETWEEN_LOOKS = 2.0
 
 
 class RayCluster(Cluster):
@@ -39,30 +41,70 @@ class RayCluster(Cluster):
             # After a kill -9, a local instance's agents would stay for a minute.
             self._opened.enter_context(ending_with_this_process(descendants() - before))
             self._opened.callback(self._ray.shutdown)
-        self.cores = int(self._ray.cluster_resources().get("CPU", 1))
+            # Ray has no public way to keep its notices of lost work off standard output.
+            self._ray._private.worker._worker_logs_enabled = False
+            self._opened.callback(setattr, self._ray._private.worker, "_worker_logs_enabled", True)
+        self._cpus_at_first = self._cpus()
+        self.cores = self._cpus_at_first or 1
         self._tasks: list[Any] = []
+        self._closed = threading.Event()
 
     def start_worker(self, cores: float, environment: Mapping[str, str]) -> Executor:
         # All must run at once, which whole CPUs of uneven nodes could prevent if each took several.
+        # For the same reason, those of a lost node crowd in beside the others.
+        share = 0 if self._has_shrunk() else min(int(cores * 100) / 100, 1)
         threads = limited_to(1) | dict(environment) | {"PJRT_NPROC": "1"}
-        options = {"num_cpus": min(int(cores * 100) / 100, 1), "scheduling_strategy": "SPREAD", **_runtime(threads)}
-        return _ActorExecutor(self._ray, self._ray.remote(_Answerer).options(**options).remote(), self._sources)
+        options = {"num_cpus": share, "scheduling_strategy": "SPREAD", **_runtime(threads)}
+        actor = self._ray.remote(_Answerer).options(**options).remote()
+        if share:
+            self._watch(actor.__ray_ready__.remote().future(), self._has_shrunk, partial(self._ray.kill, actor))
+        return _ActorExecutor(self._ray, actor, self._sources)
 
     def start_job(self, cores: int, function: Callable[..., Result], *arguments: object) -> Future[Result]:
-        cores = min(cores, max(int(node["Resources"].get("CPU", 0)) for node in self._ray.nodes()) or 1)
-        needs = {"num_cpus": cores, "num_gpus": min(int(self._ray.cluster_resources().get("GPU", 0)), 1)}
-        task = self._ray.remote(answer).options(**needs, max_retries=0, **_runtime(limited_to(cores)))
-        self._tasks.append(task.remote(_packed(partial(function, *arguments), self._sources)))
-        return _as_future(self._tasks[-1])
+        cpus, gpus = min(cores, self._largest("CPU")), min(1, self._largest("GPU"))
+        if not cpus:
+            warnings.warn("The Ray cluster has no CPUs, so runs wait for a node to join it.", stacklevel=1)
+        options = {"num_cpus": cpus or 1, "num_gpus": gpus, "max_retries": 0, **_runtime(limited_to(cpus or 1))}
+        task = self._ray.remote(answer).options(**options).remote(_packed(partial(function, *arguments), self._sources))
+        self._tasks.append(task)
+        future = _as_future(task)
+
+        def fits_nowhere() -> bool:
+            return self._largest("CPU") < cpus or self._largest("GPU") < gpus
+
+        self._watch(future, fits_nowhere, partial(self._ray.cancel, task))
+        return future
 
     def interrupt_jobs(self) -> None:
         for task in self._tasks:
             self._ray.cancel(task)
 
     def close(self) -> None:
+        self._closed.set()
         for task in self._tasks:
             self._ray.cancel(task, force=True)
         self._opened.close()
+
+    def _cpus(self) -> int:
+        return int(self._ray.cluster_resources().get("CPU", 0))
+
+    def _largest(self, resource: str) -> int:
+        return max(int(node["Resources"].get(resource, 0)) for node in self._ray.nodes() if node["Alive"])
+
+    def _has_shrunk(self) -> bool:
+        return self._cpus() < self._cpus_at_first
+
+    def _watch(self, future: Future[Any], is_stranded: Callable[[], bool], give_up: Callable[[], None]) -> None:
+        """Ray waits for ever for room that only a lost node had. What is given up counts as lost, and starts anew."""
+
+        def poll() -> None:
+            while not self._closed.wait(_SECONDS_BETWEEN_LOOKS) and not future.done():
+                if is_stranded():
+                    give_up()
+
+        watcher = threading.Thread(target=poll, daemon=True)
+        watcher.start()
+        self._opened.callback(watcher.join)
 
     def _connect(self, address: str) -> None:
         local = {"include_dashboard": False, "num_cpus": usable_cores(), "object_store_memory": _OBJECT_STORE_BYTES}
@@ -115,7 +157,9 @@ def _as_future(reference: Any) -> Future[Any]:
         if (error := done.exception()) is None:
             settle(future, done.result())
         else:
-            future.set_exception(BrokenExecutor(f"Ray reported {type(error).__name__}"))
+            last_line = str(error).strip().rpartition("\n")[2]
+            reason = last_line.partition(". ")[0].rstrip(".") or type(error).__name__
+            future.set_exception(BrokenExecutor(f"Ray reported: {reason}"))
 
     reference.future().add_done_callback(pass_on)
     return future
