@@ -3,6 +3,7 @@
 import concurrent.futures
 import contextlib
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Unpack, overload
@@ -14,6 +15,7 @@ from surefoot._remote.on_ray import open_cluster
 from surefoot._remote.stopping import forget_request, signals_held
 from surefoot._rollout.jobs import Jobs
 from surefoot._runs import RunFolder, seed_folders
+from surefoot._runs.files import writing
 from surefoot._runs.run import Run
 from surefoot._settings.keywords import BudgetKeywords
 from surefoot._settings.kinds import Integer, Many
@@ -148,15 +150,27 @@ def _vectorized(plans: Sequence[Plan], folders: Sequence[RunFolder | None]) -> l
 
 
 def _side_by_side(plans: Sequence[Plan], folders: Sequence[RunFolder | None]) -> list[Run | BaseException]:
-    with open_jobs(plans[0], len(plans)) as jobs:
-        futures = [jobs.submit(_run_seed, plan, folder) for plan, folder in zip(plans, folders, strict=True)]
+    with _marked(folders[0] if plans[0].run.ray else None) as mark, open_jobs(plans[0], len(plans)) as jobs:
+        futures = [jobs.submit(_run_seed, plan, folder, mark) for plan, folder in zip(plans, folders, strict=True)]
         concurrent.futures.wait(futures)
     return [future.exception() or future.result() for future in futures]
 
 
-def _run_seed(plan: Plan, folder: RunFolder | None) -> Run:
-    if folder is not None and not folder.path.is_dir():
-        raise RunFolderError(f"A Ray node cannot see {folder.path}. Put out on storage that all nodes share.")
+@contextlib.contextmanager
+def _marked(folder: RunFolder | None) -> Iterator[Path | None]:
+    """A new file beside the folder. It tells shared storage from a node's own folder of the same path."""
+    if folder is None:
+        yield None
+        return
+    with writing(folder.path.parent):
+        mark = tempfile.NamedTemporaryFile(prefix=".shared-", dir=folder.path.parent)  # noqa: SIM115
+    with mark:
+        yield Path(mark.name)
+
+
+def _run_seed(plan: Plan, folder: RunFolder | None, mark: Path | None) -> Run:
+    if mark is not None and not mark.exists():
+        raise RunFolderError(f"A Ray node cannot see {mark.parent}. Put out on storage that all nodes share.")
     return drive_one(plan.replace(ray=None), folder, may_resume=True).result()
 
 
