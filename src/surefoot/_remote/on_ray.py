@@ -18,6 +18,7 @@ from surefoot._remote.messages import answer, pack, settle
 from surefoot._remote.own_modules import Source, call_on_node, imported_sources, own_folders
 from surefoot._remote.resources import limited_to, usable_cores
 from surefoot._remote.retries import Result
+from surefoot._remote.stopping import is_main_thread
 from surefoot.errors import SettingError
 from surefoot.errors._hints import import_extra
 
@@ -118,7 +119,7 @@ class RayCluster(Cluster):
             self._ray.shutdown()  # it has connected by the time that an upload fails
             raise SettingError(f"Cannot use Ray at {address!r}: {error}") from None
         finally:
-            if on_terminate is not None and threading.current_thread() is threading.main_thread():
+            if on_terminate is not None and is_main_thread():
                 signal.signal(signal.SIGTERM, on_terminate)  # Ray replaces it
 
 

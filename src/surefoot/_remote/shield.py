@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from surefoot._remote.stopping import ending_signals
+from surefoot._remote.stopping import ending_signals, is_main_thread
 
 # After so long, a call is taken to be stuck, and another signal no longer waits for it.
 _SECONDS_OF_PATIENCE = 10.0
@@ -39,7 +39,7 @@ _shield = _Shield()
 def raise_shield() -> None:
     """Until `lower_shield`. Only the main thread may set handlers, so elsewhere this has no effect."""
     _shield.holders += 1
-    if not _is_main_thread():
+    if not is_main_thread():
         return
     for number in ending_signals():
         if signal.getsignal(number) not in (_on_signal, signal.SIG_IGN, None):
@@ -48,7 +48,7 @@ def raise_shield() -> None:
 
 def lower_shield() -> None:
     _shield.holders = max(_shield.holders - 1, 0)
-    if _shield.holders or not _is_main_thread():
+    if _shield.holders or not is_main_thread():
         return
     for number, handler in _shield.replaced.items():
         if signal.getsignal(number) is _on_signal:  # the program may have set its own since
@@ -59,7 +59,7 @@ def lower_shield() -> None:
 @contextlib.contextmanager
 def uninterrupted() -> Iterator[None]:
     """A signal that comes within the block takes effect at its end."""
-    if not _is_main_thread():
+    if not is_main_thread():
         yield
         return
     _shield.depth += 1
@@ -75,7 +75,7 @@ def uninterrupted() -> Iterator[None]:
 
 def end_thread_if_signalled() -> None:
     """The process cannot exit while a loop runs on in another thread."""
-    if _is_main_thread():
+    if is_main_thread():
         return
     _shield.loop_thread = threading.get_native_id()
     if _shield.fatal:
@@ -103,10 +103,6 @@ def _deliver(number: int, frame: FrameType | None) -> None:
     _shield.fatal = number
     atexit.register(_wait_for_loop_thread)
     raise SystemExit(128 + number)
-
-
-def _is_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
 
 
 def _after_fork() -> None:

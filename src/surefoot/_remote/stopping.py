@@ -69,7 +69,7 @@ def signals_held(
         for calls, call in [(_on_request, on_request), (_when_stuck, when_stuck)]:
             calls.append(call)
             stack.callback(calls.remove, call)
-        if _replaced or threading.current_thread() is not threading.main_thread():
+        if _replaced or not is_main_thread():
             yield
             return
         stack.callback(_release)
@@ -88,6 +88,10 @@ def hold_for_parent() -> None:
 def ending_signals() -> list[int]:
     others = (getattr(signal, name) for name in _BY_DEFAULT_FATAL if hasattr(signal, name))
     return [signal.SIGINT, signal.SIGTERM, *(x for x in others if signal.getsignal(x) == signal.SIG_DFL)]
+
+
+def is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
 
 
 def _hold(handler: Callable[[int, Any], None]) -> None:

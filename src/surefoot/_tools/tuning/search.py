@@ -134,7 +134,7 @@ class _Search:
                     trial, scores = running.pop(future)
                     if not self._concludes(study, trial, scores, future):
                         self._start_seed(jobs, running, trial, scores)
-            if not _has_best(study):
+            if not any(trial.state.name == "COMPLETE" for trial in study.trials):
                 raise SettingError(
                     "No trial finished: each broke a limit on cost, or made the environment give NaN or infinity."
                 )
@@ -210,10 +210,6 @@ def _as_data(value: object) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_as_data, value))
     return value.text if isinstance(value, NamedWrapper) else value if type(value) is float else to_record(value)
-
-
-def _has_best(study: Any) -> bool:
-    return any(trial.state.name == "COMPLETE" for trial in study.trials)
 
 
 def _score(plan: Plan, episodes: int) -> float:
