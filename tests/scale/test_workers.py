@@ -37,6 +37,8 @@ def test_two_workers_and_one_process_collect_the_same_batch(address):
     ):
         pool.reset(actor := Actor(state.model))
         shared = pool.collect(actor, 40)
+        started = [word for child in psutil.Process().children() for word in child.cmdline()]
+        assert not any(word.endswith("dashboard.py") for word in started), "that server of Ray's calls hosts outside"
         assert np.array_equal(shared.obs, alone.obs) and np.array_equal(shared.action, alone.action)
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), shared, alone)
 

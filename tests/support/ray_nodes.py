@@ -30,6 +30,7 @@ own = head if role == "first" else {"gcs_address": f"127.0.0.1:{port}"}
 params = RayParams(node_ip_address="127.0.0.1", num_cpus=int(cpus), num_gpus=0, object_store_memory=80_000_000,
                    include_dashboard=False, include_log_monitor=False, min_worker_port=0, max_worker_port=0,
                    dashboard_agent_listen_port=0, **own)
+Node.start_api_server = lambda *_, **__: None  # it would call hosts outside, even with Ray's statistics off
 node = Node(params, head=role == "first")
 wait_for_node(node.gcs_address, node.plasma_store_socket_name)
 print("ready", flush=True)
@@ -51,8 +52,6 @@ class Nodes(contextlib.ExitStack):
         self.project, self.its_own, self.shared, self._home = (root / x for x in ("project", "own", "shared", "home"))
         for folder in (self.project, self.its_own, self.shared, self._home):
             folder.mkdir()
-        # Without this file, Ray asks the clouds' metadata services where it is, even with its statistics off.
-        (self._home / "ray_bootstrap_config.yaml").write_text("{}")
         with socket.create_server(("127.0.0.1", 0)) as free:
             self._port = free.getsockname()[1]
         self._environment = os.environ | {

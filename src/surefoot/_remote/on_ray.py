@@ -11,6 +11,7 @@ from concurrent.futures import BrokenExecutor, Executor, Future
 from functools import partial
 from types import ModuleType
 from typing import Any
+from unittest import mock
 
 from surefoot._remote.cluster import Cluster, ThisMachine
 from surefoot._remote.janitor import descendants, ending_with_this_process
@@ -114,7 +115,9 @@ class RayCluster(Cluster):
         try:
             # What workers print would be copied to standard output, which is for results.
             quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
-            self._ray.init(address, **quiet, **(local if address == "local" else remote))
+            # Even with its statistics off, that server asks the clouds' metadata services where it runs.
+            with mock.patch("ray._private.node.Node.start_api_server"):
+                self._ray.init(address, **quiet, **(local if address == "local" else remote))
         except (ValueError, RuntimeError, OSError, self._ray.exceptions.RayError) as error:
             self._ray.shutdown()  # it has connected by the time that an upload fails
             raise SettingError(f"Cannot use Ray at {address!r}: {error}") from None
