@@ -8,7 +8,6 @@ from surefoot._settings.kinds import Keywords
 from surefoot.errors import LimitError, SettingError
 
 SUMMARY = "Judge controllers on a task, or compare them over a grid of environment arguments."
-TAKES_OTHER_FLAGS = False
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--quiet", action="store_true", help="Show no progress.")
 
 
-def run(arguments: argparse.Namespace, _: list[str]) -> None:
+def run(arguments: argparse.Namespace) -> None:
     grid: dict[str, Any] = {}
     for text in arguments.grid:
         for name, values in _axes(text).items():

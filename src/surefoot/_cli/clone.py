@@ -15,7 +15,6 @@ from surefoot.errors import SettingError
 from surefoot.errors._hints import import_object
 
 SUMMARY = "Fit a policy to a controller or to data, as a start for training."
-TAKES_OTHER_FLAGS = False
 _OWN = {
     "steps": "Of the environment, over all rounds. (default: 20000)",
     "rounds": "The controller plays the first, and corrects the clone in the others. (default: 4)",
@@ -45,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(arguments: argparse.Namespace, _: list[str]) -> None:
+def run(arguments: argparse.Namespace) -> None:
     source, env = arguments.source, arguments.env or arguments.named_env
     settings = with_imports(given_settings(arguments)) | {
         name: getattr(arguments, name) for name in _OWN if name in arguments

@@ -3,7 +3,6 @@ import argparse
 import surefoot
 
 SUMMARY = "Group runs by their settings, and compare their returns."
-TAKES_OTHER_FLAGS = False
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--metrics", nargs="+", default=(), metavar="KEY", help="Further metrics to show.")
 
 
-def run(arguments: argparse.Namespace, _: list[str]) -> None:
+def run(arguments: argparse.Namespace) -> None:
     print(surefoot.compare(arguments.folders, arguments.out, metrics=arguments.metrics))
     if arguments.out:
         print(f"The report is in {arguments.out}")

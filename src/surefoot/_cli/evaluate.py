@@ -8,7 +8,6 @@ from surefoot._cli.controllers import add_controller_flags, check_verdict, open_
 from surefoot.errors import SettingError
 
 SUMMARY = "Play the same episodes with saved policies or other controllers, and report their returns."
-TAKES_OTHER_FLAGS = False
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(arguments: argparse.Namespace, _: list[str]) -> None:
+def run(arguments: argparse.Namespace) -> None:
     from surefoot._data.episode_tables import table_library
     from surefoot._display.canvas import picture_path
     from surefoot._evaluation.evaluate import shared_limits

@@ -6,7 +6,6 @@ from surefoot._cli.own_code import add_policy_flags, open_policy
 from surefoot.errors import SettingError
 
 SUMMARY = "Write a saved policy as ONNX, as C or as an FMU, from raw observation to valid action."
-TAKES_OTHER_FLAGS = False
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_policy_flags(parser)
 
 
-def run(arguments: argparse.Namespace, _: list[str]) -> None:
+def run(arguments: argparse.Namespace) -> None:
     from surefoot._tools.export import export_with_notes
 
     policy: Any = open_policy(arguments, arguments.folder)[0]

@@ -86,8 +86,9 @@ def narrow_help(parser: argparse.ArgumentParser, words: list[str]) -> None:
             action.help = argparse.SUPPRESS
 
 
-def training_arguments(arguments: argparse.Namespace, other_flags: list[str]) -> dict[str, Any]:
+def training_arguments(arguments: argparse.Namespace) -> dict[str, Any]:
     """The algorithm, the environment, `out` and the settings: from the flags, and else from the config file."""
+    other_flags = arguments.other_flags
     # argparse passes over optional positionals once it has met a flag.
     for name in ("algorithm", "env"):
         if getattr(arguments, name) is None and other_flags and not other_flags[0].startswith("-"):

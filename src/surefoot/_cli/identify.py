@@ -10,7 +10,6 @@ from surefoot.errors import SettingError
 from surefoot.errors._hints import nearest
 
 SUMMARY = "Find a plant from its log, and save it as a model that train takes."
-TAKES_OTHER_FLAGS = False
 _OF_IDENTIFY = ("inputs", "outputs", "disturbances", "time", "dt", "seed")
 _KEYS = ("files", "hold", *_OF_IDENTIFY, *OF_READING)
 
@@ -30,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_log_flags(parser.add_argument_group("for reading the log"))
 
 
-def run(arguments: argparse.Namespace, _: list[str]) -> None:
+def run(arguments: argparse.Namespace) -> None:
     from surefoot._display.canvas import picture_path
     from surefoot._identification.identified_plant import model_path
 

@@ -27,6 +27,7 @@ _COMMANDS = {
     "tune": tune,
     "tune-pid": tune_pid,
 }
+_TAKE_OTHER_FLAGS = (train, resume, tune)
 _OVER_LIMIT, _USER_ERROR, _INTERRUPTED = 1, 2, 130
 
 
@@ -82,7 +83,8 @@ def _dispatch(words: list[str], is_program: bool) -> None:
     if arguments.command is None:
         parser.error(f"Name a command: {', '.join(_COMMANDS)}")
     command = _COMMANDS[arguments.command]
-    if others and not command.TAKES_OTHER_FLAGS:
+    arguments.other_flags = others
+    if others and command not in _TAKE_OTHER_FLAGS:
         known = subparsers[arguments.command]._option_string_actions
         raise SettingError(f"Unexpected argument {others[0]!r}.{nearest(others[0], known)}")
     # As under `python -m`, module:name may be a file in the current folder; installed packages come first.
@@ -92,7 +94,7 @@ def _dispatch(words: list[str], is_program: bool) -> None:
 
         own_this_process()
     try:
-        command.run(arguments, others)
+        command.run(arguments)
     except SystemExit as stop:
         if stop.code:
             raise

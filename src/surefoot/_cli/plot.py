@@ -3,7 +3,6 @@ import argparse
 import surefoot
 
 SUMMARY = "Draw learning curves and the health of the trust region."
-TAKES_OTHER_FLAGS = False
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,5 +11,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--metrics", nargs="+", default=(), metavar="KEY", help="Further metrics to show.")
 
 
-def run(arguments: argparse.Namespace, _: list[str]) -> None:
+def run(arguments: argparse.Namespace) -> None:
     print(f"The figure is in {surefoot.plot(arguments.folders, arguments.out, metrics=arguments.metrics)}")

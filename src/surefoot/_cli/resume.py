@@ -8,7 +8,6 @@ from surefoot._settings.named_code import with_imports
 from surefoot._settings.run import CHANGEABLE_ON_RESUME, GENERAL_SETTINGS, POLICY_CODE
 
 SUMMARY = "Go on with an interrupted run, or extend a finished one."
-TAKES_OTHER_FLAGS = True
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,13 +27,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(arguments: argparse.Namespace, other_flags: list[str]) -> None:
+def run(arguments: argparse.Namespace) -> None:
     from surefoot._runs import RunFolder, read_run_record, seed_folders
     from surefoot._training.resume import arguments_to_resume
 
     seeds = [] if RunFolder(arguments.folder).holds_run else seed_folders(arguments.folder)
     again = {name: getattr(arguments, name) for name in ("algorithm", "env") if name in arguments}
-    again |= given_settings(arguments) | read_other_flags(other_flags)
+    again |= given_settings(arguments) | read_other_flags(arguments.other_flags)
     first = seeds[0] if seeds else arguments.folder
     require_own_code(arguments, arguments_to_resume(first, read_run_record(first, or_reserved=True)), again)
     again = with_imports(again) | {"progress": not arguments.quiet}

@@ -12,7 +12,6 @@ from surefoot._remote.commands import joined
 from surefoot._settings.run import POLICY_CODE
 
 SUMMARY = "Train a policy and save it in a run folder."
-TAKES_OTHER_FLAGS = True
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_training_flags(parser)
 
 
-def run(arguments: argparse.Namespace, other_flags: list[str]) -> None:
-    values = training_arguments(arguments, other_flags)
+def run(arguments: argparse.Namespace) -> None:
+    values = training_arguments(arguments)
     values["out"] = values.get("out") or fresh_folder(folder_name(values))
     if "seeds" in values:
         report_seeds(surefoot.train_seeds(**values, progress=not arguments.quiet), values["out"])

@@ -8,7 +8,6 @@ from surefoot._cli.train import folder_name
 from surefoot._remote.commands import joined
 
 SUMMARY = "Search for the best settings, and write them as a config file."
-TAKES_OTHER_FLAGS = True
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,10 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_training_flags(parser)
 
 
-def run(arguments: argparse.Namespace, other_flags: list[str]) -> None:
+def run(arguments: argparse.Namespace) -> None:
     from surefoot._runs import to_record
 
-    values = training_arguments(arguments, other_flags)
+    values = training_arguments(arguments)
     values["out"] = values.get("out") or Path("runs", f"tune-{folder_name(values)}")
     own = {"space": arguments.space, "trials": arguments.trials, "episodes": arguments.episodes}
     result = surefoot.tune(**values | own, progress=not arguments.quiet)

@@ -6,7 +6,6 @@ from surefoot._cli.task_flags import add_task_flags, with_task
 from surefoot.errors import SettingError
 
 SUMMARY = "Tune a PID on a task, and print it in the form that --base takes."
-TAKES_OTHER_FLAGS = False
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_task_flags(parser)
 
 
-def run(arguments: argparse.Namespace, _: list[str]) -> None:
+def run(arguments: argparse.Namespace) -> None:
     from surefoot._control.tasks.naming import named_task
 
     values = {} if arguments.config is None else surefoot.read_config(arguments.config)
