@@ -6,22 +6,3 @@ from surefoot._runs.policy_file import load, read_best_score, save, save_best
 from surefoot._runs.records import own_code_in, to_record
 from surefoot._runs.run_folder import RunFolder, locked
 from surefoot._runs.run_record import find_runs, read_run_record, recorded_arguments, seed_folders
-
-__all__ = [
-    "RunFolder",
-    "append_metrics",
-    "cut_metrics",
-    "find_runs",
-    "load",
-    "locked",
-    "own_code_in",
-    "read_best_score",
-    "read_checkpoint",
-    "read_metrics",
-    "read_run_record",
-    "recorded_arguments",
-    "save",
-    "save_best",
-    "seed_folders",
-    "to_record",
-]

@@ -4,23 +4,3 @@ from surefoot._core.spaces.actions import ActionLayout, ActionLeaf, BoxAction, D
 from surefoot._core.spaces.description import describe, rebuild
 from surefoot._core.spaces.masks import MASK_KEY, is_legal, leaves_no_choice, mask_in, read_mask, refuse_unusable_mask
 from surefoot._core.spaces.observations import BoxObservation, Image, ObservationLayout, ObservationLeaf
-
-__all__ = [
-    "MASK_KEY",
-    "ActionLayout",
-    "ActionLeaf",
-    "BoxAction",
-    "BoxObservation",
-    "DiscreteAction",
-    "Image",
-    "MultiBinaryAction",
-    "ObservationLayout",
-    "ObservationLeaf",
-    "describe",
-    "is_legal",
-    "leaves_no_choice",
-    "mask_in",
-    "read_mask",
-    "rebuild",
-    "refuse_unusable_mask",
-]

@@ -1,5 +1,1 @@
 """Behaviour cloning."""
-
-from surefoot._tools.cloning.clone import Clone, clone
-
-__all__ = ["Clone", "clone"]

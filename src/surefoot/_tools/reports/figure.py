@@ -1,15 +1,18 @@
 """Learning curves, and the health of the trust region."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from surefoot._display.canvas import new_figure, rendered
+from surefoot._display.canvas import new_figure, picture_path, rendered
 from surefoot._display.text import as_text
 from surefoot._runs.costs import limits_in
-from surefoot._tools.reports.logs import Log
+from surefoot._runs.files import Folder
+from surefoot._runs.outputs import write_output
+from surefoot._tools.reports.logs import Log, known_metrics, read_groups
 from surefoot._tools.reports.statistics import bootstrap_interval, interquartile_mean
 
 _POINTS, _MOST_CALLBACK_PANELS = 60, 12
@@ -34,6 +37,22 @@ _PANELS = [
     _Panel("Explained variance", "value/explained_variance"),
     _Panel("Explained variance of Q", "q/explained_variance"),
 ]
+
+
+def plot(folders: Folder | Iterable[Folder], out: Folder = "curves.png", *, metrics: Sequence[str] = ()) -> Path:
+    """Draw the learning curves of runs, and the health of their training. The groups are those of `compare`.
+
+    Args:
+        folders: One or several. A folder that is not itself a run stands for all the runs below it.
+        out: A PNG, SVG or PDF file.
+        metrics: Keys such as `info/heat`. Each gets a panel.
+
+    Returns:
+        The figure's path.
+    """
+    path, groups = picture_path(out), read_groups(folders)
+    write_output(path, draw(groups, path.suffix.lower()[1:], known_metrics(metrics, groups)))
+    return path
 
 
 def draw(groups: dict[str, list[Log]], file_format: str, metrics: Sequence[str] = ()) -> bytes:
