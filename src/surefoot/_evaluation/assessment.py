@@ -62,6 +62,21 @@ class Cell:
             return False
         return bool((self.evaluation._tripped & (self.evaluation.returns < 0)).any())
 
+    def _row(self, is_on_task: bool) -> dict[str, Any]:
+        low, high = self.interval or (None, None)
+        row: dict[str, Any] = {"controller": self.controller, "difference": self.difference, "low": low, "high": high}
+        row["failure"] = self.failure
+        if (played := self.evaluation) is not None:
+            row |= {"mean": played.mean, "std": played.std, "worst": float(played.returns.min())}
+            row |= {"terminated": int(played.terminated.sum()), "length": float(played.lengths.mean())}
+            row |= {f"info/{key}": float(sums.mean()) for key, sums in played.info.items()}
+            row |= {f"cost/{key}": cost for key, cost in played.costs.items()}
+            row["within_limits"] = played.within_limits
+        if is_on_task:
+            row |= ({} if self.review is None else self.review.figures) | {"passed": self.passed}
+            row["within_limits"] = bool(row.get("within_limits") and not row["broken_episodes"])
+        return row
+
     def _against(self, baseline: "Cell") -> "Cell":
         if self is baseline or self.evaluation is None or baseline.evaluation is None:
             return self
@@ -107,28 +122,13 @@ class Assessment:
     @property
     def table(self) -> list[dict[str, Any]]:
         """A flat dict for each cell, as `pandas.DataFrame` takes them."""
-        rows = []
-        for cell in self.cells:
-            played, (low, high) = cell.evaluation, cell.interval or (None, None)
-            row = {
-                "controller": cell.controller,
-                "difference": cell.difference,
-                "low": low,
-                "high": high,
-                "failure": cell.failure,
-            }
-            if played is not None:
-                row |= {"mean": played.mean, "std": played.std, "worst": float(played.returns.min())}
-                row |= {"terminated": int(played.terminated.sum()), "length": float(played.lengths.mean())}
-                row |= {f"info/{key}": float(sums.mean()) for key, sums in played.info.items()}
-                row |= {f"cost/{key}": cost for key, cost in played.costs.items()} | {
-                    "within_limits": played.within_limits
-                }
-            if self._is_reviewed:
-                row |= ({} if cell.review is None else cell.review.figures) | {"passed": cell.passed}
-                row["within_limits"] = bool(row.get("within_limits") and not row["broken_episodes"])
-            rows.append({f"grid/{key}" if key in _COLUMNS else key: x for key, x in cell.arguments.items()} | row)
-        return rows
+        is_on_task = self._is_reviewed
+        rows = [cell._row(is_on_task) for cell in self.cells]
+        taken = {"passed"}.union(*rows)
+        return [
+            {f"grid/{key}" if key in taken else key: x for key, x in cell.arguments.items()} | row
+            for cell, row in zip(self.cells, rows, strict=True)
+        ]
 
     def __str__(self) -> str:
         if not self._is_reviewed:
@@ -163,22 +163,6 @@ class Assessment:
             row += _scores(cell, bool(compared), bool(ends))
             rows.append(row + ["-"] * (len(rows[0]) - len(row)))
         return rows
-
-
-_COLUMNS = (
-    "controller",
-    "difference",
-    "low",
-    "high",
-    "failure",
-    "mean",
-    "std",
-    "worst",
-    "terminated",
-    "length",
-    "within_limits",
-    "passed",
-)
 
 
 def label_of(value: object) -> str:

@@ -168,4 +168,5 @@ CHANGEABLE_ON_RESUME = (
     "restore_episodes",
     "tensorboard",
 )
+EVALUATION_SETTINGS = tuple(name for name in GENERAL_SETTINGS if name.startswith("eval_"))
 CLONE_SETTINGS = ("env_kwargs", "wrappers", "masks", "compile_cache", *settings_of(ModelSettings))

@@ -22,7 +22,7 @@ from surefoot._runs import RunFolder, read_run_record
 from surefoot._runs.costs import handed_over
 from surefoot._settings.keywords import LearnerKeywords
 from surefoot._settings.kinds import COUNT, Choice, Flag, Optional
-from surefoot._settings.run import RunSettings
+from surefoot._settings.run import EVALUATION_SETTINGS, RunSettings
 from surefoot._training.driving.caller import Caller
 from surefoot._training.driving.rig import Rig
 from surefoot._training.driving.updater import Updater
@@ -32,19 +32,7 @@ from surefoot._training.resume import plan_to_resume
 from surefoot._update.algorithm import Algorithm
 from surefoot.errors import IncompatibleError, OrderError, RunFolderError, SettingError
 
-_ABOUT_ENVIRONMENTS = (
-    "env_kwargs",
-    "wrappers",
-    "stagger",
-    "workers",
-    "ray",
-    "restore_episodes",
-    "eval_every",
-    "eval_episodes",
-    "eval_env",
-    "eval_env_kwargs",
-    "eval_wrappers",
-)
+_ABOUT_ENVIRONMENTS = ("env_kwargs", "wrappers", "stagger", "workers", "ray", "restore_episodes", *EVALUATION_SETTINGS)
 _AUTORESET_MODE = Optional(Choice("next-step", "same-step", "disabled"))
 
 

@@ -14,21 +14,13 @@ from surefoot._runs import find_runs, read_metrics, read_run_record, recorded_ar
 from surefoot._runs.files import Folder
 from surefoot._runs.records import to_record
 from surefoot._settings.kinds import Many, Text
-from surefoot._settings.run import CHANGEABLE_ON_RESUME, ModelSettings, RunSettings
+from surefoot._settings.run import CHANGEABLE_ON_RESUME, EVALUATION_SETTINGS, ModelSettings, RunSettings
 from surefoot._settings.setting import values_of
 from surefoot.errors import RunFolderError, SettingError
 from surefoot.errors._hints import nearest
 
 # These do not alter what a run learns.
-_NO_DIFFERENCE = {
-    "seed",
-    "eval_every",
-    "eval_episodes",
-    "eval_env",
-    "eval_env_kwargs",
-    "eval_wrappers",
-    *CHANGEABLE_ON_RESUME,
-}
+_NO_DIFFERENCE = {"seed", *EVALUATION_SETTINGS, *CHANGEABLE_ON_RESUME}
 _DEFAULTS = values_of(RunSettings()) | values_of(ModelSettings())
 _FINAL_FRACTION = 0.1
 
