@@ -93,17 +93,18 @@ def assess(
         check_page_name(Path(out))
     count, seed = Optional(COUNT).read("episodes", episodes), Integer(0).read("seed", seed)
     options: dict[str, Any] = {"wrappers": wrappers, "info_keys": info_keys, "max_episode_steps": max_episode_steps}
-    limits = shared_limits(list(named.values()), cost_limits, cost_per)
+    limits = limits_of([], **shared_limits(list(named.values()), cost_limits, cost_per))
     points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     places, source = list(itertools.product(points, named)), EnvSource.of(env)
-    run_all = partial(
-        _run_all, env=source, workers=Optional(Integer(1, 4096)).read("workers", workers), progress=progress
-    )
+    workers = Optional(Integer(1, 4096)).read("workers", workers)
+    run_all = partial(_run_all, env=source, workers=workers, progress=progress)
     results: list[Any] = []
     if source.make_task is None:
-        play = partial(play_in, env=env, episodes=count or _EPISODES, seed=seed, **options, **limits)
-        played = run_all([partial(play, named[name], env_kwargs=shared | point) for point, name in places])
-        results = _with_costs_checked(played, len(named))
+        calls = []
+        for point, name in places:
+            given = {"seed": seed, "env_kwargs": shared | point, "wrappers": wrappers, "info_keys": info_keys}
+            calls.append(partial(play_in, named[name], env, count or _EPISODES, limits, given, max_episode_steps))
+        results = _with_costs_checked(run_all(calls), len(named))
     make = _task_maker(source, results)
     tasks = [] if make is None else [make(**shared | point) for point in points]
     if tasks and all(isinstance(task, Task) for task in tasks):
@@ -111,25 +112,20 @@ def assess(
             raise SettingError(f"A task is assessed as it is described, so it takes no {option}.")
         if out is not None:
             import_extra("matplotlib", "plot", "The page of a task")
-        judged = count or REVIEW_EPISODES, seed, criteria, limits_of([], **limits)
+        judged = count or REVIEW_EPISODES, seed, criteria, limits
         results = run_all([_review_call(task, each, *judged) for task in tasks for each in named.values()])
     elif criteria is not None:
         raise SettingError("criteria are for a Task. On another environment, set cost_limits.")
     cells = [_cell(name, point, result, shared) for (point, name), result in zip(places, results, strict=True)]
-    for name in named:  # what fails everywhere is a mistake, and no finding
-        if all(cell.evaluation is None for cell in cells if cell.controller == name):
-            raise next(
-                x
-                for x, cell in zip(results, cells, strict=True)
-                if cell.controller == name and isinstance(x, Exception)
-            )
+    for offset in range(len(named)):  # what fails everywhere is a mistake, and no finding
+        if all(isinstance(x, Exception) for x in results[offset :: len(named)]):
+            raise results[offset]
     for cell in (cell for cell in cells if cell.failure is not None):
         warnings.warn(f"{cell.controller} failed at {label_of(cell.arguments)}. {cell.failure}", stacklevel=2)
     shown_axes = {key: [without_secrets({key: x})[key] for x in values] for key, values in axes.items()}
     offset = list(named).index(baseline)
-    study = Assessment(
-        [x._against(cells[i - i % len(named) + offset]) for i, x in enumerate(cells)], baseline, shown_axes
-    )
+    compared = [x._against(cells[i - i % len(named) + offset]) for i, x in enumerate(cells)]
+    study = Assessment(compared, baseline, shown_axes)
     if out is not None:
         (write_review_page if study._is_reviewed else write_page)(Path(out).expanduser(), study, label_of(env))
     return study
@@ -190,9 +186,9 @@ def _with_costs_checked(results: list[Evaluation | Exception], controllers: int)
         played = [x for x in at_point if isinstance(x, Evaluation)]
         given = {key for x in played for key in x.info if key not in x._never_given}
         for x in at_point:
-            checked.append(
-                _guarded(partial(check_measured, x._with_zero_for(given))) if isinstance(x, Evaluation) else x
-            )
+            if isinstance(x, Evaluation):
+                x = _guarded(partial(check_measured, x._with_zero_for(given)))
+            checked.append(x)
     return checked
 
 

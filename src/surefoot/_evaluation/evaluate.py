@@ -77,49 +77,29 @@ def evaluate(
         assert result.mean > 100
         ```
     """
+    controller, episodes = controller_of(policy), COUNT.read("episodes", episodes)
+    limits = limits_of([controller], cost_limits, cost_per)
+    given = {"seed": seed, "env_kwargs": env_kwargs or {}, "wrappers": wrappers, "info_keys": info_keys}
     return check_measured(
-        play_in(
-            policy,
-            env,
-            episodes=episodes,
-            seed=seed,
-            deterministic=deterministic,
-            num_envs=num_envs,
-            env_kwargs=env_kwargs,
-            wrappers=wrappers,
-            max_episode_steps=max_episode_steps,
-            video=video,
-            info_keys=info_keys,
-            record=record,
-            cost_limits=cost_limits,
-            cost_per=cost_per,
-        )
+        play_in(controller, env, episodes, limits, given, max_episode_steps, num_envs, deterministic, record, video)
     )
 
 
 def play_in(
-    policy: object,
+    controller: Controller,
     env: object,
-    *,
     episodes: int,
-    seed: int,
-    env_kwargs: Mapping[str, Any] | None,
-    wrappers: Sequence[Callable[[Any], Any]],
+    limits: Mapping[str, Limit],
+    settings: dict[str, Any],
     max_episode_steps: int | None,
-    info_keys: Sequence[str],
-    cost_limits: Mapping[str, float] | None,
-    cost_per: str | None,
-    deterministic: bool = True,
     num_envs: int | None = None,
-    video: str | os.PathLike[str] | None = None,
+    deterministic: bool = True,
     record: bool = False,
+    video: str | os.PathLike[str] | None = None,
 ) -> Evaluation:
-    """`evaluate`, but a cost that was not measured is NaN."""
-    controller, episodes = controller_of(policy), COUNT.read("episodes", episodes)
-    limits = limits_of([controller], cost_limits, cost_per)
+    """`evaluate`, but a cost that was not measured is NaN. `settings` are those that it shares with a run."""
     count = min(episodes, MOST_ENVS) if num_envs is None else num_envs
-    given = {"seed": seed, "num_envs": count, "env_kwargs": env_kwargs or {}, "wrappers": wrappers}
-    run = read_group(RunSettings, given | {"info_keys": info_keys})
+    run = read_group(RunSettings, settings | {"num_envs": count})
     cap = Optional(COUNT).read("max_episode_steps", max_episode_steps)
     flags = Flag().read("deterministic", deterministic), Flag().read("record", record)
     is_policy = isinstance(controller, Policy | PID)
