@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from surefoot._display.canvas import picture_path
-    from surefoot._identification.identified_plant import model_path
+    from surefoot._runs.outputs import arrays_path
 
     values, out = ({}, None) if arguments.config is None else _in_config(Path(arguments.config).expanduser())
     if arguments.inputs:
@@ -40,10 +40,8 @@ def run(arguments: argparse.Namespace) -> None:
     if not values.get("files"):
         raise SettingError("Name the log's files, or a config file whose table log has files.")
     # A wrong name must not come to light only after the fit.
-    path, picture = (
-        model_path(arguments.out or out or "model.safetensors"),
-        arguments.plot and picture_path(arguments.plot),
-    )
+    path = arrays_path(arguments.out or out or "model.safetensors", "model")
+    picture = arguments.plot and picture_path(arguments.plot)
     log, options = values["files"], {name: values[name] for name in _OF_IDENTIFY if name in values}
     if reading := {name: values[name] for name in (*OF_READING, "hold") if name in values}:
         log = surefoot.read_log(log, time=options.pop("time", None), **reading)

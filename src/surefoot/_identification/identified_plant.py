@@ -17,8 +17,8 @@ from surefoot._identification.fitting import rows_of, simulated
 from surefoot._identification.own_equations import DELAY
 from surefoot._identification.regressors import Tap
 from surefoot._identification.stretches import Stretches
-from surefoot._runs.files import DamagedFileError, read_arrays, write_arrays
-from surefoot._runs.outputs import check_replaceable, make_folder_of
+from surefoot._runs.files import read_arrays, write_arrays
+from surefoot._runs.outputs import arrays_path, make_folder_of
 from surefoot.errors import RunFolderError, SettingError
 
 # What a task varies on top of the members: each input's gain, and a load in that input's standard deviations.
@@ -140,7 +140,7 @@ class IdentifiedPlant(Plant):
         Returns:
             Its path.
         """
-        make_folder_of(path := model_path(path))
+        make_folder_of(path := arrays_path(path, "model"))
         arrays, record = {f"curves/{name}": x for name, x in self.fit._curves.items()}, vars(self.fit).copy()
         del record["_curves"]
         if isinstance(self._dynamics, Ensemble):
@@ -179,21 +179,6 @@ def load_model(path: str | os.PathLike[str], *, plant: Plant | None = None) -> I
     if not isinstance(plant, Plant) or list(plant.inputs) != list(record["inputs"]):
         raise SettingError(f"{path} holds the parameters of your own equations, so pass that Plant again as plant=.")
     return IdentifiedPlant._of_equations(plant, fit)
-
-
-def model_path(given: str | os.PathLike[str]) -> Path:
-    if (path := Path(given).expanduser()).suffix != ".safetensors":
-        raise SettingError(f"The model's file {path} must end in .safetensors.")
-    check_replaceable(path, _holds_model)
-    return path
-
-
-def _holds_model(path: Path) -> bool:
-    try:
-        read_arrays(path, "model")
-    except DamagedFileError:
-        return False
-    return True
 
 
 def _columns(past: Any, names: list[str]) -> np.ndarray:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from surefoot._runs.files import write_atomically, writing
-from surefoot.errors import SettingError
+from surefoot._runs.files import DamagedFileError, Folder, read_arrays, write_atomically, writing
+from surefoot.errors import RunFolderError, SettingError
 
 # A signature is near one end of its file.
 _BYTES_SEARCHED = 2**20
@@ -41,6 +41,22 @@ def check_replaceable(path: Path, is_own: Callable[[Path], bool] = _is_signed) -
             raise SettingError(
                 f"{path} is not as Surefoot wrote it, and would be replaced. Choose another name, or delete that file."
             )
+
+
+def arrays_path(given: Folder, kind: str, foreign: type[RunFolderError] = DamagedFileError) -> Path:
+    """Where a `policy` or a `model` may be saved. A file is not taken for one if reading it raises `foreign`."""
+
+    def is_own(path: Path) -> bool:
+        try:
+            read_arrays(path, kind)
+        except foreign:
+            return False
+        return True
+
+    if (path := Path(given).expanduser()).suffix != ".safetensors":
+        raise SettingError(f"The {kind}'s file {path} must end in .safetensors.")
+    check_replaceable(path, is_own)
+    return path
 
 
 def make_folder_of(path: Path) -> None:

@@ -24,7 +24,7 @@ from surefoot._runs.costs import handed_over
 from surefoot._runs.digests import digest
 from surefoot._runs.files import DamagedFileError, read_arrays, read_json, write_arrays
 from surefoot._runs.metrics_file import read_metrics
-from surefoot._runs.outputs import check_replaceable, make_folder_of
+from surefoot._runs.outputs import arrays_path, make_folder_of
 from surefoot._runs.records import own_code_in, pass_again, to_record
 from surefoot._settings.run import ModelSettings
 from surefoot._settings.setting import read_group, values_of
@@ -90,21 +90,10 @@ def save(policy: Policy, path: str | os.PathLike[str]) -> Path:
         Its path.
     """
     check_policy(policy, "save")
-    path = Path(path).expanduser()
-    if path.suffix != ".safetensors":
-        raise SettingError(f"The policy's file {path} must end in .safetensors.")
-    check_replaceable(path, _holds_policy)
+    path = arrays_path(path, "policy", foreign=RunFolderError)
     make_folder_of(path)
     save_policy(policy, path)
     return path
-
-
-def _holds_policy(path: Path) -> bool:
-    try:
-        read_arrays(path, "policy")
-    except RunFolderError:
-        return False
-    return True
 
 
 class Score(NamedTuple):
