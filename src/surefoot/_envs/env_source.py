@@ -10,12 +10,7 @@ from gymnasium.vector import VectorEnv
 
 from surefoot._control.tasks.naming import named_task
 from surefoot._control.tasks.task import Task
-from surefoot._envs.registries import (
-    gymnasium_maker,
-    registered_code,
-    registered_entry_point,
-    registered_keywords,
-)
+from surefoot._envs.registries import Registration, gymnasium_maker, registered_code, registration_of
 
 # Their steps cost less than calling the policy does, which every worker has to do.
 _LIGHT_SIMULATORS = ("gymnasium.envs.classic_control", "gymnasium.envs.toy_text")
@@ -73,22 +68,25 @@ class EnvSource:
         return self.given if self.can_make_more and callable(self.given) else None
 
     @property
+    def _registration(self) -> Registration | None:
+        return registration_of(self.name.rpartition(":")[2]) if self.name is not None and self.maker else None
+
+    @property
     def entry_point(self) -> str | None:
         """Where the code of a registered Gymnasium id lives."""
-        return registered_entry_point(self.name) if self.name is not None and self.maker else None
+        return None if (spec := self._registration) is None else str(spec.entry_point)
 
     @property
     def code(self) -> object:
         """What `module:name` stands for."""
-        maker = self.maker
-        return maker if self.name is None or self.entry_point is None else registered_code(self.name)
+        return self.maker if (spec := self._registration) is None else registered_code(spec)
 
     @property
     def own_keywords(self) -> set[str]:
         """Those that a registration or a `partial` has already chosen."""
         if isinstance(self.given, functools.partial):
             return set(self.given.keywords)
-        return registered_keywords(self.name) if self.name is not None and self.maker else set()
+        return set() if (spec := self._registration) is None else set(spec.kwargs)
 
     @property
     def is_from_library(self) -> bool:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec as Registration
 
 from surefoot._remote.messages import pack, unpack
 from surefoot.errors import EnvError, MissingExtraError, SettingError
@@ -25,7 +26,7 @@ def gymnasium_maker(name: str) -> Callable[..., Any]:
             raise EnvError(f"Cannot import {module_name!r} for the environment {name!r}: {error}.") from None
         if env_id not in gymnasium.registry and callable(getattr(module, env_id, None)):
             return getattr(module, env_id)
-    if _registration(env_id) is None:
+    if registration_of(env_id) is None:
         package = "ale_py" if env_id.startswith("ALE/") or "NoFrameskip" in env_id else "its_module"
         hint = "" if module_name else f" If another package registers this id, write '{package}:{env_id}'."
         raise EnvError(f"Unknown environment {name!r}.{nearest(env_id, sorted(gymnasium.registry)[::-1])}{hint}")
@@ -44,26 +45,14 @@ def _make_registered(env_id: str, **kwargs: Any) -> Any:
         raise EnvError(f"Cannot make {env_id}: {error}") from None
 
 
-def registered_entry_point(name: str) -> str | None:
-    spec = _registration(name.rpartition(":")[2])
-    return None if spec is None else str(spec.entry_point)
-
-
-def registered_code(name: str) -> object:
-    spec = _registration(name.rpartition(":")[2])
-    assert spec is not None
+def registered_code(spec: Registration) -> object:
     code: object = spec.entry_point
     with contextlib.suppress(ImportError, AttributeError, ValueError):  # making it gives the error
         code = gymnasium.envs.registration.load_env_creator(code) if isinstance(code, str) else code
     return code, spec.kwargs, spec.max_episode_steps
 
 
-def registered_keywords(name: str) -> set[str]:
-    spec = _registration(name.rpartition(":")[2])
-    return set() if spec is None else set(spec.kwargs)
-
-
-def _registration(env_id: str) -> gymnasium.envs.registration.EnvSpec | None:
+def registration_of(env_id: str) -> Registration | None:
     """An id may leave its version out."""
     specs = (spec for name, spec in gymnasium.registry.items() if name == env_id or name.startswith(f"{env_id}-v"))
     return next(specs, None)
