@@ -5,7 +5,6 @@ from collections.abc import Collection
 from typing import Any
 
 from surefoot.errors import SettingError
-from surefoot.errors._hints import nearest
 
 MOST_CELLS, MOST_COLUMNS = 250_000_000, 50_000
 
@@ -53,11 +52,6 @@ class Table:
         if len(found) > 1:
             raise SettingError(f"{self.source} has the column {heading!r} twice.")
         return found[0] if found else None
-
-    def get(self, heading: str) -> Column:
-        if (column := self.find(heading)) is None:
-            raise SettingError(f"{self.source} has no column {heading!r}.{nearest(heading, self.headings)}")
-        return column
 
 
 def folded(heading: object) -> str:

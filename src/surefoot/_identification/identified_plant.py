@@ -1,4 +1,3 @@
-import copy
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -62,7 +61,7 @@ class IdentifiedPlant(Plant):
     @classmethod
     def _of_equations(cls, own: Plant, fit: Fit) -> "IdentifiedPlant":
         plant, found = cls.__new__(cls), {name: Range(*each) for name, each in fit.parameters.items()}
-        vars(plant).update(vars(copy.copy(own)))
+        vars(plant).update(vars(own))
         plant._parameters = {name: found.get(name, each) for name, each in own._parameters.items()}
         delays = {name: found.get(f"{DELAY}/{name}") for name in own.inputs}
         plant._dead_time = DeadTime.read(

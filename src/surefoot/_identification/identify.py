@@ -89,7 +89,7 @@ def identify(
 
 def read_stretches(log: object, signals: Signals, time: object, dt: float | None) -> tuple[Stretches, list[str], float]:
     """With the notes on what was mended, and the model's dt."""
-    frames = frames_of(log, [*signals.driven, *signals.outputs], headings_in(time, "time"), finds_time=True)
+    frames = frames_of(log, [*signals.driven, *signals.outputs], headings_in(time, "time"))
     own, dt = period_of(frames, dt)
     return *stretches_of(frames, signals.driven, signals.outputs, own, dt), dt
 

@@ -39,7 +39,7 @@ class Stretches(NamedTuple):
         return round(len(self.age) * (1 - _HELD_OUT_SHARE))
 
 
-def frames_of(log: object, names: Sequence[str], time: Sequence[str], finds_time: bool) -> list[Any]:
+def frames_of(log: object, names: Sequence[str], time: Sequence[str]) -> list[Any]:
     """Files that each hold every signal are separate runs. Others have a tag each, and are aligned."""
     require_pandas()
     from surefoot._data.logs import frame_of, tables_of
@@ -47,7 +47,7 @@ def frames_of(log: object, names: Sequence[str], time: Sequence[str], finds_time
     tables = tables_of(log, [*names, *time], Reading())
     are_whole = all(table.find(name) for table in tables for name in names)
     groups = [[table] for table in tables] if are_whole else [tables]
-    return [frame_of(group, names, time, Reading(), finds_time) for group in groups]
+    return [frame_of(group, names, time, Reading(), finds_time=True) for group in groups]
 
 
 def period_of(frames: Sequence[Any], dt: float | None) -> tuple[float, float]:

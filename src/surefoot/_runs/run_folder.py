@@ -53,12 +53,12 @@ class RunFolder:
             return name == CHECKPOINT_FILE and not read_arrays(self.path / name, "checkpoint")[1]["state"]["step"]
         return False
 
-    def check_room(self, size: float, what: str) -> None:
+    def check_room_for_replay(self, size: float) -> None:
         nearest = next(path for path in (self.path, *self.path.absolute().parents) if path.exists())
         if size > (free := shutil.disk_usage(nearest).free):
             raise RunFolderError(
-                f"{what} need {size / 1e9:,.1f} GB, but the disk of {self.path} has {free / 1e9:,.1f} GB free. "
-                "Lower replay_capacity."
+                f"Checkpoints of a full replay need {size / 1e9:,.1f} GB, but the disk of {self.path} has "
+                f"{free / 1e9:,.1f} GB free. Lower replay_capacity."
             )
 
     def reserve(self, record: Mapping[str, Any]) -> None:

@@ -51,8 +51,7 @@ def _describe_entry(key: object, space: Space[Any]) -> dict[str, Any]:
         raise SpaceError(f"Under the key {key!r}: {error} The wrapper FilterObservation leaves keys out.") from None
 
 
-def rebuild(description: dict[str, Any]) -> Space[Any]:
-    fields = description
+def rebuild(fields: dict[str, Any]) -> Space[Any]:
     match fields["kind"]:
         case "Box":
             shape, dtype = tuple(fields["shape"]), np.dtype(fields["dtype"])

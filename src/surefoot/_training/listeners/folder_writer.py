@@ -46,7 +46,7 @@ class FolderWriter:
         self._learner, self._envs, self._snapshot_envs = learner, envs, snapshot
         checkpoint = self._resume() if self._resuming else None
         if checkpoint is None:
-            self.folder.check_room(_COPIES_ON_DISK * total_bytes(learner.state.replay), "Checkpoints of a full replay")
+            self.folder.check_room_for_replay(_COPIES_ON_DISK * total_bytes(learner.state.replay))
             self._stack.enter_context(locked(self.folder.path))
             wiring = learner.state.model.wiring
             notes = notes | {"wiring": wiring and dataclasses.asdict(wiring)}
