@@ -18,13 +18,6 @@ def named_arrays(tree: PyTree) -> dict[str, Any]:
     return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree) if eqx.is_array(leaf)}
 
 
-def _with_named_arrays(tree: Tree, arrays: Mapping[str, Any]) -> Tree:
-    """`tree`, with each array that `arrays` names replaced."""
-    return jax.tree.map_with_path(
-        lambda path, leaf: arrays.get(_name(path), leaf) if eqx.is_array(leaf) else leaf, tree
-    )
-
-
 def host_arrays(tree: PyTree) -> dict[str, np.ndarray]:
     """`named_arrays` as NumPy arrays, which for a random key are its words."""
     return {name: np.asarray(jax.random.key_data(x) if is_key(x) else x) for name, x in named_arrays(tree).items()}
@@ -42,7 +35,7 @@ def restore(template: Tree, arrays: Mapping[str, Any], title: str) -> Tree:
     placed = jax.device_put(dict(arrays))
     for name in (name for name in own if is_key(own[name])):
         placed[name] = jax.random.wrap_key_data(placed[name], impl=jax.random.key_impl(own[name]))
-    return _with_named_arrays(template, placed)
+    return jax.tree.map_with_path(lambda path, leaf: placed[_name(path)] if eqx.is_array(leaf) else leaf, template)
 
 
 def _name(path: Any) -> str:

@@ -22,30 +22,26 @@ class SentActor(NamedTuple):
     arrays: list[np.ndarray]
 
 
-class _Share(NamedTuple):
-    collector: Collector
-    forms: dict[int, Form]
-
-
-_share: _Share
+_collector: Collector
+_forms: dict[int, Form] = {}
 _until_exit = contextlib.ExitStack()
 
 
 def open_share(
     request: EnvRequest, registrations: dict[str, bytes], uses_cache: bool, jax: dict[str, object]
 ) -> tuple[EnvSpec, int, str]:
-    global _share
+    global _collector
     own_this_process(jax)
     _until_exit.enter_context(compile_cache(uses_cache))
     adopt_registrations(registrations, request.source.name)
-    _share = _Share(open_collector(request), {})
-    return _share.collector.spec, _share.collector.count, _share.collector.loop
+    _collector = open_collector(request)
+    return _collector.spec, _collector.count, _collector.loop
 
 
 def call(method: str, actor: SentActor | None, *arguments: object) -> Any:
     """A method of the collector, whose first argument is the actor if there is one."""
     if actor is not None:
         if actor.whole is not None:
-            _share.forms[actor.form_number] = Form.split(actor.whole)[0]
-        arguments = _share.forms[actor.form_number].filled(actor.arrays), *arguments
-    return getattr(_share.collector, method)(*arguments)
+            _forms[actor.form_number] = Form.split(actor.whole)[0]
+        arguments = _forms[actor.form_number].filled(actor.arrays), *arguments
+    return getattr(_collector, method)(*arguments)

@@ -1,5 +1,6 @@
 """Short names for code and for values built from it, which are equal in every process where those are."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -64,10 +65,8 @@ def _parts(value: object) -> Sequence[object]:
 def _function_parts(function: types.FunctionType) -> list[object]:
     captured = []
     for cell in function.__closure__ or ():
-        try:
+        with contextlib.suppress(ValueError):  # not bound yet
             captured.append(cell.cell_contents)
-        except ValueError:  # not bound yet
-            continue
     if not _is_own(function.__module__):  # a library's code may change with its version
         return [captured]
     read = (function.__globals__.get(name) for name in function.__code__.co_names)

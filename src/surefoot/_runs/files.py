@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
-import safetensors
+from safetensors import SafetensorError, safe_open
 
 from surefoot._remote.resources import check_fits
 from surefoot._runs.records import FORMAT, check_format
@@ -131,21 +131,13 @@ def write_arrays(
 def read_arrays(path: Path, kind: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     """`kind` is `policy`, `checkpoint` or `model`."""
     try:
-        with safetensors.safe_open(path, "numpy") as file:
+        with safe_open(path, "numpy") as file:
             header = file.metadata() or {}
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         for name, (dtype, shape) in json.loads(header.get("types", "{}")).items():
             arrays[name] = arrays[name].view(jnp.dtype(dtype)).reshape(shape)
         record = json.loads(header.get("record", "{}"))
-    except (
-        OSError,
-        ValueError,
-        TypeError,
-        KeyError,
-        AttributeError,
-        RecursionError,
-        safetensors.SafetensorError,
-    ) as error:
+    except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError, SafetensorError) as error:
         raise DamagedFileError(f"{path} is damaged or cut off: {error}.") from None
     intact = header.get("sha256") == _digest(arrays, header.get("record", ""))
     # A newer format may have another checksum, so its number is read first.

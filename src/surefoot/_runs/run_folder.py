@@ -110,13 +110,11 @@ def locked(folder: Path) -> Iterator[None]:
         if (path := folder / _LOCK_FILE).exists() and path.stat().st_size:  # locking would empty it
             raise RunFolderError(f"{path} is another program's, so {folder} was left unchanged. Choose another folder.")
         try:
-            lock.acquire()
+            held = lock.acquire()
         except filelock.Timeout:
             raise RunFolderError(f"{folder} is in use by another process, and was left unchanged.") from None
-    try:
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 def _versions() -> dict[str, str]:

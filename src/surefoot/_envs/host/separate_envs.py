@@ -38,7 +38,7 @@ class SeparateEnvs(HostEnvs):
         self.envs, self._owned = envs, owned
         self._journals: dict[int, Journal] = {}
         self.reseed(0)
-        self._mask_methods = [_mask_method(env) for env in envs]
+        self._masking_layers = [_masking_layer(env) for env in envs]
         self._reader = Reader(
             self.spec,
             request.reads_masks(self.spec.actions),
@@ -196,20 +196,18 @@ class SeparateEnvs(HostEnvs):
         return step
 
     def _mask(self, index: int, obs: object, info: object) -> object:
-        offered, method = offered_mask(obs, info), self._mask_methods[index]
-        return method() if offered is None and method is not None else offered
+        offered, layer = offered_mask(obs, info), self._masking_layers[index]
+        if offered is not None or layer is None:
+            return offered
+        return masks() if callable(masks := layer.action_masks) else masks  # some write it as a property
 
 
-def _mask_method(env: object) -> Callable[[], Any] | None:
-    """`action_masks` on the environment or any of its wrappers; some write it as a property."""
+def _masking_layer(env: object) -> Any:
+    """The environment or the wrapper that has `action_masks`, if any."""
     for layer in layers_of(env):
         if hasattr(type(layer), "action_masks") or "action_masks" in getattr(layer, "__dict__", ()):
-            return partial(_called, layer)
+            return layer
     return None
-
-
-def _called(layer: Any) -> Any:
-    return masks() if callable(masks := layer.action_masks) else masks
 
 
 def _reset_keywords(env: Any) -> set[str]:

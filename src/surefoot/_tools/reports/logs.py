@@ -53,9 +53,8 @@ class Log:
         if not (known := np.isfinite(values)).any():
             return None
         late = known & (steps >= min(steps[-1] * (1 - fraction) + 1e-9, steps[known][-1]))
-        return float(
-            np.average(values[late], weights=self.episode_counts[late] if key.startswith("episode/") else None)
-        )
+        weights = self.episode_counts[late] if key.startswith("episode/") else None
+        return float(np.average(values[late], weights=weights))
 
 
 def known_metrics(names: object, groups: dict[str, list[Log]]) -> tuple[str, ...]:

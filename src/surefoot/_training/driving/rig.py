@@ -45,15 +45,6 @@ class Rig(Caller):
     def serve(self, learner: Any, stack: contextlib.ExitStack, save: Callable[[], None] | None) -> None:
         self._learner: PlantModelLearner = learner
 
-    def snapshot(self) -> None:
-        """After a break, nobody knows where the plant stands."""
-
-    def restore(self, checkpoint: dict[str, Any]) -> None:
-        pass
-
-    def info_names(self) -> set[str]:
-        return set()
-
     @property
     def finished(self) -> bool:
         return len(self._learner.log) >= self._plan.run.steps or self._driver.finished

@@ -32,12 +32,12 @@ class Source(abc.ABC):
         """How the present policy compares with its base alone, if both can be played."""
         return {}
 
-    @abc.abstractmethod
     def snapshot(self) -> Snapshot | None:
-        """Where it stood at the learner's last update, if that is known."""
+        """Where it stood at the learner's last update. After a break, nobody knows that of a real plant."""
+        return None
 
-    @abc.abstractmethod
-    def restore(self, checkpoint: dict[str, Any]) -> None: ...
+    def restore(self, checkpoint: dict[str, Any]) -> None:
+        return
 
-    @abc.abstractmethod
-    def info_names(self) -> set[str]: ...
+    def info_names(self) -> set[str]:
+        return set()
