@@ -67,14 +67,10 @@ def _as_object(result: "surefoot.Evaluation") -> dict[str, Any]:
 
 
 def _as_lines(result: "surefoot.Evaluation") -> list[str]:
-    from surefoot._runs.costs import Cost
 
     lines = [f"Mean return {result.mean:.5g} ± {result.std:.3g} over {len(result.returns)} episodes"]
-    if (early := result._tripped & (result.returns < 0)).any():
+    if (early := result._ended_early).any():
         lines.append(f"{early.sum()} of them ended early, after {result.lengths[early].mean():.4g} steps on average")
-    lines += [
-        f"Mean {key} {sums.mean():.4g} an episode" for key, sums in result.info.items() if key not in result.costs
-    ]
-    for key, limit in result.cost_limits.items():
-        lines.append(f"Mean {key} {Cost(result.costs[key], limit).against_limit()}")
-    return lines
+    for key in (key for key in result.info if key not in result.costs):
+        lines.append(f"Mean {key} {result.info[key].mean():.4g} an episode")
+    return lines + [f"Mean {key} {cost.against_limit()}" for key, cost in result._against_limits.items()]

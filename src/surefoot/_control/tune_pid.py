@@ -149,20 +149,12 @@ class _Search:
 
     def pid(self, candidate: np.ndarray) -> PID:
         wiring, values = self._task._wiring, self._values(candidate, np)
-        columns = [*map(list, zip(*self._pairs, strict=True)), *(each.tolist() for each in values), self._setpoints]
-        output, driven, kp, ki, kd, smoothing, bias, setpoint = (x if len(x) > 1 else x[0] for x in columns)
-        bounds = {each.name: each.bounds for each in wiring.inputs}
-        own: dict[str, Any] = {"derivative_filter": smoothing, "dt": wiring.dt, "bounds": bounds}
-        pid = PID(
-            output,
-            driven,
-            kp,
-            ki,
-            kd,
-            bias,
-            setpoint=setpoint if any(x is not None for x in self._setpoints) else None,
-            **own,
-        )
+        columns: dict[str, Any] = {"output": [y for y, _ in self._pairs], "input": [u for _, u in self._pairs]}
+        columns |= {name: x.tolist() for name, x in zip((*_UNITS, "derivative_filter", "bias"), values, strict=True)}
+        if any(x is not None for x in self._setpoints):
+            columns["setpoint"] = self._setpoints
+        of_loops = {name: x if len(x) > 1 else x[0] for name, x in columns.items()}
+        pid = PID(**of_loops, dt=wiring.dt, bounds={each.name: each.bounds for each in wiring.inputs})
         pid._meet(wiring)
         return pid
 

@@ -10,7 +10,6 @@ from scipy.special import stdtrit
 from surefoot._display.text import aligned, as_text
 from surefoot._evaluation.evaluation import Evaluation
 from surefoot._evaluation.review.review import Review
-from surefoot._runs.costs import Cost
 from surefoot._runs.records import to_record
 
 
@@ -51,16 +50,13 @@ class Cell:
     def _reasons(self) -> list[str]:
         if self.evaluation is None:
             return [f"It could not be played. {self.failure}"]
-        costs = {key: Cost(x, self.evaluation.cost_limits[key]) for key, x in self.evaluation.costs.items()}
+        costs = self.evaluation._against_limits
         over = [f"{key} is {cost.against_limit()}." for key, cost in costs.items() if not cost.is_kept]
         return over + ([] if self.review is None else self.review.reasons)
 
     @property
     def _ends_early(self) -> bool:
-        """Whether its return is flattered by a trip."""
-        if self.evaluation is None:
-            return False
-        return bool((self.evaluation._tripped & (self.evaluation.returns < 0)).any())
+        return self.evaluation is not None and bool(self.evaluation._ended_early.any())
 
     def _row(self, is_on_task: bool) -> dict[str, Any]:
         low, high = self.interval or (None, None)
@@ -174,10 +170,7 @@ def _scores(cell: Cell, is_compared: bool, shows_ends: bool) -> list[str]:
         return ["failed"]
     gain = "-" if cell.difference is None else f"{cell.difference:+.4g}"
     interval = "-" if cell.interval is None else "{:+.4g} to {:+.4g}".format(*cell.interval)
-    sums = [
-        str(Cost(played.costs[key], played.cost_limits[key])) if key in played.costs else f"{values.mean():.4g}"
-        for key, values in played.info.items()
-    ]
+    sums = [str(played._against_limits.get(key, f"{values.mean():.4g}")) for key, values in played.info.items()]
     verdict = ["kept" if played.within_limits else "OVER"] * bool(played.costs)
     ends = [f"{played.terminated.sum()} of {len(played.returns)}", f"{played.lengths.mean():.4g}"] * shows_ends
     return [

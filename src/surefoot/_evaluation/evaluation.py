@@ -17,6 +17,7 @@ from surefoot._evaluation.gains import SUCCESS_KEY, ended_at_goal, gain
 from surefoot._evaluation.player import Controller, Player, as_playable, drive_episode
 from surefoot._models.policy import Policy
 from surefoot._rollout.collector import LocalCollector, play_episodes
+from surefoot._runs.costs import Cost
 from surefoot.errors import SpaceError
 
 MOST_ENVS, STEPS_OF_AN_ENDLESS_TASK = 20, 1000
@@ -62,6 +63,15 @@ class Evaluation:
     def within_limits(self) -> bool:
         """Whether every mean cost is at most its limit."""
         return all(self.costs[key] <= limit for key, limit in self.cost_limits.items())
+
+    @property
+    def _against_limits(self) -> dict[str, Cost]:
+        return {key: Cost(self.costs[key], limit) for key, limit in self.cost_limits.items()}
+
+    @property
+    def _ended_early(self) -> np.ndarray:
+        """Whether each episode's return is flattered by a trip."""
+        return self._tripped & (self.returns < 0)
 
     @property
     def _excess(self) -> float:

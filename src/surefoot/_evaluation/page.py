@@ -7,7 +7,6 @@ from typing import TypeAlias
 
 from surefoot._display.html import table, write_html
 from surefoot._evaluation.assessment import Assessment, Cell, label_of
-from surefoot._runs.costs import Cost
 
 _Paint: TypeAlias = Callable[[Cell], tuple[str, float]]
 """A cell's text, and its shade from −1 (orange, bad) to 1 (blue, good)."""
@@ -38,10 +37,8 @@ def write_page(path: Path, study: Assessment, env_name: str) -> None:
 
     def of_costs(cell: Cell) -> tuple[str, float]:
         assert cell.evaluation is not None
-        costs, limits = cell.evaluation.costs, cell.evaluation.cost_limits
-        return ", ".join(
-            str(Cost(costs[key], limits[key])) for key in costs
-        ), 0.3 if cell.evaluation.within_limits else -0.8
+        text = ", ".join(map(str, cell.evaluation._against_limits.values()))
+        return text, 0.3 if cell.evaluation.within_limits else -0.8
 
     parts = [f"<p>Every controller played the same {len(played[0].returns)} episodes in each setting.</p>"]
     parts += [
@@ -127,9 +124,9 @@ def _worst(study: Assessment, names: list[str]) -> list[list[str]]:
     for name in names:
         played = [(cell, cell.evaluation) for cell in study.cells if cell.controller == name and cell.evaluation]
         episodes = [
-            (not (tripped and value < 0), value, index, cell, x)
+            (not is_early, value, index, cell, x)
             for cell, x in played
-            for index, (value, tripped) in enumerate(zip(x.returns, x._tripped, strict=True))
+            for index, (value, is_early) in enumerate(zip(x.returns, x._ended_early, strict=True))
         ]
         for _, value, index, cell, x in sorted(episodes, key=lambda episode: episode[:2])[:_WORST]:
             rows.append(

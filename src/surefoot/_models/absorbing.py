@@ -23,9 +23,8 @@ def can_absorb(model: Model) -> bool:
 
 def is_blank(model: Model) -> Array:
     """Whether the policy's last layer has no weights yet, so that no observation can change what it does."""
-    network = model.networks[model.acting_part]
-    layers = network.readout.layers or (network.body.layers if isinstance(network.body, Chain) else ())
-    return ~layers[-1].weight.any() if layers else jnp.array(False)
+    layer = model.networks[model.acting_part].last_layer
+    return jnp.array(False) if layer is None else ~layer.weight.any()
 
 
 def absorbing(model: Model, changes: dict[str, Affine]) -> Model:

@@ -20,6 +20,12 @@ class Network(eqx.Module):
     cell: PyTree
     readout: Chain
 
+    @property
+    def last_layer(self) -> PyTree:
+        """`None` for a network of the user's."""
+        layers = self.readout.layers or (self.body.layers if isinstance(self.body, Chain) else ())
+        return layers[-1] if layers else None
+
     def unroll(
         self, features: Callable[[str], Array], start: Flags, memory: PyTree, of_each_row: bool
     ) -> tuple[Array, PyTree]:

@@ -37,11 +37,9 @@ def named_task(given: object) -> NamedTask | None:
             given = import_object(given)
     if isinstance(given, Plant):
         return NamedTask(_remembered(partial(_task_of_plant, given)), given._dynamics.is_compiled)
-    return (
-        NamedTask(_remembered(partial(_changed, given)), given._dynamics.is_compiled)
-        if isinstance(given, Task)
-        else None
-    )
+    if isinstance(given, Task):
+        return NamedTask(_remembered(partial(_changed, given)), given._dynamics.is_compiled)
+    return None
 
 
 def as_environment(env: object) -> Any:

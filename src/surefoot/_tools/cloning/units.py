@@ -12,7 +12,6 @@ from surefoot._core.spaces import BoxAction
 from surefoot._models.heads import GaussianHead
 from surefoot._models.layers import Chain, Dense
 from surefoot._models.model import Model
-from surefoot._models.network import Network
 from surefoot._tools.cloning.readings import without_codes
 from surefoot.distributions import SquashedGaussian
 
@@ -40,8 +39,7 @@ def spread_of(actions: np.ndarray) -> np.ndarray:
 
 def in_units_of(model: Model, actions: PyTree) -> Model:
     """The same policy, with a last layer whose weights are of a usual size. A blank one starts at the usual action."""
-    network = model.networks["policy"]
-    if (dense := _last_layer(network)) is None:
+    if (dense := model.networks["policy"].last_layer) is None:
         return model
     gains, offsets = [], []
     for (leaf, taught), head in zip(model.spec.actions.pair(actions), model.networks["heads"], strict=True):
@@ -68,16 +66,10 @@ def _before_squashing(actions: np.ndarray) -> np.ndarray:
 
 def in_own_units(model: Model) -> Model:
     """Undo `in_units_of`."""
-    if not isinstance(layer := _last_layer(model.networks["policy"]), _Rescaled):
+    if not isinstance(layer := model.networks["policy"].last_layer, _Rescaled):
         return model
     weight, bias = layer.dense.weight * layer.gain, layer.dense.bias * layer.gain + layer.offset
     return _with_last_layer(model, _with_weights(layer.dense, weight, bias))
-
-
-def _last_layer(network: Network) -> PyTree:
-    """`None` for a network of the user's."""
-    layers = network.readout.layers or (network.body.layers if isinstance(network.body, Chain) else ())
-    return layers[-1] if layers else None
 
 
 def _with_last_layer(model: Model, layer: object) -> Model:

@@ -1,8 +1,10 @@
 """Compiling exported C, to play it beside the policy."""
 
+import contextlib
 import subprocess
 import tempfile
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -35,13 +37,14 @@ def check_c(code: Code, signature: Signature, policy: Policy) -> bool:
     """Whether there was a compiler to check it with."""
     if (compiler := _compiler_or_graph_checked(signature, policy)) is None:
         return False
-    row = np.dtype(
-        [(each.name, np.int32 if each.kind == "int32_t" else np.float32, (each.size,)) for each in code.arguments]
-    )
+    types = [(each.name, np.int32 if each.kind == "int32_t" else np.float32, (each.size,)) for each in code.arguments]
+    row = np.dtype(types)
     observed = [each.name for each in code.arguments[: len(signature.leaves)]]
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        program, given, results = _built(code, compiler, folder), folder / "given", folder / "results"
+    fields = " ".join(f"{each.kind.removeprefix('const ')} {each.name}[{each.size}];" for each in code.arguments)
+    arguments = ", ".join(f"row.{each.name}" for each in code.arguments)
+    harness = _HARNESS.format(stem=code.stem, fields=fields, function=code.function, arguments=arguments)
+    with _built(code, harness, compiler) as program:
+        given, results = program.with_name("given"), program.with_name("results")
 
         def run(feed: dict[str, np.ndarray]) -> list[np.ndarray]:
             rows = np.zeros(len(next(iter(feed.values()))), row)
@@ -49,21 +52,19 @@ def check_c(code: Code, signature: Signature, policy: Policy) -> bool:
                 rows[field] = values.reshape(len(rows), -1)
             rows.tofile(given)
             subprocess.run([program, given, results], check=True)
-            return [
-                np.fromfile(results, row)[each.name] for each in code.arguments if not each.kind.startswith("const")
-            ]
+            written = np.fromfile(results, row)
+            return [written[each.name] for each in code.arguments if not each.kind.startswith("const")]
 
         check_against_policy(run, signature, policy)
     return True
 
 
-def _built(code: Code, compiler: list[str], folder: Path) -> Path:
-    fields = " ".join(f"{each.kind.removeprefix('const ')} {each.name}[{each.size}];" for each in code.arguments)
-    arguments = ", ".join(f"row.{each.name}" for each in code.arguments)
-    harness = _HARNESS.format(stem=code.stem, fields=fields, function=code.function, arguments=arguments)
+@contextlib.contextmanager
+def _built(code: Code | ControllerCode, harness: str, compiler: list[str]) -> Iterator[Path]:
     files = {f"{code.stem}.h": code.header, "policy.c": code.source, "harness.c": harness}
-    compile_in(folder, compiler, files, "-O1", "policy.c", "harness.c", "-o", "check.exe")
-    return folder / "check.exe"
+    with tempfile.TemporaryDirectory() as folder:
+        compile_in(Path(folder), compiler, files, "-O1", "policy.c", "harness.c", "-o", "check.exe")
+        yield Path(folder, "check.exe")
 
 
 def check_controller(code: ControllerCode, signature: Signature, policy: Policy) -> bool:
@@ -71,10 +72,8 @@ def check_controller(code: ControllerCode, signature: Signature, policy: Policy)
     if (compiler := _compiler_or_graph_checked(signature, policy)) is None:
         return False
     harness = f'#include "{code.stem}.h"\nint main(void) {{ return {code.prefix}_self_test(); }}\n'
-    files = {f"{code.stem}.h": code.header, "policy.c": code.source, "harness.c": harness}
-    with tempfile.TemporaryDirectory() as name:
-        compile_in(Path(name), compiler, files, "-O1", "policy.c", "harness.c", "-o", "check.exe")
-        if tick := subprocess.run([Path(name, "check.exe")]).returncode:
+    with _built(code, harness, compiler) as program:
+        if tick := subprocess.run([program]).returncode:
             raise IncompatibleError(f"The C differs from act at tick {tick} of its self-test, so nothing was written.")
     return True
 

@@ -94,13 +94,7 @@ extern "C" {{
 
 #endif
 """
-_SOURCE = (
-    SOURCE_HEAD
-    + """{declared} {{
-{entry}
-}}
-"""
-)
+_SOURCE = SOURCE_HEAD + "{declared} {{\n{entry}\n}}\n"
 
 
 def _arguments(signature: Signature) -> list[Argument]:
