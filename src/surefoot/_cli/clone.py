@@ -38,17 +38,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_log_flags(log)
     for name, text in _OWN.items():
         parser.add_argument(flag(name), default=argparse.SUPPRESS, metavar="N", help=text)
-    add_flags(
-        parser.add_argument_group("settings, with the defaults of trpo"),
-        {name: GENERAL_SETTINGS[name] for name in CLONE_SETTINGS},
-    )
+    group = parser.add_argument_group("settings, with the defaults of trpo")
+    add_flags(group, {name: GENERAL_SETTINGS[name] for name in CLONE_SETTINGS})
 
 
 def run(arguments: argparse.Namespace) -> None:
     source, env = arguments.source, arguments.env or arguments.named_env
-    settings = with_imports(given_settings(arguments)) | {
-        name: getattr(arguments, name) for name in _OWN if name in arguments
-    }
+    settings = with_imports(given_settings(arguments))
+    settings |= {name: getattr(arguments, name) for name in _OWN if name in arguments}
     out = arguments.out or fresh_folder(folder_name({"algorithm": "clone", "env": env or source}))
     given = {"source": import_object(source)} if is_code(source) else _data(arguments)
     made = surefoot.clone(env=env, out=out, progress=not arguments.quiet, **given, **settings)

@@ -44,9 +44,8 @@ def open_policy(
         )
     values = recorded | with_imports(given)
     if "env_kwargs" in given:
-        values["env_kwargs"] = with_given(
-            recorded.get("env_kwargs"), Keywords().read("env_kwargs", given["env_kwargs"])
-        )
+        keywords = Keywords().read("env_kwargs", given["env_kwargs"])
+        values["env_kwargs"] = with_given(recorded.get("env_kwargs"), keywords)
     own = {name: values[name] for name in POLICY_CODE if is_code(values[name])}
     return surefoot.load(folder, arguments.best, last=last or arguments.last, **own), values
 
@@ -81,7 +80,6 @@ def as_argument(path: object) -> str:
 
 def _importable(source: str) -> str:
     """A lambda, something from a script, and most objects of Surefoot's have no name to import them by."""
-    nameless = "<" in source.partition("=")[0] or source.startswith(
-        ("__main__:", "surefoot.", "surefoot:", "functools:")
-    )
+    in_hidden_module = source.startswith(("__main__:", "surefoot.", "surefoot:", "functools:"))
+    nameless = in_hidden_module or "<" in source.partition("=")[0]
     return "MODULE:NAME" if nameless and not source.startswith("surefoot.terms:") else source

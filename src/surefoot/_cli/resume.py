@@ -18,13 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("to name your own code again")
     group.add_argument("--algorithm", default=argparse.SUPPRESS, metavar="MODULE:NAME", help="The recipe.")
     group.add_argument("--env", default=argparse.SUPPRESS, metavar="MODULE:NAME", help="The environment.")
-    add_flags(
-        group,
-        {
-            name: GENERAL_SETTINGS[name]
-            for name in ("env_kwargs", "wrappers", "extra_terms", "eval_env", "eval_wrappers", *POLICY_CODE)
-        },
-    )
+    own_code = ("env_kwargs", "wrappers", "extra_terms", "eval_env", "eval_wrappers", *POLICY_CODE)
+    add_flags(group, {name: GENERAL_SETTINGS[name] for name in own_code})
 
 
 def run(arguments: argparse.Namespace) -> None:

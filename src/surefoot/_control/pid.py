@@ -115,9 +115,8 @@ class PID:
 
     def _task(self) -> Wiring | None:
         """The first that it met, unless it would take something else from another."""
-        if len({(each.dt, each.inputs, each.guard) for each in self._met}) > 1 and (
-            self.dt is None or self.bounds is None
-        ):
+        tasks_differ = len({(each.dt, each.inputs, each.guard) for each in self._met}) > 1
+        if tasks_differ and (self.dt is None or self.bounds is None):
             raise SettingError("This PID has met tasks that differ, so give it its own dt and bounds.")
         return next(iter(self._met), None)
 
@@ -143,9 +142,8 @@ class PID:
         if (wiring := self._task()) is not None:
             return wiring
         (loops, guard, inputs), rows = self._by_itself, self._rows()
-        if not (
-            np.isfinite([guard.low, guard.high]).all() and all(isinstance(x, str) for x in (*loops.outputs, *inputs))
-        ):
+        has_names = all(isinstance(x, str) for x in (*loops.outputs, *inputs))
+        if not (has_names and np.isfinite([guard.low, guard.high]).all()):
             raise SettingError("To leave Python, a PID needs names for its signals, and both bounds of each input.")
         outputs = tuple(Signal(str(name), 0.0, 1.0) for name in dict.fromkeys(loops.outputs))
         tracked = tuple(dict.fromkeys(row["output"] for row in rows if row["setpoint"] is None))
@@ -214,9 +212,8 @@ class PID:
 def as_pid(given: object) -> PID | None:
     """From one, from its keywords, or from a list of either. `None` for anything else."""
     parts: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
-    if not parts or not all(
-        isinstance(part, PID) or (isinstance(part, Mapping) and "output" in part) for part in parts
-    ):
+    are_pids = all(isinstance(part, PID) or (isinstance(part, Mapping) and "output" in part) for part in parts)
+    if not (parts and are_pids):
         return None
     try:
         pids = [part if isinstance(part, PID) else PID(**part) for part in parts]

@@ -195,9 +195,8 @@ class _Search:
                 total, found = len(candidates) * count, []
                 for first in range(0, total, self._lanes):
                     candidate, episode = np.divmod((first + np.arange(self._lanes)) % total, count)
-                    found.append(
-                        self._compiled(np.float32(candidates[candidate]), *take_rows(episodes, episode), slots)
-                    )
+                    lanes = np.float32(candidates[candidate]), *take_rows(episodes, episode)
+                    found.append(self._compiled(*lanes, slots))
                 rare, usual = np.split(np.concatenate(found, dtype=float)[:total].reshape(-1, count), [corners], 1)
                 dynamics.raise_faults()
                 most = _MOST_OF_A_CORNER * np.abs(usual.mean(1, keepdims=True))

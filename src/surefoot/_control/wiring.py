@@ -39,10 +39,8 @@ class Wiring:
     def from_record(cls, record: Mapping[str, Any]) -> "Wiring":
         signals = {key: tuple(Signal(**each) for each in record[key]) for key in ("outputs", "inputs")}
         own: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in record["guard"].items()}
-        limits = tuple(map(tuple, record["limits"]))
-        return cls(
-            **{**record, **signals, "tracked": tuple(record["tracked"]), "guard": Guard(**own), "limits": limits}
-        )
+        tuples = {"tracked": tuple(record["tracked"]), "limits": tuple(map(tuple, record["limits"]))}
+        return cls(**{**record, **signals, **tuples, "guard": Guard(**own)})
 
     @property
     def observation_space(self) -> spaces.Dict:

@@ -87,9 +87,8 @@ def _steps(
         final = take_rows(obs, -1) if episode.final_obs is None else observations.read(episode.final_obs)
         obs = jax.tree.map(lambda rows, last: np.concatenate([rows, last[None]]), obs, final)
     for leaf in observations.leaves:
-        finite = np.isfinite(leaf.pick(obs)[: count + (not episode.terminated)]).reshape(
-            -1, np.prod(leaf.shape, dtype=int)
-        )
+        used = leaf.pick(obs)[: count + (not episode.terminated)]
+        finite = np.isfinite(used).reshape(-1, np.prod(leaf.shape, dtype=int))
         if not finite.all():
             raise SpaceError(f"{leaf.label} is NaN or infinite at step {finite.all(1).argmin()}")
     if episode.reward is None and needs_outcome:
@@ -97,9 +96,8 @@ def _steps(
     reward = np.zeros(count) if episode.reward is None else np.ravel(episode.reward)
     if len(reward) != count or not np.isfinite(reward).all():
         raise SpaceError(f"it needs {count} finite rewards")
-    action = jax.tree.map(
-        lambda x: x.astype(np.float32) if x.dtype.kind == "f" else x, actions.read(episode.action, (count,))
-    )
+    action = actions.read(episode.action, (count,))
+    action = jax.tree.map(lambda x: x.astype(np.float32) if x.dtype.kind == "f" else x, action)
     _check_bounds(episode.action, actions, count)
     masks, is_last = _masks(episode, actions, count, obeys_masks), np.arange(count) == count - 1
     if masks is not None and not (legal := is_legal(actions, action, masks[:-1])).all():

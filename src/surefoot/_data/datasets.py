@@ -45,9 +45,8 @@ def read_episodes(source: object, observations: ObservationLayout, actions: Acti
 
         return episodes_in(source if isinstance(source, Log) else Log(source), observations, actions)
     if isinstance(source, tuple | list):
-        return (
-            list(source) if all(isinstance(x, Episode) for x in source) else _from_arrays(source, actions, observations)
-        )
+        are_episodes = all(isinstance(x, Episode) for x in source)
+        return list(source) if are_episodes else _from_arrays(source, actions, observations)
     if not _is_evaluation(source):
         try:
             return [episode for data in source.iterate_episodes() for episode in _from_minari(data)]

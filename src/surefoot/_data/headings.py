@@ -137,9 +137,8 @@ def _without_headings(first: Row, start: int, columns: list[int]) -> Layout:
     cells = [str(cell).strip() for cell in first]
     numbers = [str(index) for index in range(len(first))]
     is_heading = len(first) > 1 and cells in (numbers, ["", *numbers[:-1]])
-    return Layout(
-        cells if is_heading else numbers, [""] * len(first), range(start, start + is_heading), columns[-1] + 1
-    )
+    headings = cells if is_heading else numbers
+    return Layout(headings, [""] * len(first), range(start, start + is_heading), columns[-1] + 1)
 
 
 def _first(row: Row) -> object:

@@ -73,13 +73,8 @@ def _episodes(
     }
     none = np.zeros(len(frame), bool)
     terminated = flags.get("terminated", flags.get("done", none) & ~flags.get("truncated", none))
-    clock = (
-        values["step"][:, 0]
-        if "step" in values
-        else frame[TIME].to_numpy()
-        if TIME in frame and TIME not in columns
-        else None
-    )
+    times = frame[TIME].to_numpy() if TIME in frame and TIME not in columns else None
+    clock = values["step"][:, 0] if "step" in values else times
     ends = terminated | flags.get("truncated", none) | flags.get("done", none)
     obs, action = _nested(values["obs"], observations), _nested(values["action"], actions)
     following = _nested(values["next_obs"], observations) if "next_obs" in values else None
@@ -139,9 +134,8 @@ def _further_headings(
 
 def _whole_rows(frame: Any, names: dict[str, list[str]], source: str, may_have_dropouts: bool) -> np.ndarray:
     optional = ("next_obs", "terminated", "truncated", "done")
-    is_missing = frame[
-        list(dict.fromkeys(name for title in names if title not in optional for name in names[title]))
-    ].isna()
+    needed = dict.fromkeys(name for title in names if title not in optional for name in names[title])
+    is_missing = frame[list(needed)].isna()
     is_whole = ~is_missing.any(axis=1).to_numpy()
     if is_whole.all():
         return is_whole

@@ -149,9 +149,8 @@ def _of_text(column: Column, text: Any, reading: Reading) -> dict[str, Times]:
     clock = 3600 * hour + 60 * numbers("minute") + numbers("second") + numbers("fraction", "0.")
     clock[~is_known] = np.nan
     if not any(dates):
-        unit = (
-            "h" if any(each("second")[0]) or any(halves) else "min" if any(each("fraction")[0]) else reading.time_unit
-        )
+        shows_hours = any(each("second")[0]) or any(halves)
+        unit = "h" if shows_hours else "min" if any(each("fraction")[0]) else reading.time_unit
         return {"": _of_clock(column, clock, unit)}
     offsets = _zone_offsets(column, zones, zone_codes[is_known])
     found = {}

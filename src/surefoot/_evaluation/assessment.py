@@ -147,9 +147,8 @@ class Assessment:
 
     def _rows(self) -> list[list[str]]:
         played = next(cell.evaluation for cell in self.cells if cell.evaluation is not None)
-        compared = [f"Against {as_text(self.baseline)}", "95% interval"] * any(
-            x.controller != self.baseline for x in self.cells
-        )
+        has_others = any(x.controller != self.baseline for x in self.cells)
+        compared = [f"Against {as_text(self.baseline)}", "95% interval"] * has_others
         ends = ["Terminated", "Length"] * any(x.evaluation and x.evaluation.terminated.any() for x in self.cells)
         scores = ["Return", "Worst", *ends, *compared, *map(as_text, played.info)]
         headings = ["Controller", *map(as_text, self.grid), *scores]
@@ -173,11 +172,5 @@ def _scores(cell: Cell, is_compared: bool, shows_ends: bool) -> list[str]:
     sums = [str(played._against_limits.get(key, f"{values.mean():.4g}")) for key, values in played.info.items()]
     verdict = ["kept" if played.within_limits else "OVER"] * bool(played.costs)
     ends = [f"{played.terminated.sum()} of {len(played.returns)}", f"{played.lengths.mean():.4g}"] * shows_ends
-    return [
-        f"{played.mean:.5g}",
-        f"{played.returns.min():.5g}",
-        *ends,
-        *[gain, interval] * is_compared,
-        *sums,
-        *verdict,
-    ]
+    returns = [f"{played.mean:.5g}", f"{played.returns.min():.5g}"]
+    return returns + ends + [gain, interval] * is_compared + sums + verdict

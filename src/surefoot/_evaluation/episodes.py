@@ -76,12 +76,8 @@ def _series(episode: Episode) -> dict[str, Any]:
     def first(title: str, tree: object) -> dict[str, np.ndarray]:
         return dict(list(columns_of(title, tree).items())[:_MOST_PANELS])
 
-    return (
-        first("obs", episode.obs)
-        | first("action", episode.action)
-        | {"reward": episode.reward}
-        | columns_of("info", episode.info)
-    )
+    signals = first("obs", episode.obs) | first("action", episode.action)
+    return signals | {"reward": episode.reward} | columns_of("info", episode.info)
 
 
 def _by_name(recorded: Evaluation | Mapping[str, Evaluation]) -> dict[str, Evaluation]:

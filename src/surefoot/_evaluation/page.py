@@ -31,9 +31,8 @@ def write_page(path: Path, study: Assessment, env_name: str) -> None:
         if cell.difference is None or cell.interval is None:
             return "-" if cell.difference is None else f"{cell.difference:+.3g}", 0
         is_clear = cell.interval[0] * cell.interval[1] > 0
-        return f"{cell.difference:+.3g} ± {cell.interval[1] - cell.difference:.2g}", is_clear * _at_least(
-            cell.difference / largest
-        )
+        shade = is_clear * _at_least(cell.difference / largest)
+        return f"{cell.difference:+.3g} ± {cell.interval[1] - cell.difference:.2g}", shade
 
     def of_costs(cell: Cell) -> tuple[str, float]:
         assert cell.evaluation is not None
@@ -77,18 +76,12 @@ def _summary(study: Assessment, names: list[str]) -> list[list[str]]:
         cells = [cell for cell in study.cells if cell.controller == name]
         played = [cell.evaluation for cell in cells if cell.evaluation is not None]
         intervals = [cell.interval for cell in cells if cell.interval is not None]
-        counts = (
-            sum(low > 0 for low, _ in intervals),
-            sum(high < 0 for _, high in intervals),
-            sum(x.within_limits for x in played),
-        )
-        better, worse, keeps = (f"{count} of {len(cells)}" for count in counts)
-        mean = (
-            f"{sum(x.mean for x in played) / len(played):.5g}"
-            if len(played) == len(cells)
-            else f"{len(cells) - len(played)} failed"
-        )
-        if early := sum(int(cell.evaluation._tripped.sum()) for cell in cells if cell.evaluation and cell._ends_early):
+        better = f"{sum(low > 0 for low, _ in intervals)} of {len(cells)}"
+        worse = f"{sum(high < 0 for _, high in intervals)} of {len(cells)}"
+        keeps = f"{sum(x.within_limits for x in played)} of {len(cells)}"
+        failed = len(cells) - len(played)
+        mean = f"{failed} failed" if failed else f"{sum(x.mean for x in played) / len(played):.5g}"
+        if early := sum(int(x._tripped.sum()) for x in played if x._ended_early.any()):
             mean += f", {early} ended early"
         rows.append([name, mean, *(["-", "-"] if name == study.baseline else [better, worse]), *[keeps] * has_limits])
     return rows
@@ -101,12 +94,9 @@ def _maps(study: Assessment, names: list[str], paint: _Paint) -> str:
     for name in names:
         cells = [cell for cell in study.cells if cell.controller == name]
         top = "".join(f"<th>{escape(_place(cell, keys[-1:]))}</th>" for cell in cells[:width])
+        shaded = [_shaded(*(paint(cell) if cell.evaluation else ("failed", -1))) for cell in cells]
         rows = [
-            f"<tr><th>{escape(_place(cells[start], keys[:-1]))}</th>"
-            + "".join(
-                _shaded(*(paint(cell) if cell.evaluation else ("failed", -1))) for cell in cells[start : start + width]
-            )
-            + "</tr>"
+            f"<tr><th>{escape(_place(cells[start], keys[:-1]))}</th>{''.join(shaded[start : start + width])}</tr>"
             for start in range(0, len(cells), width)
         ]
         grid = f"<table><tr><th></th>{top}</tr>{''.join(rows)}</table>"
@@ -129,16 +119,8 @@ def _worst(study: Assessment, names: list[str]) -> list[list[str]]:
             for index, (value, is_early) in enumerate(zip(x.returns, x._ended_early, strict=True))
         ]
         for _, value, index, cell, x in sorted(episodes, key=lambda episode: episode[:2])[:_WORST]:
-            rows.append(
-                [
-                    name,
-                    _place(cell),
-                    str(index),
-                    str(x.seeds[index]) if x.seeds else "-",
-                    f"{value:.5g}",
-                    str(x.lengths[index]),
-                ]
-            )
+            seed = str(x.seeds[index]) if x.seeds else "-"
+            rows.append([name, _place(cell), str(index), seed, f"{value:.5g}", str(x.lengths[index])])
     return rows
 
 

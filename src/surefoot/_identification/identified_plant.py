@@ -64,9 +64,8 @@ class IdentifiedPlant(Plant):
         vars(plant).update(vars(own))
         plant._parameters = {name: found.get(name, each) for name, each in own._parameters.items()}
         delays = {name: found.get(f"{DELAY}/{name}") for name in own.inputs}
-        plant._dead_time = DeadTime.read(
-            next(iter(delays.values())) if own._dead_time.is_shared else delays, own.inputs, own.dt
-        )
+        delay = next(iter(delays.values())) if own._dead_time.is_shared else delays
+        plant._dead_time = DeadTime.read(delay, own.inputs, own.dt)
         return plant._with_fit(fit)
 
     def _with_fit(self, fit: Fit) -> "IdentifiedPlant":
@@ -89,11 +88,9 @@ class IdentifiedPlant(Plant):
             An array for each output. Row k is the reading before input k acts.
         """
         if not isinstance(dynamics := self._dynamics, Ensemble):
-            return (
-                super().simulate(inputs, parameters=parameters)
-                if past is None
-                else self._after(past, inputs, parameters)
-            )
+            if past is None:
+                return super().simulate(inputs, parameters=parameters)
+            return self._after(past, inputs, parameters)
         if parameters:
             raise SettingError("An ensemble has no parameters of its own to set.")
         learnt, names = dynamics.learnt, [*dynamics.commands, *dynamics.disturbances]
@@ -112,23 +109,18 @@ class IdentifiedPlant(Plant):
         members = (take_rows(learnt.members, index) for index in range(len(learnt.members.linear)))
         found = np.median([simulated(learnt.predictor, each, rows, age < len(before)) for each in members], 0)
         found = learnt.outputs.means + learnt.outputs.stds * found[len(before) :]
-        return dict(zip(dynamics.outputs, found.T, strict=True)) | dict(
-            zip(names[len(bounded) :], coming[len(bounded) :], strict=True)
-        )
+        measured = dict(zip(dynamics.disturbances, coming[len(bounded) :], strict=True))
+        return dict(zip(dynamics.outputs, found.T, strict=True)) | measured
 
     def _after(self, past: Any, inputs: Mapping[str, Any], parameters: Mapping[str, float] | None) -> dict[str, Any]:
         """The equations run through the past, from its first readings."""
-        series, states = (
-            series_of(inputs, self.inputs, self._disturbances),
-            [x for x in self.fit.rmse if x in self._starts],
-        )
+        series = series_of(inputs, self.inputs, self._disturbances)
+        states = [x for x in self.fit.rmse if x in self._starts]
         before = _columns(past, [*series, *states])
         whole = {name: np.append(x, values) for (name, values), x in zip(series.items(), before.T, strict=False)}
         starts = dict(zip(states, before[0, len(series) :], strict=True))
-        return {
-            name: x[len(before) :]
-            for name, x in super().simulate(whole, parameters=starts | dict(parameters or {})).items()
-        }
+        response = super().simulate(whole, parameters=starts | dict(parameters or {}))
+        return {name: x[len(before) :] for name, x in response.items()}
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write it as one file, which `load_model` reads, and which the command line takes as a plant.
@@ -169,12 +161,10 @@ def load_model(path: str | os.PathLike[str], *, plant: Plant | None = None) -> I
     pairs = {key: {name: tuple(x) for name, x in record["model"][key].items()} for key in ("parameters", "ranges")}
     fit = Fit(**record["model"] | pairs, _curves=under("curves"))
     if "taps" in arrays:
-        learnt = Learnt(
-            **{name: kind(**under(name)) for name, kind in _PARTS.items()}, rest=arrays["rest"], taps=arrays["taps"]
-        )
-        return IdentifiedPlant._of_ensemble(
-            learnt, record["dt"], {k: Range(*x) for k, x in record["inputs"].items()}, fit
-        )
+        parts = {name: kind(**under(name)) for name, kind in _PARTS.items()}
+        learnt = Learnt(**parts, rest=arrays["rest"], taps=arrays["taps"])
+        inputs = {name: Range(*x) for name, x in record["inputs"].items()}
+        return IdentifiedPlant._of_ensemble(learnt, record["dt"], inputs, fit)
     if not isinstance(plant, Plant) or list(plant.inputs) != list(record["inputs"]):
         raise SettingError(f"{path} holds the parameters of your own equations, so pass that Plant again as plant=.")
     return IdentifiedPlant._of_equations(plant, fit)

@@ -50,19 +50,15 @@ def fit_parameters(plant: Plant, log: Stretches, disturbances: Sequence[str], ou
         dynamics, dead_time = dataclasses.replace(plant._dynamics, substeps=substeps), plant._dead_time  # type: ignore[type-var]
         fixed = plant._nominal | {name: each.at(x) for (name, each), x in zip(unknown.items(), vector, strict=False)}
         low, high = np.array(dead_time.ranges).T
-        ticks, starts = (
-            low + vector[len(unknown) : count] * (high - low),
-            guesses + vector[count:].reshape(guesses.shape),
-        )
+        ticks = low + vector[len(unknown) : count] * (high - low)
+        starts = guesses + vector[count:].reshape(guesses.shape)
 
         def tick(carry: Any, row: tuple[Any, Any, Any]) -> tuple[Any, Array]:
             inputs, is_first, start = row
             command, measured = inputs[: len(plant.inputs)], inputs[len(plant.inputs) :]
             state, line = jax.tree.map(lambda *x: jnp.where(is_first, *x), (start, dead_time.filled(command)), carry)
-            parameters, (line, drive) = (
-                fixed | dict(zip(disturbances, measured, strict=True)),
-                dead_time.passed(line, command, ticks),
-            )
+            parameters = fixed | dict(zip(disturbances, measured, strict=True))
+            line, drive = dead_time.passed(line, command, ticks)
             signals = dynamics.signals(state, parameters)
             return (dynamics.advance(state, drive, parameters), line), jnp.stack([signals[name] for name in outputs])
 

@@ -62,9 +62,8 @@ class Moments(NamedTuple):
 
     def for_counting(self) -> "Moments":
         """Undo `for_acting`, to go on from a policy's own moments."""
-        return Moments(
-            jnp.where(self.count > 0, self.count, _PRIOR_STEPS), self.mean, jnp.where(self.ignored, 0, self.std)
-        )
+        count = jnp.where(self.count > 0, self.count, _PRIOR_STEPS)
+        return Moments(count, self.mean, jnp.where(self.ignored, 0, self.std))
 
     def towards(self, goal: "Moments", fraction: Array) -> "Moments":
         """Moments under which every feature lies `fraction` of the way to what it is under `goal`."""
@@ -85,6 +84,5 @@ class Moments(NamedTuple):
             kept = real & (distance <= _TRIMMED * spread)
         spread = jnp.maximum(spread, jnp.where(self.count > 0, self.std, 0))
         # Beside readings that are all the same, a rare event such as a contact is no glitch.
-        return jnp.where(
-            (spread > _ROUNDING * jnp.abs(usual) + _SMALLEST_STD / 10) & (distance > _WILD * spread), usual, values
-        )
+        varies = spread > _ROUNDING * jnp.abs(usual) + _SMALLEST_STD / 10
+        return jnp.where(varies & (distance > _WILD * spread), usual, values)

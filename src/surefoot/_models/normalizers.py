@@ -121,10 +121,8 @@ class Normalizers(eqx.Module):
         whole = jnp.abs(discounted) / jnp.where(is_cut, 1 - gamma ** (rollout.time + 1), 1)
         largest = jnp.max(whole, where=rollout.valid, initial=0).astype(np.float32)
         (old, knee), recent = self.support, masked_mean(jnp.abs(discounted), rollout.valid) / self.scale()
-        factor = jnp.select(
-            [knee < _KNEE_BAND[0] * recent, (knee > _KNEE_BAND[1] * recent) & (recent > 0)],
-            [_KNEE_STEP, 1 / _KNEE_STEP],
-            1,
-        )
+        is_low = knee < _KNEE_BAND[0] * recent
+        is_high = (knee > _KNEE_BAND[1] * recent) & (recent > 0)
+        factor = jnp.select([is_low, is_high], [_KNEE_STEP, 1 / _KNEE_STEP], 1)
         knee = jnp.clip(knee * factor, _LEAST_KNEE, SUPPORT).astype(np.float32)
         return dataclasses.replace(self, support=Support(jnp.maximum(old, largest), knee))

@@ -113,9 +113,8 @@ class Policy:
         self._check_play(deterministic)
         self._slips.check([obs], memory, [mask], None if deterministic else rng)
         row = self._read(obs, memory, mask, self._parts_kept([obs], [memory]))
-        unit, memory = jax.tree.map(
-            np.array, self._compiled["one mode" if deterministic else "one sample"](*row, _keys(1, deterministic, rng))
-        )
+        compiled = self._compiled["one mode" if deterministic else "one sample"]
+        unit, memory = jax.tree.map(np.array, compiled(*row, _keys(1, deterministic, rng)))
         return self._model.actions.to_members(take_rows(_finite(unit), None))[0], memory or None
 
     def act_batch(

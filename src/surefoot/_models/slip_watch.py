@@ -24,9 +24,8 @@ class SlipWatch:
     calls_with_seed: int = 0
 
     def check(self, observations: Sequence[object], memory: object, masks: Sequence[object], rng: object) -> None:
-        if self.needs_mask and any(
-            x is None and mask_in(obs) is None for obs, x in zip(observations, masks, strict=True)
-        ):
+        lacking = (x is None and mask_in(obs) is None for obs, x in zip(observations, masks, strict=True))
+        if self.needs_mask and any(lacking):
             raise SpaceError(
                 "This policy was trained under action masks, and without one it may act illegally. "
                 "Pass the mask, or one of all ones if every action is legal."

@@ -107,9 +107,8 @@ class ScanCollector(LocalCollector):
 
     def _check(self, batch: Batch, first_tick: int) -> None:
         leaves = jax.tree.leaves((batch.obs, batch.next_obs, batch.reward, batch.info))
-        stuck = (
-            batch.mask is not None and not batch.mask.all() and leaves_no_choice(self.spec.actions, batch.mask).any()
-        )
+        is_masked = batch.mask is not None and not batch.mask.all()
+        stuck = is_masked and leaves_no_choice(self.spec.actions, batch.mask).any()
         if not stuck and all(np.isfinite(leaf).all() for leaf in leaves):
             return
         # Something is wrong: go through the steps in order to name the first fault.

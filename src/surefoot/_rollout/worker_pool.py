@@ -120,12 +120,10 @@ class WorkerPool(Collector):
 
     def _open(self, each: _Worker) -> Future[Any]:
         rows = each.rows
-        share = dataclasses.replace(
-            self._request, count=rows.stop - rows.start, first_index=rows.start, count_is_fixed=False
-        )
-        each.latest = each.remote.submit(
-            worker.open_share, share, self._registrations, self._uses_cache, numerical_settings()
-        )
+        count = rows.stop - rows.start
+        share = dataclasses.replace(self._request, count=count, first_index=rows.start, count_is_fixed=False)
+        settings = numerical_settings()
+        each.latest = each.remote.submit(worker.open_share, share, self._registrations, self._uses_cache, settings)
         return each.latest
 
     def _ask_all(self, ask: Callable[[_Worker], Future[Any]], are_open: bool = True) -> list[Any]:

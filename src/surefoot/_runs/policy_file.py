@@ -214,10 +214,8 @@ def _policy_path(given: Path, best: bool) -> Path:
         read_json(given / RUN_FILE)
     path = given / (BEST_FILE if best else POLICY_FILE)
     if not path.exists():
-        reason = (
-            "the run was not evaluated during training (see the setting eval_every)"
-            if best and (given / POLICY_FILE).exists()
-            else f"it has no {path.name}"
-        )
+        reason = f"it has no {path.name}"
+        if best and (given / POLICY_FILE).exists():
+            reason = "the run was not evaluated during training (see the setting eval_every)"
         raise RunFolderError(f"{given} holds no {'best ' * best}policy: {reason}.")
     return path

@@ -77,10 +77,8 @@ def own_code_in(record: object) -> list[str]:
 
 def own_code_needed(name: str, recorded: Any) -> list[str]:
     """What must be named again before a recorded argument of `train` can be used. That includes `module:Id`."""
-    is_import = (
-        name in ("algorithm", "env", "eval_env") and isinstance(recorded, str) and (":" in recorded or is_fmu(recorded))
-    )
-    return [recorded] if is_import else own_code_in(recorded)
+    is_name = name in ("algorithm", "env", "eval_env") and isinstance(recorded, str)
+    return [recorded] if is_name and (":" in recorded or is_fmu(recorded)) else own_code_in(recorded)
 
 
 def with_given(recorded: object, given: Mapping[str, Any]) -> dict[str, Any]:

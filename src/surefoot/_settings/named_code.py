@@ -39,10 +39,8 @@ def with_imports(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def _imported(name: str, value: object) -> Any:
     if name in WITH_ARGUMENTS and value is not None:
-        given, build = (
-            value if isinstance(value, list | tuple) else [value],
-            _term if name == "extra_terms" else _wrapper,
-        )
+        given = value if isinstance(value, list | tuple) else [value]
+        build = _term if name == "extra_terms" else _wrapper
         return [build(item) for entry in given if entry not in (None, "none") for item in _split(entry)]
     if name == "base" and isinstance(value, str) and re.fullmatch(r"[\w.]+:\w+", value):
         return import_object(value)

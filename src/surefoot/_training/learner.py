@@ -181,9 +181,8 @@ class Learner:
         if background is not None:
             setup["background"] = Flag().read("background", background)
         learner = cls.__new__(cls)
-        learner._open(
-            plan_to_resume(folder, steps, again | {"env": task}), setup, RunFolder(folder), progress, resuming=True
-        )
+        plan = plan_to_resume(folder, steps, again | {"env": task})
+        learner._open(plan, setup, RunFolder(folder), progress, resuming=True)
         return learner
 
     def act(self, obs: Any, mask: Any = None) -> Any:

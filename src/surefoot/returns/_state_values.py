@@ -105,7 +105,6 @@ def vtrace(
     """
     value, log_ratio = steps.frozen(value), steps.clean(log_ratio)
     error = steps.one_step(next_value) - value
-    correction = steps.accumulate(
-        truncated_ratio(log_ratio, clip) * error, lam * truncated_ratio(log_ratio, trace_clip)
-    )
+    trace = lam * truncated_ratio(log_ratio, trace_clip)
+    correction = steps.accumulate(truncated_ratio(log_ratio, clip) * error, trace)
     return VTraceResult(value + correction, error + steps.gamma * lam * steps.following(correction))

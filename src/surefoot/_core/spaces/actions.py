@@ -214,9 +214,8 @@ class ActionLayout(Layout[ActionLeaf]):
                 given = np.clip(given, leaf.space.low, leaf.space.high)
             else:
                 index = given - getattr(leaf.space, "start", 0)
-                is_member = (
-                    (index == np.rint(index)) & (index >= 0) & (index < np.reshape(leaf.mask_sizes, leaf.space.shape))
-                )
+                sizes = np.reshape(leaf.mask_sizes, leaf.space.shape)
+                is_member = (index == np.rint(index)) & (index >= 0) & (index < sizes)
                 if not is_member.all():
                     raise SpaceError(f"{leaf.label} holds {given[~is_member][0]:g}, which is not in {leaf.space}")
             values.append(leaf.from_env(given, np))

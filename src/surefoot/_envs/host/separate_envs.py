@@ -32,20 +32,14 @@ class SeparateEnvs(HostEnvs):
     def __init__(self, request: EnvRequest, envs: list[Any], owned: bool) -> None:
         first = envs[0]
         layouts = ObservationLayout(first.observation_space), ActionLayout(first.action_space)
-        super().__init__(
-            request, EnvSpec(*layouts, time_limit_of(first), wiring=wiring_of(first, *layouts)), len(envs), envs
-        )
+        spec = EnvSpec(*layouts, time_limit_of(first), wiring=wiring_of(first, *layouts))
+        super().__init__(request, spec, len(envs), envs)
         self.envs, self._owned = envs, owned
         self._journals: dict[int, Journal] = {}
         self.reseed(0)
         self._masking_layers = [_masking_layer(env) for env in envs]
-        self._reader = Reader(
-            self.spec,
-            request.reads_masks(self.spec.actions),
-            request.info_keys,
-            request.logged_only,
-            not request.for_scoring,
-        )
+        masks = request.reads_masks(spec.actions)
+        self._reader = Reader(spec, masks, request.info_keys, request.logged_only, not request.for_scoring)
         self.info_names = self._reader.info_names
         self._reset_keywords = _reset_keywords(first)
         self._needs_seeds: dict[int, bool] = {}
@@ -189,10 +183,8 @@ class SeparateEnvs(HostEnvs):
 
     def _step_one(self, index: int, action: object) -> Step:
         answer = self.envs[index].step(action)
-        step, self._raw[index] = (
-            self._reader.step(answer, self._observations[index], partial(self._mask, index)),
-            answer[0],
-        )
+        step = self._reader.step(answer, self._observations[index], partial(self._mask, index))
+        self._raw[index] = answer[0]
         return step
 
     def _mask(self, index: int, obs: object, info: object) -> object:

@@ -66,9 +66,8 @@ class JaxEnvs(eqx.Module):
     def __init__(self, request: EnvRequest, env: JaxEnv) -> None:
         limit = getattr(env, "max_episode_steps", None)
         layouts = ObservationLayout(env.observation_space), ActionLayout(env.action_space)
-        spec = EnvSpec(
-            *layouts, None if limit is None else int(limit), getattr(env, "_critic_only", ()), wiring_of(env, *layouts)
-        )
+        privileged = getattr(env, "_critic_only", ())
+        spec = EnvSpec(*layouts, None if limit is None else int(limit), privileged, wiring_of(env, *layouts))
         leaves, structure = jax.tree.flatten(env)
         self.arrays = _traced(leaves)
         self.fixed = _Fixed(request, spec, structure, leaves)

@@ -37,9 +37,8 @@ class PlaygroundEnv:
         if self._repeat == 1:
             state, (reward, metrics) = repeat(state, None)
         else:
-            state, each = jax.lax.scan(
-                repeat, with_types_of(jax.eval_shape(repeat, state, None)[0], state), length=self._repeat
-            )
+            first = with_types_of(jax.eval_shape(repeat, state, None)[0], state)
+            state, each = jax.lax.scan(repeat, first, length=self._repeat)
             reward, metrics = jax.tree.map(lambda x: x.sum(0), each)  # a cost among the metrics must lose no step
         return state.obs, state, reward, state.done, False, metrics
 

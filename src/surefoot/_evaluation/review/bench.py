@@ -137,9 +137,8 @@ class Bench:
             check_period(controller, self.wiring)
             return ActorBase(controller._actor(deterministic=True))
         before = digest(controller)
-        if not (
-            is_function(controller) and is_repeatable(controller, self._layouts[0]) and digest(controller) == before
-        ):
+        is_steady = is_function(controller) and is_repeatable(controller, self._layouts[0])
+        if not is_steady or digest(controller) != before:
             return None
         return law if isinstance(law := own_base(controller, *self._layouts), TracedBase) else None
 
@@ -223,9 +222,8 @@ class Bench:
         late = (jnp.maximum(1 - jnp.abs(ages - trial.lag), 0) * commands).sum(0)
         tampered = trial.pivot + trial.gain * (late - trial.pivot)
         tampered += trial.kick * (state.tick < trial.fault_at + KICK_TICKS)
-        after, cost, excess = task._advanced(
-            state, command, jnp.where(state.tick < trial.fault_at, command, tampered) + added
-        )
+        applied = jnp.where(state.tick < trial.fault_at, command, tampered) + added
+        after, cost, excess = task._advanced(state, command, applied)
         signals = task._signals(state) | task._observed(state, jnp.zeros(len(trial.stuck)))
         status = loop.memory.get(HARNESS, {}).get("guard", {}).get("status", jnp.zeros(1))[0]
         trace = Trace({name: signals[name] for name in self._signal_names}, command, cost, excess, status)

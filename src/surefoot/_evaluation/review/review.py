@@ -69,9 +69,8 @@ def review(
     figures |= {f"fault_cost/{fault}": cost for fault, cost in fault_costs(bench).items()}
     figures |= model_figures(task, points, played)
     reasons = [each.reason(figures[each.key]) for each in criteria if not each.is_met(figures[each.key])]
-    found = Review(
-        figures, reasons, model_notes(task, figures) + _notes(bench, holds), worst, name, criteria, task, holds, margins
-    )
+    notes = model_notes(task, figures) + _notes(bench, holds)
+    found = Review(figures, reasons, notes, worst, name, criteria, task, holds, margins)
     return _evaluation(task, played, limits), found
 
 
@@ -126,10 +125,8 @@ def _notes(bench: Bench, holds: Holds) -> list[str]:
 
 
 def _evaluation(task: Task, played: Trace, limits: Mapping[str, Limit]) -> Evaluation:
-    rewards, steps = (
-        -played.cost.astype(float),
-        {"broken": 1.0 * (played.excess > 0), "excess": played.excess.astype(float)},
-    )
+    rewards = -played.cost.astype(float)
+    steps = {"broken": 1.0 * (played.excess > 0), "excess": played.excess.astype(float)}
     return Evaluation(
         rewards.sum(1),
         np.full(len(rewards), task.max_episode_steps),

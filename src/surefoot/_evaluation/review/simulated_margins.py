@@ -40,10 +40,8 @@ def _searched(bench: Bench, holds: Holds, points: np.ndarray) -> np.ndarray:
 
     def is_stable(levels: np.ndarray, some: np.ndarray) -> np.ndarray:
         amounts = at * levels[:, None]
-        gain, lag = (
-            MOST_GAIN ** (amounts * np.array([1, -1, 0])[kind, None]),
-            _lag(bench, amounts) * (kind == 2)[:, None],
-        )
+        gain = MOST_GAIN ** (amounts * np.array([1, -1, 0])[kind, None])
+        lag = _lag(bench, amounts) * (kind == 2)[:, None]
         return _calms_down(bench, take_rows(trials.but(gain=gain, lag=lag), some))
 
     stable = 1.0 * is_stable(np.ones(len(kind)), np.arange(len(kind)))

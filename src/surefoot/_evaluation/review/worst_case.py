@@ -50,11 +50,8 @@ def worst_case(bench: Bench, points: np.ndarray, played: Trace) -> WorstCase:
 
 def _scores(trace: Trace) -> np.ndarray:
     """A plant may start at a limit, which is not the controller's doing, and would hide how near it comes later."""
-    nearest = np.where(
-        trace.excess > 0,
-        trace.excess,
-        np.where(np.minimum.accumulate(trace.excess, 1) < trace.excess, trace.excess, -1),
-    )
+    has_come_nearer = np.minimum.accumulate(trace.excess, 1) < trace.excess
+    nearest = np.where((trace.excess > 0) | has_come_nearer, trace.excess, -1)
     return np.column_stack([trace.cost.sum(1, np.float64), nearest.max(1)])
 
 

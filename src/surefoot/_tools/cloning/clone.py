@@ -121,9 +121,8 @@ def clone(
         request = dataclasses.replace(plan.env_request(), count_is_fixed=False, stagger_among=None)
         collector = None if env is None else stack.enter_context(open_collector(request))
         spec = _spec(source, collector, observation_space, action_space)
-        cloning = Cloning(
-            plan := plan.for_envs(spec, 1), spec, collector, COUNT.read("gradient_steps", gradient_steps), progress
-        )
+        plan = plan.for_envs(spec, 1)
+        cloning = Cloning(plan, spec, collector, COUNT.read("gradient_steps", gradient_steps), progress)
         if teacher is None:
             cloning.learn_from(read_episodes(source, spec.observations, spec.actions), _columns(source, spec))
         else:
@@ -191,12 +190,5 @@ def _finished(cloning: Cloning, plan: Plan, folder: RunFolder | None) -> Clone:
             stacklevel=3,
         )
     settings = {name: x for name, x in recorded_arguments(record).items() if name not in ("algorithm", "env")}
-    return Clone(
-        policy,
-        cloning.metrics,
-        settings,
-        None if folder is None else folder.path,
-        error=errors.error,
-        mismatch=errors.mismatch,
-        ignored=ignored,
-    )
+    path = None if folder is None else folder.path
+    return Clone(policy, cloning.metrics, settings, path, error=errors.error, mismatch=errors.mismatch, ignored=ignored)

@@ -41,13 +41,8 @@ class Imitation(Term):
 
     def __call__(self, s: Signals) -> tuple[Scalar, Metrics]:
         model, loss = s._live.model, jnp.zeros(())
-        pairs = zip(
-            model.spec.actions.pair(s.batch.action),
-            _parts(s.distribution),
-            model.networks["heads"],
-            self.spreads,
-            strict=True,
-        )
+        actions = model.spec.actions.pair(s.batch.action)
+        pairs = zip(actions, _parts(s.distribution), model.networks["heads"], self.spreads, strict=True)
         for (leaf, taught), part, head, spread in pairs:
             if isinstance(leaf, BoxAction):
                 error = (part.to_action(part.mode()) - taught) / spread
@@ -87,9 +82,8 @@ def fit(model: Model, steps: Batch, gradient_steps: int, share: float, rows: int
     state: State = start_state(algorithm, in_units_of(_policy_alone(model), steps.action))
     while taken < share * gradient_steps:
         batch = stretch(steps, rows, rng)
-        state, _ = update(
-            algorithm, state, batch, rng.integers(2**32, size=2, dtype=np.uint32), taken / (share * gradient_steps)
-        )
+        key = rng.integers(2**32, size=2, dtype=np.uint32)
+        state, _ = update(algorithm, state, batch, key, taken / (share * gradient_steps))
         taken += epochs * max(-(-int(batch.valid.sum()) // _MINIBATCH), 1)
     return dataclasses.replace(model, networks=model.networks | in_own_units(state.model).networks)
 

@@ -49,9 +49,8 @@ def _moments(leaf: ObservationLeaf, stored: np.ndarray) -> Moments:
     if isinstance(leaf, Image):
         moments = Moments.initial(leaf.feature_shape[-1])
         for start in range(0, len(stored), _ROWS_AT_ONCE):
-            moments = moments.including(
-                leaf.features(jnp.asarray(stored[start : start + _ROWS_AT_ONCE])), jnp.array(True)
-            )
+            features = leaf.features(jnp.asarray(stored[start : start + _ROWS_AT_ONCE]))
+            moments = moments.including(features, jnp.array(True))
         return moments
     signals = map(without_codes, stored.reshape(len(stored), -1).T)
     mean, std = np.array([(np.nanmean(signal), np.nanstd(signal)) for signal in signals], np.float32).T

@@ -34,11 +34,8 @@ class Cloning:
         self, plan: Plan, spec: EnvSpec, collector: LocalCollector | None, gradient_steps: int, progress: bool
     ) -> None:
         self._plan, self._spec, self._collector, self._gradient_steps = plan, spec, collector, gradient_steps
-        self._model, self._progress, self._started = (
-            starting_model(plan, dataclasses.replace(spec, wiring=None)),
-            progress,
-            time.perf_counter(),
-        )
+        self._model = starting_model(plan, dataclasses.replace(spec, wiring=None))
+        self._progress, self._started = progress, time.perf_counter()
         self._rng = np.random.default_rng(key_data(plan.run.seed, Stream.UPDATES))
         self._episodes: list[Episode] = []
         self.metrics: list[dict[str, Any]] = []

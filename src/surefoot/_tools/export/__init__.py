@@ -62,9 +62,8 @@ def export_with_notes(policy: Policy | PID, out: str | os.PathLike[str], mask: b
     digest = controller_digest(policy)
     if isinstance(policy, PID):
         wiring = policy._wiring()
-        policy = policy_of_pid(
-            policy, ObservationLayout(wiring.observation_space), ActionLayout(wiring.action_space), wiring
-        )
+        layouts = ObservationLayout(wiring.observation_space), ActionLayout(wiring.action_space)
+        policy = policy_of_pid(policy, *layouts, wiring)
     check_policy(policy, "export")
     path, fixed_batch = Path(out).expanduser(), Flag().read("fixed_batch", fixed_batch)
     if path.suffix.lower() not in (".onnx", ".fmu") and path.suffix != ".c":
@@ -100,9 +99,8 @@ def _export_c(policy: Policy, signature: Signature, path: Path, digest: str) -> 
     if (wiring := policy._model.wiring) is None:
         is_built = check_c(code := to_c(signature, path.stem), signature, policy)
     else:
-        is_built = check_controller(
-            code := controller_to_c(signature, policy, wiring, path.stem, digest), signature, policy
-        )
+        code = controller_to_c(signature, policy, wiring, path.stem, digest)
+        is_built = check_controller(code, signature, policy)
     checked = "Compiled, checked against the policy, and saved" if is_built else "Saved"
     write_output(header, code.header.encode(), is_as_exported)
     write_output(path, code.source.encode(), is_as_exported)

@@ -53,6 +53,7 @@ def controller_to_c(signature: Signature, policy: Policy, wiring: Wiring, stem: 
     body = arithmetic(model, caller_bytes=4 * sum(sizes.values()))
     names = {"prefix": prefix, "upper": prefix.upper(), "stem": stem, **sizes}
     footprint = f"{footprint_of(model, body.ram)} The state takes {4 * sizes['memory']:,} more."
+    ranges = zip(guard.low, guard.high, guard.safe, strict=True)
     header = _HEADER.format(
         **names,
         digest=digest,
@@ -64,13 +65,7 @@ def controller_to_c(signature: Signature, policy: Policy, wiring: Wiring, stem: 
         else "Calls may overlap.",
         statuses="\n".join(f"#define {prefix.upper()}_{x.name} {x.value} /* {text} */" for x, text in MEANINGS.items()),
         reading_fields=_fields(readings, [""] * len(readings)),
-        command_fields=_fields(
-            wiring.input_names,
-            [
-                f", from {a:g} to {b:g}; safe at {c:g}"
-                for a, b, c in zip(guard.low, guard.high, guard.safe, strict=True)
-            ],
-        ),
+        command_fields=_fields(wiring.input_names, [f", from {a:g} to {b:g}; safe at {c:g}" for a, b, c in ranges]),
     )
     source = (SOURCE_HEAD + _SOURCE).format(
         **names,

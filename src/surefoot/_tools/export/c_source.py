@@ -61,7 +61,7 @@ def to_c(signature: Signature, stem: str) -> Code:
         declared=declared,
     )
     entry = "\n".join(f"    {line}" for line in _entry(arguments, upper))
-    source = _SOURCE.format(stem=stem, body=body.text, declared=declared, entry=entry)
+    source = (SOURCE_HEAD + _SOURCE).format(stem=stem, body=body.text, declared=declared, entry=entry)
     return Code(stem, function, arguments, signed(source), signed(header), footprint)
 
 
@@ -94,7 +94,10 @@ extern "C" {{
 
 #endif
 """
-_SOURCE = SOURCE_HEAD + "{declared} {{\n{entry}\n}}\n"
+_SOURCE = """{declared} {{
+{entry}
+}}
+"""
 
 
 def _arguments(signature: Signature) -> list[Argument]:
@@ -113,24 +116,13 @@ def _arguments(signature: Signature) -> list[Argument]:
         add("obs", leaf.path, "const float", math.prod(leaf.space.shape), meaning, fault)
     for action in signature.actions.leaves:
         kind = "float" if isinstance(action, BoxAction) and not action.whole else "int32_t"
-        add(
-            "action",
-            action.path,
-            kind,
-            math.prod(action.space.shape),
-            "Receives the action." + _listed(signature.columns.actions),
-        )
+        meaning = "Receives the action." + _listed(signature.columns.actions)
+        add("action", action.path, kind, math.prod(action.space.shape), meaning)
     if signature.takes_mask:
         add("mask", (), "const float", signature.inputs["mask"][0], "1 where an option is legal, and 0 elsewhere.")
     if "memory" in signature.inputs:
-        add(
-            "memory",
-            (),
-            "float",
-            signature.inputs["memory"][0],
-            "Set it to zeros when an episode starts; each call updates it.",
-            Status.BAD_MEMORY,
-        )
+        meaning = "Set it to zeros when an episode starts; each call updates it."
+        add("memory", (), "float", signature.inputs["memory"][0], meaning, Status.BAD_MEMORY)
     return arguments
 
 

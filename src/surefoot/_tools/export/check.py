@@ -33,9 +33,8 @@ def check_onnx(model: bytes, signature: Signature, policy: Policy, is_fixed: boo
 
     def row_by_row(feed: dict[str, np.ndarray]) -> list[np.ndarray]:
         rows = zip(*feed.values(), strict=True)
-        return concatenate(
-            [session().run(None, {name: x[None] for name, x in zip(feed, row, strict=True)}) for row in rows], 0
-        )
+        results = [session().run(None, {name: x[None] for name, x in zip(feed, row, strict=True)}) for row in rows]
+        return concatenate(results, 0)
 
     check_against_policy(row_by_row if is_fixed else lambda feed: session().run(None, feed), signature, policy)
 
@@ -93,9 +92,8 @@ def _compare_step(
 def _typical(leaf: Any, policy: Policy, count: int, rng: np.random.Generator) -> np.ndarray:
     """Near what training saw, where the networks are not saturated."""
     if (wiring := policy._model.wiring) is not None:
-        signals = {setpoint_of(each.name): each for each in wiring.outputs} | {
-            each.name: each for each in wiring.outputs
-        }
+        signals = {setpoint_of(each.name): each for each in wiring.outputs}
+        signals |= {each.name: each for each in wiring.outputs}
         return rng.normal(signals[leaf.name].centre, signals[leaf.name].span / 10, count).astype(np.float32)
     if isinstance(leaf, BoxObservation) and len(leaf.feature_shape) == 1:
         _, mean, std = jax.device_get(policy._model.normalizers.observations[leaf.name])

@@ -107,13 +107,8 @@ def compare(
     groups = (_summary(label, own, metrics) for label, own in logs.items())
     comparison = Comparison(sorted(groups, key=lambda x: (x.over_limits > 0, -x.iqm)))
     if out is not None:
-        write_page(
-            Path(out).expanduser(),
-            comparison._rows(),
-            comparison._ailments,
-            {group.label: logs[group.label] for group in comparison.groups},
-            metrics,
-        )
+        best_first = {group.label: logs[group.label] for group in comparison.groups}
+        write_page(Path(out).expanduser(), comparison._rows(), comparison._ailments, best_first, metrics)
     return comparison
 
 

@@ -108,9 +108,8 @@ class FolderWriter:
     def _close(self, error: BaseException | None) -> None:
         """However the run ends, its last good policy is saved; a new one that failed to begin leaves nothing."""
         path, step = self.folder.path, self._learner.step
-        if error is not None and not (
-            self._resuming or self._saves_every_step or step or isinstance(error, NonFiniteError)
-        ):
+        has_begun = self._resuming or self._saves_every_step or step or isinstance(error, NonFiniteError)
+        if error is not None and not has_begun:
             self.folder.discard()
             return
         try:
@@ -120,9 +119,8 @@ class FolderWriter:
                 raise
             error.add_note(f"The last checkpoint in {path} is whole, and the run can be resumed from it.")
         else:
-            use = (
-                "use or resume" if self._saved_step == step else f"use. A resume goes on from step {self._saved_step:,}"
-            )
+            saved = self._saved_step
+            use = "use or resume" if saved == step else f"use. A resume goes on from step {saved:,}"
             if error is not None:
                 error.add_note(f"The policy after step {step:,} is saved in {path}, to {use}.")
 

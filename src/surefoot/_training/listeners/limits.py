@@ -90,16 +90,12 @@ def warn_of_breach(run: Run) -> None:
     words = [breach.reason]
     for key, cost in final_costs(run.metrics).items():
         if not cost.is_kept and not math.isnan(cost.value):
-            found = [
-                x
-                for line in run.metrics
-                if line.get("episode/count") and (x := line.get(f"{series}/{key}")) is not None
-            ]
+            lines = (line for line in run.metrics if line.get("episode/count"))
+            found = [x for line in lines if (x := line.get(f"{series}/{key}")) is not None]
             least = min([cost.value, *found])
             words.append(f"The least {key} found was {least:.4g}.")
-            words.append(
-                "The limit may be out of reach." if least > cost.limit else "Train for longer, or raise cost_margin."
-            )
+            is_far = least > cost.limit
+            words.append("The limit may be out of reach." if is_far else "Train for longer, or raise cost_margin.")
     if run._best_is_within_limits:
         words.append("The run gives its best policy within the limits instead.")
     else:
