@@ -10,7 +10,6 @@ from surefoot.errors import SettingError
 from surefoot.errors._hints import nearest
 
 SUMMARY = "Find a plant from its log, and save it as a model that train takes."
-TAKES_OTHER_FLAGS = False
 _OF_IDENTIFY = ("inputs", "outputs", "disturbances", "time", "dt", "seed")
 _KEYS = ("files", "hold", *_OF_IDENTIFY, *OF_READING)
 
@@ -30,9 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_log_flags(parser.add_argument_group("for reading the log"))
 
 
-def run(arguments: argparse.Namespace, _: list[str]) -> None:
+def run(arguments: argparse.Namespace) -> None:
     from surefoot._display.canvas import picture_path
-    from surefoot._identification.identified_plant import model_path
+    from surefoot._runs.outputs import arrays_path
 
     values, out = ({}, None) if arguments.config is None else _in_config(Path(arguments.config).expanduser())
     if arguments.inputs:
@@ -41,10 +40,8 @@ def run(arguments: argparse.Namespace, _: list[str]) -> None:
     if not values.get("files"):
         raise SettingError("Name the log's files, or a config file whose table log has files.")
     # A wrong name must not come to light only after the fit.
-    path, picture = (
-        model_path(arguments.out or out or "model.safetensors"),
-        arguments.plot and picture_path(arguments.plot),
-    )
+    path = arrays_path(arguments.out or out or "model.safetensors", "model")
+    picture = arguments.plot and picture_path(arguments.plot)
     log, options = values["files"], {name: values[name] for name in _OF_IDENTIFY if name in values}
     if reading := {name: values[name] for name in (*OF_READING, "hold") if name in values}:
         log = surefoot.read_log(log, time=options.pop("time", None), **reading)

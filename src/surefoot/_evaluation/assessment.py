@@ -10,7 +10,6 @@ from scipy.special import stdtrit
 from surefoot._display.text import aligned, as_text
 from surefoot._evaluation.evaluation import Evaluation
 from surefoot._evaluation.review.review import Review
-from surefoot._runs.costs import Cost
 from surefoot._runs.records import to_record
 
 
@@ -51,16 +50,28 @@ class Cell:
     def _reasons(self) -> list[str]:
         if self.evaluation is None:
             return [f"It could not be played. {self.failure}"]
-        costs = {key: Cost(x, self.evaluation.cost_limits[key]) for key, x in self.evaluation.costs.items()}
+        costs = self.evaluation._against_limits
         over = [f"{key} is {cost.against_limit()}." for key, cost in costs.items() if not cost.is_kept]
         return over + ([] if self.review is None else self.review.reasons)
 
     @property
     def _ends_early(self) -> bool:
-        """Whether its return is flattered by a trip."""
-        if self.evaluation is None:
-            return False
-        return bool((self.evaluation._tripped & (self.evaluation.returns < 0)).any())
+        return self.evaluation is not None and bool(self.evaluation._ended_early.any())
+
+    def _row(self, is_on_task: bool) -> dict[str, Any]:
+        low, high = self.interval or (None, None)
+        row: dict[str, Any] = {"controller": self.controller, "difference": self.difference, "low": low, "high": high}
+        row["failure"] = self.failure
+        if (played := self.evaluation) is not None:
+            row |= {"mean": played.mean, "std": played.std, "worst": float(played.returns.min())}
+            row |= {"terminated": int(played.terminated.sum()), "length": float(played.lengths.mean())}
+            row |= {f"info/{key}": float(sums.mean()) for key, sums in played.info.items()}
+            row |= {f"cost/{key}": cost for key, cost in played.costs.items()}
+            row["within_limits"] = played.within_limits
+        if is_on_task:
+            row |= ({} if self.review is None else self.review.figures) | {"passed": self.passed}
+            row["within_limits"] = bool(row.get("within_limits") and not row["broken_episodes"])
+        return row
 
     def _against(self, baseline: "Cell") -> "Cell":
         if self is baseline or self.evaluation is None or baseline.evaluation is None:
@@ -107,28 +118,13 @@ class Assessment:
     @property
     def table(self) -> list[dict[str, Any]]:
         """A flat dict for each cell, as `pandas.DataFrame` takes them."""
-        rows = []
-        for cell in self.cells:
-            played, (low, high) = cell.evaluation, cell.interval or (None, None)
-            row = {
-                "controller": cell.controller,
-                "difference": cell.difference,
-                "low": low,
-                "high": high,
-                "failure": cell.failure,
-            }
-            if played is not None:
-                row |= {"mean": played.mean, "std": played.std, "worst": float(played.returns.min())}
-                row |= {"terminated": int(played.terminated.sum()), "length": float(played.lengths.mean())}
-                row |= {f"info/{key}": float(sums.mean()) for key, sums in played.info.items()}
-                row |= {f"cost/{key}": cost for key, cost in played.costs.items()} | {
-                    "within_limits": played.within_limits
-                }
-            if self._is_reviewed:
-                row |= ({} if cell.review is None else cell.review.figures) | {"passed": cell.passed}
-                row["within_limits"] = bool(row.get("within_limits") and not row["broken_episodes"])
-            rows.append({f"grid/{key}" if key in _COLUMNS else key: x for key, x in cell.arguments.items()} | row)
-        return rows
+        is_on_task = self._is_reviewed
+        rows = [cell._row(is_on_task) for cell in self.cells]
+        taken = {"passed"}.union(*rows)
+        return [
+            {f"grid/{key}" if key in taken else key: x for key, x in cell.arguments.items()} | row
+            for cell, row in zip(self.cells, rows, strict=True)
+        ]
 
     def __str__(self) -> str:
         if not self._is_reviewed:
@@ -151,9 +147,8 @@ class Assessment:
 
     def _rows(self) -> list[list[str]]:
         played = next(cell.evaluation for cell in self.cells if cell.evaluation is not None)
-        compared = [f"Against {as_text(self.baseline)}", "95% interval"] * any(
-            x.controller != self.baseline for x in self.cells
-        )
+        has_others = any(x.controller != self.baseline for x in self.cells)
+        compared = [f"Against {as_text(self.baseline)}", "95% interval"] * has_others
         ends = ["Terminated", "Length"] * any(x.evaluation and x.evaluation.terminated.any() for x in self.cells)
         scores = ["Return", "Worst", *ends, *compared, *map(as_text, played.info)]
         headings = ["Controller", *map(as_text, self.grid), *scores]
@@ -165,22 +160,6 @@ class Assessment:
         return rows
 
 
-_COLUMNS = (
-    "controller",
-    "difference",
-    "low",
-    "high",
-    "failure",
-    "mean",
-    "std",
-    "worst",
-    "terminated",
-    "length",
-    "within_limits",
-    "passed",
-)
-
-
 def label_of(value: object) -> str:
     return as_text(to_record(value.tolist() if isinstance(value, np.ndarray) else value))
 
@@ -190,17 +169,8 @@ def _scores(cell: Cell, is_compared: bool, shows_ends: bool) -> list[str]:
         return ["failed"]
     gain = "-" if cell.difference is None else f"{cell.difference:+.4g}"
     interval = "-" if cell.interval is None else "{:+.4g} to {:+.4g}".format(*cell.interval)
-    sums = [
-        str(Cost(played.costs[key], played.cost_limits[key])) if key in played.costs else f"{values.mean():.4g}"
-        for key, values in played.info.items()
-    ]
+    sums = [str(played._against_limits.get(key, f"{values.mean():.4g}")) for key, values in played.info.items()]
     verdict = ["kept" if played.within_limits else "OVER"] * bool(played.costs)
     ends = [f"{played.terminated.sum()} of {len(played.returns)}", f"{played.lengths.mean():.4g}"] * shows_ends
-    return [
-        f"{played.mean:.5g}",
-        f"{played.returns.min():.5g}",
-        *ends,
-        *[gain, interval] * is_compared,
-        *sums,
-        *verdict,
-    ]
+    returns = [f"{played.mean:.5g}", f"{played.returns.min():.5g}"]
+    return returns + ends + [gain, interval] * is_compared + sums + verdict

@@ -1,4 +1,3 @@
-import copy
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,8 +16,8 @@ from surefoot._identification.fitting import rows_of, simulated
 from surefoot._identification.own_equations import DELAY
 from surefoot._identification.regressors import Tap
 from surefoot._identification.stretches import Stretches
-from surefoot._runs.files import DamagedFileError, read_arrays, write_arrays
-from surefoot._runs.outputs import check_replaceable, make_folder_of
+from surefoot._runs.files import read_arrays, write_arrays
+from surefoot._runs.outputs import arrays_path, make_folder_of
 from surefoot.errors import RunFolderError, SettingError
 
 # What a task varies on top of the members: each input's gain, and a load in that input's standard deviations.
@@ -62,12 +61,11 @@ class IdentifiedPlant(Plant):
     @classmethod
     def _of_equations(cls, own: Plant, fit: Fit) -> "IdentifiedPlant":
         plant, found = cls.__new__(cls), {name: Range(*each) for name, each in fit.parameters.items()}
-        vars(plant).update(vars(copy.copy(own)))
+        vars(plant).update(vars(own))
         plant._parameters = {name: found.get(name, each) for name, each in own._parameters.items()}
         delays = {name: found.get(f"{DELAY}/{name}") for name in own.inputs}
-        plant._dead_time = DeadTime.read(
-            next(iter(delays.values())) if own._dead_time.is_shared else delays, own.inputs, own.dt
-        )
+        delay = next(iter(delays.values())) if own._dead_time.is_shared else delays
+        plant._dead_time = DeadTime.read(delay, own.inputs, own.dt)
         return plant._with_fit(fit)
 
     def _with_fit(self, fit: Fit) -> "IdentifiedPlant":
@@ -90,11 +88,9 @@ class IdentifiedPlant(Plant):
             An array for each output. Row k is the reading before input k acts.
         """
         if not isinstance(dynamics := self._dynamics, Ensemble):
-            return (
-                super().simulate(inputs, parameters=parameters)
-                if past is None
-                else self._after(past, inputs, parameters)
-            )
+            if past is None:
+                return super().simulate(inputs, parameters=parameters)
+            return self._after(past, inputs, parameters)
         if parameters:
             raise SettingError("An ensemble has no parameters of its own to set.")
         learnt, names = dynamics.learnt, [*dynamics.commands, *dynamics.disturbances]
@@ -113,23 +109,18 @@ class IdentifiedPlant(Plant):
         members = (take_rows(learnt.members, index) for index in range(len(learnt.members.linear)))
         found = np.median([simulated(learnt.predictor, each, rows, age < len(before)) for each in members], 0)
         found = learnt.outputs.means + learnt.outputs.stds * found[len(before) :]
-        return dict(zip(dynamics.outputs, found.T, strict=True)) | dict(
-            zip(names[len(bounded) :], coming[len(bounded) :], strict=True)
-        )
+        measured = dict(zip(dynamics.disturbances, coming[len(bounded) :], strict=True))
+        return dict(zip(dynamics.outputs, found.T, strict=True)) | measured
 
     def _after(self, past: Any, inputs: Mapping[str, Any], parameters: Mapping[str, float] | None) -> dict[str, Any]:
         """The equations run through the past, from its first readings."""
-        series, states = (
-            series_of(inputs, self.inputs, self._disturbances),
-            [x for x in self.fit.rmse if x in self._starts],
-        )
+        series = series_of(inputs, self.inputs, self._disturbances)
+        states = [x for x in self.fit.rmse if x in self._starts]
         before = _columns(past, [*series, *states])
         whole = {name: np.append(x, values) for (name, values), x in zip(series.items(), before.T, strict=False)}
         starts = dict(zip(states, before[0, len(series) :], strict=True))
-        return {
-            name: x[len(before) :]
-            for name, x in super().simulate(whole, parameters=starts | dict(parameters or {})).items()
-        }
+        response = super().simulate(whole, parameters=starts | dict(parameters or {}))
+        return {name: x[len(before) :] for name, x in response.items()}
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write it as one file, which `load_model` reads, and which the command line takes as a plant.
@@ -140,7 +131,7 @@ class IdentifiedPlant(Plant):
         Returns:
             Its path.
         """
-        make_folder_of(path := model_path(path))
+        make_folder_of(path := arrays_path(path, "model"))
         arrays, record = {f"curves/{name}": x for name, x in self.fit._curves.items()}, vars(self.fit).copy()
         del record["_curves"]
         if isinstance(self._dynamics, Ensemble):
@@ -170,30 +161,13 @@ def load_model(path: str | os.PathLike[str], *, plant: Plant | None = None) -> I
     pairs = {key: {name: tuple(x) for name, x in record["model"][key].items()} for key in ("parameters", "ranges")}
     fit = Fit(**record["model"] | pairs, _curves=under("curves"))
     if "taps" in arrays:
-        learnt = Learnt(
-            **{name: kind(**under(name)) for name, kind in _PARTS.items()}, rest=arrays["rest"], taps=arrays["taps"]
-        )
-        return IdentifiedPlant._of_ensemble(
-            learnt, record["dt"], {k: Range(*x) for k, x in record["inputs"].items()}, fit
-        )
+        parts = {name: kind(**under(name)) for name, kind in _PARTS.items()}
+        learnt = Learnt(**parts, rest=arrays["rest"], taps=arrays["taps"])
+        inputs = {name: Range(*x) for name, x in record["inputs"].items()}
+        return IdentifiedPlant._of_ensemble(learnt, record["dt"], inputs, fit)
     if not isinstance(plant, Plant) or list(plant.inputs) != list(record["inputs"]):
         raise SettingError(f"{path} holds the parameters of your own equations, so pass that Plant again as plant=.")
     return IdentifiedPlant._of_equations(plant, fit)
-
-
-def model_path(given: str | os.PathLike[str]) -> Path:
-    if (path := Path(given).expanduser()).suffix != ".safetensors":
-        raise SettingError(f"The model's file {path} must end in .safetensors.")
-    check_replaceable(path, _holds_model)
-    return path
-
-
-def _holds_model(path: Path) -> bool:
-    try:
-        read_arrays(path, "model")
-    except DamagedFileError:
-        return False
-    return True
 
 
 def _columns(past: Any, names: list[str]) -> np.ndarray:

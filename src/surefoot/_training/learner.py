@@ -22,7 +22,7 @@ from surefoot._runs import RunFolder, read_run_record
 from surefoot._runs.costs import handed_over
 from surefoot._settings.keywords import LearnerKeywords
 from surefoot._settings.kinds import COUNT, Choice, Flag, Optional
-from surefoot._settings.run import RunSettings
+from surefoot._settings.run import EVALUATION_SETTINGS, RunSettings
 from surefoot._training.driving.caller import Caller
 from surefoot._training.driving.rig import Rig
 from surefoot._training.driving.updater import Updater
@@ -32,19 +32,7 @@ from surefoot._training.resume import plan_to_resume
 from surefoot._update.algorithm import Algorithm
 from surefoot.errors import IncompatibleError, OrderError, RunFolderError, SettingError
 
-_ABOUT_ENVIRONMENTS = (
-    "env_kwargs",
-    "wrappers",
-    "stagger",
-    "workers",
-    "ray",
-    "restore_episodes",
-    "eval_every",
-    "eval_episodes",
-    "eval_env",
-    "eval_env_kwargs",
-    "eval_wrappers",
-)
+_ABOUT_ENVIRONMENTS = ("env_kwargs", "wrappers", "stagger", "workers", "ray", "restore_episodes", *EVALUATION_SETTINGS)
 _AUTORESET_MODE = Optional(Choice("next-step", "same-step", "disabled"))
 
 
@@ -193,9 +181,8 @@ class Learner:
         if background is not None:
             setup["background"] = Flag().read("background", background)
         learner = cls.__new__(cls)
-        learner._open(
-            plan_to_resume(folder, steps, again | {"env": task}), setup, RunFolder(folder), progress, resuming=True
-        )
+        plan = plan_to_resume(folder, steps, again | {"env": task})
+        learner._open(plan, setup, RunFolder(folder), progress, resuming=True)
         return learner
 
     def act(self, obs: Any, mask: Any = None) -> Any:

@@ -46,7 +46,7 @@ class FolderWriter:
         self._learner, self._envs, self._snapshot_envs = learner, envs, snapshot
         checkpoint = self._resume() if self._resuming else None
         if checkpoint is None:
-            self.folder.check_room(_COPIES_ON_DISK * total_bytes(learner.state.replay), "Checkpoints of a full replay")
+            self.folder.check_room_for_replay(_COPIES_ON_DISK * total_bytes(learner.state.replay))
             self._stack.enter_context(locked(self.folder.path))
             wiring = learner.state.model.wiring
             notes = notes | {"wiring": wiring and dataclasses.asdict(wiring)}
@@ -108,9 +108,8 @@ class FolderWriter:
     def _close(self, error: BaseException | None) -> None:
         """However the run ends, its last good policy is saved; a new one that failed to begin leaves nothing."""
         path, step = self.folder.path, self._learner.step
-        if error is not None and not (
-            self._resuming or self._saves_every_step or step or isinstance(error, NonFiniteError)
-        ):
+        has_begun = self._resuming or self._saves_every_step or step or isinstance(error, NonFiniteError)
+        if error is not None and not has_begun:
             self.folder.discard()
             return
         try:
@@ -120,9 +119,8 @@ class FolderWriter:
                 raise
             error.add_note(f"The last checkpoint in {path} is whole, and the run can be resumed from it.")
         else:
-            use = (
-                "use or resume" if self._saved_step == step else f"use. A resume goes on from step {self._saved_step:,}"
-            )
+            saved = self._saved_step
+            use = "use or resume" if saved == step else f"use. A resume goes on from step {saved:,}"
             if error is not None:
                 error.add_note(f"The policy after step {step:,} is saved in {path}, to {use}.")
 
