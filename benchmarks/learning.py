@@ -55,7 +55,8 @@ def print_table(cases, path):
             returns, area = [result["return"] for result in results], np.mean([result["curve"] for result in results])
             title = " ".join([case.algorithm, *(f"--{name} {value}" for name, value in case.settings.items())])
             by_seed = ", ".join(f"{value:.4g}" for value in returns)
-            print(f"| `{title}` | {case.env} | {case.steps:,} | {np.mean(returns):.4g} | {by_seed} | {area:.4g} |")
+            task = case.env + (f" with {case.dead} dead" if case.dead else "")
+            print(f"| `{title}` | {task} | {case.steps:,} | {np.mean(returns):.4g} | {by_seed} | {area:.4g} |")
 
 
 def print_costs(cases, path):

@@ -10,7 +10,9 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import velocity
+from dead_actuators import WithDead
 from suites import SUITES
+from tuned import TUNED
 
 CURVE_POINTS, TIMELINE_POINTS, RECENT_EPISODES = 20, 200, 32
 
@@ -64,10 +66,15 @@ def with_surefoot(case, seed, log):
 
     wrappers = [LegalOnly] if case.env == "Taxi-v4" else []
     # A timed run pays for all of its compilation.
-    settings = {"wrappers": wrappers, "callback": note, "compile_cache": not case.timed, **case.settings}
+    settings = {"wrappers": wrappers, "callback": note, "compile_cache": not case.timed}
+    settings |= (TUNED[case.algorithm] if case.tuned else {}) | case.settings
     trained_on, env = case.env, case.evaluate_on or case.env
+    count = 4 if case.algorithm == "trpo-q" else 8  # each recipe's default
+    if case.dead:
+        task = case.env.removeprefix("envpool/")
+        trained_on, env = WithDead(task, case.dead, count, seed), WithDead(task, case.dead, case.episodes, seed + 100)
     if (task := case.env.removeprefix("velocity/")) != case.env:
-        trained_on, env = velocity.OnEnvPool(task, seed), lambda: velocity.OnGymnasium(task)
+        trained_on, env = velocity.OnEnvPool(task, seed, count), lambda: velocity.OnGymnasium(task)
         settings["cost_limits"] = {"cost": velocity.LIMIT}
     run = surefoot.train(case.algorithm, trained_on, steps=case.steps, seed=seed, **settings)
     evaluation = surefoot.evaluate(run.last_policy, env, episodes=case.episodes, seed=seed, wrappers=wrappers)

@@ -7,6 +7,7 @@ HELD_OUT = range(200, 205)
 # Those seeds did inform the defaults for two actions, so such tasks have seeds of their own.
 HELD_OUT_FOR_TWO = range(210, 215)
 HELD_OUT_FOR_MODELS = range(220, 223)
+HELD_OUT_FOR_DEFAULTS = range(230, 233)
 ON_POLICY = ["trpo", "npg", "ppo", "ppo-penalty", "ppo-lbfgs"]
 REPEAT_PREVIOUS = "popgym:popgym-RepeatPreviousEasy-v0"
 
@@ -22,11 +23,15 @@ class Case:
     episodes: int = 100
     timed: bool = False
     library: str = "surefoot"
+    dead: int = 0
+    tuned: bool = False
 
     @property
     def name(self):
-        settings = [f"{name}={value}" for name, value in self.settings.items()]
-        return " ".join([self.algorithm, self.env, str(self.steps), *settings])
+        settings = [f"{name}={value}" for name, value in self.settings.items()] + [f"dead={self.dead}"] * bool(
+            self.dead
+        )
+        return " ".join([self.algorithm, self.env, str(self.steps), *settings, *["tuned"] * self.tuned])
 
 
 def mujoco(algorithm, task, steps, seeds=HELD_OUT, episodes=20, timed=False):
@@ -34,12 +39,13 @@ def mujoco(algorithm, task, steps, seeds=HELD_OUT, episodes=20, timed=False):
 
 
 def one_step(algorithm, task, steps):
-    return replace(mujoco(algorithm, task, steps, HELD_OUT[:3]), settings={"n_step": 1})
+    return replace(mujoco(algorithm, task, steps, HELD_OUT[:3]), settings={"n_step": 1}, tuned=True)
 
 
 def race(task, **peer_settings):
     ours = mujoco("trpo", task, 1_000_000, HELD_OUT[:3], timed=True)
-    return ours, replace(ours, algorithm="sb3-contrib-trpo", env=f"{task}-v5", settings=peer_settings, library="sb3")
+    theirs = replace(ours, algorithm="sb3-contrib-trpo", env=f"{task}-v5", settings=peer_settings, library="sb3")
+    return replace(ours, tuned=True), theirs
 
 
 RACES = {"Hopper": race("Hopper"), "Walker2d": race("Walker2d"), "HalfCheetah": race("HalfCheetah", target_kl=0.04)}
@@ -48,9 +54,13 @@ RACES = {"Hopper": race("Hopper"), "Walker2d": race("Walker2d"), "HalfCheetah": 
 PEER_TIMINGS = {task: replace(peer, steps=30_000, seeds=HELD_OUT[:1], episodes=1) for task, (_, peer) in RACES.items()}
 
 
-def limited(algorithm, task):
+def tuned(*cases):
+    return [replace(case, tuned=case.library == "surefoot") for case in cases]
+
+
+def limited(algorithm, task, steps=1_000_000, seeds=HELD_OUT[:3]):
     """`velocity.py` has these tasks."""
-    return Case(algorithm, f"velocity/{task}", 1_000_000, HELD_OUT[:3], episodes=20)
+    return Case(algorithm, f"velocity/{task}", steps, seeds, episodes=20)
 
 
 SUITES = {
@@ -69,7 +79,7 @@ SUITES = {
         Case("trpo", f"envpool/{task}", steps, HELD_OUT[:3])
         for task, steps in {"Acrobot-v1": 100_000, "LunarLander-v3": 300_000}.items()
     ],
-    "hard": [
+    "hard": tuned(
         *(
             Case("trpo", f"envpool/{task}-v1", 1_000_000, HELD_OUT[:3], episodes=20)
             for task in ("CartpoleSwingup", "PendulumSwingup", "CheetahRun", "WalkerRun")
@@ -79,13 +89,12 @@ SUITES = {
         Case("trpo", "envpool/MountainCarContinuous-v0", 100_000, HELD_OUT[:3], episodes=20),
         Case("trpo", "envpool/LunarLanderContinuous-v3", 300_000, HELD_OUT_FOR_TWO, episodes=20),
         Case("trpo", "envpool/BipedalWalker-v3", 500_000, HELD_OUT, episodes=20),
-        Case("ppo", "envpool/MountainCarContinuous-v0", 100_000, HELD_OUT[:3], episodes=20),
-    ],
-    "mujoco": [
+    ),
+    "mujoco": tuned(
         *(ours for ours, _ in RACES.values()),
         *(mujoco("trpo", task, 1_000_000, HELD_OUT[:3]) for task in ("Ant", "Humanoid")),
         *(theirs for _, theirs in RACES.values()),
-    ],
+    ),
     "peer-timing": list(PEER_TIMINGS.values()),
     "structure": [
         *(
@@ -104,12 +113,27 @@ SUITES = {
         ),
         *(limited("ppo-lagrangian", task) for task in ("Hopper", "HalfCheetah")),
     ],
-    "few-samples": [
-        mujoco("trpo-q", task, steps, HELD_OUT[:3], timed=(task, steps) == ("Walker2d", 100_000))
-        for steps in (100_000, 300_000)
-        for task in ("Hopper", "Walker2d", "HalfCheetah", "Ant", "Humanoid")
+    "limits-few-samples": [
+        limited("trpo-q", task, 300_000, HELD_OUT_FOR_DEFAULTS) for task in ("Hopper", "Walker2d", "HalfCheetah", "Ant")
     ],
-    "few-samples-small": [
+    "dead-actuators": [
+        Case(name, f"envpool/{task}", steps, HELD_OUT_FOR_DEFAULTS, episodes=20, dead=dead)
+        for name, task, steps, dead in [
+            ("trpo", "Swimmer-v5", 500_000, 1),
+            ("trpo", "MountainCarContinuous-v0", 100_000, 5),
+            ("ppo", "MountainCarContinuous-v0", 100_000, 5),
+            ("trpo-q", "MountainCarContinuous-v0", 20_000, 2),
+        ]
+    ],
+    "pacing": [mujoco("trpo", "InvertedDoublePendulum", 300_000, HELD_OUT_FOR_DEFAULTS)],
+    "few-samples": tuned(
+        *(
+            mujoco("trpo-q", task, steps, HELD_OUT[:3], timed=(task, steps) == ("Walker2d", 100_000))
+            for steps in (100_000, 300_000)
+            for task in ("Hopper", "Walker2d", "HalfCheetah", "Ant", "Humanoid")
+        )
+    ),
+    "few-samples-small": tuned(
         *(
             Case("trpo-q", task, 20_000, HELD_OUT[:3], episodes=20)
             for task in ("CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0")
@@ -118,7 +142,7 @@ SUITES = {
             Case("trpo-q", f"envpool/{task}-v3", 150_000, HELD_OUT[:3], episodes=20)
             for task in ("LunarLander", "LunarLanderContinuous", "BipedalWalker")
         ),
-    ],
+    ),
     "learnt-model": [
         Case("trpo-model", "Pendulum-v1", 1000, HELD_OUT_FOR_MODELS),
         *(
@@ -139,3 +163,11 @@ SUITES = {
         for name in ("trpo", "trpo-replay")
     ],
 }
+
+# What has tuned settings is run with the defaults too.
+SUITES["defaults"] = [
+    replace(case, seeds=HELD_OUT_FOR_DEFAULTS, tuned=False, timed=False)
+    for suite in ("mujoco", "hard", "few-samples")
+    for case in SUITES[suite]
+    if case.tuned and (case.algorithm == "trpo" or case.steps == 100_000)
+]

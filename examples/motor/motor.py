@@ -19,23 +19,32 @@ class Motor(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.target, self.load = self.np_random.uniform([40, 0], [140, 0.2])  # rad/s, N·m
-        self.speed = self.current = self.integral = 0.0
-        return self.observe(), {}
+        self.start(*self.np_random.uniform([40, 0], [140, 0.2]))
+        return np.array(self.readings(), np.float32), {}
 
     def step(self, action):
-        for _ in range(10):
-            self.current += (
-                TICK / 10 * (action[0] - self.resistance * self.current - CONSTANT * self.speed) / INDUCTANCE
-            )
-            self.speed += TICK / 10 * (CONSTANT * self.current - FRICTION * self.speed - self.load) / self.inertia
-        error = self.target - self.speed
-        self.integral += TICK * error
-        info = {"overload": TICK * float(abs(self.current) > MOST_AMPS), "current": self.current}
-        return self.observe(), -abs(float(error)) * TICK, False, False, info
+        reward, overload = self.advance(action[0])
+        info = {"overload": float(overload), "current": self.current}
+        return np.array(self.readings(), np.float32), float(reward), False, False, info
 
-    def observe(self):
-        return np.array([self.target - self.speed, self.speed, self.current, self.integral], np.float32)
+    def start(self, target, load):
+        """In rad/s and N·m. Arrays make many motors at once."""
+        self.target, self.load = target, load
+        self.speed = self.current = self.integral = 0 * load
+
+    def advance(self, volts):
+        """One tick's reward, and its seconds of overload."""
+        for _ in range(10):
+            drop = volts - self.resistance * self.current - CONSTANT * self.speed
+            self.current = self.current + TICK / 10 * drop / INDUCTANCE
+            torque = CONSTANT * self.current - FRICTION * self.speed - self.load
+            self.speed = self.speed + TICK / 10 * torque / self.inertia
+        error = self.target - self.speed
+        self.integral = self.integral + TICK * error
+        return -abs(error) * TICK, TICK * (abs(self.current) > MOST_AMPS)
+
+    def readings(self):
+        return [self.target - self.speed, self.speed, self.current, self.integral]
 
 
 def pi(obs):

@@ -54,6 +54,7 @@ from ._training.train import train as train
 from ._update.algorithm import Algorithm as Algorithm
 from ._update.algorithm import Critic as Critic
 from ._update.algorithm import Phase as Phase
+from ._update.cost_penalty import CostPenalty as CostPenalty
 from ._update.cross_entropy import CrossEntropy as CrossEntropy
 from ._update.replay import Replay as Replay
 from ._update.state import State as State

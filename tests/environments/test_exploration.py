@@ -17,13 +17,13 @@ from surefoot._envs.env_source import EnvSource
 from surefoot._models.actor import Actor
 from surefoot._rollout.opening import open_collector
 
-from support.build import make_state, quick_train, without_timings
-from support.envs import box
+from support.build import linear, make_state, quick_train, without_timings
+from support.envs import Counter, JaxTarget, box
 
 
 def noise(action_space, correlation, hold, ticks=64, envs=4000):
     """[tick, env] samples and log-probabilities of one distribution."""
-    model = make_state(surefoot.recipes.trpo(), action_space, distribution="gaussian").model
+    model = make_state(surefoot.recipes.trpo(), action_space, distribution="gaussian", initial_std=0.8).model
     actor = Actor(model, at_progress(surefoot.Exploration(noise_correlation=correlation, noise_hold=hold), 0))
     mask = np.ones((envs, action_space.n), bool) if isinstance(action_space, spaces.Discrete) else None
     seen, keys = Observation(np.zeros((envs, 3), np.float32), mask), jax.random.bits(jax.random.key(0), (envs, 2))
@@ -47,6 +47,32 @@ def test_slow_noise_has_its_correlation_and_each_step_keeps_its_distribution(cor
 def test_slow_noise_repeats_a_discrete_choice():
     samples, _ = noise(spaces.Discrete(4), 1.0, hold=8, ticks=16)
     assert (samples[:8] == samples[0]).all() and (samples[8] == samples[0]).mean() == pytest.approx(0.25, abs=0.03)
+
+
+def test_without_a_hold_the_noise_takes_turns_at_being_white_and_ever_slower():
+    samples, _ = noise(box(), 1.0, hold=None, ticks=320, envs=800)
+    first, second = (32 / np.array([len(set(each)) for each in samples[at : at + 32].T]) for at in (0, 256))
+    shares = {hold: (first == hold).mean() for hold in (1, 2, 4, 8, 16, 32)}
+    assert shares == pytest.approx({1: 1 / 2, 2: 1 / 8, 4: 1 / 8, 8: 1 / 8, 16: 1 / 16, 32: 1 / 16}, abs=0.04)
+    assert (second[first == 32] != 32).all()
+
+
+@pytest.mark.parametrize(
+    ("truncates", "given", "stays_slow"), [(True, None, True), (False, None, False), (False, 0.9, True)]
+)
+def test_by_default_slow_noise_is_kept_from_a_plant_that_falls(truncates, given, stays_slow):
+    env = Counter(8, truncates, action_space=box(-1, 1))
+    still = {"policy_network": linear(), "hidden": None, "activation": None, "layer_norm": None, "max_kl": 1e-9}
+    noise = {"noise_correlation": given, "noise_hold": 8, "noise_smoothing": 1}
+    quick_train("trpo", env, 8, num_envs=1, rollout_steps=64, **still, **noise)
+    repeats = (np.abs(np.diff(np.reshape(env.actions, (8, 64)))) < 1e-6).mean(1)
+    assert repeats[0] > 0.6 and (repeats[1:4] > 0.6 if stays_slow else repeats[1:4] == 0).all()
+
+
+def test_updates_that_are_made_ahead_count_the_falls_too():
+    ahead = quick_train("trpo", JaxTarget(), 32, noise_hold=4)
+    white = quick_train("trpo", JaxTarget(), 32, noise_hold=4, noise_correlation="piecewise:0.01=0.9,0.02=0")
+    assert without_timings(ahead.metrics) == without_timings(white.metrics)
 
 
 def stages(env, among=4, **kwargs):

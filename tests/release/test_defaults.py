@@ -2,12 +2,14 @@
 
 import json
 import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from surefoot import StepReplay, recipes, schedules
+from surefoot._core.scheduling import for_dimensions
 from surefoot._rollout.opening import open_collector
 from surefoot._runs import RunFolder, migration, read_run_record
 from surefoot._settings.kinds import WEIGHT
@@ -17,6 +19,7 @@ from surefoot._training.resume import plan_to_resume
 from surefoot.errors import SettingError
 
 from support.build import SMALL
+from support.envs import Counter, box
 
 PLAIN = Path(__file__).parents[1] / "fixtures" / "format-1" / "plain"
 
@@ -53,7 +56,7 @@ def test_so_may_a_whole_number():
 @pytest.mark.parametrize(
     ("name", "wanted"),
     [
-        ("trpo", {"distribution": "squashed", "initial_std": 0.8, "damping": 0.1, "critic_l2": 0}),
+        ("trpo", {"distribution": "squashed", "initial_std": 0.7, "damping": 0.2, "critic_l2": 0}),
         ("trpo-replay", {"replay_capacity": 3 * 8 * 128, "sequence_length": 128}),
         ("trpo-q", {"distribution": "state-squashed", "replay_start": 1000, "replay_ratio": 128, "pessimism": 0.5}),
         ("trpo-q", {"n_step": 3}),
@@ -77,12 +80,41 @@ def test_a_run_of_release_1_resumes_with_the_defaults_of_release_1(is_built, tmp
     policy = plan.algorithm.phases[0]
     assert policy.terms[1].weight == schedules.Piecewise(((0, 0.02), (0.6, 0)))
     assert (policy.rule.damping, plan.algorithm.exploration.noise_correlation, plan.run.stagger) == (0.4, 0, False)
+    assert plan.algorithm.pacing == plan.algorithm.exploration.caution == 0
+
+
+@pytest.mark.parametrize("name", sorted(recipes._BY_NAME.keys() - {"cem", "retrace-q", "trpo-diff"}))
+def test_no_default_depends_on_how_many_continuous_actions_there_are(name):
+    """But for the first deviation under limits, which grows smoothly from nine on."""
+    limits = {"cost_limits": {"cost": 1}} if name == "cpo" or "lagrangian" in name else {}
+
+    def settings(count):
+        plan = opened(make_plan(name, lambda: Counter(action_space=box(-1, 1, (count,))), limits))[0]
+        return plan.record()["recipe_settings"], repr(plan.algorithm.exploration), plan.model.initial_std
+
+    assert all(settings(count) == settings(1) for count in (2, 3, 6, 7, 8))
+    assert settings(17)[:2] == settings(1)[:2]
+
+
+@pytest.mark.parametrize("is_built", [False, True])
+def test_a_run_that_began_with_defaults_by_the_number_of_actions_keeps_them(is_built, tmp_path):
+    def build(record):
+        record |= {"algorithm": {"python object": "surefoot:Algorithm"}, "recipe_settings": {}}
+
+    edited(folder := shutil.copytree(PLAIN.with_name("trpo-q-data"), tmp_path / "run"), build if is_built else dict)
+    again = {"algorithm": recipes.trpo_q()} if is_built else {}
+    with warnings.catch_warnings(action="ignore"):  # of an algorithm that has changed
+        plan = plan_to_resume(folder, None, again)
+    algorithm = for_dimensions(plan.algorithm, 8)
+    found = algorithm.q_critic.pessimism, algorithm.replay.n_step, algorithm.exploration.caution
+    recorded = read_run_record(folder)["recipe_settings"]
+    assert found == ((0.75, 1, 0) if is_built else (recorded["pessimism"], recorded["n_step"], 0))
 
 
 def test_a_run_of_trpo_q_resumes_with_the_n_step_that_it_began_with(tmp_path):
     folder = shutil.copytree(PLAIN.with_name("trpo-q"), tmp_path / "run")
-    plan, spec = opened(plan_to_resume(folder, None, {}))
-    today = recipes.trpo_q().replay.n_step.of(spec.actions.dimensions)
+    plan, _ = opened(plan_to_resume(folder, None, {}))
+    today = recipes.trpo_q().replay.n_step
     assert plan.algorithm.replay.n_step == read_run_record(folder)["recipe_settings"]["n_step"] != today
 
 

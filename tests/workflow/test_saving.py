@@ -128,6 +128,8 @@ def test_a_newer_format_is_refused(copy):
     for path in (copy, copy / "newer.safetensors"):
         with pytest.raises(RunFolderError, match=r"format 99.*Upgrade"):
             surefoot.load(path)
+    with pytest.raises(RunFolderError, match=r"format 99.*Upgrade"):
+        surefoot.save(surefoot.load(copy / "policy.safetensors"), copy / "newer.safetensors")
 
 
 def test_init_starts_from_a_policy_under_another_algorithm(run):

@@ -12,7 +12,7 @@ from surefoot._core.batch import Batch
 
 # A rollout may end a single episode, which says little, so the estimate is over at least so many.
 _EPISODES = 8
-# For the estimate's own variation, in updates.
+# For the estimate's own variation, in updates. Where those are short, it is the time that those episodes take.
 _MEMORY = 10
 _STD_PER_DEVIATION = 1.25
 
@@ -88,7 +88,8 @@ class CostTracker(NamedTuple):
         length = mean(self.length, rollout.time + 1, jnp.max(rollout.time + 1, where=valid, initial=1))
         share = jnp.maximum(jnp.clip(len(valid) / length, 1 / _EPISODES, 1), 1 / (self.updates + 1))
         rate = self.rate + share * (masked_mean(rollout.reward, valid) - self.rate)
-        estimate, weight = total if per == "episode" else rate, 1 / jnp.minimum(self.updates + 1, _MEMORY)
+        memory = jnp.maximum(_MEMORY, _EPISODES * length / valid.size * (episodes > 0))
+        estimate, weight = total if per == "episode" else rate, 1 / jnp.minimum(self.updates + 1, memory)
         trend = self.trend + weight * (estimate - self.trend)
         newest = masked_mean(rollout.reward, valid) * (length if per == "episode" else 1)
         # Mean absolute deviations forget a large start sooner than squares do.

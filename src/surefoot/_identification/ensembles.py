@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from surefoot._control.plants.ensemble import Learnt, Units, Visited, levels_and_rates
+from surefoot._control.plants.ensemble import Learnt, Units, Visited, levels_and_rates, recent_inputs
 from surefoot._control.plants.predictor import Past, Weights, features
 from surefoot._core.arrays import stack, take_rows
 from surefoot._identification.fitting import Fitter, Rows, first_guesses, rows_of, with_network
@@ -50,15 +50,12 @@ def fit_ensemble(log: Stretches, scale: float, is_closed_loop: bool, seed: int) 
         free, windowed = (np.array([fitter.outputs(x, each, late) for x in members]) for each in (len(log.age), window))
         used = list(pool.map(family.finished, itertools.compress(members, is_used)))
     starts, pasts = _starting_rows(family.rows, family.predictor.rates), family.rows.pasts
-    # After its dead time, since a newer command may already be on its way.
-    first_taps = np.searchsorted([tap.input for tap in taps], np.arange(log.inputs.shape[1]))
-    rest = inputs.means + inputs.stds * pasts.tap_means[starts[0], 1, first_taps]
+    rest = recent_inputs(take_rows(pasts, starts[0]), np.array(taps), inputs)
     visited = _visited(pasts, _BALLS if family.needs_networks(itertools.compress(members, is_used)) else 0)
     learnt = Learnt(
         family.predictor, stack(used), take_rows(pasts, starts), inputs, outputs, rest, np.array(taps), visited
     )
-    free, windowed = (outputs.means + outputs.stds * x for x in (free, windowed))
-    return learnt, Judged(free, windowed, fitter.counted(window, late), window, is_used)
+    return learnt, Judged(outputs.raw(free), outputs.raw(windowed), fitter.counted(window, late), window, is_used)
 
 
 class _Family:
@@ -76,20 +73,21 @@ class _Family:
         # Where the plant is of low order, the slow running means would only learn the habits of the log.
         self._is_lean = self._error(lean, -1) < _CLEARLY_BETTER * self._error(full, -1)
         self.linear = lean if self._is_lean else full
-        self._start, self._lean_start = (self.fitter.fitted(x, self.windows[0], self._early) for x in guesses)
+        self._starts = [self.fitter.fitted(x, self.windows[0], self._early) for x in guesses[: 1 + self._is_lean]]
         self._rival, self._is_closed_loop = np.inf, is_closed_loop
-        freed = self._start._replace(schedule=self._start.schedule + 1e-6)
+        freed = self._starts[0]._replace(schedule=self._starts[0].schedule + 1e-6)
         self.scheduled = self._lengthened(freed, np.random.default_rng(seed))
+        self._clearly_better = _CLEARLY_BETTER * min(self._error(each, 0) for each in (self.linear, self.scheduled))
         if is_closed_loop:
-            self._rival = _CLEARLY_BETTER * min(self._error(each, 0) for each in (self.linear, self.scheduled))
+            self._rival = self._clearly_better
 
     def network(self, index: int) -> Weights:
         """A log has few separate events, so each sees little: the levels and one time scale, or less."""
         rng, own = np.random.default_rng([self._seed, index]), np.eye(SCALES)[index % SCALES]
-        start, seen = self._start, self._view(1, own, 1, 1 - own)
+        start, seen = self._starts[0], self._view(1, own, 1, 1 - own)
         if self._is_lean and index < self.networks / 2:
             # Friction depends on the rates, and a valve's curve on the levels.
-            start, seen = self._lean_start, self._view(1, 0, 1, 0) if index % 2 else self._view(0, _QUICKEST, 0, 0)
+            start, seen = self._starts[1], self._view(1, 0, 1, 0) if index % 2 else self._view(0, _QUICKEST, 0, 0)
         return self._lengthened(with_network(start, _UNITS, rng, seen), rng)
 
     def chosen(self, members: list[Weights]) -> np.ndarray:
@@ -101,8 +99,7 @@ class _Family:
 
     def needs_networks(self, used: Iterable[Weights]) -> bool:
         """Only then has the log shown that the plant cannot be trusted to go on as it began."""
-        least = min((self._error(each, 0) for each in used if each.outer.size), default=np.inf)
-        return least < _CLEARLY_BETTER * min(self._error(each, 0) for each in (self.linear, self.scheduled))
+        return any(self._error(each, 0) < self._clearly_better for each in used if each.outer.size)
 
     def finished(self, weights: Weights) -> Weights:
         """On all rows, and with the shapes of a network."""

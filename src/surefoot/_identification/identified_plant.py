@@ -96,7 +96,7 @@ class IdentifiedPlant(Plant):
         learnt, names = dynamics.learnt, [*dynamics.commands, *dynamics.disturbances]
         series = series_of(inputs, self.inputs, dynamics.disturbances)
         count = len(next(iter(series.values())))
-        calm = [*learnt.rest, *learnt.outputs.means + learnt.outputs.stds * learnt.starts.outputs[0]]
+        calm = [*learnt.rest, *learnt.outputs.raw(learnt.starts.outputs[0])]
         before = np.array([calm]) if past is None else _columns(past, [*names, *dynamics.outputs])
         bounded = {name: np.clip(series[name], *bounds) for name, bounds in self.inputs.items()}
         coming = [
@@ -108,7 +108,7 @@ class IdentifiedPlant(Plant):
         rows = rows_of(log, [Tap(*each) for each in learnt.taps], learnt.predictor.rates)
         members = (take_rows(learnt.members, index) for index in range(len(learnt.members.linear)))
         found = np.median([simulated(learnt.predictor, each, rows, age < len(before)) for each in members], 0)
-        found = learnt.outputs.means + learnt.outputs.stds * found[len(before) :]
+        found = learnt.outputs.raw(found[len(before) :])
         measured = dict(zip(dynamics.disturbances, coming[len(bounded) :], strict=True))
         return dict(zip(dynamics.outputs, found.T, strict=True)) | measured
 

@@ -1,11 +1,15 @@
 """The behaviour policy μ: the policy being trained, with other exploration."""
 
+from typing import Any, NamedTuple
+
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree, UInt32
 
 from surefoot._core.arrays import Scheduled
+from surefoot._core.batch import Batch
 from surefoot._core.component import Component, checked
 from surefoot._core.seeds import key_at
 from surefoot._settings.kinds import FRACTION, HOLD, POSITIVE, SMOOTHING, Optional
@@ -13,6 +17,19 @@ from surefoot.distributions import Distribution
 
 # 2³² over the golden ratio. Its multiples spread evenly, and cost less than a random number.
 _GOLDEN = np.uint32(0x9E3779B9)
+# Where no hold is given, each era has one of these. Half of the time the noise is white.
+_ERA, _HOLDS = 256, np.array([1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 4, 4, 8, 8, 16, 32], np.uint32)
+
+
+class Endings(NamedTuple):
+    """The episodes that have ended so far in a run."""
+
+    terminated: Any
+    all: Any
+
+    def including(self, rollout: Batch) -> "Endings":
+        terminated, truncated = rollout.valid & rollout.terminated, rollout.valid & rollout.truncated
+        return Endings(self.terminated + terminated.sum(), self.all + (terminated | truncated).sum())
 
 
 class Exploration(Component):
@@ -24,17 +41,21 @@ class Exploration(Component):
         scale: A fixed Gaussian standard deviation, where the bounds are ±1.
         noise_correlation: Between the noise of two steps in one stretch of `noise_hold` steps. Slow noise moves a
             sluggish plant further than white noise does. Each step's own noise keeps its distribution exactly.
-        noise_hold: The length of those stretches, rounded down.
+        noise_hold: The length of those stretches, rounded down. With `None`, each environment takes turns at lengths
+            from 1 to 32, so that nothing need be known of the plant's speed.
         noise_smoothing: The steps over which each step's noise is spread before it reaches a continuous actuator.
             With 1 it is not spread.
+        caution: The correlation shrinks by this times the share of all episodes so far that have terminated. Slow
+            noise upsets a plant that can fall, and is not needed once a goal is being reached.
     """
 
     temperature: Scheduled = checked(Optional(POSITIVE), None)
     epsilon: Scheduled = checked(Optional(FRACTION), None)
     scale: Scheduled = checked(Optional(POSITIVE), None)
     noise_correlation: Scheduled = checked(FRACTION, 0.0)
-    noise_hold: Scheduled = checked(HOLD, 8.0)
+    noise_hold: Scheduled = checked(Optional(HOLD), 8.0)
     noise_smoothing: int = checked(SMOOTHING, 1, static=True)
+    caution: Scheduled = checked(FRACTION, 0.0)
 
     def __call__(self, policy: Distribution) -> Distribution:
         if self.scale is not None:
@@ -46,6 +67,10 @@ class Exploration(Component):
     @property
     def _changes_distribution(self) -> bool:
         return any(value is not None for value in (self.temperature, self.epsilon, self.scale))
+
+    def _in_view_of(self, endings: Endings) -> "Exploration":
+        kept = 1 - self.caution * endings.terminated / (endings.all + (endings.all == 0))
+        return eqx.tree_at(lambda each: each.noise_correlation, self, self.noise_correlation * kept)
 
     def _sample(self, behaviour: Distribution, key: UInt32[Array, " 2"], tick: Array) -> PyTree:
         """One environment's draw at this tick."""
@@ -73,4 +98,10 @@ class Exploration(Component):
         is carried from step to step, and any distribution will do.
         """
         is_held = ((tick * _GOLDEN + key[0]) >> 8) < 2**24 * jnp.sqrt(self.noise_correlation)
-        return jnp.where(is_held, tick - tick % jnp.asarray(self.noise_hold).astype(np.uint32), tick)
+        return jnp.where(is_held, tick - tick % self._hold(key, tick), tick)
+
+    def _hold(self, key: UInt32[Array, " 2"], tick: Array) -> Array:
+        if self.noise_hold is not None:
+            return jnp.asarray(self.noise_hold).astype(np.uint32)
+        turn = (tick // _ERA * _GOLDEN + key[1]) >> 28
+        return jnp.asarray(_HOLDS)[turn]

@@ -6,6 +6,8 @@ Each function leaves a record of today's as it is.
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from surefoot._core.limits import Limit
 from surefoot._core.spaces import ActionLayout, rebuild
 from surefoot._runs.costs import breach_of, final_costs
@@ -15,6 +17,8 @@ from surefoot.recipes import _defaults
 _FIRST_ENTROPY = "dimensions:0=piecewise:0=0.1,0.6=0;1=piecewise:0=0.02,0.6=0"
 # Settings that came later, with the values that change nothing.
 _ADDED_SETTINGS = {"stagger": False, "noise_smoothing": 1}
+_ADDED_FIELDS = {"Exploration.caution": 0.0, "Algorithm.pacing": 0.0}
+_ADDED_ARRAYS = dict.fromkeys(("advantage_variance", "endings.terminated", "endings.all"), np.zeros((), np.float32))
 # Settings that are gone, with the field that each filled.
 _REMOVED_SETTINGS = {
     "kl_beta": "KLPenalty.beta",
@@ -27,7 +31,6 @@ _ENTROPY_OF_NONE = dict.fromkeys(("cpo", "trpo-lagrangian", "ppo-lagrangian"), s
 _FIRST_DEFAULTS = {
     _defaults.ENTROPY_WEIGHT: _FIRST_ENTROPY,
     _defaults.NOISE_CORRELATION: 0.0,
-    _defaults.NOISE_HOLD: 8.0,
     _defaults.GAMMA: 0.995,
     _defaults.GAE_LAMBDA: 0.85,
     _defaults.DAMPING: 0.4,
@@ -50,10 +53,13 @@ def run_record(record: dict[str, Any]) -> dict[str, Any]:
         return record
     if "part_defaults" not in record:
         record |= {"part_defaults": {}, "replaced_defaults": {str(new): old for new, old in _FIRST_DEFAULTS.items()}}
+    record["part_defaults"] = _ADDED_FIELDS | record["part_defaults"]
     recipe, own = record["algorithm"], dict(record["recipe_settings"])
     if isinstance(recipe, str) and ":" not in recipe:
         removed = {field: own.pop(name) for name, field in _REMOVED_SETTINGS.items() if name in own}
         record["part_defaults"] = record["part_defaults"] | removed
+        if recipe.lower() == "trpo":
+            own = {"pacing": 0.0} | own
         if own.get("entropy_weight", 0) is None and recipe.lower().replace("_", "-") != "trpo-q":
             own["entropy_weight"] = _ENTROPY_OF_NONE.get(recipe, _FIRST_ENTROPY)
     return record | {"settings": _ADDED_SETTINGS | record["settings"], "recipe_settings": own}
@@ -73,6 +79,7 @@ def policy_record(record: dict[str, Any], metrics: Callable[[], list[Line]]) -> 
 
 def checkpoint(state: dict[str, Any]) -> dict[str, Any]:
     learner = {"replay": None, "columns": ()} | state["learner"]
+    learner["arrays"] = _ADDED_ARRAYS | learner["arrays"]
     data_places = 0
     if "places" in (replay := learner["replay"] or {}):
         learner["replay"] = {"uncounted": 0} | replay

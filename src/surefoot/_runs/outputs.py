@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from surefoot._runs.files import DamagedFileError, Folder, read_arrays, write_atomically, writing
-from surefoot.errors import RunFolderError, SettingError
+from surefoot.errors import SettingError
 
 # A signature is near one end of its file.
 _BYTES_SEARCHED = 2**20
@@ -43,13 +43,13 @@ def check_replaceable(path: Path, is_own: Callable[[Path], bool] = _is_signed) -
             )
 
 
-def arrays_path(given: Folder, kind: str, foreign: type[RunFolderError] = DamagedFileError) -> Path:
-    """Where a `policy` or a `model` may be saved. A file is not taken for one if reading it raises `foreign`."""
+def arrays_path(given: Folder, kind: str) -> Path:
+    """Where a `policy` or a `model` may be saved. One of a newer format is refused as such."""
 
     def is_own(path: Path) -> bool:
         try:
             read_arrays(path, kind)
-        except foreign:
+        except DamagedFileError:
             return False
         return True
 

@@ -90,7 +90,7 @@ def save(policy: Policy, path: str | os.PathLike[str]) -> Path:
         Its path.
     """
     check_policy(policy, "save")
-    path = arrays_path(path, "policy", foreign=RunFolderError)
+    path = arrays_path(path, "policy")
     make_folder_of(path)
     save_policy(policy, path)
     return path

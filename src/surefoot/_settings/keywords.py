@@ -92,6 +92,8 @@ class LearnerKeywords(TypedDict, total=False):
     """Where the estimator truncates importance weights; inf never does."""
     max_kl: Scheduled
     """The KL limit of one update."""
+    pacing: Scheduled
+    """With 1, a batch whose advantages vary less than usual takes a shorter step. With 0, none does."""
     cg_steps: Whole
     """Conjugate-gradient steps."""
     damping: Scheduled
@@ -132,10 +134,12 @@ class LearnerKeywords(TypedDict, total=False):
     """The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it."""
     target_entropy: Number | None
     """The entropy that α is steered to. None: −0.5 per dimension, or 0.4·ln n for n choices."""
-    noise_correlation: Scheduled
-    """The correlation of the exploration noise between nearby steps; 0 is white noise."""
-    noise_hold: Scheduled
-    """The steps over which that correlation lasts."""
+    noise_correlation: Scheduled | None
+    """The correlation of the exploration noise between nearby steps; 0 is white noise. With none it starts high,
+    and fades over the run and as episodes terminate.
+    """
+    noise_hold: Scheduled | None
+    """The steps over which that correlation lasts. None takes turns from 1 to 32."""
     explore_epsilon: Scheduled | None
     """The behaviour policy's fraction of uniform discrete choices."""
     explore_temperature: Scheduled | None
@@ -144,7 +148,7 @@ class LearnerKeywords(TypedDict, total=False):
     """A fixed Gaussian standard deviation for the behaviour policy."""
     evaluation_epsilon: Scheduled
     """The saved policy's fraction of uniform choices when it samples."""
-    cost_limits: Mapping[str, Number]
+    cost_limits: Mapping[str, Number] | None
     """A limit for each cost, by its key in `info`."""
     cost_per: str
     """Whether the limits are on the sum over an episode, or on the mean per step."""

@@ -43,6 +43,9 @@ RECIPE_GROUPS = {
     },
     "the policy's step": {
         "max_kl": Setting(POSITIVE, "The KL limit of one update."),
+        "pacing": Setting(
+            FRACTION, "With 1, a batch whose advantages vary less than usual takes a shorter step. With 0, none does."
+        ),
         "cg_steps": Setting(REPEATS, "Conjugate-gradient steps."),
         "damping": Setting(NOT_NEGATIVE, "Added to the diagonal of the Fisher matrix."),
         "fisher": Setting(FISHER_PRODUCTS, "How the Fisher-vector product is computed."),
@@ -73,16 +76,20 @@ RECIPE_GROUPS = {
             Optional(Real()), "The entropy that α is steered to. None: −0.5 per dimension, or 0.4·ln n for n choices."
         ),
         "noise_correlation": Setting(
-            FRACTION, "The correlation of the exploration noise between nearby steps; 0 is white noise."
+            Optional(FRACTION),
+            "The correlation of the exploration noise between nearby steps; 0 is white noise. "
+            "With none it starts high, and fades over the run and as episodes terminate.",
         ),
-        "noise_hold": Setting(HOLD, "The steps over which that correlation lasts."),
+        "noise_hold": Setting(
+            Optional(HOLD), "The steps over which that correlation lasts. None takes turns from 1 to 32."
+        ),
         "explore_epsilon": Setting(Optional(FRACTION), "The behaviour policy's fraction of uniform discrete choices."),
         "explore_temperature": Setting(Optional(POSITIVE), "The behaviour policy's temperature."),
         "explore_scale": Setting(Optional(POSITIVE), "A fixed Gaussian standard deviation for the behaviour policy."),
         "evaluation_epsilon": Setting(FRACTION, "The saved policy's fraction of uniform choices when it samples."),
     },
     "limits on cost": {
-        "cost_limits": Setting(Limits(), "A limit for each cost, by its key in `info`."),
+        "cost_limits": Setting(Optional(Limits()), "A limit for each cost, by its key in `info`."),
         "cost_per": Setting(COST_PER, "Whether the limits are on the sum over an episode, or on the mean per step."),
         "cost_gamma": Setting(
             FRACTION, "The discount of the costs' critics. The limits themselves are not discounted."

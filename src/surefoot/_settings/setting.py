@@ -1,5 +1,4 @@
 import dataclasses
-import itertools
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -45,11 +44,8 @@ def default_as_text(value: object) -> str:
     """As a flag would give it, but for one that depends on the action space."""
     if isinstance(value, str) and value.startswith("dimensions:"):
         value = WEIGHT.convert(value)
-    if isinstance(value, ByDimensions):
-        firsts = [least for least, _ in value.cases]
-        spans = [f"{a}" if b == a + 1 else f"{a} to {b - 1}" for a, b in itertools.pairwise(firsts)]
-        cases = zip([*spans, f"{firsts[-1]} or more"], value.cases, strict=True)
-        listed = "; ".join(f"{span} → {default_as_text(case)}" for span, (_, case) in cases)
-        return f"by the number of continuous actions: {listed}"
+    if isinstance(value, ByDimensions) and [least for least, _ in value.cases] == [0, 1]:
+        discrete, continuous = (default_as_text(case) for _, case in value.cases)
+        return f"{continuous}, or {discrete} if no action is continuous"
     text = " ".join(map(str, value)) if isinstance(value, tuple | list) else str(value).lower()
     return "none" if text in ("", "{}") else re.sub(r"(?<=\d)\.0(?![\d])", "", text)

@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import equinox as eqx
 import jax.numpy as jnp
 
-from surefoot._core.arrays import Rows, Scheduled
+from surefoot._core.arrays import Rows, Scalar, Scheduled
 from surefoot._core.batch import Batch
 from surefoot._core.component import Component, checked
 from surefoot._core.limits import Limit
@@ -16,6 +16,7 @@ from surefoot._models.model import NETWORKS_OF_PART
 from surefoot._models.q_form import QForm
 from surefoot._settings.kinds import COST_PER, COUNT, FRACTION, HOLDOUT, Choice, Flag, Kind, Many, Optional, Real, Text
 from surefoot._settings.named_code import as_term
+from surefoot._update.cost_penalty import CostPenalty, cost_in
 from surefoot._update.cross_entropy import CrossEntropy
 from surefoot._update.replay import Replay
 from surefoot._update.step_replay import StepReplay
@@ -62,9 +63,7 @@ class Critic(Component):
         """The batch with this signal as its reward."""
         if callable(self.signal):
             return batch.replace(reward=jnp.asarray(self.signal(batch), batch.reward.dtype))
-        if self._info_key not in batch.info:
-            raise IncompatibleError(f"The critic {self.name!r} needs info[{self._info_key!r}], which the batch lacks.")
-        return batch.replace(reward=jnp.nan_to_num(batch.info[self._info_key]))
+        return batch.replace(reward=cost_in(batch, self.signal or self.name))
 
 
 class Phase(Component):
@@ -112,6 +111,11 @@ class Phase(Component):
         limits = "policy" in self.parts and getattr(self.rule, "limits_kl", False)
         return self.rule.max_kl if limits else None  # type: ignore[attr-defined]
 
+    def _paced(self, pace: Scalar) -> "Phase":
+        limit = self._policy_limit
+        is_own = limit is not None and isinstance(self.rule, NaturalStep)
+        return eqx.tree_at(lambda phase: phase.rule.max_kl, self, pace * limit) if is_own else self
+
 
 class Algorithm(Component):
     """Everything that decides how a policy learns. Any float in it may be a schedule.
@@ -136,6 +140,9 @@ class Algorithm(Component):
         model_updates: Make so many updates in all, inside a model that is fitted again as real steps come. Schedules
             then run over each round of updates.
         on_tasks: What takes this algorithm's place on a `Task`.
+        cost_penalty: Limits on cost, which are kept by a price in the rewards of a `StepReplay`.
+        pacing: Where a batch's advantages have under half the variance of recent ones, the policy's KL limit and the
+            variance of the standardised advantages shrink by that ratio, to this power. With 0, all count alike.
 
     Example:
         ```python
@@ -162,6 +169,8 @@ class Algorithm(Component):
     pathwise: NaturalStep | None = None
     model_updates: int | None = eqx.field(default=None, static=True)
     on_tasks: "Algorithm | None" = None
+    cost_penalty: CostPenalty | None = None
+    pacing: Scheduled = checked(FRACTION, 0.0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -179,6 +188,8 @@ class Algorithm(Component):
             raise IncompatibleError("Nothing here learns to act: an Algorithm needs a phase for 'policy' or for 'q'.")
         if self.max_entropy is not None and ("critic" in self.parts or not {"policy", "q"} <= set(self.parts)):
             raise IncompatibleError("max_entropy needs phases for 'policy' and for 'q', and none for 'critic'.")
+        if self.cost_penalty is not None and not self._keeps_every_step:
+            raise IncompatibleError("A CostPenalty needs a StepReplay. Elsewhere, give a Critic a limit.")
         if self.estimator is None:
             object.__setattr__(self, "estimator", GAE() if {"critic", "q"} & set(self.parts) else MonteCarlo())
 
@@ -225,4 +236,17 @@ class Algorithm(Component):
     @property
     def _limits(self) -> dict[str, Limit]:
         """By their keys in `info`."""
-        return {str(x._info_key): Limit(x.limit, x.per) for x in self._critics.values() if x.limit is not None}
+        return dict(self._costs.values())
+
+    @property
+    def _costs(self) -> dict[str, tuple[str, Limit]]:
+        """The key in `info` and the limit of each, by the name of its critic or else by that key."""
+        if self.cost_penalty is not None:
+            return {key: (key, limit) for key, limit in self.cost_penalty._limits.items()}
+        limited = (x for x in self._critics.values() if x.limit is not None)
+        return {x.name: (str(x._info_key), Limit(cast(float, x.limit), x.per)) for x in limited}
+
+    @property
+    def _signal_keys(self) -> list[str | None]:
+        """The entries of `info` that its critics and limits read. `None` stands for a function, which may read any."""
+        return [*(critic._info_key for critic in self._critics.values()), *self._limits]

@@ -34,8 +34,8 @@ class Lesson(NamedTuple):
     policy_waits: Array | None = None
     critic_keys: Array | None = None
     """Before the phases run, the critics learn from a draw for each."""
-    draw: Callable[[Number, Array], Batch] | None = None
-    """From a discount and a key."""
+    draw: Callable[[Number, Array, Callable[[Batch], Rows]], Batch] | None = None
+    """From a discount, a key, and what gives the rewards of stored steps."""
     slots: Array | None = None
     """Where each column of the batch is held."""
 

@@ -1,5 +1,6 @@
 """The learning step of every gradient algorithm."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
 
@@ -10,9 +11,11 @@ from jaxtyping import Array
 
 from surefoot._core.arrays import Metrics, Rows
 from surefoot._core.batch import Batch
+from surefoot._core.limits import CostEstimate
 from surefoot._core.scheduling import at_progress
 from surefoot._update.algorithm import Algorithm
 from surefoot._update.base_replay import Lesson
+from surefoot._update.cost_penalty import penalised
 from surefoot._update.renormalizing import after_step, before_step
 from surefoot._update.state import State
 from surefoot._update.step_replay import StepBuffer
@@ -34,26 +37,40 @@ def learn(algorithm: Algorithm, state: State, rollout: Batch) -> tuple[State, Me
     state = state._replace(costs=trackers, model=before_step(state), replay=None)
     if replay is not None:
         replay, lesson = replay.lesson(algorithm.replay, rollout, replay_key)
-    state = _train_critics(algorithm, state, lesson)
+    state, multipliers = _priced(algorithm, state, rollout, costs)
+    rewards = partial(penalised, state.prices, multipliers)
+    state = _train_critics(algorithm, state, lesson, rewards)
+    lesson = lesson._replace(batch=lesson.batch.replace(reward=rewards(lesson.batch)))
     state, metrics, rows, learnt_from = run_phases(algorithm, state, lesson.batch, key, costs, lesson.policy_waits)
     limit = next((phase._policy_limit for phase in algorithm.phases if phase._policy_limit is not None), None)
     step_kl = metrics["policy/kl"] if state.model.has("policy") and rows.distribution.has_density else None
     state, measured = after_step(state, rows, learnt_from, step_kl, limit)
-    metrics |= measured
+    metrics |= measured | {f"policy/multiplier/{key}": x for key, x in multipliers.items()}
     if replay is not None:
         replay = replay.refreshed(algorithm.replay, lesson, partial(value_errors, algorithm, state, lesson.batch, key))
         metrics |= {"replay/size": replay.steps_held, "replay/batch": lesson.batch.valid.sum()}
     return state._replace(replay=replay, updates=state.updates.plus(1)), metrics
 
 
-def _train_critics(algorithm: Algorithm, state: State, lesson: Lesson) -> State:
+def _priced(
+    algorithm: Algorithm, state: State, rollout: Batch, costs: dict[str, CostEstimate]
+) -> tuple[State, Metrics]:
+    """With the prices after this rollout. Also gives their multipliers."""
+    if (penalty := algorithm.cost_penalty) is None:
+        return state, {}
+    share = rollout.valid.sum() / jnp.maximum(state.steps.as_float(), 1)
+    prices = {key: penalty._adapted(x, costs[key], key, rollout, share) for key, x in state.prices.items()}
+    return state._replace(prices=prices), penalty._multipliers(prices, costs)
+
+
+def _train_critics(algorithm: Algorithm, state: State, lesson: Lesson, rewards: Callable[[Batch], Rows]) -> State:
     if (draw := lesson.draw) is None:
         return state
     arrays, others = eqx.partition(state, eqx.is_array)
 
     def on_a_draw(arrays: State, key: Any) -> tuple[State, None]:
         draw_key, key = jax.random.split(key)
-        after = run_critic_phases(algorithm, eqx.combine(arrays, others), draw(algorithm.gamma, draw_key), key)
+        after = run_critic_phases(algorithm, eqx.combine(arrays, others), draw(algorithm.gamma, draw_key, rewards), key)
         return eqx.filter(after, eqx.is_array), None
 
     return eqx.combine(jax.lax.scan(on_a_draw, arrays, lesson.critic_keys)[0], others)
@@ -79,7 +96,8 @@ def record_rollout(algorithm: Algorithm, state: State, rollout: Batch) -> State:
         returns[name], discounted = batch.running_returns(gamma, state.returns[name])
         moments = moments.including_returns(discounted, rollout.valid, name)
         moments = moments.including_support(discounted, rollout, gamma) if name == "critic" else moments
-    return state._replace(moments=moments, returns=returns, steps=state.steps.plus(rollout.valid.sum()))
+    steps, endings = state.steps.plus(rollout.valid.sum()), state.endings.including(rollout)
+    return state._replace(moments=moments, returns=returns, steps=steps, endings=endings)
 
 
 def value_errors(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> Rows:

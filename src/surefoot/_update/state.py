@@ -11,13 +11,14 @@ from surefoot._core.counter import Counter
 from surefoot._core.limits import CostTracker
 from surefoot._core.scheduling import at_progress
 from surefoot._core.seeds import Stream, key_at, key_data
-from surefoot._models.exploration import Exploration
+from surefoot._models.exploration import Endings, Exploration
 from surefoot._models.model import Model
 from surefoot._models.normalizers import Normalizers
 from surefoot._models.policy import MaskUse, Policy
 from surefoot._settings.run import ModelSettings
 from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.base_replay import Buffer
+from surefoot._update.cost_penalty import Price
 from surefoot.errors import SettingError
 
 
@@ -29,7 +30,7 @@ class PhaseState(NamedTuple):
 class State(NamedTuple):
     """All that has been learnt and counted. Pass it on as it is, and act on it through `policy_of`.
 
-    `update` changes the first five fields. A run under `train` or `Learner` uses the others too.
+    `update` changes the first six fields. A run under `train` or `Learner` uses the others too.
 
     Attributes:
         model: The networks, and the normalisers in force.
@@ -37,9 +38,12 @@ class State(NamedTuple):
         target: The parameters of the Q critic's target network.
         target_age: The updates since the target network last moved.
         log_alpha: The logarithm of the entropy's weight, under `max_entropy`.
+        advantage_variance: Its running mean over updates, in the critic's units.
+        endings: How the episodes so far have ended.
         moments: Of every step so far.
         returns: Each environment's discounted sum so far in its episode: of the reward, and of each named signal.
-        costs: What has been measured of each named critic that has a limit.
+        costs: What has been measured of each named critic that has a limit, or of each penalised cost.
+        prices: Of each cost, under a `CostPenalty`.
         steps: Taken so far.
         updates: Made so far.
         budget: The length of the schedules, even after the run is extended.
@@ -54,9 +58,12 @@ class State(NamedTuple):
     target: dict[str, PyTree] | None
     target_age: Array
     log_alpha: Scalar | None
+    advantage_variance: Scalar
+    endings: Endings
     moments: Normalizers
     returns: dict[str, Array]
     costs: dict[str, CostTracker]
+    prices: dict[str, Price]
     steps: Counter
     updates: Counter
     budget: Counter
@@ -81,7 +88,10 @@ class State(NamedTuple):
             "state": optimizers if self.search_std is None else self.search_std,
             "running_filters": self.moments,
             "running_returns": self.returns["critic"],
+            "advantage_variance": self.advantage_variance,
+            "endings": self.endings,
             "costs": self.costs,
+            "prices": self.prices,
             "log_alpha": self.log_alpha,
             "running_signals": {name: self.returns[name] for name in self.moments.signals},
         }
@@ -89,7 +99,10 @@ class State(NamedTuple):
     def _restored(self, saved: dict[str, PyTree]) -> "State":
         return self._replace(
             model=self.model.restored(saved["model"]),
+            advantage_variance=saved["advantage_variance"],
+            endings=saved["endings"],
             costs=saved["costs"],
+            prices=saved["prices"],
             log_alpha=saved["log_alpha"],
             moments=saved["running_filters"],
             returns={"critic": saved["running_returns"], **saved["running_signals"]},
@@ -111,9 +124,12 @@ def start_state(algorithm: Algorithm, model: Model, num_envs: int = 1, budget: i
         target=model.parameters(["q"]) if has_target else None,
         target_age=jnp.zeros((), jnp.int32),
         log_alpha=None if soft is None else jax.device_put(np.log(np.float32(soft.initial))),
+        advantage_variance=jax.device_put(np.float32(0)),
+        endings=jax.device_put(Endings(np.float32(0), np.float32(0))),
         moments=model.normalizers.with_observations(observations),
         returns={name: jax.device_put(np.zeros(num_envs, np.float32)) for name in ("critic", *critics)},
-        costs={name: CostTracker.initial(num_envs) for name, x in critics.items() if x.limit is not None},
+        costs={name: CostTracker.initial(num_envs) for name in algorithm._costs},
+        prices={key: Price.initial() for key in algorithm._limits if algorithm.cost_penalty is not None},
         steps=Counter.of(0),
         updates=Counter.of(0),
         budget=Counter.of(budget),

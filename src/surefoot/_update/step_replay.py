@@ -2,7 +2,9 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import Any, ClassVar, Self, cast
 
 import equinox as eqx
@@ -11,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PyTree
 
-from surefoot._core.arrays import Number, take_rows, total_bytes
+from surefoot._core.arrays import Number, Rows, take_rows, total_bytes
 from surefoot._core.batch import Batch
 from surefoot._core.component import checked
 from surefoot._core.devices import Devices, check_fits_device
@@ -132,7 +134,14 @@ class StepBuffer(Buffer):
         newest, held = jnp.where(row.valid, newest, self.newest), jnp.where(row.valid, held, self.held)
         return dataclasses.replace(self, places=places, newest=newest, held=held)
 
-    def draw(self, count: int, n_step: int, gamma: Number, key: Array) -> Batch:
+    def draw(
+        self,
+        count: int,
+        n_step: int,
+        gamma: Number,
+        key: Array,
+        rewards: Callable[[Batch], Rows] = attrgetter("reward"),
+    ) -> Batch:
         """[1, count] rows, each of up to `n_step` steps taken as one. Those that fell on no step are invalid."""
         ends, (env_key, age_key) = self.held.cumsum(), jax.random.split(key)
         index = jax.random.randint(env_key, (count,), 0, jnp.maximum(ends[-1], 1), np.int32)
@@ -150,7 +159,7 @@ class StepBuffer(Buffer):
         span = jnp.maximum(counts.sum(0), 1).astype(np.int32)
         first, last, arrival = at(0), at(span - 1), at(span)
         rows = first.replace(
-            reward=jnp.where(counts, gamma**offsets * stretch.reward, 0).sum(0).astype(first.reward.dtype),
+            reward=jnp.where(counts, gamma**offsets * rewards(stretch), 0).sum(0).astype(first.reward.dtype),
             terminated=last.terminated,
             truncated=last.truncated,
             next_obs=arrival.obs,

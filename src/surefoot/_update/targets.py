@@ -4,15 +4,22 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from surefoot._core.arrays import Flags, Metrics, masked_mean, zero_where
+from surefoot._core.arrays import Flags, Metrics, Rows, Scalar, masked_mean, zero_where
 from surefoot._core.batch import Batch
 from surefoot._core.limits import CostEstimate, CostTracker
 from surefoot._update.algorithm import Algorithm
+from surefoot._update.cost_penalty import cost_in
 from surefoot._update.state import State
 from surefoot.estimators import Evidence, Targets
 from surefoot.estimators._entropy import EntropyBonus
 from surefoot.returns import standardize
-from surefoot.terms._data import UpdateData, UpdateRows
+from surefoot.terms._data import Pace, UpdateData, UpdateRows
+
+# In updates.
+_PACE_MEMORY = 20
+# Of the usual. Ordinary batches scatter by that much.
+_ENOUGH_VARIANCE = 0.5
+_LEAST_PACE = 0.01
 
 
 def compute_targets(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> tuple[UpdateData, Metrics]:
@@ -30,8 +37,9 @@ def compute_targets(algorithm: Algorithm, state: State, batch: Batch, key: Array
     metrics = {f"estimator/{name}": value for name, value in (targets.metrics or {}).items()}
     targets = zero_where(~batch.valid, targets._replace(metrics=None))
     metrics["advantage/mean"] = masked_mean(targets.advantage, batch.valid) * state.model.normalizers.scale()
+    pace = _pace(algorithm, state, targets.advantage, batch.valid)
     if algorithm.standardize_advantages:
-        targets = _standardized(targets, batch.valid)
+        targets = _standardized(targets, batch.valid, jnp.sqrt(pace.share))
 
     old = evidence._now
     estimates = {part: old.value(part) for part in algorithm.parts if part not in ("policy", "q")}
@@ -46,7 +54,7 @@ def compute_targets(algorithm: Algorithm, state: State, batch: Batch, key: Array
     # A window must start from the old model's own memory, or its ratios would not start at 1.
     batch = batch.replace(memory=old.memory_before)
     rows = UpdateRows(batch, targets, old.distribution, evidence.log_ratio, estimates, named)
-    return UpdateData(rows, state.model, algorithm.gamma, {}, bonus).with_variances(), metrics
+    return UpdateData(rows, state.model, algorithm.gamma, {}, bonus, pace).with_variances(), metrics
 
 
 def measure_costs(
@@ -54,19 +62,28 @@ def measure_costs(
 ) -> tuple[dict[str, CostTracker], dict[str, CostEstimate]]:
     """A cost that has no tracker yet is measured on this rollout alone."""
     after, estimates = {}, {}
-    for name, critic in algorithm._critics.items():
-        if critic.limit is not None:
-            batch, fresh = critic._with_signal(rollout), CostTracker.initial(rollout.valid.shape[1])
-            after[name] = trackers.get(name, fresh).including(batch, critic.per)
-            estimates[name] = after[name].estimate(batch, critic.limit, critic.per)
+    for name, (key, limit) in algorithm._costs.items():
+        batch, fresh = rollout.replace(reward=cost_in(rollout, key)), CostTracker.initial(rollout.valid.shape[1])
+        after[name] = trackers.get(name, fresh).including(batch, limit.per)
+        estimates[name] = after[name].estimate(batch, *limit)
     return after, estimates
 
 
-def _standardized(targets: Targets, valid: Flags) -> Targets:
+def _pace(algorithm: Algorithm, state: State, advantage: Rows, valid: Flags) -> Pace:
+    """A batch in which nothing happened holds mostly the critic's errors, which a full step would follow."""
+    variance = masked_mean((advantage - masked_mean(advantage, valid)) ** 2, valid)
+    old, counts = state.advantage_variance, valid.any() & jnp.isfinite(variance)
+    usual = jnp.where(counts, old + jnp.where(old > 0, 1 / _PACE_MEMORY, 1) * (variance - old), old)
+    full = _ENOUGH_VARIANCE * usual
+    ratio = jnp.where(counts & (variance < full), jnp.maximum(variance / full, _LEAST_PACE), 1)
+    return Pace(ratio**algorithm.pacing, usual.astype(old.dtype))
+
+
+def _standardized(targets: Targets, valid: Flags, size: Scalar) -> Targets:
     """Every action's advantage is shifted and scaled as that of the action taken is."""
     raw, advantage, others = targets.advantage, standardize(targets.advantage, valid), targets.all_advantages
     if others is not None:
         mean = masked_mean(raw, valid)
         std = masked_mean((raw - mean) * advantage, valid)
-        others = zero_where(~valid, (others - mean) / jnp.where(std > 0, std, 1))
-    return targets._replace(advantage=advantage, all_advantages=others)
+        others = zero_where(~valid, size * (others - mean) / jnp.where(std > 0, std, 1))
+    return targets._replace(advantage=size * advantage, all_advantages=others)

@@ -84,6 +84,8 @@ def update(
     """
     if algorithm.population is not None:
         raise IncompatibleError("A population search learns from whole episodes, not from a Batch. Use train.")
+    if algorithm.cost_penalty is not None:
+        raise IncompatibleError("A CostPenalty prices the steps of a replay, which update does not keep. Use Learner.")
     resolved = at_progress(
         for_dimensions(dataclasses.replace(algorithm, defaults={}), state.model.spec.actions.dimensions), progress
     )
@@ -110,14 +112,17 @@ def run_phases(
     data, metrics = compute_targets(algorithm, state, batch, estimator_key)
     data = dataclasses.replace(data, costs=costs)
     for name, cost in costs.items():
-        label = f"cost/{algorithm._critics[name]._info_key}"
+        label = f"cost/{algorithm._costs[name][0]}"
         metrics |= {label: cost.mean, f"{label}/limit": jnp.asarray(cost.limit)}
 
     model, phase_states, learnt_from = state.model, [], jnp.zeros_like(batch.valid)
     for index, (phase, phase_state) in enumerate(zip(algorithm.phases, state.phases, strict=True)):
         waits = False if policy_waits is None or "policy" not in phase.parts else policy_waits
         own = data if waits is False else data.counting_only(batch.valid & ~waits)
-        model, phase_state, phase_metrics, rows = run_phase(phase, model, phase_state, own, phase_keys[index])
+        paced = phase._paced(data.pace.share)
+        model, phase_state, phase_metrics, rows = run_phase(paced, model, phase_state, own, phase_keys[index])
+        if paced is not phase:
+            phase_metrics |= {"max_kl": phase._policy_limit, "pace": data.pace.share}
         phase_states.append(phase_state)
         learnt_from |= jnp.where(waits, batch.valid, rows) & ("policy" in phase.parts)
         prefix = _prefix(algorithm, index)
@@ -145,7 +150,8 @@ def run_phases(
     weighs_older_steps = algorithm.replay is not None and not algorithm.replay._keeps_every_step
     if weighs_older_steps or algorithm.exploration._changes_distribution:
         metrics |= importance_diagnostics(final, algorithm)
-    state = _move_target(algorithm.q_critic, state._replace(model=model, phases=tuple(phase_states)))
+    state = state._replace(model=model, phases=tuple(phase_states), advantage_variance=data.pace.usual_variance)
+    state = _move_target(algorithm.q_critic, state)
     return state, jax.tree.map(jnp.asarray, metrics), data.rows, learnt_from
 
 

@@ -31,12 +31,14 @@ class MaxEntropy(Component):
         alpha: A fixed α, in the reward's own units, in place of a target. It may be a schedule.
         rate: The most that ln α changes in one update.
         initial: The first α, in the critic's units.
+        narrowing: Nats that are taken off the target for each continuous action. It may be a schedule.
     """
 
     target: float | None = checked(Optional(Real()), None, static=True)
     alpha: Scheduled = checked(Optional(NOT_NEGATIVE), None)
     rate: Scheduled = checked(NOT_NEGATIVE, 0.1)
     initial: float = checked(Real(above=0), 0.01, static=True)
+    narrowing: Scheduled = checked(NOT_NEGATIVE, 0.0)
 
     def __check_init__(self) -> None:
         if self.target is not None and self.alpha is not None:
@@ -79,7 +81,8 @@ class EntropyBonus(NamedTuple):
     def target(self, mask: Array | None) -> Number:
         given, choices = self.setting.target, self.actions.choice_count
         if choices is None:
-            return _TARGET_PER_DIMENSION * self._dimensions if given is None else given
+            whole = _TARGET_PER_DIMENSION * self._dimensions if given is None else given
+            return whole - self.setting.narrowing * self._dimensions
         share = _DISCRETE_SHARE if given is None else given / math.log(choices)
         return share * jnp.log(choices if mask is None else jnp.maximum(mask.sum(-1), 1))
 

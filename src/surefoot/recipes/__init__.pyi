@@ -103,7 +103,7 @@ def cpo(
     gamma: Scheduled = ...,
     gae_lambda: Scheduled = ...,
     entropy_weight: Scheduled | None = ...,
-    cost_limits: Mapping[str, Number],
+    cost_limits: Mapping[str, Number] | None,
     cost_per: str = ...,
     cost_gamma: Scheduled = ...,
     max_kl: Scheduled = ...,
@@ -212,8 +212,8 @@ def npg(
     critic_mix: Scheduled = ...,
     critic_iterations: Whole = ...,
     critic_l2: Scheduled | None = ...,
-    noise_correlation: Scheduled = ...,
-    noise_hold: Scheduled = ...,
+    noise_correlation: Scheduled | None = ...,
+    noise_hold: Scheduled | None = ...,
     extra_terms: Function | Sequence[Function] = ...,
 ) -> Algorithm:
     """Natural policy gradient (Kakade 2001): TRPO's step without its line search.
@@ -239,8 +239,9 @@ def npg(
         critic_mix: The fraction of the new target in a mixed target.
         critic_iterations: The critic's L-BFGS iterations.
         critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
-        noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise.
-        noise_hold: The steps over which that correlation lasts.
+        noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise. With none it
+            starts high, and fades over the run and as episodes terminate.
+        noise_hold: The steps over which that correlation lasts. None takes turns from 1 to 32.
         extra_terms: Terms to add to the phase that trains the policy.
 
     Returns:
@@ -267,8 +268,8 @@ def ppo(
     critic_mix: Scheduled = ...,
     critic_iterations: Whole = ...,
     critic_l2: Scheduled | None = ...,
-    noise_correlation: Scheduled = ...,
-    noise_hold: Scheduled = ...,
+    noise_correlation: Scheduled | None = ...,
+    noise_hold: Scheduled | None = ...,
     extra_terms: Function | Sequence[Function] = ...,
 ) -> Algorithm:
     """Proximal policy optimisation with the clipped surrogate (Schulman et al. 2017).
@@ -294,8 +295,9 @@ def ppo(
         critic_mix: The fraction of the new target in a mixed target.
         critic_iterations: The critic's L-BFGS iterations.
         critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
-        noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise.
-        noise_hold: The steps over which that correlation lasts.
+        noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise. With none it
+            starts high, and fades over the run and as episodes terminate.
+        noise_hold: The steps over which that correlation lasts. None takes turns from 1 to 32.
         extra_terms: Terms to add to the phase that trains the policy.
 
     Returns:
@@ -308,7 +310,7 @@ def ppo_lagrangian(
     gamma: Scheduled = ...,
     gae_lambda: Scheduled = ...,
     entropy_weight: Scheduled | None = ...,
-    cost_limits: Mapping[str, Number],
+    cost_limits: Mapping[str, Number] | None,
     cost_per: str = ...,
     cost_gamma: Scheduled = ...,
     cost_integral: Scheduled = ...,
@@ -497,8 +499,8 @@ def ppo_replay(
     explore_temperature: Scheduled | None = ...,
     explore_epsilon: Scheduled | None = ...,
     explore_scale: Scheduled | None = ...,
-    noise_correlation: Scheduled = ...,
-    noise_hold: Scheduled = ...,
+    noise_correlation: Scheduled | None = ...,
+    noise_hold: Scheduled | None = ...,
     extra_terms: Function | Sequence[Function] = ...,
 ) -> Algorithm:
     """Clipped PPO on recent rollouts, corrected by V-trace. The clip is centred on the pre-update policy.
@@ -536,8 +538,9 @@ def ppo_replay(
         explore_temperature: The behaviour policy's temperature.
         explore_epsilon: The behaviour policy's fraction of uniform discrete choices.
         explore_scale: A fixed Gaussian standard deviation for the behaviour policy.
-        noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise.
-        noise_hold: The steps over which that correlation lasts.
+        noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise. With none it
+            starts high, and fades over the run and as episodes terminate.
+        noise_hold: The steps over which that correlation lasts. None takes turns from 1 to 32.
         extra_terms: Terms to add to the phase that trains the policy.
 
     Returns:
@@ -604,6 +607,7 @@ def trpo(
     gamma: Scheduled = ...,
     gae_lambda: Scheduled = ...,
     entropy_weight: Scheduled | None = ...,
+    pacing: Scheduled = ...,
     max_kl: Scheduled = ...,
     cg_steps: Whole = ...,
     damping: Scheduled = ...,
@@ -622,8 +626,8 @@ def trpo(
     critic_mix: Scheduled = ...,
     critic_iterations: Whole = ...,
     critic_l2: Scheduled | None = ...,
-    noise_correlation: Scheduled = ...,
-    noise_hold: Scheduled = ...,
+    noise_correlation: Scheduled | None = ...,
+    noise_hold: Scheduled | None = ...,
     extra_terms: Function | Sequence[Function] = ...,
 ) -> Algorithm:
     """Trust-region policy optimisation (Schulman et al. 2015).
@@ -635,6 +639,7 @@ def trpo(
         gamma: The discount.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        pacing: With 1, a batch whose advantages vary less than usual takes a shorter step. With 0, none does.
         max_kl: The KL limit of one update.
         cg_steps: Conjugate-gradient steps.
         damping: Added to the diagonal of the Fisher matrix.
@@ -653,8 +658,9 @@ def trpo(
         critic_mix: The fraction of the new target in a mixed target.
         critic_iterations: The critic's L-BFGS iterations.
         critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
-        noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise.
-        noise_hold: The steps over which that correlation lasts.
+        noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise. With none it
+            starts high, and fades over the run and as episodes terminate.
+        noise_hold: The steps over which that correlation lasts. None takes turns from 1 to 32.
         extra_terms: Terms to add to the phase that trains the policy.
 
     Returns:
@@ -688,7 +694,7 @@ def trpo_lagrangian(
     gamma: Scheduled = ...,
     gae_lambda: Scheduled = ...,
     entropy_weight: Scheduled | None = ...,
-    cost_limits: Mapping[str, Number],
+    cost_limits: Mapping[str, Number] | None,
     cost_per: str = ...,
     cost_gamma: Scheduled = ...,
     cost_integral: Scheduled = ...,
@@ -800,8 +806,12 @@ def trpo_q(
     pessimism: Number | ByDimensions = ...,
     critic_bins: Whole | None = ...,
     target_rate: Scheduled = ...,
-    noise_correlation: Scheduled = ...,
-    noise_hold: Scheduled = ...,
+    cost_limits: Mapping[str, Number] | None = ...,
+    cost_per: str = ...,
+    cost_integral: Scheduled = ...,
+    cost_margin: Scheduled = ...,
+    noise_correlation: Scheduled | None = ...,
+    noise_hold: Scheduled | None = ...,
     extra_terms: Function | Sequence[Function] = ...,
 ) -> Algorithm:
     """TRPO's step up soft Q critics that learn from every step so far. It needs few samples, and more computing.
@@ -833,8 +843,13 @@ def trpo_q(
         pessimism: Where Q lies between those networks' mean (0) and minimum (1).
         critic_bins: Bins of the Q critic's histogram; none predicts one number.
         target_rate: How far the target network moves; 1 is a copy.
-        noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise.
-        noise_hold: The steps over which that correlation lasts.
+        cost_limits: A limit for each cost, by its key in `info`.
+        cost_per: Whether the limits are on the sum over an episode, or on the mean per step.
+        cost_integral: How fast a cost that stays off its aim changes the pressure on it.
+        cost_margin: How far below a limit to aim, in standard deviations of the cost's estimate.
+        noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise. With none it
+            starts high, and fades over the run and as episodes terminate.
+        noise_hold: The steps over which that correlation lasts. None takes turns from 1 to 32.
         extra_terms: Terms to add to the phase that trains the policy.
 
     Returns:
@@ -876,8 +891,8 @@ def trpo_replay(
     explore_temperature: Scheduled | None = ...,
     explore_epsilon: Scheduled | None = ...,
     explore_scale: Scheduled | None = ...,
-    noise_correlation: Scheduled = ...,
-    noise_hold: Scheduled = ...,
+    noise_correlation: Scheduled | None = ...,
+    noise_hold: Scheduled | None = ...,
     extra_terms: Function | Sequence[Function] = ...,
 ) -> Algorithm:
     """TRPO on recent rollouts, corrected by V-trace. The KL limit is measured from the pre-update policy.
@@ -918,8 +933,9 @@ def trpo_replay(
         explore_temperature: The behaviour policy's temperature.
         explore_epsilon: The behaviour policy's fraction of uniform discrete choices.
         explore_scale: A fixed Gaussian standard deviation for the behaviour policy.
-        noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise.
-        noise_hold: The steps over which that correlation lasts.
+        noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise. With none it
+            starts high, and fades over the run and as episodes terminate.
+        noise_hold: The steps over which that correlation lasts. None takes turns from 1 to 32.
         extra_terms: Terms to add to the phase that trains the policy.
 
     Returns:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from surefoot._core.arrays import Scheduled
 from surefoot._models.model import NETWORKS_OF_PART
+from surefoot._settings.kinds import Limits
 from surefoot._settings.setting import values_of
 from surefoot._update.algorithm import Algorithm, Critic, Phase
 from surefoot.estimators import GAE
@@ -30,6 +31,7 @@ _step = functools.partial(natural_step, damping=0.2)
 def _cost_critics(
     cost_limits: Mapping[str, float], cost_per: str = "episode", cost_gamma: Scheduled = 0.99
 ) -> list[Critic]:
+    cost_limits = Limits().read("cost_limits", cost_limits)  # only trpo-q can do without
     return [
         Critic(f"{key}_cost" if key in _TAKEN else key, key, cost_gamma, limit=limit, per=cost_per)
         for key, limit in cost_limits.items()

@@ -35,7 +35,8 @@ def trpo_model(
         model_updates=model_updates,
     )
     slow = {"noise_correlation": "piecewise:0.35=0.8,0.7=0", "noise_hold": 8}
-    sampled = trpo(max_kl=max_kl, gamma=gamma, entropy_weight=entropy_weight, gae_lambda=0.9, damping=0.1, **slow)
+    step = {"max_kl": max_kl, "damping": 0.1, "pacing": 0.0}
+    sampled = trpo(gamma=gamma, entropy_weight=entropy_weight, gae_lambda=0.9, **step, **slow)
     return replace(
         sampled,
         exploration=replace(sampled.exploration, scale=explore_scale),

@@ -9,7 +9,7 @@ from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.cross_entropy import CrossEntropy
 from surefoot.estimators import GAE
 from surefoot.optim import LBFGS, LineSearch, Minibatch, NaturalStep
-from surefoot.recipes._defaults import ENTROPY_WEIGHT, GAE_LAMBDA, GAMMA, PPO_ENTROPY_WEIGHT, PPO_INITIAL_STD
+from surefoot.recipes._defaults import ENTROPY_WEIGHT, GAE_LAMBDA, GAMMA, INITIAL_STD, PACING, PPO_ENTROPY_WEIGHT
 from surefoot.recipes._recipe import recipe
 from surefoot.recipes._shared import (
     NATURAL_DEFAULTS,
@@ -32,6 +32,7 @@ def trpo(
     gamma: Scheduled = GAMMA,
     gae_lambda: Scheduled = GAE_LAMBDA,
     entropy_weight: Scheduled = ENTROPY_WEIGHT,
+    pacing: Scheduled = PACING,
 ) -> Algorithm:
     """Trust-region policy optimisation (Schulman et al. 2015).
 
@@ -39,7 +40,9 @@ def trpo(
     measured mean KL(π₀ ‖ π) is within `max_kl`. Then a V critic is fitted.
     """
     policy = Phase("policy", [Surrogate(), Entropy(entropy_weight)], replace(step, search=search))
-    return Algorithm([policy, critic], gamma, GAE(gae_lambda), exploration=noise, defaults=NATURAL_DEFAULTS)
+    return Algorithm(
+        [policy, critic], gamma, GAE(gae_lambda), exploration=noise, defaults=NATURAL_DEFAULTS, pacing=pacing
+    )
 
 
 @recipe(step=natural_step, critic=critic_phase, noise=slow_noise)
@@ -74,7 +77,7 @@ def ppo(
     Adam maximises ⟨min(kA, clip(k, 1 ± ε)·A)⟩ on minibatches, where k = π/π₀. Nothing limits the KL of an update.
     """
     policy = Phase("policy", [Surrogate(clip=clip), Entropy(entropy_weight)], steps)
-    defaults = {"stagger": True, "initial_std": PPO_INITIAL_STD}
+    defaults = {"stagger": True, "initial_std": INITIAL_STD}
     return Algorithm([policy, critic], gamma, GAE(gae_lambda), exploration=noise, defaults=defaults)
 
 

@@ -10,7 +10,7 @@ from surefoot._models.exploration import Exploration
 from surefoot._update.algorithm import Phase
 from surefoot._update.replay import Replay
 from surefoot.optim import LBFGS, LineSearch, Minibatch, NaturalStep, StepRule
-from surefoot.recipes._defaults import DAMPING, INITIAL_STD, NOISE_CORRELATION, NOISE_HOLD
+from surefoot.recipes._defaults import DAMPING, INITIAL_STD, NOISE_CAUTION, NOISE_CORRELATION
 from surefoot.recipes._recipe import recipe
 from surefoot.terms import L2, AnalyticValue, ClippedValue, Huber, KLPenalty, SampledValue, SquaredError
 from surefoot.terms._base import TermFunction
@@ -107,7 +107,9 @@ def sequence_replay(
     return Replay(replay_capacity, replay_ratio, sequence_length, replay_start, priority_alpha, priority_beta)
 
 
-def slow_noise(noise_correlation: Scheduled = NOISE_CORRELATION, noise_hold: Scheduled = NOISE_HOLD) -> Exploration:
+def slow_noise(noise_correlation: Scheduled = None, noise_hold: Scheduled = None) -> Exploration:
+    if noise_correlation is None:
+        return Exploration(noise_correlation=NOISE_CORRELATION, noise_hold=noise_hold, caution=NOISE_CAUTION)
     return Exploration(noise_correlation=noise_correlation, noise_hold=noise_hold)
 
 

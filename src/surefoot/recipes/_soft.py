@@ -1,5 +1,6 @@
 """A trust-region step up a learned Q."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -8,10 +9,10 @@ import optax
 from surefoot._core.arrays import Scheduled
 from surefoot._models.exploration import Exploration
 from surefoot._update.algorithm import Algorithm, Phase
+from surefoot._update.cost_penalty import CostPenalty
 from surefoot._update.step_replay import StepReplay
 from surefoot.estimators import MaxEntropy, OneStep, QCritic
 from surefoot.optim import LineSearch, Minibatch, NaturalStep
-from surefoot.recipes._defaults import PESSIMISM, Q_GAMMA, Q_N_STEP, Q_NOISE_CORRELATION
 from surefoot.recipes._recipe import recipe
 from surefoot.recipes._shared import NATURAL_DEFAULTS, line_search, natural_step, slow_noise
 from surefoot.schedules import ByDimensions
@@ -25,13 +26,15 @@ _DEFAULTS = NATURAL_DEFAULTS | {
     "checkpoint_every": None,
     "stagger": False,
 }
+# What is deployed is the mode, so a policy that keeps its limits in training must end up close to that.
+_NARROWING = "piecewise:0.4=0,0.8=1.5"
 
 
 def _step_replay(
     replay_capacity: int | None = None,
     replay_ratio: float | None = None,
     replay_batch: int = StepReplay.batch,
-    n_step: int | ByDimensions = Q_N_STEP,
+    n_step: int | ByDimensions = 3,
     replay_start: int | None = None,
     replay_recency: float = StepReplay.recency,
 ) -> StepReplay:
@@ -39,9 +42,26 @@ def _step_replay(
 
 
 def _q_critic(
-    critic_count: int = 2, pessimism: Scheduled = PESSIMISM, critic_bins: int | None = 48, target_rate: Scheduled = 0.15
+    critic_count: int = 2, pessimism: Scheduled = 0.5, critic_bins: int | None = 48, target_rate: Scheduled = 0.15
 ) -> QCritic:
     return QCritic(target_rate=target_rate, samples=1, count=critic_count, pessimism=pessimism, bins=critic_bins)
+
+
+def _early_noise(noise_correlation: Scheduled = None, noise_hold: Scheduled = 32) -> Exploration:
+    """A Q critic learns from any noise without bias, so it can be slower than that of `trpo`."""
+    noise = slow_noise(noise_correlation, noise_hold)
+    return replace(noise, noise_correlation="piecewise:0.12=1,0.3=0.5,0.6=0") if noise_correlation is None else noise
+
+
+def _penalty(
+    cost_limits: Mapping[str, float] | None = None,
+    cost_per: str = CostPenalty.per,
+    cost_integral: Scheduled = CostPenalty.integral,
+    cost_margin: Scheduled = CostPenalty.margin,
+) -> CostPenalty | None:
+    return (
+        None if cost_limits is None else CostPenalty(cost_limits, cost_per, integral=cost_integral, margin=cost_margin)
+    )
 
 
 @recipe(
@@ -49,15 +69,17 @@ def _q_critic(
     search=line_search,
     replay=_step_replay,
     q_critic=_q_critic,
-    noise=partial(slow_noise, noise_correlation=Q_NOISE_CORRELATION, noise_hold=32),
+    penalty=_penalty,
+    noise=_early_noise,
 )
 def trpo_q(
     step: NaturalStep,
     search: LineSearch,
     replay: StepReplay,
     q_critic: QCritic,
+    penalty: CostPenalty | None,
     noise: Exploration,
-    gamma: Scheduled = Q_GAMMA,
+    gamma: Scheduled = 0.99,
     target_entropy: float | None = None,
     entropy_weight: Scheduled = None,
     critic_learning_rate: Scheduled = "piecewise:0=1e-3,0.75=6e-4,1=5e-5",
@@ -68,6 +90,7 @@ def trpo_q(
     policy = Phase("policy", [SoftValue()], replace(step, search=search))
     adam = Minibatch(optax.adamw, critic_learning_rate, epochs=1, size=critic_batch, weight_decay=critic_weight_decay)
     critics = Phase("q", [QLoss()], adam)
+    narrows = penalty is not None and target_entropy is None
     return Algorithm(
         [policy, critics],
         gamma,
@@ -75,6 +98,7 @@ def trpo_q(
         q_critic=q_critic,
         exploration=noise,
         replay=replay,
-        max_entropy=MaxEntropy(target_entropy, entropy_weight),
+        max_entropy=MaxEntropy(target_entropy, entropy_weight, narrowing=_NARROWING if narrows else 0.0),
+        cost_penalty=penalty,
         defaults=_DEFAULTS,
     )

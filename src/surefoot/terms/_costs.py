@@ -14,7 +14,7 @@ from surefoot.terms._base import Term
 from surefoot.terms._policy import Surrogate
 from surefoot.terms._signals import Signals
 
-MARGIN = 1.0
+MARGIN, MOST_MULTIPLIER = 1.0, 50.0
 # Of the limit.
 _LARGEST_MARGIN = 0.5
 # A cost can be far above its limit, but hardly further below it than the limit itself.
@@ -30,7 +30,7 @@ def _size(cost: CostEstimate, aim: Scalar) -> Scalar:
     return jnp.minimum(jnp.abs(aim), cost.spread)
 
 
-def _errors(cost: CostEstimate, margin: Number) -> Float[Array, " 2"]:
+def errors_of(cost: CostEstimate, margin: Number) -> Float[Array, " 2"]:
     """Of the mean and of the latest rollout. The steadier a cost's estimate is, the more a given excess counts."""
     aim = _aim(cost, margin)
     size = _size(cost, aim)
@@ -59,7 +59,7 @@ class Lagrangian(Surrogate):
     proportional: Scheduled = checked(NOT_NEGATIVE, 1.0)
     integral: Scheduled = checked(NOT_NEGATIVE, 0.02)
     margin: Scheduled = checked(NOT_NEGATIVE, MARGIN)
-    most: Number = checked(Real(above=0), 50.0)
+    most: Number = checked(Real(above=0), MOST_MULTIPLIER)
 
     def initial_state(self) -> Float[Array, " cost"]:
         return jnp.zeros(len(self.costs))
@@ -77,7 +77,7 @@ class Lagrangian(Surrogate):
         return self._bounded(integral + self.integral * self._errors(s)[:, 0])
 
     def _errors(self, s: Signals) -> Float[Array, "cost 2"]:
-        return jnp.stack([_errors(s.cost(name), self.margin) for name in self.costs])
+        return jnp.stack([errors_of(s.cost(name), self.margin) for name in self.costs])
 
     def _bounded(self, logarithm: Array) -> Array:
         return jnp.clip(logarithm, 0, jnp.log1p(self.most))
@@ -118,4 +118,4 @@ class CostConstraint(Term):
         return excess / cost.steps + s.mean(s.weight * s.importance(self.importance_clip) * (s.ratio - 1) * advantage)
 
     def adapt(self, s: Signals, tightening: Scalar) -> Scalar:
-        return jnp.clip(tightening + self.integral * _errors(s.cost(self.cost), self.margin)[0], 0, 2)
+        return jnp.clip(tightening + self.integral * errors_of(s.cost(self.cost), self.margin)[0], 0, 2)

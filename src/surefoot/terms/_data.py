@@ -34,6 +34,13 @@ class UpdateRows(NamedTuple):
         return self.targets.q if critic == "q" else self.named_targets.get(critic, self.targets).value
 
 
+class Pace(NamedTuple):
+    share: Any = 1.0
+    """Of the KL limit, that this update may use."""
+    usual_variance: Any = 0.0
+    """Of the advantages, with this update's."""
+
+
 @dataclasses.dataclass(frozen=True)
 class UpdateData:
     rows: UpdateRows
@@ -42,6 +49,7 @@ class UpdateData:
     gamma: Number
     costs: dict[str, CostEstimate]
     bonus: EntropyBonus | None = None
+    pace: Pace = Pace()
     variances: dict[str, Scalar] = dataclasses.field(default_factory=dict)
     """Each critic's mean squared error before the update. Taking a minibatch leaves it as it is."""
 

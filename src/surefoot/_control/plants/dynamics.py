@@ -50,6 +50,10 @@ class Dynamics(abc.ABC):
         """The one that was applied before the start."""
         return rest
 
+    def destabilised(self, state: PyTree, share: Array) -> PyTree:
+        """After a tick of this share of the instability that a model from a log may have missed."""
+        return state
+
     def strangeness(self, state: PyTree) -> Any:
         """How far the state lies beyond those at which a model can be trusted, as a share of their range."""
         return 0.0

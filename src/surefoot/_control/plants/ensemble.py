@@ -1,10 +1,12 @@
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
 from surefoot._control.plants.dynamics import Drive, Dynamics
@@ -14,6 +16,10 @@ from surefoot._core.arrays import take_rows
 
 MEMBER, MOMENT = "member", "moment"
 _CLEAR_OF_A_LIMIT = 0.1
+# Of the members at the starts. A network may be unstable at a few by chance.
+_UNSTABLE_SHARE = 0.25
+# In one time scale, and at most in one tick. Guarding against more would leave no controller better than its base.
+_PUSH, _MOST_PUSH = 2.0, 0.1
 
 
 def gain_of(name: str) -> str:
@@ -33,6 +39,9 @@ class Units(NamedTuple):
     def standard(self, values: Any) -> Any:
         return (values - self.means) / self.stds
 
+    def raw(self, standard: Any) -> Any:
+        return self.means + self.stds * standard
+
 
 class Visited(NamedTuple):
     """The outputs' levels and rates in a log, as balls around some of its rows. A linear model needs none."""
@@ -46,6 +55,12 @@ class Visited(NamedTuple):
 def levels_and_rates(past: Past, xp: Any = jnp) -> Any:
     """Over a short time and a long one. A state that is not measured shows in how a level was reached."""
     return xp.concatenate([past.outputs, past.output_leads[..., 1, :], past.output_leads[..., -1, :]], -1)
+
+
+def recent_inputs(past: Past, taps: np.ndarray, inputs: Units) -> Any:
+    """Each after its shortest dead time, since a newer command may already be on its way."""
+    first_taps = np.searchsorted(taps[:, 0], np.arange(len(inputs.means)))
+    return inputs.raw(past.tap_means[1, first_taps])
 
 
 class Learnt(NamedTuple):
@@ -92,8 +107,7 @@ class Ensemble(Dynamics):
             return self.learnt.predictor.advanced(weights, state[0], taps), line
 
     def signals(self, state: tuple[Past, Array], parameters: dict[str, Any]) -> dict[str, Array]:
-        units = self.learnt.outputs
-        return dict(zip(self.outputs, units.means + units.stds * state[0].outputs, strict=True))
+        return dict(zip(self.outputs, self.learnt.outputs.raw(state[0].outputs), strict=True))
 
     def starting_within(self, limits: Mapping[str, Range]) -> "Ensemble":
         learnt = self.learnt
@@ -108,10 +122,8 @@ class Ensemble(Dynamics):
         return dataclasses.replace(self, learnt=learnt._replace(starts=take_rows(learnt.starts, kept)))
 
     def earlier_command(self, starts: dict[str, Any], rest: Any) -> Array:
-        count, units = len(self.commands), self.learnt.inputs
-        first_taps = np.searchsorted(self.learnt.taps[:, 0], np.arange(count))
-        recent = _chosen(self.learnt.starts, starts[MOMENT]).tap_means[1, first_taps]
-        return units.means[:count] + units.stds[:count] * recent
+        past = _chosen(self.learnt.starts, starts[MOMENT])
+        return recent_inputs(past, self.learnt.taps, self.learnt.inputs)[: len(self.commands)]
 
     def strangeness(self, state: tuple[Past, Array]) -> Any:
         ranges, centres, radius = self.learnt.visited
@@ -120,8 +132,26 @@ class Ensemble(Dynamics):
         squares = ((levels_and_rates(state[0]) / ranges - centres) ** 2).sum(1)
         return jnp.sqrt(jnp.maximum(squares.min(), radius**2)) - radius
 
+    def destabilised(self, state: tuple[Past, Array], share: Array) -> tuple[Past, Array]:
+        past, line = state
+        push = share * self._most_push * past.output_leads[-1]
+        return past._replace(outputs=past.outputs + push, output_leads=past.output_leads.at[-1].add(push)), line
+
     def identity(self) -> object:
         return self.learnt
+
+    @functools.cached_property
+    def _most_push(self) -> float:
+        """A log of a nonlinear, unstable plant shows only the runaways that were caught in time. So the model's own
+        rate of growth says little, and the time scale of the loop stands in for it."""
+        learnt = self.learnt
+        if not len(learnt.visited.centres):
+            return 0.0
+        with jax.ensure_compile_time_eval():
+            slopes = np.asarray(_own_slopes(learnt.predictor, learnt.members, learnt.starts))
+        is_unstable = np.abs(np.linalg.eigvals(slopes)).max(-1) > 1
+        push = min(_PUSH * float(learnt.predictor.rates.min()), _MOST_PUSH)
+        return push if is_unstable.mean() > _UNSTABLE_SHARE else 0.0
 
     @property
     def _ages(self) -> np.ndarray:
@@ -131,6 +161,15 @@ class Ensemble(Dynamics):
         gains, loads = (jnp.array([parameters[of(name)] for name in self.commands]) for of in (gain_of, load_of))
         rest, measured = self.learnt.rest[: len(self.commands)], jnp.array([parameters[x] for x in self.disturbances])
         return self.learnt.inputs.standard(jnp.append(rest + gains * (command - rest) + loads, measured))
+
+
+@jax.jit
+@functools.partial(jax.vmap, in_axes=(None, 0, None))
+@functools.partial(jax.vmap, in_axes=(None, None, 0))
+def _own_slopes(predictor: Predictor, weights: Weights, past: Past) -> Array:
+    """Of the next state by this one, while the inputs are held."""
+    state, unravel = ravel_pytree(past)
+    return jax.jacfwd(lambda x: ravel_pytree(predictor.advanced(weights, unravel(x), past.tap_means[0]))[0])(state)
 
 
 def index_of(value: Any, count: int) -> Any:

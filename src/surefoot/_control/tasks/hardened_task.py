@@ -26,10 +26,11 @@ class HardenedState(NamedTuple):
     """The last command, after an all-pass filter of that delay."""
     steady: Array
     """Its running mean, which the gain leaves as it is."""
+    destabilised: Array
 
 
 class HardenedTask:
-    """A task to train on. Many episodes lie near its corners, and many have another gain and more delay.
+    """A task to train on. Many episodes lie near its corners, and many have another gain, more delay or less stability.
 
     Training would otherwise spend all of the loop's margins on a slightly lower cost.
     """
@@ -48,7 +49,9 @@ class HardenedTask:
             _MOST_GAIN ** (is_tampered * (2 * gain - 1)),
             is_tampered * delay * _MOST_DELAY * (scenario.delay + 1.5),
         )
-        return task._observed(state, task._noise(noise_key)), HardenedState(state, gain, delay, state.last, state.last)
+        destabilised = jax.random.uniform(jax.random.fold_in(own_key, 1))
+        hardened = HardenedState(state, gain, delay, state.last, state.last, destabilised)
+        return task._observed(state, task._noise(noise_key)), hardened
 
     def step(self, key: Array, state: HardenedState, action: Array) -> tuple[Any, Any, Any, Any, Any, dict[str, Any]]:
         task, command = self._task, self._task._reached(state.task, action)
@@ -58,6 +61,7 @@ class HardenedTask:
         most = _MOST_ADDED * (task.action_space.high - task.action_space.low)
         added = jnp.clip(steady + state.gain * (delayed - steady) - command, -most, most)
         sent = jnp.clip(command + added, task.action_space.low, task.action_space.high)
-        obs, after, reward, _, _, info = task._stepped(key, state.task, command, sent)
+        plant = task._dynamics.destabilised(state.task.plant, state.destabilised * (state.task.lost_cost == 0))
+        obs, after, reward, _, _, info = task._stepped(key, state.task._replace(plant=plant), command, sent)
         reward -= _STRANGENESS_WEIGHT * task._dynamics.strangeness(after.plant)
         return obs, state._replace(task=after, delayed=delayed, steady=steady), reward, False, False, info

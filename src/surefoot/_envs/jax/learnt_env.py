@@ -132,11 +132,9 @@ class LearntEnv(eqx.Module):
     def step(self, key: Array, state: Array, action: Array) -> tuple[Any, Any, Any, Any, Any, dict[str, Any]]:
         unit, (low, high) = box_of(self.actions).to_unit(action.ravel()), self.bounds
         moves = outputs_of(self.networks.move, self.inputs.standard(jnp.append(state, unit)))
-        after = jnp.clip(
-            state + self.moves.means + self.moves.stds * jax.random.choice(key, moves), low[:-1], high[:-1]
-        )
+        after = jnp.clip(state + self.moves.raw(jax.random.choice(key, moves)), low[:-1], high[:-1])
         reward, logit = outputs_of(self.networks.outcome, self.inputs.standard(jnp.append(after, unit))).mean(0)
-        reward = jnp.clip(self.rewards.means + self.rewards.stds * reward, low[-1], high[-1])
+        reward = jnp.clip(self.rewards.raw(reward), low[-1], high[-1])
         return self._observed(after), after, reward, logit > 0, disagreement(moves) > self.most_disagreement, {}
 
     def _bounds_of(self, steps: Transitions) -> np.ndarray:

@@ -43,8 +43,9 @@ class EnvModelLearner(ModelLearner):
     def learn(self, rollout: Batch) -> Line:
         waited, run = self.lap(), self.plan.run
         self.count_episodes(rollout)
-        error = self._env.error_on(Transitions.of(rollout, self.spec)) if self._inner_updates else None
-        self.remember(rollout)
+        new = Transitions.of(rollout, self.spec)
+        error = self._env.error_on(new) if self._inner_updates else None
+        self._keep(new)
         room = len(self._steps.rewards) + max(run.steps - self.step, 0)
         self._env = self._env.fitted(self._steps, min(1 << room.bit_length(), _MOST_STEPS), self._rng())
         rounds = int(self.state.budget) / (run.num_envs * run.rollout_steps)
@@ -53,9 +54,7 @@ class EnvModelLearner(ModelLearner):
 
     def remember(self, rollout: Batch) -> None:
         """Keep these steps for the next fit. They count towards the budget."""
-        steps = concatenate([self._steps, Transitions.of(rollout, self.spec)], 0)
-        self._steps = take_rows(steps, np.s_[-_MOST_STEPS:])
-        self.state = self.state._replace(steps=Counter.of(self.step + int(rollout.valid.sum())))
+        self._keep(Transitions.of(rollout, self.spec))
 
     def warm_up(self) -> None:
         """A round takes longer than its compiling does, so nothing is compiled ahead."""
@@ -71,6 +70,10 @@ class EnvModelLearner(ModelLearner):
         super().restore(snapshot)
         self._steps = Transitions(**jax.device_get(snapshot["real_steps"]))
         self._env = restore(self._env, snapshot["learnt_env"], "The checkpoint's model")
+
+    def _keep(self, new: Transitions) -> None:
+        self._steps = take_rows(concatenate([self._steps, new], 0), np.s_[-_MOST_STEPS:])
+        self.state = self.state._replace(steps=Counter.of(self.step + len(new.rewards)))
 
     def _rng(self) -> np.random.Generator:
         return np.random.default_rng(key_data(self.plan.run.seed, Stream.MODEL, self.step))

@@ -85,9 +85,10 @@ class PlantModelLearner(ModelLearner):
 
     def prepare(self) -> None:
         """Learn from the log that was given, so that a correction is ready when the base has had its turn."""
-        step_scores(self._task, self.log.steps())  # so that no trial compiles
+        steps = self.log.steps()
+        step_scores(self._task, steps)  # so that no trial compiles
         if self._given is not None and not self._inner_updates:
-            self._train(self.log.steps())
+            self._train(steps)
 
     def learn(self, rollout: Batch | None) -> Line:
         """A rig has no rollouts, and adds its steps to the log itself."""

@@ -9,6 +9,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from surefoot._control.guard import LARGEST_READING
 from surefoot._control.wiring import Wiring
 from surefoot._data.episode_tables import as_cell
 from surefoot._runs.files import read_text, write_atomically, writing
@@ -51,7 +52,7 @@ class StepLog:
 
     def steps(self) -> Steps:
         table, count = self.table(), len(self._readings)
-        table[~(np.abs(table) < 1e30)] = np.nan
+        table[~(np.abs(table) < LARGEST_READING)] = np.nan
         obs = dict(zip(self._readings, table.T[:count], strict=True))
         return Steps(obs, table[:, count:-2], *table.T[-2:].astype(int))
 

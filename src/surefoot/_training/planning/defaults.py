@@ -1,7 +1,7 @@
 """A run keeps the defaults that it began with, whatever they become in a later release."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
@@ -22,7 +22,7 @@ def defaults_of_parts(algorithm: Algorithm) -> dict[str, Any]:
         found[path] = to_record(value)
         return value
 
-    _with_defaults(algorithm, "", note)
+    _with_defaults(algorithm, "", note, ())
     return found
 
 
@@ -42,7 +42,8 @@ def as_it_began(
 
     algorithm, recipe_settings = jax.tree.map(substitute, (algorithm, recipe_settings))
     defaults = {**algorithm.defaults, **left_to_defaults(record)}
-    return dataclasses.replace(_with_defaults(algorithm, "", recorded), defaults=defaults), recipe_settings
+    by_actions = {path for path, old in old_defaults.items() if str(old).startswith("dimensions:")}
+    return dataclasses.replace(_with_defaults(algorithm, "", recorded, by_actions), defaults=defaults), recipe_settings
 
 
 def left_to_defaults(record: Mapping[str, Any]) -> dict[str, Any]:
@@ -51,17 +52,18 @@ def left_to_defaults(record: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in record["settings"].items() if name not in given and not own_code_in(value)}
 
 
-def _with_defaults(node: Any, path: str, change: Callable[..., object]) -> Any:
+def _with_defaults(node: Any, path: str, change: Callable[..., object], also: Collection[str]) -> Any:
+    """`also` are the paths of further fields that count as defaults."""
     if type(node) is tuple:
-        return tuple(_with_defaults(item, f"{path}.{index}", change) for index, item in enumerate(node))
+        return tuple(_with_defaults(item, f"{path}.{index}", change, also) for index, item in enumerate(node))
     if not (isinstance(node, Component) and type(node).__module__.startswith("surefoot.")):
         return node
     changes = {}
     for field in dataclasses.fields(node):
         value, own = getattr(node, field.name), f"{path}.{field.name}".lstrip(".")
         is_default = type(value) is type(field.default) and value == field.default
-        if "kind" in field.metadata and (is_default or isinstance(value, ByDimensions)):
+        if "kind" in field.metadata and (is_default or isinstance(value, ByDimensions) or own in also):
             changes[field.name] = change(own, node, field, value)
         else:
-            changes[field.name] = _with_defaults(value, own, change)
+            changes[field.name] = _with_defaults(value, own, change, also)
     return dataclasses.replace(node, **changes)

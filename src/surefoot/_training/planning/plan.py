@@ -64,7 +64,7 @@ class Plan:
     @property
     def logged_only(self) -> frozenset[str]:
         """The `info_keys` that learning does not read. Code of the user's may read any."""
-        signals = {critic._info_key for critic in self.algorithm._critics.values()}
+        signals = self.algorithm._signal_keys
         readers = [self.algorithm.estimator, *(term for phase in self.algorithm.phases for term in phase.terms)]
         if None in signals or not all(type(reader).__module__.startswith("surefoot.") for reader in readers):
             return frozenset()
@@ -216,6 +216,8 @@ def make_plan(
     run, model = read_group(RunSettings, values), read_group(ModelSettings, values)
     if run.replay_data is not None and not (algorithm._keeps_every_step or algorithm.model_updates):
         raise SettingError("replay_data is for trpo-q and trpo-model. For another recipe, clone the data and use init.")
+    if run.replay_data is not None and algorithm._limits:
+        raise SettingError("replay_data holds no costs, so its steps would all seem safe under cost_limits.")
     if init is not None and "base" not in general:
         run = dataclasses.replace(
             run, base=init._base, authority=run.authority if "authority" in general else init._authority
@@ -225,7 +227,7 @@ def make_plan(
         raise SettingError("authority bounds a correction, so it needs a base.")
     run = dataclasses.replace(run, base=base, extra_terms=tuple(map(as_term, run.extra_terms)))
     algorithm = algorithm._with_policy_terms(run.extra_terms)
-    signals = filter(None, (critic._info_key for critic in algorithm._critics.values()))
+    signals = filter(None, algorithm._signal_keys)
     source = next((name for name, recipe in recipes._BY_NAME.items() if recipe is source), source)
     return Plan(
         source,

@@ -1,0 +1,21 @@
+"""An EnvPool task with further actuators that do nothing. No default should care."""
+
+import gymnasium
+import numpy as np
+
+
+class WithDead:
+    def __init__(self, task, dead, count, seed):
+        import envpool
+
+        self.pool = envpool.make_gymnasium(task, num_envs=count, num_threads=1, seed=1000 * seed)
+        own = self.pool.action_space
+        low, high = (np.append(x, np.full(dead, end, x.dtype)) for x, end in ((own.low, -1), (own.high, 1)))
+        self.live, self.action_space = len(own.low), gymnasium.spaces.Box(low, high, dtype=own.dtype)
+        self.single_action_space = self.action_space
+
+    def __getattr__(self, name):
+        return getattr(self.pool, name)
+
+    def step(self, actions, *others):
+        return self.pool.step(np.ascontiguousarray(actions[:, : self.live]), *others)
