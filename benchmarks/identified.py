@@ -2,8 +2,8 @@
 
     python benchmarks/identified.py data FOLDER
     python benchmarks/identified.py rows FOLDER
-    python benchmarks/identified.py log RUNS [--plants tank motor] [--seeds 26 27 28]
-    python benchmarks/identified.py rig RUNS [--plants tank motor] [--seeds 26 27 28]
+    python benchmarks/identified.py log RUNS [--plants tank motor] [--seeds 21 26 27]
+    python benchmarks/identified.py rig RUNS [--plants tank motor] [--seeds 21 26 27]
 
 FOLDER has cascaded_tanks.csv, emps_train.mat and emps_test.mat, as published at nonlinearbenchmark.org. RUNS is the
 folder that `beside_pid.py` filled, which has the tuned PIDs.
@@ -23,7 +23,7 @@ from plants import EPISODES, EVALUATION_SEED, SEEDS, TASKS, record
 
 import surefoot
 
-LOGGED_EPISODES, LOG_SEEDS = 10, (26, 27, 28)
+LOGGED_EPISODES, LOG_SEEDS = 10, (21, 26, 27)
 
 
 def measured(folder):

@@ -204,16 +204,12 @@ def test_from_a_csv_to_a_better_controller_with_one_config_file(log, tmp_path, m
     assert costs[0] < 0.85 * costs[1], "on the true plant"
 
 
-@pytest.mark.parametrize(("pole", "is_nonlinear", "push"), [(1.002, True, 0.05), (0.99, True, 0), (1.02, False, 0)])
-def test_training_allows_for_quicker_runaways_than_a_nonlinear_unstable_plant_has_shown(
-    model, pole, is_nonlinear, push
-):
+@pytest.mark.parametrize(("pole", "push"), [(1.002, 0.05), (1.3, 0.05), (1.0001, 0), (0.99, 0)])
+def test_training_allows_for_quicker_runaways_than_an_unstable_plant_has_shown(model, pole, push):
     learnt = model._dynamics.learnt
     predictor = learnt.predictor._replace(rates=np.float32([[1], [1 / 4], [1 / 10], [1 / 40]]))
     members = jax.tree.map(np.zeros_like, learnt.members)
     members.linear[:, 0] = (pole - 1) * predictor.spreads[0] / predictor.move
-    visited = learnt.visited._replace(centres=np.zeros((int(is_nonlinear), 3), np.float32))
-    learnt = learnt._replace(predictor=predictor, members=members, visited=visited)
+    dynamics = dataclasses.replace(model._dynamics, learnt=learnt._replace(predictor=predictor, members=members))
     rising = jax.tree.map(lambda x: jax.numpy.ones_like(x[0]), learnt.starts)
-    pushed, _ = dataclasses.replace(model._dynamics, learnt=learnt).destabilised((rising, None), 0.5)
-    assert pushed.outputs == pytest.approx(1 + 0.5 * push, abs=1e-5)
+    assert dynamics.destabilised((rising, None), 0.5)[0].outputs == pytest.approx(1 + 0.5 * push, abs=1e-5)

@@ -14,7 +14,7 @@ import surefoot
 from surefoot import PID, Learner, Plant, Status, Task
 from surefoot._training.learners.plant_model_learner import PlantModelLearner
 from surefoot._training.learners.step_log import Steps
-from surefoot._training.learners.trials import Trials
+from surefoot._training.learners.trials import Comparison, Trials
 from surefoot.errors import IncompatibleError, OrderError, RunFolderError, SettingError, SpaceError
 
 from support.plants import lag
@@ -114,6 +114,14 @@ def test_a_worse_policy_is_rolled_back_and_the_base_is_handed_over(contrary):
     assert trials[:4] == [(False, False), (False, False), (True, True), (False, False)]
     assert_allclose(log_of(learner.policy), log_of(SLOW), atol=1e-4)
     assert len(rig.rows) == 1000
+
+
+def test_a_policy_that_beat_the_base_is_not_given_up_for_one_that_seems_not_to(contrary, monkeypatch):
+    monkeypatch.setattr(Trials, "compared", lambda _, new, old: Comparison(0.8 if new == 200 else 1.2, False))
+    with learner_of(steps=1000, authority=0.2) as learner:
+        Rig().drive(learner, 700)
+    trials = [(line["model/policy"], line["model/rolled_back"]) for line in learner.metrics[2:]]
+    assert trials == [(200, False), (200, False), (400, False), (400, True), (200, False)]
 
 
 def test_a_policy_that_came_too_late_for_its_trial_neither_acts_nor_is_handed_over(contrary):

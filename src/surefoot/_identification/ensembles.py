@@ -51,10 +51,10 @@ def fit_ensemble(log: Stretches, scale: float, is_closed_loop: bool, seed: int) 
         used = list(pool.map(family.finished, itertools.compress(members, is_used)))
     starts, pasts = _starting_rows(family.rows, family.predictor.rates), family.rows.pasts
     rest = recent_inputs(take_rows(pasts, starts[0]), np.array(taps), inputs)
-    visited = _visited(pasts, _BALLS if family.needs_networks(itertools.compress(members, is_used)) else 0)
-    learnt = Learnt(
-        family.predictor, stack(used), take_rows(pasts, starts), inputs, outputs, rest, np.array(taps), visited
-    )
+    parts = stack(used), take_rows(pasts, starts), inputs, outputs, rest, np.array(taps)
+    learnt = Learnt(family.predictor, *parts, _visited(pasts, 0))
+    if learnt.is_unstable or family.needs_networks(itertools.compress(members, is_used)):
+        learnt = learnt._replace(visited=_visited(pasts, _BALLS))
     return learnt, Judged(outputs.raw(free), outputs.raw(windowed), fitter.counted(window, late), window, is_used)
 
 

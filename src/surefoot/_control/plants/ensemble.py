@@ -18,6 +18,8 @@ MEMBER, MOMENT = "member", "moment"
 _CLEAR_OF_A_LIMIT = 0.1
 # Of the members at the starts. A network may be unstable at a few by chance.
 _UNSTABLE_SHARE = 0.25
+# In one time scale. An integrator may be fitted with less.
+_LEAST_GROWTH = 0.03
 # In one time scale, and at most in one tick. Guarding against more would leave no controller better than its base.
 _PUSH, _MOST_PUSH = 2.0, 0.1
 
@@ -44,7 +46,7 @@ class Units(NamedTuple):
 
 
 class Visited(NamedTuple):
-    """The outputs' levels and rates in a log, as balls around some of its rows. A linear model needs none."""
+    """The outputs' levels and rates in a log, as balls around some of its rows. A stable, linear model needs none."""
 
     ranges: Any
     centres: Any
@@ -77,6 +79,13 @@ class Learnt(NamedTuple):
     taps: Any
     """[tap, 2]: its input and its dead time in ticks."""
     visited: Visited
+
+    @property
+    def is_unstable(self) -> bool:
+        with jax.ensure_compile_time_eval():
+            slopes = np.asarray(_own_slopes(self.predictor, self.members, self.starts))
+        growth = (np.abs(np.linalg.eigvals(slopes)).max(-1) - 1) / self.predictor.rates.min()
+        return bool((growth > _LEAST_GROWTH).mean() > _UNSTABLE_SHARE)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -142,16 +151,9 @@ class Ensemble(Dynamics):
 
     @functools.cached_property
     def _most_push(self) -> float:
-        """A log of a nonlinear, unstable plant shows only the runaways that were caught in time. So the model's own
-        rate of growth says little, and the time scale of the loop stands in for it."""
+        """A log shows only the runaways that were caught in time. So the model's own rate of growth says little."""
         learnt = self.learnt
-        if not len(learnt.visited.centres):
-            return 0.0
-        with jax.ensure_compile_time_eval():
-            slopes = np.asarray(_own_slopes(learnt.predictor, learnt.members, learnt.starts))
-        is_unstable = np.abs(np.linalg.eigvals(slopes)).max(-1) > 1
-        push = min(_PUSH * float(learnt.predictor.rates.min()), _MOST_PUSH)
-        return push if is_unstable.mean() > _UNSTABLE_SHARE else 0.0
+        return min(_PUSH * float(learnt.predictor.rates.min()), _MOST_PUSH) if learnt.is_unstable else 0.0
 
     @property
     def _ages(self) -> np.ndarray:

@@ -141,7 +141,8 @@ class PlantModelLearner(ModelLearner):
         if found is None or against_base is None:
             return {"model/over_base": None, "model/rolled_back": False}
         # Small losses may add up, so each policy must also stand beside the base.
-        if is_worse := found.is_worse or against_base.is_worse:
+        loses_gain = has_had_turn and self._over_base is not None and self._over_base < 1 <= against_base.ratio
+        if is_worse := found.is_worse or against_base.is_worse or loses_gain:
             self._roll_back()
         elif has_had_turn:
             self._kept, self._is_on_trial, self._over_base = self._newest, False, against_base.ratio
