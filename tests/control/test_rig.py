@@ -124,6 +124,21 @@ def test_a_policy_that_beat_the_base_is_not_given_up_for_one_that_seems_not_to(c
     assert trials == [(200, False), (200, False), (400, False), (400, True), (200, False)]
 
 
+def test_a_policy_that_loses_to_the_base_in_the_model_gets_no_trial(contrary, monkeypatch):
+    spoil = PlantModelLearner._train
+    monkeypatch.setattr(PlantModelLearner, "_improve", lambda self, *_: spoil_in_place(self))
+    monkeypatch.setattr(PlantModelLearner, "_train", PlantModelLearner._train_here)
+
+    def spoil_in_place(learner):
+        learner._inner_updates += 1
+        return spoil(learner, learner.log.steps())
+
+    with pytest.warns(UserWarning) as said, learner_of(steps=1000, authority=0.2) as learner:
+        Rig().drive(learner, 250)
+    assert "no better than the base in the model" in str(said[0].message)
+    assert not learner._caller._learner.log.steps().policy.any()
+
+
 def test_a_policy_that_came_too_late_for_its_trial_neither_acts_nor_is_handed_over(contrary):
     with pytest.warns(UserWarning, match="Resume the run"), learner_of(steps=2 * HOLD) as learner:
         Rig().drive(learner, 3 * HOLD)

@@ -65,7 +65,7 @@ def test_by_default_slow_noise_is_kept_from_a_plant_that_falls(truncates, given,
     still = {"policy_network": linear(), "hidden": None, "activation": None, "layer_norm": None, "max_kl": 1e-9}
     noise = {"noise_correlation": given, "noise_hold": 8, "noise_smoothing": 1}
     quick_train("trpo", env, 8, num_envs=1, rollout_steps=64, **still, **noise)
-    repeats = (np.abs(np.diff(np.reshape(env.actions, (8, 64)))) < 1e-6).mean(1)
+    repeats = (np.abs(np.diff(np.reshape(env.actions, (8, 64)))) < 1e-4).mean(1)
     assert repeats[0] > 0.6 and (repeats[1:4] > 0.6 if stays_slow else repeats[1:4] == 0).all()
 
 

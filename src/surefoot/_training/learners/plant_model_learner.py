@@ -8,7 +8,7 @@ import numpy as np
 
 from surefoot._control.plants.equations import checked_call
 from surefoot._control.tasks.task import Task
-from surefoot._control.watch import Envelope, envelope_of
+from surefoot._control.watch import Envelope
 from surefoot._core.arrays import take_rows
 from surefoot._core.batch import Batch
 from surefoot._core.jax_settings import compile_cache
@@ -26,17 +26,17 @@ from surefoot._models.model import Model
 from surefoot._models.policy import Policy
 from surefoot._remote.process import Process
 from surefoot._remote.resources import limited_to, usable_cores
-from surefoot._rollout.scan_collector import ScanCollector
 from surefoot._runs.costs import shortfall_of
 from surefoot._runs.metrics_file import Line
 from surefoot._training.learners.model_learner import ModelLearner
-from surefoot._training.learners.pathwise_learner import PathwiseLearner, for_training
+from surefoot._training.learners.pathwise_learner import PathwiseLearner
+from surefoot._training.learners.rehearsal import Rehearsal
 from surefoot._training.learners.step_log import StepLog, Steps
 from surefoot._training.learners.trials import Trials, step_scores
 from surefoot._training.planning.plan import Plan
 from surefoot.errors import IncompatibleError, SettingError
 
-_EPISODES, _ROUNDS, _EPISODES_OF_AN_ENVELOPE = 16, 4, 200
+_EPISODES, _ROUNDS, _REHEARSALS = 16, 4, 200
 
 
 class Candidate(NamedTuple):
@@ -185,24 +185,20 @@ class PlantModelLearner(ModelLearner):
             return {}
         task = self._task._in_model(model)
         metrics = self._improve(self._copies_of(task), _ROUNDS)
-        self._newest = Candidate(self._inner_updates, self.state.model, self._envelope_in(task, steps))
+        self._put_forward(task, steps)
         errors = [error / model.fit.std[name] for name, error in model.fit.window_rmse.items()]
         return metrics | {"model/error": max(errors)}
 
-    def _envelope_in(self, task: Task, steps: Steps) -> Envelope:
-        """What the new policy does in the model, and what the real plant has done under the base."""
-        wiring, ticks = task._wiring, task.max_episode_steps
-        actor = self._actor_of(Candidate(0, self.state.model, Envelope.unbounded(wiring, ticks)))
-        collector = ScanCollector(for_training(self._copies_of(task, _EPISODES_OF_AN_ENVELOPE)))
-        collector.reset(actor)
-        played = collector.collect(actor, ticks)
-        broken = (played.info["excess"] > 0).sum(0)
-        played = take_rows(played, np.s_[:, broken <= np.median(broken)])
-        obs, commands = {name: x.T for name, x in played.obs.items()}, self.spec.actions.to_env(played.action)
-        envelope = envelope_of(wiring, ticks, obs, commands.swapaxes(0, 1))
-        is_usual = (steps.policy == 0) & np.isfinite(list(steps.obs.values())).all(0)
-        real = take_rows((steps.obs, steps.commands), (None, is_usual))
-        return envelope.including(envelope_of(wiring, ticks, *real)) if is_usual.any() else envelope
+    def _put_forward(self, task: Task, steps: Steps) -> None:
+        """A policy that loses to the base even in the model gets no trial."""
+        wiring, ticks, model = task._wiring, task.max_episode_steps, self.state.model
+        rehearsal = Rehearsal(self._copies_of(task, _REHEARSALS), wiring, ticks)
+        if rehearsal.beats_base(model):
+            unguarded = self._actor_of(Candidate(0, model, Envelope.unbounded(wiring, ticks)))
+            self._newest = Candidate(self._inner_updates, model, rehearsal.envelope(unguarded, steps))
+        else:
+            warnings.warn("The new policy is no better than the base in the model, so it is dropped.", stacklevel=1)
+            self._roll_back()
 
     def _stretches(self, steps: Steps) -> Stretches:
         signals, named = self._signals, steps.obs | dict(zip(self._signals.inputs, steps.commands.T, strict=True))
@@ -248,7 +244,8 @@ def _trained(
         learner.restore(snapshot)
         metrics = learner._train_here(steps)
     number, _, envelope = learner._newest
-    return metrics, (number, host_arrays(learner.state._saved()), envelope) if metrics else None
+    is_new = learner._newest is not learner._kept
+    return metrics, (number, host_arrays(learner.state._saved()), envelope) if is_new else None
 
 
 def _checked_task(plan: Plan, spec: EnvSpec) -> Task:
