@@ -129,7 +129,8 @@ def floats_that_are_used(plan, spec):
 
 @pytest.mark.parametrize("recipe", mainly(["trpo", "trpo-q", "cem"], recipes._BY_NAME))
 def test_each_setting_of_the_recipe(recipe):
-    spec, silent = spec_of(spaces.Discrete(3)), []
+    # Some settings of trpo-q are for continuous actions alone.
+    spec, silent = spec_of(box(-1, 1) if recipe == "trpo-q" else spaces.Discrete(3)), []
     parameters = inspect.signature(recipes._BY_NAME[recipe]).parameters
     needed = {"cost_limits": "cost=1"} if "cost_limits" in parameters else {}
     plan, _ = planned(recipe, spec, needed)

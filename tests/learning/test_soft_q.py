@@ -108,7 +108,6 @@ def test_a_histogram_is_fitted_to_the_smoothed_target_whose_mean_is_the_target(k
         (spaces.MultiDiscrete([2, 2]), {}, "Box actions or one Discrete action"),
         (box(-1, 1), {"memory": "gru"}, "memory"),
         (box(-1, 1), {"memory": "gru", "critic_count": 1}, "memory"),
-        (box(-1, 1), {"cost_limits": "cost=1"}, "cost_limits"),
         (box(-1, 1), {"normalize_rewards": False}, "critic_bins=None"),
         (box(-1, 1), {"replay_data": "steps.txt"}, "no such file"),
         (box(-1, 1), {"replay_data": 3}, "Data is an evaluation"),

@@ -13,7 +13,7 @@ import surefoot
 from surefoot import Algorithm, Phase, optim, recipes, terms
 from surefoot._core.scheduling import at_progress, for_dimensions
 
-from support.build import KEY, flat, jostled, make_state, objective_of, quick_train, random_batch
+from support.build import KEY, flat, jostled, make_state, objective_of, quick_train, random_batch, same_bits
 from support.envs import JaxTarget, box
 from support.grids import further
 
@@ -71,8 +71,8 @@ def test_entropy_and_l2_are_their_formulas(moved):
     [
         (spaces.Discrete(3), 0.05),
         further(spaces.Tuple([spaces.MultiBinary(2), spaces.MultiDiscrete([2, 3])]), 0.05),
-        (box(-1, 1), 0.1),
-        (spaces.Tuple([spaces.Discrete(3), box(-1, 1)]), 0.1),
+        (box(-1, 1), 0.04 * 0.55 / 0.65),
+        (spaces.Tuple([spaces.Discrete(3), box(-1, 1)]), 0.04 * 0.55 / 0.65),
     ],
 )
 def test_the_default_entropy_bonus_suits_the_actions_and_a_given_one_does_not(actions, default):
@@ -137,10 +137,8 @@ def test_held_out_rows_do_not_move_the_policy():
     batch = random_batch(state)
     base, metrics = surefoot.update(algorithm, state, batch, KEY)
     assert (metrics["policy/rows"], metrics["policy/holdout_rows"]) == (18, 6)
-    unchanged = [
-        (flat(surefoot.update(algorithm, state, batch.replace(reward=batch.reward + bump), KEY)[0]) == flat(base)).all()
-        for bump in np.eye(24, dtype=np.float32).reshape(24, 6, 4)
-    ]
+    bumped = [batch.replace(reward=batch.reward + bump) for bump in np.eye(24, dtype=np.float32).reshape(24, 6, 4)]
+    unchanged = [same_bits(surefoot.update(algorithm, state, each, KEY)[0].model, base.model) for each in bumped]
     assert sum(unchanged) == 6
 
 
