@@ -105,10 +105,9 @@ def test_a_run_that_began_with_defaults_by_the_number_of_actions_keeps_them(is_b
     again = {"algorithm": recipes.trpo_q()} if is_built else {}
     with warnings.catch_warnings(action="ignore"):  # of an algorithm that has changed
         plan = plan_to_resume(folder, None, again)
-    algorithm = for_dimensions(plan.algorithm, 8)
-    found = algorithm.q_critic.pessimism, algorithm.replay.n_step, algorithm.exploration.caution
-    recorded = read_run_record(folder)["recipe_settings"]
-    assert found == ((0.75, 1, 0) if is_built else (recorded["pessimism"], recorded["n_step"], 0))
+    for actions, wanted in {1: (0.5, 3, 0), 8: (0.75, 1, 0)}.items():
+        algorithm = for_dimensions(plan.algorithm, actions)
+        assert (algorithm.q_critic.pessimism, algorithm.replay.n_step, algorithm.exploration.caution) == wanted
 
 
 def test_a_run_of_trpo_q_resumes_with_the_n_step_that_it_began_with(tmp_path):
