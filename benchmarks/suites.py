@@ -43,9 +43,9 @@ def one_step(algorithm, task, steps):
 
 
 def race(task, **peer_settings):
-    ours = mujoco("trpo", task, 1_000_000, HELD_OUT[:3], timed=True)
+    ours = mujoco("trpo", task, 1_000_000, HELD_OUT_FOR_DEFAULTS, timed=True)
     theirs = replace(ours, algorithm="sb3-contrib-trpo", env=f"{task}-v5", settings=peer_settings, library="sb3")
-    return replace(ours, tuned=True), theirs
+    return ours, replace(theirs, seeds=HELD_OUT[:3])
 
 
 RACES = {"Hopper": race("Hopper"), "Walker2d": race("Walker2d"), "HalfCheetah": race("HalfCheetah", target_kl=0.04)}
@@ -55,7 +55,7 @@ PEER_TIMINGS = {task: replace(peer, steps=30_000, seeds=HELD_OUT[:1], episodes=1
 
 
 def tuned(*cases):
-    return [replace(case, tuned=case.library == "surefoot") for case in cases]
+    return [replace(case, tuned=True) for case in cases]
 
 
 def limited(algorithm, task, steps=1_000_000, seeds=HELD_OUT[:3]):
@@ -90,11 +90,8 @@ SUITES = {
         Case("trpo", "envpool/LunarLanderContinuous-v3", 300_000, HELD_OUT_FOR_TWO, episodes=20),
         Case("trpo", "envpool/BipedalWalker-v3", 500_000, HELD_OUT, episodes=20),
     ),
-    "mujoco": tuned(
-        *(ours for ours, _ in RACES.values()),
-        *(mujoco("trpo", task, 1_000_000, HELD_OUT[:3]) for task in ("Ant", "Humanoid")),
-        *(theirs for _, theirs in RACES.values()),
-    ),
+    "mujoco": tuned(*(mujoco("trpo", task, 1_000_000, HELD_OUT[:3]) for task in (*RACES, "Ant", "Humanoid"))),
+    "race": [case for side in zip(*RACES.values(), strict=True) for case in side],
     "peer-timing": list(PEER_TIMINGS.values()),
     "structure": [
         *(
@@ -166,8 +163,8 @@ SUITES = {
 
 # What has tuned settings is run with the defaults too.
 SUITES["defaults"] = [
-    replace(case, seeds=HELD_OUT_FOR_DEFAULTS, tuned=False, timed=False)
+    replace(case, seeds=HELD_OUT_FOR_DEFAULTS, tuned=False)
     for suite in ("mujoco", "hard", "few-samples")
     for case in SUITES[suite]
-    if case.tuned and (case.algorithm == "trpo" or case.steps == 100_000)
+    if case.algorithm == "trpo" or case.steps == 100_000
 ]
