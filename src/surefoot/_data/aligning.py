@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from surefoot._data.stamps import Times, readings_of
-from surefoot._data.table import Column, Reading
-from surefoot._data.tags import TIME
+from surefoot._data.table import TIME, Column, Reading
 from surefoot.errors import SettingError
 
 _DAY = 86_400

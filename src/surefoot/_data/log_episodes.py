@@ -17,8 +17,7 @@ from surefoot._data.cells import Kind, kind_of_column
 from surefoot._data.episode_tables import headings_of
 from surefoot._data.log import Log
 from surefoot._data.logs import check_columns, frame_of, tables_of
-from surefoot._data.table import Column, Reading, Table, folded
-from surefoot._data.tags import TIME
+from surefoot._data.table import TIME, Column, Reading, Table, folded
 from surefoot.errors import SettingError
 
 _SYNONYMS = {

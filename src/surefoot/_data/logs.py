@@ -10,8 +10,8 @@ import pandas as pd
 from surefoot._data.aligning import Part, aligned
 from surefoot._data.cells import Kind, kind_of_column, numbers_in
 from surefoot._data.opening import open_table
-from surefoot._data.table import Column, Reading, Table, folded
-from surefoot._data.tags import TIME, by_tag, joined, time_columns
+from surefoot._data.table import TIME, Column, Reading, Table, folded
+from surefoot._data.tags import by_tag, joined, time_columns
 from surefoot.errors import SettingError
 from surefoot.errors._hints import nearest
 

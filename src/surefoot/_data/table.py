@@ -8,6 +8,8 @@ from surefoot.errors import SettingError
 
 MOST_CELLS, MOST_COLUMNS = 250_000_000, 50_000
 
+TIME = "time"
+
 
 @dataclasses.dataclass(frozen=True)
 class Reading:

@@ -5,11 +5,10 @@ import re
 from collections.abc import Sequence
 
 from surefoot._data.cells import Kind, kind_of_column
-from surefoot._data.table import Column, Table, folded
+from surefoot._data.table import TIME, Column, Table, folded
 from surefoot.errors import SettingError
 from surefoot.errors._hints import nearest
 
-TIME = "time"
 _TAG = re.compile(r"(tag|var|variable|point|item|signal|channel|sensor)?[ _]?(name|id)?")
 _VALUE = re.compile(r"(var|tag)?[ _]?(value|val)")
 _QUALITY = re.compile(r"quality|status|validity")

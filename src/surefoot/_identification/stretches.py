@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from surefoot._data.read_log import require_pandas
-from surefoot._data.table import Reading
-from surefoot._data.tags import TIME
+from surefoot._data.table import TIME, Reading
 from surefoot.errors import SettingError
 
 # So many missing rows are bridged. A stretch of fewer rows than the least is left out.
