@@ -1,11 +1,11 @@
 """With no extra installed."""
 
-import subprocess
-import sys
 from importlib import metadata
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+
+from support.processes import run
 
 PROGRAM = """
 import sys
@@ -34,6 +34,4 @@ def test_every_public_name_imports_and_a_run_trains_and_plays(tmp_path):
     owners = metadata.packages_distributions()
     absent = [module for module, names in owners.items() if plain.isdisjoint(map(canonicalize_name, names))]
     assert {"pandas", "matplotlib", "ray"} <= set(absent)
-    done = subprocess.run([sys.executable, "-c", PROGRAM, *absent], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "return" in done.stdout.lower()
+    assert "return" in run("-c", PROGRAM, *absent, cwd=tmp_path).lower()
