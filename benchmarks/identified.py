@@ -2,8 +2,8 @@
 
     python benchmarks/identified.py data FOLDER
     python benchmarks/identified.py rows FOLDER
-    python benchmarks/identified.py log RUNS [--plants tank motor] [--seeds 31 32 33]
-    python benchmarks/identified.py rig RUNS [--plants tank motor] [--seeds 31 32 33]
+    python benchmarks/identified.py log RUNS [--plants tank motor] [--seeds 41 42 43]
+    python benchmarks/identified.py rig RUNS [--plants tank motor] [--seeds 41 42 43]
 
 FOLDER has cascaded_tanks.csv, emps_train.mat and emps_test.mat, as published at nonlinearbenchmark.org. RUNS is the
 folder that `beside_pid.py` filled, which has the tuned PIDs.
@@ -23,7 +23,7 @@ from plants import EPISODES, EVALUATION_SEED, SEEDS, TASKS, record
 
 import surefoot
 
-LOGGED_EPISODES, LOG_SEEDS = 10, (31, 32, 33)
+LOGGED_EPISODES, LOG_SEEDS = 10, (41, 42, 43)
 
 
 def measured(folder):

@@ -27,7 +27,10 @@ def recorded(path, case):
 
 
 def run_missing(cases, path):
-    missing = [(case, seed) for case in cases for seed in {*case.seeds} - {x["seed"] for x in recorded(path, case)}]
+    # Two suites may share a case.
+    wanted = {(case.name, seed): case for case in cases for seed in case.seeds}
+    done = {(case.name, line["seed"]) for case in cases for line in recorded(path, case)}
+    missing = [(case, seed) for (name, seed), case in wanted.items() if (name, seed) not in done]
     for library in {case.library for case, _ in missing}:
         python_of(library)
     path.parent.mkdir(parents=True, exist_ok=True)

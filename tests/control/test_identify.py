@@ -1,6 +1,7 @@
 """`identify`, against plants whose true response is known."""
 
 import dataclasses
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.testing import assert_allclose
 import surefoot
 from surefoot import PID, Plant, Task
 from surefoot._cli.main import main
+from surefoot._identification import ensembles
 from surefoot.errors import RunFolderError, SettingError
 
 from support.plants import tank
@@ -178,6 +180,40 @@ def test_a_speed_that_varies_with_the_level_is_found_and_training_pays_for_leavi
     )
 
 
+@pytest.fixture
+def simple_model_of(monkeypatch):
+    """The logs are of tuned PIDs on the benchmark's plants. No network is used on them, so none is fitted."""
+    monkeypatch.setattr(ensembles, "_NETWORKS_OF_A_SHORT_LOG", 0)
+
+    def model_of(name, **signals):
+        log = pd.read_csv(Path(__file__).parents[1] / "fixtures" / "logs" / f"{name}.csv")
+        return surefoot.identify([each for _, each in log.groupby("episode")], dt=1, **signals)
+
+    return model_of
+
+
+def test_the_quick_response_is_not_traded_for_the_slow_one(simple_model_of):
+    model = simple_model_of("column", inputs=dict.fromkeys(["reflux", "steam"], (-0.5, 0.5)), outputs=["top", "bottom"])
+    rest = dict.fromkeys(model.fit.ranges, [0] * 9)
+    stepped, still = (model.simulate({"reflux": [x] * 9, "steam": [0] * 9}, past=rest) for x in (0.1, 0))
+    # In Wood and Berry's column, the reflux reaches the top after one minute, and the bottom after seven.
+    true = 1.28 * (1 - np.exp(-np.maximum(np.arange(9) - 1, 0) / 16.7))
+    assert_allclose(stepped["top"] - still["top"], true, atol=0.02)
+    assert_allclose((stepped["bottom"] - still["bottom"])[:7], 0, atol=0.05)
+
+
+def test_a_speed_that_varies_is_kept_though_the_last_quarter_does_not_show_it(simple_model_of):
+    model = simple_model_of("tank", inputs={"inflow": (0, 1)}, outputs=["level"])
+
+    def first_rise(level):
+        rest = {"inflow": [0.5 * level**0.5] * 9, "level": [level] * 9}
+        stepped, still = (model.simulate({"inflow": [rest["inflow"][0] + x] * 5}, past=rest) for x in (0.1, 0))
+        return stepped["level"][-1] - still["level"][-1]
+
+    # The cone's area is 0.5 + 12 level².
+    assert first_rise(0.4) / first_rise(0.7) == pytest.approx(6.38 / 2.42, rel=0.3)
+
+
 def test_from_a_csv_to_a_better_controller_with_one_config_file(log, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     log.assign(When=pd.date_range("2026-05-13", periods=600, freq="s")).to_csv("trend.csv", index=False)
@@ -194,7 +230,9 @@ def test_from_a_csv_to_a_better_controller_with_one_config_file(log, tmp_path, m
         and "Over the model's members" in capsys.readouterr().out
     )
     setpoints, costs = levels(6, 40, 20, 30), []
-    for controller in (policy := surefoot.load("run"), policy._base):
+    policy = surefoot.load("run")
+    doubled = policy._with(model=policy._model.with_authority(2 * policy._authority), envelope=None)
+    for controller in (policy, policy._base, doubled):
         op, memory = np.full(240, 50.0), None
         for tick, setpoint in enumerate(setpoints):
             [op[tick]], memory = controller.act(
@@ -202,6 +240,7 @@ def test_from_a_csv_to_a_better_controller_with_one_config_file(log, tmp_path, m
             )
         costs.append(abs(true_response(op) - setpoints).sum())
     assert costs[0] < 0.85 * costs[1], "on the true plant"
+    assert costs[2] < 0.7 * costs[1], "and if the correction acts twice as strongly as in the model"
 
 
 @pytest.mark.parametrize(("pole", "push"), [(1.002, 0.05), (1.3, 0.05), (1.0001, 0), (0.99, 0)])

@@ -64,6 +64,9 @@ class _Family:
     def __init__(self, log: Stretches, taps: list[Tap], scale: float, is_closed_loop: bool, seed: int) -> None:
         self._early, self._late = slice(0, log.held_out_from), slice(log.held_out_from, None)
         self._view, self._seed = partial(_view, log.outputs.shape[1], len(taps)), seed
+        self._worst = _WORST_IN_A_LOOP if is_closed_loop else _WORST_USED
+        # The last quarter of a loop's log may hold only a few set points, and so hide a fault at the other levels.
+        self._ranked_on = slice(0, None) if is_closed_loop else self._late
         self.networks = _NETWORKS_OF_A_SHORT_LOG if len(log.age) < _SHORT_LOG else _NETWORKS
         views = self._view(1, 1, 1, 1), self._view(1, _QUICKEST, 1, 0)
         self.predictor, guesses = first_guesses(log, taps, scale, views)
@@ -71,10 +74,12 @@ class _Family:
         self.fitter = Fitter(self.predictor, self.rows, scale, max(tap.delay for tap in taps) + 2)
         (full, self.windows), (lean, _) = (self.fitter.windows(guess, self._early) for guess in guesses)
         # Where the plant is of low order, the slow running means would only learn the habits of the log.
-        self._is_lean = self._error(lean, -1) < _CLEARLY_BETTER * self._error(full, -1)
+        # But feedback lives on the quick response, so no gain over a long window makes up for losing that.
+        slow, quick = (self._error(lean, stage) / self._error(full, stage) for stage in (-1, 0))
+        self._is_lean = slow < _CLEARLY_BETTER and quick <= self._worst[1]
         self.linear = lean if self._is_lean else full
         self._starts = [self.fitter.fitted(x, self.windows[0], self._early) for x in guesses[: 1 + self._is_lean]]
-        self._rival, self._is_closed_loop = np.inf, is_closed_loop
+        self._rival = np.inf
         freed = self._starts[0]._replace(schedule=self._starts[0].schedule + 1e-6)
         self.scheduled = self._lengthened(freed, np.random.default_rng(seed))
         self._clearly_better = _CLEARLY_BETTER * min(self._error(each, 0) for each in (self.linear, self.scheduled))
@@ -91,9 +96,9 @@ class _Family:
         return self._lengthened(with_network(start, _UNITS, rng, seen), rng)
 
     def chosen(self, members: list[Weights]) -> np.ndarray:
-        quick, slow = (np.array([self._error(each, stage) for each in members]) for stage in (0, -1))
-        is_used = (quick < self._rival) | [not each.outer.size for each in members]
-        for errors, most in zip((slow, quick), _WORST_IN_A_LOOP if self._is_closed_loop else _WORST_USED, strict=True):
+        is_used = np.array([not each.outer.size or self._error(each, 0) < self._rival for each in members])
+        for stage, most in zip((-1, 0), self._worst, strict=True):
+            errors = np.array([self._error(each, stage, self._ranked_on) for each in members])
             is_used &= errors <= most * errors[is_used].min()
         return is_used
 
@@ -107,15 +112,15 @@ class _Family:
         return weights if weights.outer.size else with_network(weights, _UNITS, np.random.default_rng(self._seed))
 
     def _lengthened(self, weights: Weights, rng: np.random.Generator) -> Weights:
-        """It is given up if it cannot beat the simpler members over the shortest window, just after that fit."""
+        """It is given up if two fits leave it behind the simpler members. After one, it may only have overfitted."""
         for stage, window in enumerate(self.windows):
             weights = self.fitter.fitted(weights, window, self._early, rng.random(), self.linear)
-            if not stage and self._error(weights, 0) > self._rival:
+            if stage == 1 and self._error(weights, 0) > self._rival:
                 break
         return weights
 
-    def _error(self, weights: Weights, stage: int) -> float:
-        return float(np.linalg.norm(self.fitter.errors(weights, self.windows[stage], self._late)))
+    def _error(self, weights: Weights, stage: int, rows: slice | None = None) -> float:
+        return float(np.linalg.norm(self.fitter.errors(weights, self.windows[stage], rows or self._late)))
 
 
 def _view(outputs: int, taps: int, levels: Any, output_leads: Any, inputs: Any, input_leads: Any) -> np.ndarray:

@@ -36,6 +36,8 @@ class Actor(eqx.Module):
     """Parameters with a leading axis, where each environment has its own."""
     nudge: PyTree = None
     """Added to the network's action, so that a gradient can be taken with respect to each one."""
+    gain: Array | None = None
+    """A factor on each environment's nudged action, [env, 1]."""
     deterministic: bool = eqx.field(static=True, default=False)
     keeps_distribution: bool = eqx.field(static=True, default=False)
     for_learning: bool = eqx.field(static=True, default=True)
@@ -87,6 +89,8 @@ class Actor(eqx.Module):
         action = distribution.to_action(applied)
         if self.nudge is not None:
             action = jax.tree.map(jnp.add, action, self.nudge)
+        if self.gain is not None:
+            action = self.gain * action
         return PolicyOutput(sample if self.for_learning else action, action, log_prob, memory, kept)
 
     def carry_on(self, observation: Observation, memory: dict[str, PyTree], keys: Array) -> PolicyOutput:

@@ -18,12 +18,16 @@ from surefoot._models.model import Model
 from surefoot._rollout.collector import RolloutState, batch_row
 
 
-def differentiable_episodes(envs: JaxEnvs, episode_keys: Array, model: Model, nudges: PyTree) -> Batch:
+def differentiable_episodes(
+    envs: JaxEnvs, episode_keys: Array, model: Model, nudges: PyTree, most_gain: float = 1.0
+) -> Batch:
     """One for each of the keys, under the deterministic policy. The rows after an episode's end are invalid.
 
-    `nudges` are added to the network's actions, [time, env, ...], and so decide the number of steps.
+    `nudges` are added to the network's actions, [time, env, ...], and so decide the number of steps. Each episode
+    multiplies those actions by a gain of its own, between 1 and `most_gain`.
     """
-    actor, everyone = Actor(model, deterministic=True), jnp.ones(envs.count, bool)
+    gain = None if most_gain == 1 else most_gain ** jax.vmap(_share)(episode_keys)
+    actor, everyone = Actor(model, gain=gain, deterministic=True), jnp.ones(envs.count, bool)
     steps = len(jax.tree.leaves(nudges)[0])
     keys = jax.vmap(lambda key: jax.random.split(as_key(key), steps + 1), out_axes=1)(episode_keys)
     env_state, observation = envs.reset(keys[0])
@@ -47,6 +51,11 @@ def differentiable_episodes(envs: JaxEnvs, episode_keys: Array, model: Model, nu
 
     given = keys[1:], nudges
     return jax.lax.scan(step, with_types_of(jax.eval_shape(step, start, take_rows(given, 0))[0], start), given)[1]
+
+
+def _share(episode_key: Array) -> Array:
+    # No episode has so many steps, so this draw is no step's.
+    return jax.random.uniform(jax.random.fold_in(as_key(episode_key), np.uint32(2**32 - 1)), (1,))
 
 
 def _with_finite_gradients(tree: Tree) -> Tree:

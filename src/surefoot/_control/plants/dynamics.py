@@ -29,6 +29,8 @@ class Dynamics(abc.ABC):
 
     is_compiled = True
     """False where they call out to a simulator on the host, which gives no gradient."""
+    correction_margin = 1.0
+    """How many times as strongly a correction may act on the real plant as it does here."""
 
     @abc.abstractmethod
     def start(self, starts: dict[str, Any], parameters: dict[str, Any], slot: Array) -> PyTree:

@@ -97,6 +97,9 @@ class Ensemble(Dynamics):
     disturbances: tuple[str, ...]
     outputs: tuple[str, ...]
 
+    # A log shows how the plant answers its own controller, and little of how it answers a bolder one.
+    correction_margin = 2.0
+
     @property
     def shortest_delays(self) -> np.ndarray:
         """Of each input. Those of the commands are left to the plant, so that a controller knows of them."""

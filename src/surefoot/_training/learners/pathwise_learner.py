@@ -17,6 +17,7 @@ from surefoot._envs.checks import non_finite
 from surefoot._envs.env_request import EnvSpec
 from surefoot._envs.jax.jax_envs import JaxEnvs
 from surefoot._models.actor import Actor
+from surefoot._models.model import Model
 from surefoot._rollout.collector import Collector
 from surefoot._rollout.differentiable import differentiable_episodes
 from surefoot._rollout.scan_collector import ScanCollector
@@ -93,11 +94,16 @@ def for_training(envs: JaxEnvs) -> JaxEnvs:
     return JaxEnvs(dataclasses.replace(envs.request, info_keys=keys), env)
 
 
+def _correction_margin(envs: JaxEnvs, model: Model) -> float:
+    is_correction = model.harness is not None and model.harness.base is not None
+    return envs.env.correction_margin if is_correction and isinstance(envs.env, HardenedTask) else 1.0
+
+
 @eqx.filter_jit
 def _update(algorithm: Algorithm, envs: JaxEnvs, steps: int, state: State) -> tuple[State, Batch, Metrics]:
     rule = cast(NaturalStep, at_progress(algorithm.pathwise, state._progress))
     still = jax.tree.map(lambda x: jnp.full((steps, *x.shape), _STILL), state.model.spec.actions.blank(envs.count))
-    play = partial(differentiable_episodes, envs)
+    play = partial(differentiable_episodes, envs, most_gain=_correction_margin(envs, state.model))
     return pathwise_step(rule, state, play, still, is_task=envs.spec.wiring is not None)
 
 
