@@ -2,8 +2,8 @@
 
     python benchmarks/identified.py data FOLDER
     python benchmarks/identified.py rows FOLDER
-    python benchmarks/identified.py log RUNS [--plants tank motor] [--seeds 41 42 43]
-    python benchmarks/identified.py rig RUNS [--plants tank motor] [--seeds 41 42 43]
+    python benchmarks/identified.py log RUNS [--plants tank motor] [--seeds 61 62 63]
+    python benchmarks/identified.py rig RUNS [--plants tank motor] [--seeds 51 52 53]
 
 FOLDER has cascaded_tanks.csv, emps_train.mat and emps_test.mat, as published at nonlinearbenchmark.org. RUNS is the
 folder that `beside_pid.py` filled, which has the tuned PIDs.
@@ -23,7 +23,8 @@ from plants import EPISODES, EVALUATION_SEED, SEEDS, TASKS, record
 
 import surefoot
 
-LOGGED_EPISODES, LOG_SEEDS = 10, (41, 42, 43)
+LOGGED_EPISODES = 10
+OWN_SEEDS = {"data": (21, 22, 23), "rows": (31,), "log": (61, 62, 63), "rig": (51, 52, 53)}
 
 
 def measured(folder):
@@ -52,12 +53,12 @@ def on_data(folder, seeds):
             record("identified_data", line | {"rmse": np.sqrt(np.mean(errors**2))})
 
 
-def on_more_rows(folder):
+def on_more_rows(folder, seed):
     """The tanks' log once, and ten times over."""
     _, log, _, bounds, dt, _ = next(measured(folder))
     for copies in (1, 10):
         began = time.perf_counter()
-        surefoot.identify([log] * copies, inputs={"u": bounds}, outputs=["y"], dt=dt, seed=LOG_SEEDS[0])
+        surefoot.identify([log] * copies, inputs={"u": bounds}, outputs=["y"], dt=dt, seed=seed)
         record("identified_rows", {"rows": copies * len(log), "seconds": time.perf_counter() - began})
 
 
@@ -132,13 +133,14 @@ if __name__ == "__main__":
     parser.add_argument("mode", choices=["data", "rows", "log", "rig"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--plants", nargs="+", default=list(TASKS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=LOG_SEEDS)
+    parser.add_argument("--seeds", nargs="+", type=int)
     given = parser.parse_args()
+    seeds = given.seeds or OWN_SEEDS[given.mode]
     if given.mode == "data":
-        on_data(given.folder, given.seeds)
+        on_data(given.folder, seeds)
     elif given.mode == "rows":
-        on_more_rows(given.folder)
+        on_more_rows(given.folder, seeds[0])
     else:
-        for seed, name in itertools.product(given.seeds, given.plants):
+        for seed, name in itertools.product(seeds, given.plants):
             found = on_plant(from_log if given.mode == "log" else on_rig, given.folder, name, seed)
             record(f"identified_{given.mode}", {"plant": name, "seed": seed} | found)

@@ -180,20 +180,27 @@ def test_a_speed_that_varies_with_the_level_is_found_and_training_pays_for_leavi
     )
 
 
+def model_of(name, **given):
+    """The logs are of tuned PIDs on the benchmark's plants."""
+    log = pd.read_csv(Path(__file__).parents[1] / "fixtures" / "logs" / f"{name}.csv")
+    return surefoot.identify([each for _, each in log.groupby("episode")], dt=1, **given)
+
+
 @pytest.fixture
-def simple_model_of(monkeypatch):
-    """The logs are of tuned PIDs on the benchmark's plants. No network is used on them, so none is fitted."""
+def no_networks(monkeypatch):
+    """For a log on which none would be used."""
     monkeypatch.setattr(ensembles, "_NETWORKS_OF_A_SHORT_LOG", 0)
 
-    def model_of(name, **signals):
-        log = pd.read_csv(Path(__file__).parents[1] / "fixtures" / "logs" / f"{name}.csv")
-        return surefoot.identify([each for _, each in log.groupby("episode")], dt=1, **signals)
 
-    return model_of
+def test_a_stable_plant_s_model_does_not_run_away_beyond_the_log():
+    model = model_of("other_tank", inputs={"inflow": (0, 1)}, outputs=["level"], seed=42)
+    level = model.simulate({"inflow": [1] * 8 + [0.35] * 400}, past={"inflow": [0.2] * 9, "level": [0.17] * 9})["level"]
+    # The valve passes 0.5 √level, and the leak 0.025 on average.
+    assert level[-1] == pytest.approx(0.65**2, abs=0.05)
 
 
-def test_the_quick_response_is_not_traded_for_the_slow_one(simple_model_of):
-    model = simple_model_of("column", inputs=dict.fromkeys(["reflux", "steam"], (-0.5, 0.5)), outputs=["top", "bottom"])
+def test_the_quick_response_is_not_traded_for_the_slow_one(no_networks):
+    model = model_of("column", inputs=dict.fromkeys(["reflux", "steam"], (-0.5, 0.5)), outputs=["top", "bottom"])
     rest = dict.fromkeys(model.fit.ranges, [0] * 9)
     stepped, still = (model.simulate({"reflux": [x] * 9, "steam": [0] * 9}, past=rest) for x in (0.1, 0))
     # In Wood and Berry's column, the reflux reaches the top after one minute, and the bottom after seven.
@@ -202,8 +209,8 @@ def test_the_quick_response_is_not_traded_for_the_slow_one(simple_model_of):
     assert_allclose((stepped["bottom"] - still["bottom"])[:7], 0, atol=0.05)
 
 
-def test_a_speed_that_varies_is_kept_though_the_last_quarter_does_not_show_it(simple_model_of):
-    model = simple_model_of("tank", inputs={"inflow": (0, 1)}, outputs=["level"])
+def test_a_speed_that_varies_is_kept_though_the_last_quarter_does_not_show_it(no_networks):
+    model = model_of("tank", inputs={"inflow": (0, 1)}, outputs=["level"])
 
     def first_rise(level):
         rest = {"inflow": [0.5 * level**0.5] * 9, "level": [level] * 9}

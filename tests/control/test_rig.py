@@ -139,6 +139,18 @@ def test_a_policy_that_loses_to_the_base_in_the_model_gets_no_trial(contrary, mo
     assert not learner._caller._learner.log.steps().policy.any()
 
 
+def test_only_the_first_policy_has_a_margin_for_what_the_base_s_steps_cannot_show(contrary, monkeypatch):
+    spoil, margins = PlantModelLearner._train, []
+    monkeypatch.setattr(PlantModelLearner, "_train", PlantModelLearner._train_here)
+    monkeypatch.setattr(PlantModelLearner, "_put_forward", lambda self, _, steps: spoil(self, steps))
+    monkeypatch.setattr(
+        PlantModelLearner, "_improve", lambda _, envs, rounds: margins.append(envs.env._correction_margin) or {}
+    )
+    with pytest.warns(UserWarning, match="No correction"), learner_of(steps=1000, authority=0.2) as learner:
+        Rig().drive(learner, 400)
+    assert margins == [2, 1]
+
+
 def test_a_policy_that_came_too_late_for_its_trial_neither_acts_nor_is_handed_over(contrary):
     with pytest.warns(UserWarning, match="Resume the run"), learner_of(steps=2 * HOLD) as learner:
         Rig().drive(learner, 3 * HOLD)

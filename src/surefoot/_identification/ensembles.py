@@ -46,13 +46,17 @@ def fit_ensemble(log: Stretches, scale: float, is_closed_loop: bool, seed: int) 
     with ThreadPoolExecutor(usable_cores()) as pool:
         family = _Family(standard, taps, scale, is_closed_loop, seed)
         members = [family.linear, family.scheduled, *pool.map(family.network, range(family.networks))]
-        fitter, window, is_used = family.fitter, family.windows[-1], family.chosen(members)
+        fitter, window, admitted = family.fitter, family.windows[-1], family.admitted(members)
         free, windowed = (np.array([fitter.outputs(x, each, late) for x in members]) for each in (len(log.age), window))
-        used = list(pool.map(family.finished, itertools.compress(members, is_used)))
+        finished = stack(list(pool.map(family.finished, itertools.compress(members, admitted))))
     starts, pasts = _starting_rows(family.rows, family.predictor.rates), family.rows.pasts
     rest = recent_inputs(take_rows(pasts, starts[0]), np.array(taps), inputs)
-    parts = stack(used), take_rows(pasts, starts), inputs, outputs, rest, np.array(taps)
+    parts = finished, take_rows(pasts, starts), inputs, outputs, rest, np.array(taps)
     learnt = Learnt(family.predictor, *parts, _visited(pasts, 0))
+    is_sound = admitted.copy()
+    is_sound[admitted] = ~learnt.invents_runaway
+    is_used = family.best_of(members, is_sound)
+    learnt = learnt._replace(members=take_rows(finished, is_used[admitted]))
     if learnt.is_unstable or family.needs_networks(itertools.compress(members, is_used)):
         learnt = learnt._replace(visited=_visited(pasts, _BALLS))
     return learnt, Judged(outputs.raw(free), outputs.raw(windowed), fitter.counted(window, late), window, is_used)
@@ -95,11 +99,13 @@ class _Family:
             start, seen = self._starts[1], self._view(1, 0, 1, 0) if index % 2 else self._view(0, _QUICKEST, 0, 0)
         return self._lengthened(with_network(start, _UNITS, rng, seen), rng)
 
-    def chosen(self, members: list[Weights]) -> np.ndarray:
-        is_used = np.array([not each.outer.size or self._error(each, 0) < self._rival for each in members])
+    def admitted(self, members: list[Weights]) -> np.ndarray:
+        return np.array([not each.outer.size or self._error(each, 0) < self._rival for each in members])
+
+    def best_of(self, members: list[Weights], is_used: np.ndarray) -> np.ndarray:
         for stage, most in zip((-1, 0), self._worst, strict=True):
             errors = np.array([self._error(each, stage, self._ranked_on) for each in members])
-            is_used &= errors <= most * errors[is_used].min()
+            is_used = is_used & (errors <= most * errors[is_used].min())
         return is_used
 
     def needs_networks(self, used: Iterable[Weights]) -> bool:

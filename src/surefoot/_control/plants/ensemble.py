@@ -82,10 +82,15 @@ class Learnt(NamedTuple):
 
     @property
     def is_unstable(self) -> bool:
-        with jax.ensure_compile_time_eval():
-            slopes = np.asarray(_own_slopes(self.predictor, self.members, self.starts))
-        growth = (np.abs(np.linalg.eigvals(slopes)).max(-1) - 1) / self.predictor.rates.min()
-        return bool((growth > _LEAST_GROWTH).mean() > _UNSTABLE_SHARE)
+        return bool(_unstable_shares(self.predictor, self.members, self.starts).mean() > _UNSTABLE_SHARE)
+
+    @property
+    def invents_runaway(self) -> np.ndarray:
+        """Of each member: whether it is stable within the log but not beyond, where only its linear map goes on."""
+        linear_maps = self.members._replace(outer=0 * self.members.outer)
+        within, beyond = (_unstable_shares(self.predictor, x, self.starts) for x in (self.members, linear_maps))
+        # The first member is the linear one. If that is unstable, the runaway is the plant's own.
+        return (within <= _UNSTABLE_SHARE) & (beyond > _UNSTABLE_SHARE) & (within[0] <= _UNSTABLE_SHARE)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -166,6 +171,14 @@ class Ensemble(Dynamics):
         gains, loads = (jnp.array([parameters[of(name)] for name in self.commands]) for of in (gain_of, load_of))
         rest, measured = self.learnt.rest[: len(self.commands)], jnp.array([parameters[x] for x in self.disturbances])
         return self.learnt.inputs.standard(jnp.append(rest + gains * (command - rest) + loads, measured))
+
+
+def _unstable_shares(predictor: Predictor, members: Weights, starts: Past) -> np.ndarray:
+    """For each member, of the starts."""
+    with jax.ensure_compile_time_eval():
+        slopes = np.asarray(_own_slopes(predictor, members, starts))
+    growth = (np.abs(np.linalg.eigvals(slopes)).max(-1) - 1) / predictor.rates.min()
+    return np.asarray((growth > _LEAST_GROWTH).mean(1))
 
 
 @jax.jit

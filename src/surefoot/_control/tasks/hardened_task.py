@@ -38,7 +38,7 @@ class HardenedTask:
     def __init__(self, task: Task) -> None:
         self._task, self._wiring, self.max_episode_steps = task, task._wiring, task.max_episode_steps
         self.observation_space, self.action_space = task.observation_space, task.action_space
-        self.correction_margin = task._dynamics.correction_margin
+        self.correction_margin = task._correction_margin
 
     def reset(self, key: Array) -> tuple[dict[str, Array], HardenedState]:
         task, (point_key, noise_key, own_key) = self._task, jax.random.split(key, 3)

@@ -109,6 +109,7 @@ class Task:
         self._scenarios = _scenarios_of(plant, setpoints, disturbances, self.max_episode_steps)
         survey = Survey(plant, self._scenarios, self._limits)
         self._dynamics = survey.fitted_dynamics()
+        self._correction_margin = self._dynamics.correction_margin
         self._scales = Scales.of(survey, plant.outputs, self._scenarios.setpoints, self._limits)
         self._wiring = Wiring(
             plant.dt,
@@ -159,11 +160,12 @@ class Task:
         one.plant._noise = 0 * self.plant._noise
         return one
 
-    def _in_model(self, model: Plant) -> "Task":
+    def _in_model(self, model: Plant, has_seen_corrections: bool) -> "Task":
         """With the same cost and scales, and with those of its set points that the model has seen."""
         seen = {name: np.clip(each, *model._logged[name]) for name, each in self._scenarios.setpoints.items()}
         other = copy.copy(self)
         other.plant, other._dynamics = model, model._dynamics.starting_within(self._limits)
+        other._correction_margin = 1.0 if has_seen_corrections else model._dynamics.correction_margin
         other._scenarios = _scenarios_of(model, seen, None, self.max_episode_steps)
         return other
 

@@ -183,7 +183,7 @@ class PlantModelLearner(ModelLearner):
         except SettingError as refusal:
             warnings.warn(f"There is no new model yet, so the policy stays as it is. {refusal}", stacklevel=1)
             return {}
-        task = self._task._in_model(model)
+        task = self._task._in_model(model, has_seen_corrections=bool(steps.policy.any()))
         metrics = self._improve(self._copies_of(task), _ROUNDS)
         self._put_forward(task, steps)
         errors = [error / model.fit.std[name] for name, error in model.fit.window_rmse.items()]
