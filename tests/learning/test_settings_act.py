@@ -129,8 +129,15 @@ def floats_that_are_used(plan, spec):
 
 @pytest.mark.parametrize("recipe", mainly(["trpo", "trpo-q", "cem"], recipes._BY_NAME))
 def test_each_setting_of_the_recipe(recipe):
-    # Some settings of trpo-q are for continuous actions alone.
-    spec, silent = spec_of(box(-1, 1) if recipe == "trpo-q" else spaces.Discrete(3)), []
+    check_each_setting(recipe, spaces.Discrete(3), for_other_actions={"narrowing"})
+
+
+def test_each_setting_of_trpo_q_with_continuous_actions():
+    check_each_setting("trpo-q", box(-1, 1))
+
+
+def check_each_setting(recipe, actions, for_other_actions=()):
+    spec, silent = spec_of(actions), []
     parameters = inspect.signature(recipes._BY_NAME[recipe]).parameters
     needed = {"cost_limits": "cost=1"} if "cost_limits" in parameters else {}
     plan, _ = planned(recipe, spec, needed)
@@ -148,7 +155,7 @@ def test_each_setting_of_the_recipe(recipe):
             if not used
         }
         # β only starts a state, the pessimism goes into the model as it is built, and min_ratio is no setting.
-        assert dead <= {"beta", "pessimism", "min_ratio"}, dead
+        assert dead <= {"beta", "pessimism", "min_ratio", *for_other_actions}, dead
         if "pessimism" in parameters:
             assert planned(recipe, spec, {"pessimism": 0.3})[1].spec.q_form.pessimism == 0.3
 
