@@ -33,4 +33,6 @@ if __name__ == "__main__":
             for index, arguments in enumerate(runs):
                 print(arguments)
                 summarize(surefoot.train(**arguments, workers=1, out=Path(folder, str(index))))
-            surefoot.plot(folder, ROOT / "docs" / f"{name}.png")
+            figure = ROOT / "docs" / f"{name}.png"
+            figure.unlink(missing_ok=True)
+            surefoot.plot(folder, figure)
