@@ -8,6 +8,7 @@ since a shared machine's speed drifts.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -25,6 +26,7 @@ MEASURES = [
     ("Training on HalfCheetah-v5", "steps/s", CHEETAH, SB3_CHEETAH),
     ("Training on envpool/HalfCheetah-v5", "steps/s", ("surefoot", "trpo", "envpool/HalfCheetah-v5", 30), SB3_CHEETAH),
     ("A command of one update", "commands/min", ("surefoot", "command"), ("sb3", "command")),
+    ("The same with an empty cache", "commands/min", ("surefoot", "command", "cold"), ("sb3", "command")),
     (
         "Training on gymnax/CartPole-v1, against CartPole-v1",
         "steps/s",
@@ -40,7 +42,7 @@ MEASURES = [
 ]
 
 
-def time_command(library):
+def time_command(library, is_cold=False):
     """From launch to exit: one update on CartPole with the library's defaults, and saving the result."""
     ours = ["-m", "surefoot", "train", "trpo", "CartPole-v1", "--steps", "1"]
     theirs = ["-c", "import sb3_contrib; sb3_contrib.TRPO('MlpPolicy', 'CartPole-v1').learn(1).save('policy')"]
@@ -49,10 +51,16 @@ def time_command(library):
         subprocess.run(
             [python_of(library), *(ours if library == "surefoot" else theirs)],
             cwd=folder,
+            env=os.environ | ({"SUREFOOT_CACHE": f"{folder}/cache"} if is_cold else {}),
             check=True,
             capture_output=True,
         )
         return {"commands/min": 60 / (time.perf_counter() - began)}
+
+
+def measure(run):
+    library, kind, *others = run
+    return time_command(library, "cold" in others) if kind == "command" else result_of(library, "contestants.py", *run)
 
 
 def main():
@@ -62,10 +70,11 @@ def main():
     results = {run: [] for *_, ours, theirs in MEASURES for run in (ours, theirs)}
     for library, *_ in results:
         python_of(library)
-    time_command("surefoot")  # to fill the compilation cache
+    for library in ("surefoot", "sb3"):
+        time_command(library)  # to fill the caches of compiled code
     for _ in range(rounds):
         for run, figures in results.items():
-            figures.append(time_command(run[0]) if run[1] == "command" else result_of(run[0], "contestants.py", *run))
+            figures.append(measure(run))
             print(*run, figures[-1], file=sys.stderr)
     print("| Measure | Unit | Surefoot | Peer | Ratio | Range |\n|---|---|---|---|---|---|")
     for title, unit, *runs in MEASURES:
