@@ -21,15 +21,14 @@ from support.build import linear, make_state, quick_train, without_timings
 from support.envs import Counter, JaxTarget, box
 
 
-def noise(action_space, correlation, hold, ticks=64, envs=4000):
+def noise(action_space, correlation, hold, ticks=64, envs=4000, episode=10**6):
     """[tick, env] samples and log-probabilities of one distribution."""
     model = make_state(surefoot.recipes.trpo(), action_space, distribution="gaussian", initial_std=0.8).model
     actor = Actor(model, at_progress(surefoot.Exploration(noise_correlation=correlation, noise_hold=hold), 0))
     mask = np.ones((envs, action_space.n), bool) if isinstance(action_space, spaces.Discrete) else None
     seen, keys = Observation(np.zeros((envs, 3), np.float32), mask), jax.random.bits(jax.random.key(0), (envs, 2))
-    output = jax.jit(jax.vmap(lambda tick: actor.decide(seen, np.ones(envs, np.int32), {}, keys, tick)))(
-        np.arange(ticks, dtype=np.uint32)
-    )
+    ticks_and_times = np.arange(ticks, dtype=np.uint32), np.tile(np.arange(ticks)[:, None] % episode, envs)
+    output = jax.jit(jax.vmap(lambda tick, time: actor.decide(seen, time, {}, keys, tick)))(*ticks_and_times)
     return np.asarray(output.sample).reshape(ticks, envs), np.asarray(output.log_prob)
 
 
@@ -49,12 +48,16 @@ def test_slow_noise_repeats_a_discrete_choice():
     assert (samples[:8] == samples[0]).all() and (samples[8] == samples[0]).mean() == pytest.approx(0.25, abs=0.03)
 
 
-def test_without_a_hold_the_noise_takes_turns_at_being_white_and_ever_slower():
-    samples, _ = noise(box(), 1.0, hold=None, ticks=320, envs=800)
-    first, second = (32 / np.array([len(set(each)) for each in samples[at : at + 32].T]) for at in (0, 256))
-    shares = {hold: (first == hold).mean() for hold in (1, 2, 4, 8, 16, 32)}
-    assert shares == pytest.approx({1: 1 / 2, 2: 1 / 8, 4: 1 / 8, 8: 1 / 8, 16: 1 / 16, 32: 1 / 16}, abs=0.04)
-    assert (second[first == 32] != 32).all()
+@pytest.mark.parametrize(("episode", "kept_for"), [(992, 992), (10**6, 1024)])
+def test_without_a_hold_each_episode_keeps_one_of_its_own_and_most_are_white(episode, kept_for):
+    samples, _ = noise(box(), 1.0, hold=None, ticks=1056, envs=800, episode=episode)
+    first, last, following = (
+        32 / np.array([len(set(each)) for each in samples[at : at + 32].T]) for at in (0, kept_for - 32, kept_for)
+    )
+    shares = {hold: (first == hold).mean() for hold in (1, 4, 8, 16, 32)}
+    assert shares == pytest.approx({1: 11 / 16, 4: 1 / 16, 8: 1 / 8, 16: 1 / 16, 32: 1 / 16}, abs=0.04)
+    assert (first.round() == last.round()).all()
+    assert abs(np.corrcoef(first > 2, following > 2)[0, 1]) < 0.1
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ class Actor(eqx.Module):
             sample = applied = distribution.mode()
         else:
             distribution = self.exploration(distribution)
-            sample, applied = self._draw(distribution, keys, tick)
+            sample, applied = self._draw(distribution, keys, tick, time)
         log_prob = distribution.log_prob(sample) if distribution.has_density else jnp.zeros(time.shape)
         kept = distribution if self.keeps_distribution else None
         action = distribution.to_action(applied)
@@ -102,16 +102,17 @@ class Actor(eqx.Module):
         output = self.carry_on(*take_rows((observation, memory), None), keys)
         return _first((output.action, output.memory))
 
-    def _draw(self, behaviour: Distribution, keys: Array, tick: Array) -> tuple[PyTree, PyTree]:
+    def _draw(self, behaviour: Distribution, keys: Array, tick: Array, time: Array) -> tuple[PyTree, PyTree]:
         """The sample to learn from, and the one to apply.
 
         A policy gradient needs noise that the state knows nothing of, so it learns from the draw, and the smoothing
         counts as a lag of the plant's. A Q critic must learn what was really applied.
         """
-        sample = jax.vmap(self.exploration._sample, (0, 0, None))(behaviour, keys, tick)
+        holds = jax.vmap(self.exploration._hold, (0, None, 0))(keys, tick, time)
+        sample = jax.vmap(self.exploration._sample, (0, 0, None, 0))(behaviour, keys, tick, holds)
         if self.exploration.noise_smoothing == 1:
             return sample, sample
-        applied = jax.vmap(self.exploration._smoothed, (0, 0, None))(behaviour, keys, tick)
+        applied = jax.vmap(self.exploration._smoothed, (0, 0, None, 0))(behaviour, keys, tick, holds)
         return applied if self.model.has("q") else sample, applied
 
     @staticmethod

@@ -17,8 +17,10 @@ from surefoot.distributions import Distribution
 
 # 2³² over the golden ratio. Its multiples spread evenly, and cost less than a random number.
 _GOLDEN = np.uint32(0x9E3779B9)
-# Where no hold is given, each era has one of these. Half of the time the noise is white.
-_ERA, _HOLDS = 256, np.array([1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 4, 4, 8, 8, 16, 32], np.uint32)
+# Where no hold is given, each episode has one of these. Most stay clear of whatever slow noise upsets.
+_HOLDS = np.array([1] * 11 + [4, 8, 8, 16, 32], np.uint32)
+# A longer episode gets another hold after this many steps.
+_ERA = 1024
 
 
 class Endings(NamedTuple):
@@ -26,6 +28,10 @@ class Endings(NamedTuple):
 
     terminated: Any
     all: Any
+
+    @property
+    def terminated_share(self) -> Any:
+        return self.terminated / (self.all + (self.all == 0))
 
     def including(self, rollout: Batch) -> "Endings":
         terminated, truncated = rollout.valid & rollout.terminated, rollout.valid & rollout.truncated
@@ -41,7 +47,7 @@ class Exploration(Component):
         scale: A fixed Gaussian standard deviation, where the bounds are ±1.
         noise_correlation: Between the noise of two steps in one stretch of `noise_hold` steps. Slow noise moves a
             sluggish plant further than white noise does. Each step's own noise keeps its distribution exactly.
-        noise_hold: The length of those stretches, rounded down. With `None`, each environment takes turns at lengths
+        noise_hold: The length of those stretches, rounded down. With `None`, each episode draws a length
             from 1 to 32, so that nothing need be known of the plant's speed.
         noise_smoothing: The steps over which each step's noise is spread before it reaches a continuous actuator.
             With 1 it is not spread.
@@ -69,20 +75,20 @@ class Exploration(Component):
         return any(value is not None for value in (self.temperature, self.epsilon, self.scale))
 
     def _in_view_of(self, endings: Endings) -> "Exploration":
-        kept = 1 - self.caution * endings.terminated / (endings.all + (endings.all == 0))
+        kept = 1 - self.caution * endings.terminated_share
         return eqx.tree_at(lambda each: each.noise_correlation, self, self.noise_correlation * kept)
 
-    def _sample(self, behaviour: Distribution, key: UInt32[Array, " 2"], tick: Array) -> PyTree:
+    def _sample(self, behaviour: Distribution, key: UInt32[Array, " 2"], tick: Array, hold: Array) -> PyTree:
         """One environment's draw at this tick."""
-        return behaviour.sample(key_at(key, self._noise_tick(key, tick)))
+        return behaviour.sample(key_at(key, self._noise_tick(key, tick, hold)))
 
-    def _smoothed(self, behaviour: Distribution, key: UInt32[Array, " 2"], tick: Array) -> PyTree:
+    def _smoothed(self, behaviour: Distribution, key: UInt32[Array, " 2"], tick: Array, hold: Array) -> PyTree:
         """The mean of the draws that the noise of the last ticks would give here, the newest weighing most.
 
         A discrete choice is this tick's.
         """
         ages = np.arange(self.noise_smoothing, dtype=np.uint32)
-        draws = jax.vmap(lambda age: self._sample(behaviour, key, tick - age))(ages)
+        draws = jax.vmap(lambda age: self._sample(behaviour, key, tick - age, hold))(ages)
         weights = (len(ages) - ages) / (ages + 1).sum()
 
         def mean(each: Array) -> Array:
@@ -91,17 +97,20 @@ class Exploration(Component):
 
         return jax.tree.map(mean, draws)
 
-    def _noise_tick(self, key: UInt32[Array, " 2"], tick: Array) -> Array:
+    def _noise_tick(self, key: UInt32[Array, " 2"], tick: Array, hold: Array) -> Array:
         """The tick whose random draw an environment uses: its own, or that of the stretch.
 
         Two steps share a draw only if both take the stretch's, so each does with the root of the correlation. Nothing
         is carried from step to step, and any distribution will do.
         """
         is_held = ((tick * _GOLDEN + key[0]) >> 8) < 2**24 * jnp.sqrt(self.noise_correlation)
-        return jnp.where(is_held, tick - tick % self._hold(key, tick), tick)
+        return jnp.where(is_held, tick - tick % hold, tick)
 
-    def _hold(self, key: UInt32[Array, " 2"], tick: Array) -> Array:
+    def _hold(self, key: UInt32[Array, " 2"], tick: Array, time: Array) -> Array:
+        """One environment's, `time` steps into its episode."""
         if self.noise_hold is not None:
             return jnp.asarray(self.noise_hold).astype(np.uint32)
-        turn = (tick // _ERA * _GOLDEN + key[1]) >> 28
-        return jnp.asarray(_HOLDS)[turn]
+        began = tick - time.astype(np.uint32) % _ERA
+        # Episodes often begin at even intervals, whose multiples alone may hardly change.
+        mixed = (began + key[1]) * _GOLDEN
+        return jnp.asarray(_HOLDS)[((mixed ^ mixed >> 16) * _GOLDEN) >> 28]

@@ -17,7 +17,7 @@ from surefoot.recipes import _defaults
 _FIRST_ENTROPY = "dimensions:0=piecewise:0=0.1,0.6=0;1=piecewise:0=0.02,0.6=0"
 # Settings that came later, with the values that change nothing.
 _ADDED_SETTINGS = {"stagger": False, "noise_smoothing": 1}
-_ADDED_FIELDS = {"Exploration.caution": 0.0, "Algorithm.pacing": 0.0}
+_ADDED_FIELDS = {"Exploration.caution": 0.0, "Algorithm.pacing": 0.0, "Algorithm.terminating_gamma": 1.0}
 _ADDED_ARRAYS = dict.fromkeys(("advantage_variance", "endings.terminated", "endings.all"), np.zeros((), np.float32))
 # Settings that are gone, with the field that each filled.
 _REMOVED_SETTINGS = {
@@ -32,6 +32,7 @@ _FIRST_DEFAULTS = {
     _defaults.ENTROPY_WEIGHT: _FIRST_ENTROPY,
     _defaults.NOISE_CORRELATION: 0.0,
     _defaults.GAMMA: 0.995,
+    _defaults.FAR_GAMMA: 0.995,
     _defaults.GAE_LAMBDA: 0.85,
     _defaults.DAMPING: 0.4,
     _defaults.PPO_ENTROPY_WEIGHT: 0.0,

@@ -80,8 +80,10 @@ class LearnerKeywords(TypedDict, total=False):
     """Standardise observations by running moments."""
     normalize_rewards: bool
     """Scale rewards by the standard deviation of the discounted return."""
-    gamma: Scheduled
-    """The discount."""
+    gamma: Scheduled | None
+    """The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
+    terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
+    """
     gae_lambda: Scheduled
     """λ of the estimator: 0 trusts the critic, 1 trusts the rewards."""
     n_step: Whole | ByDimensions
@@ -139,7 +141,7 @@ class LearnerKeywords(TypedDict, total=False):
     and fades over the run and as episodes terminate.
     """
     noise_hold: Scheduled | None
-    """The steps over which that correlation lasts. None takes turns from 1 to 32."""
+    """The steps over which that correlation lasts. With none, each episode draws 1 to 32."""
     explore_epsilon: Scheduled | None
     """The behaviour policy's fraction of uniform discrete choices."""
     explore_temperature: Scheduled | None

@@ -35,7 +35,11 @@ _BY_MINIBATCH = ("value_fit", _MINIBATCH_FITS)
 
 RECIPE_GROUPS = {
     "returns": {
-        "gamma": Setting(FRACTION, "The discount."),
+        "gamma": Setting(
+            Optional(FRACTION),
+            "The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes "
+            "terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.",
+        ),
         "gae_lambda": Setting(FRACTION, "λ of the estimator: 0 trusts the critic, 1 trusts the rewards."),
         "n_step": Setting(N_STEP, "Rewards that a target sums before it bootstraps."),
         "importance_clip": Setting(RATIO_CLIP, "Where the policy term truncates importance weights; inf never does."),
@@ -81,7 +85,7 @@ RECIPE_GROUPS = {
             "With none it starts high, and fades over the run and as episodes terminate.",
         ),
         "noise_hold": Setting(
-            Optional(HOLD), "The steps over which that correlation lasts. None takes turns from 1 to 32."
+            Optional(HOLD), "The steps over which that correlation lasts. With none, each episode draws 1 to 32."
         ),
         "explore_epsilon": Setting(Optional(FRACTION), "The behaviour policy's fraction of uniform discrete choices."),
         "explore_temperature": Setting(Optional(POSITIVE), "The behaviour policy's temperature."),

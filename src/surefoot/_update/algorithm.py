@@ -11,7 +11,7 @@ from surefoot._core.arrays import Rows, Scalar, Scheduled
 from surefoot._core.batch import Batch
 from surefoot._core.component import Component, checked
 from surefoot._core.limits import Limit
-from surefoot._models.exploration import Exploration
+from surefoot._models.exploration import Endings, Exploration
 from surefoot._models.model import NETWORKS_OF_PART
 from surefoot._models.q_form import QForm
 from surefoot._settings.kinds import COST_PER, COUNT, FRACTION, HOLDOUT, Choice, Flag, Kind, Many, Optional, Real, Text
@@ -143,6 +143,7 @@ class Algorithm(Component):
         cost_penalty: Limits on cost, which are kept by a price in the rewards of a `StepReplay`.
         pacing: Where a batch's advantages have under half the variance of recent ones, the policy's KL limit and the
             variance of the standardised advantages shrink by that ratio, to this power. With 0, all count alike.
+        terminating_gamma: A higher `gamma` moves to this by the share of all episodes so far that have terminated.
 
     Example:
         ```python
@@ -171,6 +172,7 @@ class Algorithm(Component):
     on_tasks: "Algorithm | None" = None
     cost_penalty: CostPenalty | None = None
     pacing: Scheduled = checked(FRACTION, 0.0)
+    terminating_gamma: Scheduled = checked(FRACTION, 1.0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -192,6 +194,11 @@ class Algorithm(Component):
             raise IncompatibleError("A CostPenalty needs a StepReplay. Elsewhere, give a Critic a limit.")
         if self.estimator is None:
             object.__setattr__(self, "estimator", GAE() if {"critic", "q"} & set(self.parts) else MonteCarlo())
+
+    def _in_view_of(self, endings: Endings) -> "Algorithm":
+        """With the discount that is in force. Its schedules must have been read."""
+        excess = jnp.maximum(self.gamma - self.terminating_gamma, 0)
+        return eqx.tree_at(lambda each: each.gamma, self, self.gamma - endings.terminated_share * excess)
 
     @property
     def parts(self) -> tuple[str, ...]:

@@ -30,7 +30,7 @@ class PhaseState(NamedTuple):
 class State(NamedTuple):
     """All that has been learnt and counted. Pass it on as it is, and act on it through `policy_of`.
 
-    `update` changes the first six fields. A run under `train` or `Learner` uses the others too.
+    `update` changes the first seven fields. A run under `train` or `Learner` uses the others too.
 
     Attributes:
         model: The networks, and the normalisers in force.

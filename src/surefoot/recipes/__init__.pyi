@@ -34,7 +34,7 @@ def a2c(
     *,
     learning_rate: Scheduled = ...,
     max_grad_norm: Scheduled | None = ...,
-    gamma: Scheduled = ...,
+    gamma: Scheduled | None = ...,
     gae_lambda: Scheduled = ...,
     entropy_weight: Scheduled | None = ...,
     value_fit: str = ...,
@@ -54,7 +54,8 @@ def a2c(
     Args:
         learning_rate: The policy's step size.
         max_grad_norm: Gradients are clipped to this norm.
-        gamma: The discount.
+        gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
+            terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
         value_fit: How the critic is fitted.
@@ -100,7 +101,7 @@ def cpo(
     *,
     cost_integral: Scheduled = ...,
     cost_margin: Scheduled = ...,
-    gamma: Scheduled = ...,
+    gamma: Scheduled | None = ...,
     gae_lambda: Scheduled = ...,
     entropy_weight: Scheduled | None = ...,
     cost_limits: Mapping[str, Number] | None,
@@ -131,7 +132,8 @@ def cpo(
     Args:
         cost_integral: How fast a cost that stays off its aim changes the pressure on it.
         cost_margin: How far below a limit to aim, in standard deviations of the cost's estimate.
-        gamma: The discount.
+        gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
+            terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
         cost_limits: A limit for each cost, by its key in `info`.
@@ -194,7 +196,7 @@ def critic_phase(
 
 def npg(
     *,
-    gamma: Scheduled = ...,
+    gamma: Scheduled | None = ...,
     gae_lambda: Scheduled = ...,
     entropy_weight: Scheduled | None = ...,
     max_kl: Scheduled = ...,
@@ -221,7 +223,8 @@ def npg(
     So `max_kl` holds only in the quadratic model of the KL.
 
     Args:
-        gamma: The discount.
+        gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
+            terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
         max_kl: The KL limit of one update.
@@ -241,7 +244,7 @@ def npg(
         critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
         noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise. With none it
             starts high, and fades over the run and as episodes terminate.
-        noise_hold: The steps over which that correlation lasts. None takes turns from 1 to 32.
+        noise_hold: The steps over which that correlation lasts. With none, each episode draws 1 to 32.
         extra_terms: Terms to add to the phase that trains the policy.
 
     Returns:
@@ -251,7 +254,7 @@ def npg(
 def ppo(
     *,
     clip: Scheduled | None = ...,
-    gamma: Scheduled = ...,
+    gamma: Scheduled | None = ...,
     gae_lambda: Scheduled = ...,
     entropy_weight: Scheduled | None = ...,
     learning_rate: Scheduled = ...,
@@ -278,7 +281,8 @@ def ppo(
 
     Args:
         clip: ε of the clipped surrogate.
-        gamma: The discount.
+        gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
+            terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
         learning_rate: The policy's step size.
@@ -297,7 +301,7 @@ def ppo(
         critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
         noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise. With none it
             starts high, and fades over the run and as episodes terminate.
-        noise_hold: The steps over which that correlation lasts. None takes turns from 1 to 32.
+        noise_hold: The steps over which that correlation lasts. With none, each episode draws 1 to 32.
         extra_terms: Terms to add to the phase that trains the policy.
 
     Returns:
@@ -307,7 +311,7 @@ def ppo(
 def ppo_lagrangian(
     *,
     clip: Scheduled | None = ...,
-    gamma: Scheduled = ...,
+    gamma: Scheduled | None = ...,
     gae_lambda: Scheduled = ...,
     entropy_weight: Scheduled | None = ...,
     cost_limits: Mapping[str, Number] | None,
@@ -335,7 +339,8 @@ def ppo_lagrangian(
 
     Args:
         clip: ε of the clipped surrogate.
-        gamma: The discount.
+        gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
+            terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
         cost_limits: A limit for each cost, by its key in `info`.
@@ -367,7 +372,7 @@ def ppo_lbfgs(
     *,
     iterations: Whole = ...,
     holdout: Number = ...,
-    gamma: Scheduled = ...,
+    gamma: Scheduled | None = ...,
     gae_lambda: Scheduled = ...,
     entropy_weight: Scheduled | None = ...,
     target_kl: Scheduled = ...,
@@ -390,7 +395,8 @@ def ppo_lbfgs(
     Args:
         iterations: The policy's L-BFGS iterations.
         holdout: The fraction of the batch kept from the policy and only measured.
-        gamma: The discount.
+        gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
+            terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
         target_kl: The KL per update that the adaptive penalty aims for.
@@ -415,7 +421,7 @@ def ppo_lbfgs(
 def ppo_penalty(
     *,
     holdout: Number = ...,
-    gamma: Scheduled = ...,
+    gamma: Scheduled | None = ...,
     gae_lambda: Scheduled = ...,
     entropy_weight: Scheduled | None = ...,
     target_kl: Scheduled = ...,
@@ -441,7 +447,8 @@ def ppo_penalty(
 
     Args:
         holdout: The fraction of the batch kept from the policy and only measured.
-        gamma: The discount.
+        gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
+            terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
         target_kl: The KL per update that the adaptive penalty aims for.
@@ -472,7 +479,7 @@ def ppo_replay(
     clip: Scheduled | None = ...,
     importance_clip: Scheduled = ...,
     trace_clip: Scheduled = ...,
-    gamma: Scheduled = ...,
+    gamma: Scheduled | None = ...,
     gae_lambda: Scheduled = ...,
     entropy_weight: Scheduled | None = ...,
     learning_rate: Scheduled = ...,
@@ -509,7 +516,8 @@ def ppo_replay(
         clip: ε of the clipped surrogate.
         importance_clip: Where the policy term truncates importance weights; inf never does.
         trace_clip: Where the estimator truncates importance weights; inf never does.
-        gamma: The discount.
+        gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
+            terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
         learning_rate: The policy's step size.
@@ -540,7 +548,7 @@ def ppo_replay(
         explore_scale: A fixed Gaussian standard deviation for the behaviour policy.
         noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise. With none it
             starts high, and fades over the run and as episodes terminate.
-        noise_hold: The steps over which that correlation lasts. None takes turns from 1 to 32.
+        noise_hold: The steps over which that correlation lasts. With none, each episode draws 1 to 32.
         extra_terms: Terms to add to the phase that trains the policy.
 
     Returns:
@@ -556,7 +564,7 @@ def retrace_q(
     target_rate: Scheduled = ...,
     target_period: Whole = ...,
     trace_clip: Scheduled = ...,
-    gamma: Scheduled = ...,
+    gamma: Scheduled | None = ...,
     gae_lambda: Scheduled = ...,
     learning_rate: Scheduled = ...,
     epochs: Whole = ...,
@@ -581,7 +589,8 @@ def retrace_q(
         target_rate: How far the target network moves; 1 is a copy.
         target_period: Updates between moves of the target network.
         trace_clip: Where the estimator truncates importance weights; inf never does.
-        gamma: The discount.
+        gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
+            terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         learning_rate: The policy's step size.
         epochs: Passes over the batch for the policy.
@@ -604,7 +613,7 @@ def retrace_q(
 
 def trpo(
     *,
-    gamma: Scheduled = ...,
+    gamma: Scheduled | None = ...,
     gae_lambda: Scheduled = ...,
     entropy_weight: Scheduled | None = ...,
     pacing: Scheduled = ...,
@@ -636,7 +645,8 @@ def trpo(
     measured mean KL(π₀ ‖ π) is within `max_kl`. Then a V critic is fitted.
 
     Args:
-        gamma: The discount.
+        gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
+            terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
         pacing: With 1, a batch whose advantages vary less than usual takes a shorter step. With 0, none does.
@@ -660,7 +670,7 @@ def trpo(
         critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
         noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise. With none it
             starts high, and fades over the run and as episodes terminate.
-        noise_hold: The steps over which that correlation lasts. None takes turns from 1 to 32.
+        noise_hold: The steps over which that correlation lasts. With none, each episode draws 1 to 32.
         extra_terms: Terms to add to the phase that trains the policy.
 
     Returns:
@@ -691,7 +701,7 @@ def trpo_diff(
 
 def trpo_lagrangian(
     *,
-    gamma: Scheduled = ...,
+    gamma: Scheduled | None = ...,
     gae_lambda: Scheduled = ...,
     entropy_weight: Scheduled | None = ...,
     cost_limits: Mapping[str, Number] | None,
@@ -722,7 +732,8 @@ def trpo_lagrangian(
     """TRPO on the reward less the costs, whose multipliers are steered to `cost_limits` (Stooke et al. 2020).
 
     Args:
-        gamma: The discount.
+        gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
+            terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
         cost_limits: A limit for each cost, by its key in `info`.
@@ -758,7 +769,7 @@ def trpo_model(
     *,
     model_updates: Whole = ...,
     max_kl: Scheduled = ...,
-    gamma: Scheduled = ...,
+    gamma: Scheduled | None = ...,
     entropy_weight: Scheduled | None = ...,
     explore_scale: Scheduled | None = ...,
     extra_terms: Function | Sequence[Function] = ...,
@@ -771,7 +782,8 @@ def trpo_model(
     Args:
         model_updates: Updates inside the model, over the whole run. Time goes with their number.
         max_kl: The KL limit of one update.
-        gamma: The discount.
+        gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
+            terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
         explore_scale: A fixed Gaussian standard deviation for the behaviour policy.
         extra_terms: Terms to add to the phase that trains the policy.
@@ -782,7 +794,7 @@ def trpo_model(
 
 def trpo_q(
     *,
-    gamma: Scheduled = ...,
+    gamma: Scheduled | None = ...,
     target_entropy: Number | None = ...,
     entropy_weight: Scheduled | None = ...,
     critic_learning_rate: Scheduled = ...,
@@ -817,7 +829,8 @@ def trpo_q(
     """TRPO's step up soft Q critics that learn from every step so far. It needs few samples, and more computing.
 
     Args:
-        gamma: The discount.
+        gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
+            terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         target_entropy: The entropy that α is steered to. None: −0.5 per dimension, or 0.4·ln n for n choices.
         entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
         critic_learning_rate: The critic's step size.
@@ -849,7 +862,7 @@ def trpo_q(
         cost_margin: How far below a limit to aim, in standard deviations of the cost's estimate.
         noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise. With none it
             starts high, and fades over the run and as episodes terminate.
-        noise_hold: The steps over which that correlation lasts. None takes turns from 1 to 32.
+        noise_hold: The steps over which that correlation lasts. With none, each episode draws 1 to 32.
         extra_terms: Terms to add to the phase that trains the policy.
 
     Returns:
@@ -860,7 +873,7 @@ def trpo_replay(
     *,
     importance_clip: Scheduled = ...,
     trace_clip: Scheduled = ...,
-    gamma: Scheduled = ...,
+    gamma: Scheduled | None = ...,
     gae_lambda: Scheduled = ...,
     entropy_weight: Scheduled | None = ...,
     max_kl: Scheduled = ...,
@@ -900,7 +913,8 @@ def trpo_replay(
     Args:
         importance_clip: Where the policy term truncates importance weights; inf never does.
         trace_clip: Where the estimator truncates importance weights; inf never does.
-        gamma: The discount.
+        gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
+            terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
         max_kl: The KL limit of one update.
@@ -935,7 +949,7 @@ def trpo_replay(
         explore_scale: A fixed Gaussian standard deviation for the behaviour policy.
         noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise. With none it
             starts high, and fades over the run and as episodes terminate.
-        noise_hold: The steps over which that correlation lasts. None takes turns from 1 to 32.
+        noise_hold: The steps over which that correlation lasts. With none, each episode draws 1 to 32.
         extra_terms: Terms to add to the phase that trains the policy.
 
     Returns:

@@ -22,6 +22,8 @@ NOISE_CAUTION = _by_kind(0, 1)
 PACING = _by_kind(0, 1)
 # A continuous action moves a plant by little in one step, and its reward may come a whole stroke later.
 GAMMA = _by_kind(0.995, 0.996)
+# A far horizon keeps a swimmer from gliding after one stroke, but makes a plant that can fall stand still.
+FAR_GAMMA, TERMINATING_GAMMA = _by_kind(0.995, 0.998), _by_kind(1, 0.995)
 GAE_LAMBDA = _by_kind(0.85, 0.9)
 DAMPING = _by_kind(0.4, 0.2)
 INITIAL_STD = 0.7

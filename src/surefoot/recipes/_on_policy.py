@@ -9,7 +9,16 @@ from surefoot._update.algorithm import Algorithm, Phase
 from surefoot._update.cross_entropy import CrossEntropy
 from surefoot.estimators import GAE
 from surefoot.optim import LBFGS, LineSearch, Minibatch, NaturalStep
-from surefoot.recipes._defaults import ENTROPY_WEIGHT, GAE_LAMBDA, GAMMA, INITIAL_STD, PACING, PPO_ENTROPY_WEIGHT
+from surefoot.recipes._defaults import (
+    ENTROPY_WEIGHT,
+    FAR_GAMMA,
+    GAE_LAMBDA,
+    GAMMA,
+    INITIAL_STD,
+    PACING,
+    PPO_ENTROPY_WEIGHT,
+    TERMINATING_GAMMA,
+)
 from surefoot.recipes._recipe import recipe
 from surefoot.recipes._shared import (
     NATURAL_DEFAULTS,
@@ -29,7 +38,7 @@ def trpo(
     search: LineSearch,
     critic: Phase,
     noise: Exploration,
-    gamma: Scheduled = GAMMA,
+    gamma: Scheduled = None,
     gae_lambda: Scheduled = GAE_LAMBDA,
     entropy_weight: Scheduled = ENTROPY_WEIGHT,
     pacing: Scheduled = PACING,
@@ -41,7 +50,13 @@ def trpo(
     """
     policy = Phase("policy", [Surrogate(), Entropy(entropy_weight)], replace(step, search=search))
     return Algorithm(
-        [policy, critic], gamma, GAE(gae_lambda), exploration=noise, defaults=NATURAL_DEFAULTS, pacing=pacing
+        [policy, critic],
+        FAR_GAMMA if gamma is None else gamma,
+        GAE(gae_lambda),
+        exploration=noise,
+        defaults=NATURAL_DEFAULTS,
+        pacing=pacing,
+        terminating_gamma=TERMINATING_GAMMA if gamma is None else 1.0,
     )
 
 

@@ -28,6 +28,8 @@ _DEFAULTS = NATURAL_DEFAULTS | {
 }
 # What is deployed is the mode, so a policy that keeps its limits in training must end up close to that.
 _NARROWING = "piecewise:0.4=0,0.8=1.5"
+# Under limits, a short horizon makes it pay to rush, and to end the episode once the budget is spent.
+_GAMMA, _GAMMA_UNDER_LIMITS = 0.99, 0.996
 
 
 def _step_replay(
@@ -47,8 +49,15 @@ def _q_critic(
     return QCritic(target_rate=target_rate, samples=1, count=critic_count, pessimism=pessimism, bins=critic_bins)
 
 
-def _early_noise(noise_correlation: Scheduled = None, noise_hold: Scheduled = 32) -> Exploration:
-    """A Q critic learns from any noise without bias, so it can be slower than that of `trpo`."""
+def _early_noise(
+    noise_correlation: Scheduled = None, noise_hold: Scheduled = 32, cost_limits: Mapping[str, float] | None = None
+) -> Exploration:
+    """A Q critic learns from any noise without bias, so it can be slower than that of `trpo`.
+
+    A plant that has limits is not pushed one way for so long, unless that is asked for.
+    """
+    if noise_correlation is None and cost_limits is not None:
+        return slow_noise(0.0, noise_hold)
     noise = slow_noise(noise_correlation, noise_hold)
     return replace(noise, noise_correlation="piecewise:0.12=1,0.3=0.5,0.6=0") if noise_correlation is None else noise
 
@@ -79,7 +88,7 @@ def trpo_q(
     q_critic: QCritic,
     penalty: CostPenalty | None,
     noise: Exploration,
-    gamma: Scheduled = 0.99,
+    gamma: Scheduled = None,
     target_entropy: float | None = None,
     entropy_weight: Scheduled = None,
     critic_learning_rate: Scheduled = "piecewise:0=1e-3,0.75=6e-4,1=5e-5",
@@ -91,9 +100,10 @@ def trpo_q(
     adam = Minibatch(optax.adamw, critic_learning_rate, epochs=1, size=critic_batch, weight_decay=critic_weight_decay)
     critics = Phase("q", [QLoss()], adam)
     narrows = penalty is not None and target_entropy is None
+    usual_gamma = _GAMMA if penalty is None else _GAMMA_UNDER_LIMITS
     return Algorithm(
         [policy, critics],
-        gamma,
+        usual_gamma if gamma is None else gamma,
         OneStep(),
         q_critic=q_critic,
         exploration=noise,

@@ -123,6 +123,8 @@ class Plan:
         if isinstance(self.algorithm_source, str) and ":" not in self.algorithm_source:
             meant = {} if algorithm.replay is None else algorithm.replay._settled(plan.sizes)
             meant["critic_l2"] = default_l2(own.get("value_fit"))
+            if algorithm.terminating_gamma == 1:  # or else no single number says it
+                meant["gamma"] = algorithm.gamma
             own |= {name: value for name, value in meant.items() if own.get(name, value) is None}
         return dataclasses.replace(plan, recipe_settings={name: own[name] for name in self.recipe_settings})
 
