@@ -39,6 +39,7 @@ TUNED = {
     },
     "trpo-q": {
         "noise_correlation": _by_actions({0: "piecewise:0.12=1,0.3=0.5,0.6=0", 3: 0}),
+        "noise_hold": 32,
         "pessimism": _by_actions({0: 0.5, 6: 0.15, 7: 0.75}),
         "gamma": _by_actions({0: 0.99, 3: 0.995, 6: 0.99}),
         "n_step": _by_actions({0: 3, 7: 1}),

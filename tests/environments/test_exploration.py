@@ -11,7 +11,7 @@ from scipy import stats
 
 import surefoot
 from surefoot._core.batch import Observation
-from surefoot._core.scheduling import at_progress
+from surefoot._core.scheduling import at_progress, for_dimensions
 from surefoot._envs.env_request import EnvRequest
 from surefoot._envs.env_source import EnvSource
 from surefoot._models.actor import Actor
@@ -20,11 +20,13 @@ from surefoot._rollout.opening import open_collector
 from support.build import linear, make_state, quick_train, without_timings
 from support.envs import Counter, JaxTarget, box
 
+STILL = {"policy_network": linear(), "hidden": None, "activation": None, "layer_norm": None, "max_kl": 1e-9}
 
-def noise(action_space, correlation, hold, ticks=64, envs=4000, episode=10**6):
+
+def noise(action_space, correlation, hold, ticks=64, envs=4000, episode=10**6, **fields):
     """[tick, env] samples and log-probabilities of one distribution."""
     model = make_state(surefoot.recipes.trpo(), action_space, distribution="gaussian", initial_std=0.8).model
-    actor = Actor(model, at_progress(surefoot.Exploration(noise_correlation=correlation, noise_hold=hold), 0))
+    actor = Actor(model, at_progress(surefoot.Exploration(noise_correlation=correlation, noise_hold=hold, **fields), 0))
     mask = np.ones((envs, action_space.n), bool) if isinstance(action_space, spaces.Discrete) else None
     seen, keys = Observation(np.zeros((envs, 3), np.float32), mask), jax.random.bits(jax.random.key(0), (envs, 2))
     ticks_and_times = np.arange(ticks, dtype=np.uint32), np.tile(np.arange(ticks)[:, None] % episode, envs)
@@ -60,14 +62,45 @@ def test_without_a_hold_each_episode_keeps_one_of_its_own_and_most_are_white(epi
     assert abs(np.corrcoef(first > 2, following > 2)[0, 1]) < 0.1
 
 
+def test_after_an_opening_the_holds_are_drawn():
+    samples, _ = noise(box(), 1.0, hold=32, ticks=96, envs=800, opening=64, slow_share=0.5)
+    assert (samples[32:64] == samples[32]).all()
+    assert np.mean([len(set(each)) > 16 for each in samples[64:].T]) == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize(("given", "opening"), [({}, 1024), ({"noise_hold": 32}, None)])
+def test_the_slowest_noise_of_trpo_q_only_opens_the_run_unless_it_is_asked_for(given, opening):
+    exploration = for_dimensions(surefoot.recipes.trpo_q(**given).exploration, 1)
+    assert (exploration.noise_hold, exploration.opening) == (32, opening)
+
+
+class Paid(gym.Wrapper):
+    """Episodes of 32 steps, with the reward that `pay` gives for the step's number."""
+
+    def __init__(self, pay):
+        super().__init__(Counter(32, True, action_space=box(-1, 1)))
+        self.pay = pay
+
+    def step(self, action):
+        obs, _, *rest = self.env.step(action)
+        return obs, float(self.pay(len(self.env.actions))), *rest
+
+
+@pytest.mark.parametrize(("pay", "wanted"), [(np.sin, 5 / 16), (lambda step: step // 2, 0.65), (lambda _: 0, 1)])
+def test_the_more_seldom_the_reward_changes_the_more_episodes_have_slow_noise(pay, wanted):
+    env = Paid(pay)
+    quick_train("trpo", env, 2, num_envs=1, rollout_steps=32 * 200, noise_correlation=1, noise_smoothing=1, **STILL)
+    is_slow = (np.abs(np.diff(np.reshape(env.env.actions, (2, 200, 32)))) < 1e-5).mean(-1) > 0.5
+    assert is_slow.mean(1) == pytest.approx([5 / 16, wanted], abs=0.08)
+
+
 @pytest.mark.parametrize(
     ("truncates", "given", "stays_slow"), [(True, None, True), (False, None, False), (False, 0.9, True)]
 )
 def test_by_default_slow_noise_is_kept_from_a_plant_that_falls(truncates, given, stays_slow):
     env = Counter(8, truncates, action_space=box(-1, 1))
-    still = {"policy_network": linear(), "hidden": None, "activation": None, "layer_norm": None, "max_kl": 1e-9}
     noise = {"noise_correlation": given, "noise_hold": 8, "noise_smoothing": 1}
-    quick_train("trpo", env, 8, num_envs=1, rollout_steps=64, **still, **noise)
+    quick_train("trpo", env, 8, num_envs=1, rollout_steps=64, **STILL, **noise)
     repeats = (np.abs(np.diff(np.reshape(env.actions, (8, 64)))) < 1e-4).mean(1)
     assert repeats[0] > 0.6 and (repeats[1:4] > 0.6 if stays_slow else repeats[1:4] == 0).all()
 

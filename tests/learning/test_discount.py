@@ -8,6 +8,7 @@ import pytest
 
 import surefoot
 from surefoot import recipes
+from surefoot._core.scheduling import for_dimensions
 
 from support.build import KEY, make_state, quick_train, random_batch
 from support.envs import Counter, box
@@ -44,5 +45,5 @@ def test_it_moves_by_the_share_of_all_episodes_so_far_and_never_rises(changes, w
 def test_under_limits_trpo_q_looks_further_ahead_and_has_white_noise_unless_told_otherwise():
     free, limited = recipes.trpo_q(), recipes.trpo_q(cost_limits={"wear": 1})
     told = recipes.trpo_q(cost_limits={"wear": 1}, gamma=0.9, noise_correlation=0.5)
-    assert [each.gamma for each in (free, limited, told)] == [0.99, 0.996, 0.9]
+    assert [for_dimensions(each.gamma, 1) for each in (free, limited, told)] == [0.995, 0.996, 0.9]
     assert [each.exploration.noise_correlation for each in (limited, told)] == [0, 0.5]

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import surefoot
 from surefoot import StepReplay, recipes, schedules
 from surefoot._core.scheduling import for_dimensions
 from surefoot._rollout.opening import open_collector
@@ -18,7 +19,7 @@ from surefoot._training.planning.start import starting_model
 from surefoot._training.resume import plan_to_resume
 from surefoot.errors import SettingError
 
-from support.build import SMALL
+from support.build import SMALL, quick_train
 from support.envs import Counter, box
 
 PLAIN = Path(__file__).parents[1] / "fixtures" / "format-1" / "plain"
@@ -78,14 +79,14 @@ def test_a_run_of_release_1_resumes_with_the_defaults_of_release_1(is_built, tmp
     edited(folder := shutil.copytree(PLAIN, tmp_path / "run"), leave_to_defaults)
     plan = opened(plan_to_resume(folder, None, {"algorithm": recipes.trpo()} if is_built else {}))[0]
     policy = plan.algorithm.phases[0]
-    assert policy.terms[1].weight == schedules.Piecewise(((0, 0.02), (0.6, 0)))
+    assert (policy.terms[1].weight, policy.terms[1].dilution) == (schedules.Piecewise(((0, 0.02), (0.6, 0))), 0)
     assert (policy.rule.damping, plan.algorithm.exploration.noise_correlation, plan.run.stagger) == (0.4, 0, False)
     assert plan.algorithm.pacing == plan.algorithm.exploration.caution == 0
 
 
 @pytest.mark.parametrize("name", sorted(recipes._BY_NAME.keys() - {"cem", "retrace-q", "trpo-diff"}))
 def test_no_default_depends_on_how_many_continuous_actions_there_are(name):
-    """But for the first deviation under limits, which grows smoothly from nine on."""
+    """But smoothly: the first deviation under limits, from nine on, and the entropy bonus, inside its term."""
     limits = {"cost_limits": {"cost": 1}} if name == "cpo" or "lagrangian" in name else {}
 
     def settings(count):
@@ -108,6 +109,16 @@ def test_a_run_that_began_with_defaults_by_the_number_of_actions_keeps_them(is_b
     for actions, wanted in {1: (0.5, 3, 0), 8: (0.75, 1, 0)}.items():
         algorithm = for_dimensions(plan.algorithm, actions)
         assert (algorithm.q_critic.pessimism, algorithm.replay.n_step, algorithm.exploration.caution) == wanted
+        assert (algorithm.gamma, algorithm.exploration.noise_hold, algorithm.exploration.opening) == (0.99, 32, None)
+
+
+def test_a_run_of_today_resumes_with_its_diluted_entropy_bonus(tmp_path):
+    def env():
+        return Counter(action_space=box(-1, 1, (4,)))
+
+    quick_train("trpo", env, 10, out=tmp_path, restore_episodes=True, callback=lambda _: True)
+    weights = [line["policy/entropy_weight"] for line in surefoot.resume(tmp_path, env=env).metrics]
+    assert weights[:2] == pytest.approx([0.05, 0.05])
 
 
 def test_a_run_of_trpo_q_resumes_with_the_n_step_that_it_began_with(tmp_path):

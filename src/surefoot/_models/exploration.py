@@ -12,30 +12,41 @@ from surefoot._core.arrays import Scheduled
 from surefoot._core.batch import Batch
 from surefoot._core.component import Component, checked
 from surefoot._core.seeds import key_at
-from surefoot._settings.kinds import FRACTION, HOLD, POSITIVE, SMOOTHING, Optional
+from surefoot._settings.kinds import FRACTION, HOLD, POSITIVE, SMOOTHING, STEPS, Optional
 from surefoot.distributions import Distribution
 
 # 2³² over the golden ratio. Its multiples spread evenly, and cost less than a random number.
 _GOLDEN = np.uint32(0x9E3779B9)
-# Where no hold is given, each episode has one of these. Most stay clear of whatever slow noise upsets.
-_HOLDS = np.array([1] * 11 + [4, 8, 8, 16, 32], np.uint32)
+# Where no hold is given, an episode with slow noise has one of these.
+_SLOW_HOLDS = (32, 16, 8, 8, 4)
 # A longer episode gets another hold after this many steps.
 _ERA = 1024
 
 
-class Endings(NamedTuple):
-    """The episodes that have ended so far in a run."""
+class Tally(NamedTuple):
+    """What a run has seen of its task so far. The defaults follow it."""
 
-    terminated: Any
-    all: Any
+    ended: Any = np.float32(0)
+    terminated: Any = np.float32(0)
+    pairs: Any = np.float32(0)
+    """Of successive steps in an episode."""
+    flat: Any = np.float32(0)
+    """The pairs whose rewards were equal."""
 
     @property
     def terminated_share(self) -> Any:
-        return self.terminated / (self.all + (self.all == 0))
+        return self.terminated / (self.ended + (self.ended == 0))
 
-    def including(self, rollout: Batch) -> "Endings":
-        terminated, truncated = rollout.valid & rollout.terminated, rollout.valid & rollout.truncated
-        return Endings(self.terminated + terminated.sum(), self.all + (terminated | truncated).sum())
+    @property
+    def flat_share(self) -> Any:
+        return self.flat / (self.pairs + (self.pairs == 0))
+
+    def including(self, rollout: Batch) -> "Tally":
+        ended = rollout.valid & (rollout.terminated | rollout.truncated)
+        pairs = (rollout.valid & ~ended)[:-1] & rollout.valid[1:]
+        flat = pairs & (rollout.reward[:-1] == rollout.reward[1:])
+        seen = (ended, ended & rollout.terminated, pairs, flat)
+        return Tally(*(count + flags.sum() for count, flags in zip(self, seen, strict=True)))
 
 
 class Exploration(Component):
@@ -53,6 +64,10 @@ class Exploration(Component):
             With 1 it is not spread.
         caution: The correlation shrinks by this times the share of all episodes so far that have terminated. Slow
             noise upsets a plant that can fall, and is not needed once a goal is being reached.
+        slow_share: Of the episodes that draw a length, the share that get one above 1. The others stay clear of
+            whatever slow noise upsets. It moves towards 1 by the share of all steps so far at which the reward did not
+            change, since only a wide search finds a sparse reward.
+        opening: If given, `noise_hold` lasts for this many steps of each environment, and then the lengths are drawn.
     """
 
     temperature: Scheduled = checked(Optional(POSITIVE), None)
@@ -62,6 +77,8 @@ class Exploration(Component):
     noise_hold: Scheduled = checked(Optional(HOLD), 8.0)
     noise_smoothing: int = checked(SMOOTHING, 1, static=True)
     caution: Scheduled = checked(FRACTION, 0.0)
+    slow_share: Scheduled = checked(FRACTION, 5 / 16)
+    opening: Scheduled = checked(Optional(STEPS), None)
 
     def __call__(self, policy: Distribution) -> Distribution:
         if self.scale is not None:
@@ -74,9 +91,10 @@ class Exploration(Component):
     def _changes_distribution(self) -> bool:
         return any(value is not None for value in (self.temperature, self.epsilon, self.scale))
 
-    def _in_view_of(self, endings: Endings) -> "Exploration":
-        kept = 1 - self.caution * endings.terminated_share
-        return eqx.tree_at(lambda each: each.noise_correlation, self, self.noise_correlation * kept)
+    def _in_view_of(self, tally: Tally) -> "Exploration":
+        correlation = self.noise_correlation * (1 - self.caution * tally.terminated_share)
+        slow_share = self.slow_share + (1 - self.slow_share) * tally.flat_share
+        return eqx.tree_at(lambda each: (each.noise_correlation, each.slow_share), self, (correlation, slow_share))
 
     def _sample(self, behaviour: Distribution, key: UInt32[Array, " 2"], tick: Array, hold: Array) -> PyTree:
         """One environment's draw at this tick."""
@@ -108,9 +126,15 @@ class Exploration(Component):
 
     def _hold(self, key: UInt32[Array, " 2"], tick: Array, time: Array) -> Array:
         """One environment's, `time` steps into its episode."""
-        if self.noise_hold is not None:
-            return jnp.asarray(self.noise_hold).astype(np.uint32)
+        if self.noise_hold is None:
+            return self._drawn_hold(key, tick, time)
+        hold = jnp.asarray(self.noise_hold).astype(np.uint32)
+        return hold if self.opening is None else jnp.where(tick < self.opening, hold, self._drawn_hold(key, tick, time))
+
+    def _drawn_hold(self, key: UInt32[Array, " 2"], tick: Array, time: Array) -> Array:
         began = tick - time.astype(np.uint32) % _ERA
         # Episodes often begin at even intervals, whose multiples alone may hardly change.
         mixed = (began + key[1]) * _GOLDEN
-        return jnp.asarray(_HOLDS)[((mixed ^ mixed >> 16) * _GOLDEN) >> 28]
+        draw = (~((mixed ^ mixed >> 16) * _GOLDEN) >> 8) / 2**24
+        passed = draw >= self.slow_share * np.linspace(0, 1, len(_SLOW_HOLDS) + 1, dtype=np.float32)[1:]
+        return jnp.array([*_SLOW_HOLDS, 1], np.uint32)[passed.sum()]

@@ -17,8 +17,16 @@ from surefoot.recipes import _defaults
 _FIRST_ENTROPY = "dimensions:0=piecewise:0=0.1,0.6=0;1=piecewise:0=0.02,0.6=0"
 # Settings that came later, with the values that change nothing.
 _ADDED_SETTINGS = {"stagger": False, "noise_smoothing": 1}
-_ADDED_FIELDS = {"Exploration.caution": 0.0, "Algorithm.pacing": 0.0, "Algorithm.terminating_gamma": 1.0}
-_ADDED_ARRAYS = dict.fromkeys(("advantage_variance", "endings.terminated", "endings.all"), np.zeros((), np.float32))
+_ADDED_FIELDS = {
+    "Exploration.caution": 0.0,
+    "Exploration.opening": None,
+    "Algorithm.pacing": 0.0,
+    "Algorithm.terminating_gamma": 1.0,
+    "Entropy.dilution": 0.0,
+}
+_ADDED_ARRAYS = dict.fromkeys(
+    ("advantage_variance", "tally.ended", "tally.terminated", "tally.pairs", "tally.flat"), np.zeros((), np.float32)
+)
 # Settings that are gone, with the field that each filled.
 _REMOVED_SETTINGS = {
     "kl_beta": "KLPenalty.beta",
@@ -30,6 +38,7 @@ _ENTROPY_OF_NONE = dict.fromkeys(("cpo", "trpo-lagrangian", "ppo-lagrangian"), s
 # The first release recorded no defaults of parts, and had none that depended on the action space.
 _FIRST_DEFAULTS = {
     _defaults.ENTROPY_WEIGHT: _FIRST_ENTROPY,
+    _defaults.DILUTED_ENTROPY: _FIRST_ENTROPY,
     _defaults.NOISE_CORRELATION: 0.0,
     _defaults.GAMMA: 0.995,
     _defaults.FAR_GAMMA: 0.995,
@@ -59,10 +68,11 @@ def run_record(record: dict[str, Any]) -> dict[str, Any]:
     if isinstance(recipe, str) and ":" not in recipe:
         removed = {field: own.pop(name) for name, field in _REMOVED_SETTINGS.items() if name in own}
         record["part_defaults"] = record["part_defaults"] | removed
+        takes_none = "pacing" in own or recipe.lower().replace("_", "-") == "trpo-q"
+        if own.get("entropy_weight", 0) is None and not takes_none:
+            own["entropy_weight"] = _ENTROPY_OF_NONE.get(recipe, _FIRST_ENTROPY)
         if recipe.lower() == "trpo":
             own = {"pacing": 0.0} | own
-        if own.get("entropy_weight", 0) is None and recipe.lower().replace("_", "-") != "trpo-q":
-            own["entropy_weight"] = _ENTROPY_OF_NONE.get(recipe, _FIRST_ENTROPY)
     return record | {"settings": _ADDED_SETTINGS | record["settings"], "recipe_settings": own}
 
 

@@ -133,7 +133,9 @@ class LearnerKeywords(TypedDict, total=False):
     iterations: Whole
     """The policy's L-BFGS iterations."""
     entropy_weight: Scheduled | None
-    """The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it."""
+    """The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous actions, and
+    fades. Under trpo-q it is α in the reward's units, and none adapts it.
+    """
     target_entropy: Number | None
     """The entropy that α is steered to. None: −0.5 per dimension, or 0.4·ln n for n choices."""
     noise_correlation: Scheduled | None
@@ -141,7 +143,7 @@ class LearnerKeywords(TypedDict, total=False):
     and fades over the run and as episodes terminate.
     """
     noise_hold: Scheduled | None
-    """The steps over which that correlation lasts. With none, each episode draws 1 to 32."""
+    """The steps over which that correlation lasts. With none, each episode draws 1 to 32; trpo-q opens with 32."""
     explore_epsilon: Scheduled | None
     """The behaviour policy's fraction of uniform discrete choices."""
     explore_temperature: Scheduled | None

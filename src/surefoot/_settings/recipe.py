@@ -74,7 +74,8 @@ RECIPE_GROUPS = {
     "exploration": {
         "entropy_weight": Setting(
             Optional(WEIGHT),
-            "The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.",
+            "The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous actions, "
+            "and fades. Under trpo-q it is α in the reward's units, and none adapts it.",
         ),
         "target_entropy": Setting(
             Optional(Real()), "The entropy that α is steered to. None: −0.5 per dimension, or 0.4·ln n for n choices."
@@ -85,7 +86,8 @@ RECIPE_GROUPS = {
             "With none it starts high, and fades over the run and as episodes terminate.",
         ),
         "noise_hold": Setting(
-            Optional(HOLD), "The steps over which that correlation lasts. With none, each episode draws 1 to 32."
+            Optional(HOLD),
+            "The steps over which that correlation lasts. With none, each episode draws 1 to 32; trpo-q opens with 32.",
         ),
         "explore_epsilon": Setting(Optional(FRACTION), "The behaviour policy's fraction of uniform discrete choices."),
         "explore_temperature": Setting(Optional(POSITIVE), "The behaviour policy's temperature."),

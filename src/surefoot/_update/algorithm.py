@@ -11,7 +11,7 @@ from surefoot._core.arrays import Rows, Scalar, Scheduled
 from surefoot._core.batch import Batch
 from surefoot._core.component import Component, checked
 from surefoot._core.limits import Limit
-from surefoot._models.exploration import Endings, Exploration
+from surefoot._models.exploration import Exploration, Tally
 from surefoot._models.model import NETWORKS_OF_PART
 from surefoot._models.q_form import QForm
 from surefoot._settings.kinds import COST_PER, COUNT, FRACTION, HOLDOUT, Choice, Flag, Kind, Many, Optional, Real, Text
@@ -195,10 +195,10 @@ class Algorithm(Component):
         if self.estimator is None:
             object.__setattr__(self, "estimator", GAE() if {"critic", "q"} & set(self.parts) else MonteCarlo())
 
-    def _in_view_of(self, endings: Endings) -> "Algorithm":
+    def _in_view_of(self, tally: Tally) -> "Algorithm":
         """With the discount that is in force. Its schedules must have been read."""
         excess = jnp.maximum(self.gamma - self.terminating_gamma, 0)
-        return eqx.tree_at(lambda each: each.gamma, self, self.gamma - endings.terminated_share * excess)
+        return eqx.tree_at(lambda each: each.gamma, self, self.gamma - tally.terminated_share * excess)
 
     @property
     def parts(self) -> tuple[str, ...]:

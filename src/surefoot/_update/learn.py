@@ -32,7 +32,7 @@ def learn(algorithm: Algorithm, state: State, rollout: Batch) -> tuple[State, Me
     key, replay_key = jax.random.split(state._update_key)
     rollout = state.model.as_learnt(rollout)
     state = record_rollout(algorithm, state, rollout)
-    algorithm = algorithm._in_view_of(state.endings)
+    algorithm = algorithm._in_view_of(state.tally)
     trackers, costs = measure_costs(algorithm, state.costs, rollout)
     replay, lesson = state.replay, Lesson(rollout)
     state = state._replace(costs=trackers, model=before_step(state), replay=None)
@@ -86,8 +86,8 @@ def remember(algorithm: Algorithm, state: State, steps: Batch) -> State:
 
 def record_rollout(algorithm: Algorithm, state: State, rollout: Batch) -> State:
     """With the rollout in the running moments and in the count of steps."""
-    steps, endings = state.steps.plus(rollout.valid.sum()), state.endings.including(rollout)
-    algorithm = at_progress(algorithm, state._progress)._in_view_of(endings)
+    steps, tally = state.steps.plus(rollout.valid.sum()), state.tally.including(rollout)
+    algorithm = at_progress(algorithm, state._progress)._in_view_of(tally)
     moments = state.moments.including_observations(state.model.spec.observations, rollout)
     signals = {"critic": (rollout, algorithm.gamma)} | {
         name: (critic._with_signal(rollout), algorithm.gamma if critic.gamma is None else critic.gamma)
@@ -98,7 +98,7 @@ def record_rollout(algorithm: Algorithm, state: State, rollout: Batch) -> State:
         returns[name], discounted = batch.running_returns(gamma, state.returns[name])
         moments = moments.including_returns(discounted, rollout.valid, name)
         moments = moments.including_support(discounted, rollout, gamma) if name == "critic" else moments
-    return state._replace(moments=moments, returns=returns, steps=steps, endings=endings)
+    return state._replace(moments=moments, returns=returns, steps=steps, tally=tally)
 
 
 def value_errors(algorithm: Algorithm, state: State, batch: Batch, key: Array) -> Rows:

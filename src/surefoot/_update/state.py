@@ -11,7 +11,7 @@ from surefoot._core.counter import Counter
 from surefoot._core.limits import CostTracker
 from surefoot._core.scheduling import at_progress
 from surefoot._core.seeds import Stream, key_at, key_data
-from surefoot._models.exploration import Endings, Exploration
+from surefoot._models.exploration import Exploration, Tally
 from surefoot._models.model import Model
 from surefoot._models.normalizers import Normalizers
 from surefoot._models.policy import MaskUse, Policy
@@ -39,7 +39,7 @@ class State(NamedTuple):
         target_age: The updates since the target network last moved.
         log_alpha: The logarithm of the entropy's weight, under `max_entropy`.
         advantage_variance: Its running mean over updates, in the critic's units.
-        endings: How the episodes so far have ended.
+        tally: How the episodes so far have ended, and how often the reward has changed.
         moments: Of every step so far.
         returns: Each environment's discounted sum so far in its episode: of the reward, and of each named signal.
         costs: What has been measured of each named critic that has a limit, or of each penalised cost.
@@ -59,7 +59,7 @@ class State(NamedTuple):
     target_age: Array
     log_alpha: Scalar | None
     advantage_variance: Scalar
-    endings: Endings
+    tally: Tally
     moments: Normalizers
     returns: dict[str, Array]
     costs: dict[str, CostTracker]
@@ -89,7 +89,7 @@ class State(NamedTuple):
             "running_filters": self.moments,
             "running_returns": self.returns["critic"],
             "advantage_variance": self.advantage_variance,
-            "endings": self.endings,
+            "tally": self.tally,
             "costs": self.costs,
             "prices": self.prices,
             "log_alpha": self.log_alpha,
@@ -100,7 +100,7 @@ class State(NamedTuple):
         return self._replace(
             model=self.model.restored(saved["model"]),
             advantage_variance=saved["advantage_variance"],
-            endings=saved["endings"],
+            tally=saved["tally"],
             costs=saved["costs"],
             prices=saved["prices"],
             log_alpha=saved["log_alpha"],
@@ -125,7 +125,7 @@ def start_state(algorithm: Algorithm, model: Model, num_envs: int = 1, budget: i
         target_age=jnp.zeros((), jnp.int32),
         log_alpha=None if soft is None else jax.device_put(np.log(np.float32(soft.initial))),
         advantage_variance=jax.device_put(np.float32(0)),
-        endings=jax.device_put(Endings(np.float32(0), np.float32(0))),
+        tally=jax.device_put(Tally()),
         moments=model.normalizers.with_observations(observations),
         returns={name: jax.device_put(np.zeros(num_envs, np.float32)) for name in ("critic", *critics)},
         costs={name: CostTracker.initial(num_envs) for name in algorithm._costs},

@@ -95,8 +95,8 @@ def update(
 
 @eqx.filter_jit
 def _update(algorithm: Algorithm, state: State, batch: Batch, key: Array | np.ndarray) -> tuple[State, Metrics]:
-    state = state._replace(endings=state.endings.including(batch))
-    algorithm = algorithm._in_view_of(state.endings)
+    state = state._replace(tally=state.tally.including(batch))
+    algorithm = algorithm._in_view_of(state.tally)
     return run_phases(algorithm, state, batch, key, measure_costs(algorithm, {}, batch)[1])[:2]
 
 

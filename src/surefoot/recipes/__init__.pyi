@@ -57,7 +57,8 @@ def a2c(
         gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
             terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+            actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         value_fit: How the critic is fitted.
         critic_learning_rate: The critic's step size.
         critic_epochs: Passes over the batch for the critic.
@@ -135,7 +136,8 @@ def cpo(
         gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
             terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+            actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         cost_limits: A limit for each cost, by its key in `info`.
         cost_per: Whether the limits are on the sum over an episode, or on the mean per step.
         cost_gamma: The discount of the costs' critics. The limits themselves are not discounted.
@@ -226,7 +228,8 @@ def npg(
         gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
             terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+            actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         max_kl: The KL limit of one update.
         cg_steps: Conjugate-gradient steps.
         damping: Added to the diagonal of the Fisher matrix.
@@ -244,7 +247,8 @@ def npg(
         critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
         noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise. With none it
             starts high, and fades over the run and as episodes terminate.
-        noise_hold: The steps over which that correlation lasts. With none, each episode draws 1 to 32.
+        noise_hold: The steps over which that correlation lasts. With none, each episode draws 1 to 32; trpo-q opens
+            with 32.
         extra_terms: Terms to add to the phase that trains the policy.
 
     Returns:
@@ -284,7 +288,8 @@ def ppo(
         gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
             terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+            actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         learning_rate: The policy's step size.
         epochs: Passes over the batch for the policy.
         minibatch: Rows in each of the policy's minibatches.
@@ -301,7 +306,8 @@ def ppo(
         critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
         noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise. With none it
             starts high, and fades over the run and as episodes terminate.
-        noise_hold: The steps over which that correlation lasts. With none, each episode draws 1 to 32.
+        noise_hold: The steps over which that correlation lasts. With none, each episode draws 1 to 32; trpo-q opens
+            with 32.
         extra_terms: Terms to add to the phase that trains the policy.
 
     Returns:
@@ -342,7 +348,8 @@ def ppo_lagrangian(
         gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
             terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+            actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         cost_limits: A limit for each cost, by its key in `info`.
         cost_per: Whether the limits are on the sum over an episode, or on the mean per step.
         cost_gamma: The discount of the costs' critics. The limits themselves are not discounted.
@@ -398,7 +405,8 @@ def ppo_lbfgs(
         gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
             terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+            actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         target_kl: The KL per update that the adaptive penalty aims for.
         kl_cutoff: The weight of the penalty on KL beyond twice the target.
         reverse_kl: Penalise KL(new ‖ old) instead of KL(old ‖ new).
@@ -450,7 +458,8 @@ def ppo_penalty(
         gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
             terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+            actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         target_kl: The KL per update that the adaptive penalty aims for.
         kl_cutoff: The weight of the penalty on KL beyond twice the target.
         reverse_kl: Penalise KL(new ‖ old) instead of KL(old ‖ new).
@@ -519,7 +528,8 @@ def ppo_replay(
         gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
             terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+            actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         learning_rate: The policy's step size.
         epochs: Passes over the batch for the policy.
         minibatch: Rows in each of the policy's minibatches.
@@ -548,7 +558,8 @@ def ppo_replay(
         explore_scale: A fixed Gaussian standard deviation for the behaviour policy.
         noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise. With none it
             starts high, and fades over the run and as episodes terminate.
-        noise_hold: The steps over which that correlation lasts. With none, each episode draws 1 to 32.
+        noise_hold: The steps over which that correlation lasts. With none, each episode draws 1 to 32; trpo-q opens
+            with 32.
         extra_terms: Terms to add to the phase that trains the policy.
 
     Returns:
@@ -648,7 +659,8 @@ def trpo(
         gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
             terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+            actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         pacing: With 1, a batch whose advantages vary less than usual takes a shorter step. With 0, none does.
         max_kl: The KL limit of one update.
         cg_steps: Conjugate-gradient steps.
@@ -670,7 +682,8 @@ def trpo(
         critic_l2: An L2 penalty on the critic's weights. None is 0, or 1e-3 under lbfgs.
         noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise. With none it
             starts high, and fades over the run and as episodes terminate.
-        noise_hold: The steps over which that correlation lasts. With none, each episode draws 1 to 32.
+        noise_hold: The steps over which that correlation lasts. With none, each episode draws 1 to 32; trpo-q opens
+            with 32.
         extra_terms: Terms to add to the phase that trains the policy.
 
     Returns:
@@ -735,7 +748,8 @@ def trpo_lagrangian(
         gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
             terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+            actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         cost_limits: A limit for each cost, by its key in `info`.
         cost_per: Whether the limits are on the sum over an episode, or on the mean per step.
         cost_gamma: The discount of the costs' critics. The limits themselves are not discounted.
@@ -784,7 +798,8 @@ def trpo_model(
         max_kl: The KL limit of one update.
         gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
             terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
-        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+            actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         explore_scale: A fixed Gaussian standard deviation for the behaviour policy.
         extra_terms: Terms to add to the phase that trains the policy.
 
@@ -832,7 +847,8 @@ def trpo_q(
         gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
             terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         target_entropy: The entropy that α is steered to. None: −0.5 per dimension, or 0.4·ln n for n choices.
-        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+            actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         critic_learning_rate: The critic's step size.
         critic_weight_decay: AdamW's decay of the critics' weights.
         critic_batch: Rows in each of the critic's minibatches.
@@ -862,7 +878,8 @@ def trpo_q(
         cost_margin: How far below a limit to aim, in standard deviations of the cost's estimate.
         noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise. With none it
             starts high, and fades over the run and as episodes terminate.
-        noise_hold: The steps over which that correlation lasts. With none, each episode draws 1 to 32.
+        noise_hold: The steps over which that correlation lasts. With none, each episode draws 1 to 32; trpo-q opens
+            with 32.
         extra_terms: Terms to add to the phase that trains the policy.
 
     Returns:
@@ -916,7 +933,8 @@ def trpo_replay(
         gamma: The discount. With none, that of trpo is 0.995, or with continuous actions up to 0.998 where few episodes
             terminate. That of trpo-q is 0.99, or 0.996 with cost_limits.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo-q it is α in the reward's units, and none adapts it.
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+            actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         max_kl: The KL limit of one update.
         cg_steps: Conjugate-gradient steps.
         damping: Added to the diagonal of the Fisher matrix.
@@ -949,7 +967,8 @@ def trpo_replay(
         explore_scale: A fixed Gaussian standard deviation for the behaviour policy.
         noise_correlation: The correlation of the exploration noise between nearby steps; 0 is white noise. With none it
             starts high, and fades over the run and as episodes terminate.
-        noise_hold: The steps over which that correlation lasts. With none, each episode draws 1 to 32.
+        noise_hold: The steps over which that correlation lasts. With none, each episode draws 1 to 32; trpo-q opens
+            with 32.
         extra_terms: Terms to add to the phase that trains the policy.
 
     Returns:

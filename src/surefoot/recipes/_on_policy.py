@@ -10,6 +10,8 @@ from surefoot._update.cross_entropy import CrossEntropy
 from surefoot.estimators import GAE
 from surefoot.optim import LBFGS, LineSearch, Minibatch, NaturalStep
 from surefoot.recipes._defaults import (
+    DILUTED_ENTROPY,
+    DILUTION,
     ENTROPY_WEIGHT,
     FAR_GAMMA,
     GAE_LAMBDA,
@@ -40,7 +42,7 @@ def trpo(
     noise: Exploration,
     gamma: Scheduled = None,
     gae_lambda: Scheduled = GAE_LAMBDA,
-    entropy_weight: Scheduled = ENTROPY_WEIGHT,
+    entropy_weight: Scheduled = None,
     pacing: Scheduled = PACING,
 ) -> Algorithm:
     """Trust-region policy optimisation (Schulman et al. 2015).
@@ -48,7 +50,8 @@ def trpo(
     Each update maximises the surrogate ⟨A·π/π₀⟩ by one natural-gradient step, which a line search shortens until the
     measured mean KL(π₀ ‖ π) is within `max_kl`. Then a V critic is fitted.
     """
-    policy = Phase("policy", [Surrogate(), Entropy(entropy_weight)], replace(step, search=search))
+    bonus = Entropy(DILUTED_ENTROPY, dilution=DILUTION) if entropy_weight is None else Entropy(entropy_weight)
+    policy = Phase("policy", [Surrogate(), bonus], replace(step, search=search))
     return Algorithm(
         [policy, critic],
         FAR_GAMMA if gamma is None else gamma,

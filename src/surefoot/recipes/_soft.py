@@ -13,6 +13,7 @@ from surefoot._update.cost_penalty import CostPenalty
 from surefoot._update.step_replay import StepReplay
 from surefoot.estimators import MaxEntropy, OneStep, QCritic
 from surefoot.optim import LineSearch, Minibatch, NaturalStep
+from surefoot.recipes._defaults import OPENING, Q_GAMMA
 from surefoot.recipes._recipe import recipe
 from surefoot.recipes._shared import NATURAL_DEFAULTS, line_search, natural_step, slow_noise
 from surefoot.schedules import ByDimensions
@@ -29,7 +30,8 @@ _DEFAULTS = NATURAL_DEFAULTS | {
 # What is deployed is the mode, so a policy that keeps its limits in training must end up close to that.
 _NARROWING = "piecewise:0.4=0,0.8=1.5"
 # Under limits, a short horizon makes it pay to rush, and to end the episode once the budget is spent.
-_GAMMA, _GAMMA_UNDER_LIMITS = 0.99, 0.996
+_GAMMA_UNDER_LIMITS = 0.996
+_FIRST_HOLD, _FADING = 32, "piecewise:0.12=1,0.3=0.5,0.6=0"
 
 
 def _step_replay(
@@ -50,16 +52,18 @@ def _q_critic(
 
 
 def _early_noise(
-    noise_correlation: Scheduled = None, noise_hold: Scheduled = 32, cost_limits: Mapping[str, float] | None = None
+    noise_correlation: Scheduled = None, noise_hold: Scheduled = None, cost_limits: Mapping[str, float] | None = None
 ) -> Exploration:
     """A Q critic learns from any noise without bias, so it can be slower than that of `trpo`.
 
     A plant that has limits is not pushed one way for so long, unless that is asked for.
     """
     if noise_correlation is None and cost_limits is not None:
-        return slow_noise(0.0, noise_hold)
-    noise = slow_noise(noise_correlation, noise_hold)
-    return replace(noise, noise_correlation="piecewise:0.12=1,0.3=0.5,0.6=0") if noise_correlation is None else noise
+        return slow_noise(0.0, noise_hold or _FIRST_HOLD)
+    noise = slow_noise(noise_correlation, noise_hold or _FIRST_HOLD)
+    if noise_correlation is not None:
+        return noise
+    return replace(noise, noise_correlation=_FADING, opening=OPENING if noise_hold is None else None)
 
 
 def _penalty(
@@ -100,7 +104,7 @@ def trpo_q(
     adam = Minibatch(optax.adamw, critic_learning_rate, epochs=1, size=critic_batch, weight_decay=critic_weight_decay)
     critics = Phase("q", [QLoss()], adam)
     narrows = penalty is not None and target_entropy is None
-    usual_gamma = _GAMMA if penalty is None else _GAMMA_UNDER_LIMITS
+    usual_gamma = Q_GAMMA if penalty is None else _GAMMA_UNDER_LIMITS
     return Algorithm(
         [policy, critics],
         usual_gamma if gamma is None else gamma,

@@ -7,7 +7,18 @@ import jax.numpy as jnp
 
 from surefoot._core.arrays import Metrics, Number, Rows, Scalar, Scheduled, map_rows, masked_mean
 from surefoot._core.component import checked
-from surefoot._settings.kinds import NOT_NEGATIVE, POSITIVE, RATIO_CLIP, REPEATS, WEIGHT, Flag, Function, Optional, Real
+from surefoot._settings.kinds import (
+    FRACTION,
+    NOT_NEGATIVE,
+    POSITIVE,
+    RATIO_CLIP,
+    REPEATS,
+    WEIGHT,
+    Flag,
+    Function,
+    Optional,
+    Real,
+)
 from surefoot.distributions import Categorical
 from surefoot.errors import IncompatibleError
 from surefoot.terms._base import Term
@@ -91,14 +102,18 @@ class Entropy(Term):
     Attributes:
         weight: The term's weight in the loss. It may be a schedule.
         discrete_weight: If given, it replaces `weight` where no action is continuous.
+        dilution: The weight is divided by the number of continuous actions to this power. Among d actions each
+            explains about 1/d of the advantages' variance, so 0.5 keeps the bonus in step with its gradient.
     """
 
     weight: Scheduled = checked(WEIGHT, 0.01)
     discrete_weight: Scheduled = checked(Optional(WEIGHT), None)
+    dilution: Scheduled = checked(FRACTION, 0.0)
 
     def __call__(self, s: Signals) -> tuple[Scalar, Metrics]:
-        continuous = any(jnp.issubdtype(part.dtype, jnp.floating) for part in jax.tree.leaves(s.batch.action))
-        weight = self.weight if continuous or self.discrete_weight is None else self.discrete_weight
+        dimensions = s._live.model.spec.actions.dimensions
+        weight = self.weight if dimensions or self.discrete_weight is None else self.discrete_weight
+        weight = weight / max(dimensions, 1) ** self.dilution
         entropy = s.mean(s.entropy)
         return -weight * entropy, {"entropy": entropy, "entropy_weight": jnp.asarray(weight)}
 

@@ -120,7 +120,7 @@ def _advance(
 
     def update(carry: PyTree) -> PyTree:
         state = eqx.combine(carry[0], others)
-        exploration = at_progress(algorithm.exploration, state._progress)._in_view_of(state.endings)
+        exploration = at_progress(algorithm.exploration, state._progress)._in_view_of(state.tally)
         actor = Actor(state.model, exploration, keeps_distribution=algorithm.needs_behaviour)
         end, rollout = scan_rollout(envs, actor, steps, keys, carry[1])
 

@@ -48,7 +48,7 @@ class GradientLearner(BaseLearner[Batch]):
 
     def actor(self) -> Actor:
         exploration = at_progress(self.plan.algorithm.exploration, self.progress)
-        exploration = exploration._in_view_of(jax.device_get(self.state.endings))
+        exploration = exploration._in_view_of(jax.device_get(self.state.tally))
         return Actor(self.state.model, exploration, keeps_distribution=self.plan.algorithm.needs_behaviour)
 
     def gather(self, collector: Collector) -> Batch:
