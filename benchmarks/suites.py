@@ -7,8 +7,8 @@ HELD_OUT = range(200, 205)
 # Those seeds did inform the defaults for two actions, so such tasks have seeds of their own.
 HELD_OUT_FOR_TWO = range(210, 215)
 HELD_OUT_FOR_MODELS = range(220, 223)
-HELD_OUT_FOR_LIMITS = range(240, 243)
 HELD_OUT_FOR_DEFAULTS = range(250, 253)
+HELD_OUT_FOR_Q = range(260, 263)
 ON_POLICY = ["trpo", "npg", "ppo", "ppo-penalty", "ppo-lbfgs"]
 REPEAT_PREVIOUS = "popgym:popgym-RepeatPreviousEasy-v0"
 
@@ -53,6 +53,10 @@ RACES = {"Hopper": race("Hopper"), "Walker2d": race("Walker2d"), "HalfCheetah": 
 
 # The peer's curves take an hour, so this short run scales their times to the machine that Surefoot's are from.
 PEER_TIMINGS = {task: replace(peer, steps=30_000, seeds=HELD_OUT[:1], episodes=1) for task, (_, peer) in RACES.items()}
+
+
+def seeds_for_defaults(algorithm):
+    return HELD_OUT_FOR_Q if algorithm == "trpo-q" else HELD_OUT_FOR_DEFAULTS
 
 
 def tuned(*cases):
@@ -112,10 +116,10 @@ SUITES = {
         *(limited("ppo-lagrangian", task) for task in ("Hopper", "HalfCheetah")),
     ],
     "limits-few-samples": [
-        limited("trpo-q", task, 300_000, HELD_OUT_FOR_LIMITS) for task in ("Hopper", "Walker2d", "HalfCheetah", "Ant")
+        limited("trpo-q", task, 300_000, HELD_OUT_FOR_Q) for task in ("Hopper", "Walker2d", "HalfCheetah", "Ant")
     ],
     "dead-actuators": [
-        Case(name, f"envpool/{task}", steps, HELD_OUT_FOR_DEFAULTS, episodes=20, dead=dead)
+        Case(name, f"envpool/{task}", steps, seeds_for_defaults(name), episodes=20, dead=dead)
         for name, task, steps, dead in [
             ("trpo", "Swimmer-v5", 500_000, 1),
             ("trpo", "MountainCarContinuous-v0", 100_000, 5),
@@ -164,7 +168,7 @@ SUITES = {
 
 # What has tuned settings is run with the defaults too.
 SUITES["defaults"] = [
-    replace(case, seeds=HELD_OUT_FOR_DEFAULTS, tuned=False)
+    replace(case, seeds=seeds_for_defaults(case.algorithm), tuned=False)
     for suite in ("mujoco", "hard", "few-samples")
     for case in SUITES[suite]
     if case.algorithm == "trpo" or case.steps == 100_000

@@ -59,7 +59,7 @@ def test_so_may_a_whole_number():
     [
         ("trpo", {"distribution": "squashed", "initial_std": 0.7, "damping": 0.2, "critic_l2": 0}),
         ("trpo-replay", {"replay_capacity": 3 * 8 * 128, "sequence_length": 128}),
-        ("trpo-q", {"distribution": "state-squashed", "replay_start": 1000, "replay_ratio": 128, "pessimism": 0.5}),
+        ("trpo-q", {"distribution": "state-squashed", "replay_start": 1000, "replay_ratio": 128, "pessimism": 0.25}),
         ("trpo-q", {"n_step": 3}),
     ],
 )

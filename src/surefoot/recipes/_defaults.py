@@ -31,6 +31,8 @@ GAMMA = _by_kind(0.995, 0.996)
 FAR_GAMMA, TERMINATING_GAMMA = _by_kind(0.995, 0.998), _by_kind(1, 0.995)
 # With a nearer horizon a walker settles for one lunge, and with a farther one for standing still.
 Q_GAMMA = _by_kind(0.99, 0.995)
+# More of it hides from a walker what a second step would bring.
+PESSIMISM = _by_kind(0.5, 0.25)
 GAE_LAMBDA = _by_kind(0.85, 0.9)
 DAMPING = _by_kind(0.4, 0.2)
 INITIAL_STD = 0.7

@@ -13,7 +13,7 @@ from surefoot._update.cost_penalty import CostPenalty
 from surefoot._update.step_replay import StepReplay
 from surefoot.estimators import MaxEntropy, OneStep, QCritic
 from surefoot.optim import LineSearch, Minibatch, NaturalStep
-from surefoot.recipes._defaults import OPENING, Q_GAMMA
+from surefoot.recipes._defaults import OPENING, PESSIMISM, Q_GAMMA
 from surefoot.recipes._recipe import recipe
 from surefoot.recipes._shared import NATURAL_DEFAULTS, line_search, natural_step, slow_noise
 from surefoot.schedules import ByDimensions
@@ -46,7 +46,7 @@ def _step_replay(
 
 
 def _q_critic(
-    critic_count: int = 2, pessimism: Scheduled = 0.5, critic_bins: int | None = 48, target_rate: Scheduled = 0.15
+    critic_count: int = 2, pessimism: Scheduled = PESSIMISM, critic_bins: int | None = 48, target_rate: Scheduled = 0.15
 ) -> QCritic:
     return QCritic(target_rate=target_rate, samples=1, count=critic_count, pessimism=pessimism, bins=critic_bins)
 
