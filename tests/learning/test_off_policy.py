@@ -137,6 +137,7 @@ def test_a_q_critic_for_continuous_actions_guides_a_policy():
 def test_with_only_the_newest_rollout_replay_takes_the_same_step_as_trpo(capacity, equal_updates):
     equal = {"updates": 4, "critic_epochs": 2, "critic_batch": 8, "gae_lambda": 0.9, "max_kl": 0.01, "damping": 0.1}
     equal |= {"cg_steps": 3, "critic_learning_rate": 1e-3, "noise_correlation": 0, "entropy_weight": 0.02}
+    equal |= {"gamma": 0.996}
     plain = quick_train("trpo", "Pendulum-v1", **equal).metrics
     replayed = quick_train("trpo-replay", "Pendulum-v1", **equal, replay_capacity=capacity).metrics
     for name in ("policy/kl", "policy/step_norm", "policy/loss", "value/change"):
