@@ -1,6 +1,5 @@
 """`identify`, against plants whose true response is known."""
 
-import dataclasses
 from pathlib import Path
 
 import jax
@@ -157,7 +156,7 @@ def test_episodes_start_all_over_the_log_but_never_at_a_limit(model):
     assert 24 < starts(limits={"PV": (None, 28)}).max() < 27.5
 
 
-def test_a_speed_that_varies_with_the_level_is_found_and_training_pays_for_leaving_the_log():
+def test_a_speed_that_varies_with_the_level_is_found():
     def response(valve):
         level = [0.5]
         for opening in valve[:-1]:
@@ -172,12 +171,6 @@ def test_a_speed_that_varies_with_the_level_is_found_and_training_pays_for_leavi
     assert errors["scheduled"] < 0.8 * errors["linear"]
     assert_allclose(
         model.simulate({"u": test}, past={"u": [0.5**0.5] * 9, "y": [0.5] * 9})["y"], response(test), atol=0.02
-    )
-    past, line = model._dynamics.start({"moment": 0.0}, model._nominal, 0)
-    assert (
-        model._dynamics.strangeness((past, line))
-        == 0
-        < model._dynamics.strangeness((past._replace(outputs=past.outputs + 4), line))
     )
 
 
@@ -239,8 +232,7 @@ def test_from_a_csv_to_a_better_controller_with_one_config_file(log, tmp_path, m
     )
     setpoints, costs = levels(6, 40, 20, 30), []
     policy = surefoot.load("run")
-    doubled = policy._with(model=policy._model.with_authority(2 * policy._authority), calibration=None)
-    for controller in (policy, policy._base, doubled):
+    for controller in (policy, policy._base):
         op, memory = np.full(240, 50.0), None
         for tick, setpoint in enumerate(setpoints):
             [op[tick]], memory = controller.act(
@@ -248,15 +240,3 @@ def test_from_a_csv_to_a_better_controller_with_one_config_file(log, tmp_path, m
             )
         costs.append(abs(true_response(op) - setpoints).sum())
     assert costs[0] < 0.85 * costs[1], "on the true plant"
-    assert costs[2] < 0.7 * costs[1], "and if the correction acts twice as strongly as in the model"
-
-
-@pytest.mark.parametrize(("pole", "push"), [(1.002, 0.05), (1.3, 0.05), (1.0001, 0), (0.99, 0)])
-def test_training_allows_for_quicker_runaways_than_an_unstable_plant_has_shown(model, pole, push):
-    learnt = model._dynamics.learnt
-    predictor = learnt.predictor._replace(rates=np.float32([[1], [1 / 4], [1 / 10], [1 / 40]]))
-    members = jax.tree.map(np.zeros_like, learnt.members)
-    members.linear[:, 0] = (pole - 1) * predictor.spreads[0] / predictor.move
-    dynamics = dataclasses.replace(model._dynamics, learnt=learnt._replace(predictor=predictor, members=members))
-    rising = jax.tree.map(lambda x: jax.numpy.ones_like(x[0]), learnt.starts)
-    assert dynamics.destabilised((rising, None), 0.5)[0].outputs == pytest.approx(1 + 0.5 * push, abs=1e-5)

@@ -122,10 +122,8 @@ def test_random_scenarios_give_one_trace_everywhere(kind, policy, tmp_path):
         trace = take_rows(compared_on_task(policy, problem, 2, 0)[2], 0)
         found["hand-over"] = trace.command[:, 0], trace.cost
 
-        drawn = training_scenarios(problem, 1.0, np.ones((1, 2), np.uint32))
-        fault = drawn.fault.__class__(
-            np.ones((1, 1)), np.zeros((1, 1)), np.zeros(1), np.zeros(1), np.ones(1), np.zeros((1, 1), bool)
-        )
+        drawn = training_scenarios(problem, np.ones((1, 2), np.uint32))
+        fault = drawn.fault.__class__(np.ones((1, 1)), np.zeros((1, 1)), np.zeros(1), np.zeros((1, 1), bool))
         episodes = TaskEpisodes(problem.process, policy._model.wrapper.law, (), TICKS)
         trace = traces(episodes, policy._model, drawn._replace(fault=fault), np.zeros((TICKS, 1, 1)))
         found["training"] = trace.command[:, 0, 0], trace.cost[:, 0]

@@ -145,20 +145,6 @@ def test_a_policy_that_loses_to_the_base_in_the_model_gets_no_trial(contrary, mo
     assert not learner._caller._learner.log.steps().policy.any()
 
 
-def test_only_the_first_policy_has_a_margin_for_what_the_base_s_steps_cannot_show(contrary, monkeypatch):
-    spoil, margins = PlantModelLearner._train, []
-    monkeypatch.setattr(PlantModelLearner, "_train", PlantModelLearner._train_here)
-    monkeypatch.setattr(PlantModelLearner, "_put_forward", lambda self, _, steps, seed: spoil(self, steps))
-    monkeypatch.setattr(
-        PlantModelLearner,
-        "_improve",
-        lambda _, envs, rounds: margins.append(problem_of(envs.env).process.dynamics.correction_margin) or {},
-    )
-    with pytest.warns(UserWarning, match="No correction"), learner_of(steps=1000, authority=0.2) as learner:
-        Rig().drive(learner, 400)
-    assert margins == [2, 1]
-
-
 @pytest.fixture
 def saturating(monkeypatch):
     """In place of training, each new policy adds all that it may. The third fails its trial, and the others pass."""

@@ -61,7 +61,7 @@ def test_it_leaves_no_offset(run):
 
 def test_the_gradient_is_that_of_finite_differences(run):
     model, problem = run.policy._model, problem_of(lag_task())
-    scenarios = training_scenarios(problem, 1.0, np.arange(6, dtype=np.uint32).reshape(3, 2))
+    scenarios = training_scenarios(problem, np.arange(6, dtype=np.uint32).reshape(3, 2))
     source, still = TaskEpisodes(problem.process, model.wrapper.law, (), problem.ticks), jnp.zeros((6, 3, 1))
     weights, unravel = ravel_pytree(model.parameters(["policy"]))
 

@@ -72,12 +72,11 @@ class TaskLearner(PathwiseLearner):
         if wrapper.law.base is not None:
             compile_ahead(self.policy, problem)
         penalties = tuple(criterion.penalty for criterion in problem.criteria if criterion.penalty is not None)
-        most_correction_gain = 1.0 if wrapper.law.base is None else problem.process.dynamics.correction_margin
         criteria = TrainingCriteria.of(problem, wrapper.law, np.random.default_rng(self.plan.run.seed))
         self._episodes = TaskEpisodes(problem.process, wrapper.law, penalties, problem.ticks, criteria)
 
         def draw(keys: np.ndarray) -> Draws:
-            scenarios = training_scenarios(problem, most_correction_gain, keys, criteria.requirements.gain_margins)
+            scenarios = training_scenarios(problem, keys, criteria.requirements.gain_margins)
             return Draws(scenarios, criteria.strays(np.random.default_rng(keys.ravel())))
 
         return source(self._episodes, draw)
@@ -98,9 +97,7 @@ class Draws(NamedTuple):
     strays: Any
 
 
-def training_scenarios(
-    problem: Problem, most_correction_gain: float, keys: np.ndarray, gain_margins: Any = 1.0
-) -> Scenario:
+def training_scenarios(problem: Problem, keys: np.ndarray, gain_margins: Any = 1.0) -> Scenario:
     """Give a scenario for each key. Many lie near a corner, many are perturbed, and some are at a margin."""
     scenarios = problem.scenarios
     inputs = len(problem.spec.inputs)
@@ -108,11 +105,11 @@ def training_scenarios(
     uniform = np.array([rng.random(scenarios.dimensions + 3 + 3 * inputs, np.float32) for rng in rngs])
     noise = np.array([rng.standard_normal(scenarios.noise_shape(1)[1:], np.float32) for rng in rngs])
     points, of_loop, of_inputs = np.split(uniform, [scenarios.dimensions, scenarios.dimensions + 3], 1)
-    corner, instability, correction = of_loop.T
+    corner, hard_choice, _ = of_loop.T
     perturbed, gain, delay = np.split(of_inputs, 3, 1)
     points = np.where(corner[:, None] < _CORNER_SHARE, towards_corners(points), points)
     if problem.hard_points:
-        hard = hard_points(problem)[(len(problem.hard_points) * instability).astype(int)]
+        hard = hard_points(problem)[(len(problem.hard_points) * hard_choice).astype(int)]
         points = np.where(corner[:, None] < _HARD_SHARE, hard, points)
     scenario = scenarios.at(points, noise)
     is_perturbed = perturbed < _PERTURBED_SHARE
@@ -124,8 +121,6 @@ def training_scenarios(
         gain=gains.astype(np.float32),
         delay=(is_perturbed & ~is_at_margin) * delay * _MOST_DELAY * (scenario.delay + 1.5),
         mean_rate=mean_rates.astype(np.float32),
-        instability=instability,
-        correction_gain=most_correction_gain**correction,
         is_whole=is_at_margin,
     )
     return scenario._replace(fault=fault)
@@ -136,7 +131,7 @@ class _OffsetCorrection(Correction):
 
     network: NetworkCorrection
     offset: Any
-    gain: Any
+    gain: Any = 1.0
 
     def start(self) -> PyTree:
         return self.network.start()
@@ -161,8 +156,7 @@ class TaskEpisodes(Episodes):
 
         def one(scenario: Scenario, offsets: Array) -> Trace:
             def law_at(offset: Array) -> ResidualLaw:
-                gain = cast(Perturbation, scenario.fault).correction_gain
-                return dataclasses.replace(self.law, correction=_OffsetCorrection(network, offset, gain))
+                return dataclasses.replace(self.law, correction=_OffsetCorrection(network, offset))
 
             first = start(self.process, law_at(offsets[0]), scenario, np.int32(0))
             return play(self.process, law_at, scenario, first, of_each_tick=offsets)[1]

@@ -57,13 +57,11 @@ class Dynamics(abc.ABC):
         is_sequential: It is true where episodes are far quicker one after another than side by side.
         has_steps: It is true where rounding, a dead band or a relay stands between an input or a disturbance and an
             output. Slopes pass through it, so they describe only moves that are large beside it.
-        correction_margin: A correction may act this many times as strongly on the real plant as it does here.
     """
 
     is_compiled = True
     is_sequential = False
     has_steps: bool = False
-    correction_margin: float = 1.0
 
     @abc.abstractmethod
     def start(self, starts: dict[str, Any], parameters: dict[str, Any], slot: Array) -> PyTree:
@@ -120,14 +118,6 @@ class Dynamics(abc.ABC):
     def earlier_command(self, starts: dict[str, Any], rest: Any) -> Any:
         """Give the command that was applied before the start."""
         return rest
-
-    def destabilised(self, state: PyTree, share: Array) -> PyTree:
-        """Give the state after a tick of this share of the instability that a model from a log may have missed."""
-        return state
-
-    def strangeness(self, state: PyTree) -> Any:
-        """Say how far the state lies beyond those at which a model can be trusted, as a share of their range."""
-        return 0.0
 
     def fingerprint(self, parameters: Collection[str]) -> str:
         """Give a digest of the user's code as it stands now. Compiled code is kept under it."""

@@ -29,10 +29,6 @@ _CLEAR_OF_A_LIMIT = 0.1
 _UNSTABLE_SHARE = 0.25
 # A growth counts as unstable from this share in one time scale. An integrator may be fitted with less.
 _LEAST_GROWTH = 0.03
-# Training guards against this growth in one time scale. More would leave no controller better than its base.
-_PUSH = 2.0
-# That growth is at most this share in one tick.
-_MOST_PUSH = 0.1
 
 
 def gain_of(name: str) -> str:
@@ -93,9 +89,6 @@ class Ensemble(Dynamics):
     disturbances: tuple[str, ...]
     outputs: tuple[str, ...]
 
-    # A log shows how the plant answers its own controller, and little of how it answers a bolder one.
-    correction_margin: float = 2.0
-
     @property
     def shortest_delays(self) -> np.ndarray:
         """Each input has one. Those of the commands are left to the plant, so that a controller knows of them."""
@@ -133,18 +126,6 @@ class Ensemble(Dynamics):
         past = _chosen(self.learnt.starts, starts[MOMENT])
         return recent_inputs(past, self.learnt.taps, self.learnt.inputs)[: len(self.commands)]
 
-    def strangeness(self, state: tuple[Past, Array]) -> Any:
-        ranges, centres, radius = self.learnt.visited
-        if not len(centres):
-            return 0.0
-        squares = ((levels_and_rates(state[0]) / ranges - centres) ** 2).sum(1)
-        return jnp.sqrt(jnp.maximum(squares.min(), radius**2)) - radius
-
-    def destabilised(self, state: tuple[Past, Array], share: Array) -> tuple[Past, Array]:
-        past, line = state
-        push = share * self._most_push * past.output_leads[-1]
-        return past._replace(outputs=past.outputs + push, output_leads=past.output_leads.at[-1].add(push)), line
-
     def identity(self) -> object:
         return self.learnt
 
@@ -157,12 +138,6 @@ class Ensemble(Dynamics):
     def _copy(self) -> "Ensemble":
         """Compiled code is kept under an ensemble's identity, so one copy serves every use of double precision."""
         return dataclasses.replace(self, learnt=copy.deepcopy(self.learnt))
-
-    @functools.cached_property
-    def _most_push(self) -> float:
-        """A log shows only the runaways that were caught in time. So the model's own rate of growth says little."""
-        learnt = self.learnt
-        return min(_PUSH * float(learnt.predictor.rates.min()), _MOST_PUSH) if learnt.is_unstable else 0.0
 
     @property
     def _ages(self) -> np.ndarray:

@@ -9,7 +9,6 @@ from jaxtyping import Array, PyTree
 
 from surefoot._control.controllers.guard import Guard, saturated
 from surefoot._control.plain_module import PlainModule
-from surefoot._control.plants.dynamics import Dynamics
 
 NEVER = 2**24
 KICK_TICKS = 3
@@ -17,8 +16,6 @@ KICK_TICKS = 3
 _LEAST_DELAY_TICKS = 0.1
 # A perturbation adds at most this share of an input's range. That shows a thin margin, and keeps large moves bold.
 _MOST_ADDED = 0.03
-# A tick that is a tenth beyond what a model knows costs as much as an error of a whole span.
-_EXTRAPOLATION_WEIGHT = 10.0
 
 
 class Fault(PlainModule):
@@ -35,13 +32,6 @@ class Fault(PlainModule):
     def actuated(self, state: PyTree, tick: Array, command: Array, last: Array, guard: Guard) -> tuple[Array, PyTree]:
         """Give the command that is sent to the plant."""
         return command, state
-
-    def disturbed(self, dynamics: Dynamics, plant: PyTree) -> PyTree:
-        """Give the plant's state as the tick finds it."""
-        return plant
-
-    def extra_cost(self, dynamics: Dynamics, plant: PyTree) -> Any:
-        return 0.0
 
 
 class Substitution(Fault):
@@ -137,16 +127,12 @@ class Perturbation(Fault):
         gain: A factor on small moves of each command about its running mean.
         delay: A further dead time for those moves, in ticks, by an all-pass filter.
         mean_rate: The running mean moves by this share at each tick.
-        instability: The plant has this share of the instability that a model from a log may have missed.
-        correction_gain: A factor on what a network adds to its base, which the real plant may feel more strongly.
         is_whole: Where it is true, the gain is on large moves too, and the actuators' bounds do not take it back.
     """
 
     gain: Any
     delay: Any
     mean_rate: Any
-    instability: Any
-    correction_gain: Any
     is_whole: Any
 
     def start(self, command: Array, outputs: int) -> dict[str, Array]:
@@ -160,12 +146,6 @@ class Perturbation(Fault):
         amplified = mean + self.gain * (delayed - mean)
         gentle = saturated(command + saturated(amplified - command, -most, most), guard.low, guard.high)
         return jnp.where(self.is_whole, amplified, gentle), {"delayed": delayed, "mean": mean}
-
-    def disturbed(self, dynamics: Dynamics, plant: PyTree) -> PyTree:
-        return dynamics.destabilised(plant, self.instability)
-
-    def extra_cost(self, dynamics: Dynamics, plant: PyTree) -> Any:
-        return _EXTRAPOLATION_WEIGHT * dynamics.strangeness(plant)
 
 
 def _all_pass(command: Array, last: Array, last_output: Array, ticks: Any) -> Array:

@@ -108,7 +108,7 @@ class Process(PlainModule):
         """Apply a command that is within the limits. Give the next state, the tick's cost and its excess."""
         sent, fault = scenario.fault.actuated(state.fault, now.tick, command, state.last, self.guard)
         line, drive = delayed(state.line, sent, scenario.delay)
-        plant = self.dynamics.advance(scenario.fault.disturbed(self.dynamics, state.plant), drive, now.parameters)
+        plant = self.dynamics.advance(state.plant, drive, now.parameters)
         signals = now.parameters | self.dynamics.signals(plant, now.parameters)
         cost, excess, is_near = self.cost(signals, now.setpoints, now.parameters, command, state.last)
         # A lost plant stays where it last was, and each tick then costs more than any before.
@@ -117,5 +117,5 @@ class Process(PlainModule):
         on_losing = jnp.where(is_held, 0, jnp.fmax(most, jnp.nan_to_num(cost, posinf=0)))
         lost_cost = jax.lax.stop_gradient(jnp.minimum(jnp.maximum(state.lost_cost, on_losing), LOST_AT * most))
         plant = select(is_held, plant, state.plant)
-        cost = jnp.where(is_held, cost, lost_cost) + scenario.fault.extra_cost(self.dynamics, plant)
+        cost = jnp.where(is_held, cost, lost_cost)
         return ProcessState(plant, line, command, lost_cost, fault), cost, jnp.where(is_held, excess, LOST_AT)

@@ -11,7 +11,6 @@ from jaxtyping import Array, PyTree
 from surefoot._control.controllers.guard import HOLD_TICKS, Guard
 from surefoot._control.controllers.spec import ControllerSpec, Signal, setpoint_of
 from surefoot._control.plants.dynamics import Dynamics
-from surefoot._control.plants.ensemble import Ensemble
 from surefoot._control.plants.equations import check_scalars, checked_call
 from surefoot._control.plants.plant import Plant
 from surefoot._control.ranges import Range, Value, check_known, read_ranges
@@ -223,13 +222,11 @@ def pinned_to(
     return other
 
 
-def in_model(task: Task, model: Plant, has_seen_corrections: bool) -> Task:
+def in_model(task: Task, model: Plant) -> Task:
     """Give the task with a model as its plant. It keeps its cost and scales, and the set points that the model saw."""
     problem = task._problem
     seen = {name: np.clip(each, *model._logged[name]) for name, each in problem.scenarios.setpoints.items()}
     dynamics = model._dynamics.starting_within(task._limits).straight_through()
-    if has_seen_corrections and isinstance(dynamics, Ensemble):
-        dynamics = dataclasses.replace(dynamics, correction_margin=1.0)
     process = dataclasses.replace(
         problem.process, dynamics=dynamics, outputs=tuple(model.outputs), longest_delay=model._dead_time.longest
     )

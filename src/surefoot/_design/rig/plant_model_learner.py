@@ -163,7 +163,7 @@ class PlantModelLearner(ModelLearner):
         except SettingError as refusal:
             warnings.warn(f"There is no new model yet, so the policy stays as it is. {refusal}", stacklevel=1)
             return {}
-        task = in_model(self._task, model, has_seen_corrections=bool(steps.policy.any()))
+        task = in_model(self._task, model)
         authority = next_authority(self._candidates.kept, steps.policy.max(initial=0), self.plan.run.authority)
         self.state = self.state._replace(model=with_same_gain(self.state.model, authority))
         metrics = self._improve(self._copies_of(task), _ROUNDS)

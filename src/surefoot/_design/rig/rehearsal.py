@@ -37,7 +37,7 @@ def rehearsed_envelope(model: Model, exploration: Exploration, problem: Problem,
     noise = _exploration_noise(
         Actor(dataclasses.replace(model, wrapper=None), exploration, for_learning=False), keys, problem.ticks
     )
-    played = eqx.filter_jit(TaskEpisodes.traces)(episodes, model, training_scenarios(problem, 1.0, keys), noise)
+    played = eqx.filter_jit(TaskEpisodes.traces)(episodes, model, training_scenarios(problem, keys), noise)
     played = jax.tree.map(lambda x: np.swapaxes(np.asarray(x), 0, 1), played)
     spec = model.description
     envelope = usual_envelope(spec, played.readings, played.command, (played.excess > 0).sum(1))
