@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from surefoot import Plant, Task
-from surefoot._control.rest_points import linear_plants, rest_points
+from surefoot._control.tasks.rest_points import linear_plants, rest_points
 from surefoot._control.tasks.task import problem_of
 
 from support.plants import tank

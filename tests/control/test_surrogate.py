@@ -11,8 +11,8 @@ import surefoot
 from surefoot import PID, Plant, Task
 from surefoot._control.controllers.controller import guarded_law
 from surefoot._control.identification.experiment import surrogate_task
-from surefoot._control.rest_points import linear_plants, rest_points
 from surefoot._control.simulation import simulate
+from surefoot._control.tasks.rest_points import linear_plants, rest_points
 from surefoot._control.tasks.task import is_compiled, problem_of
 from surefoot.errors import SettingError
 

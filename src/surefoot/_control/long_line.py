@@ -8,8 +8,8 @@ from jaxtyping import Array
 
 # Up to this many ticks, moving the whole line of commands at each tick is the quicker way.
 SHORT_LINE_TICKS = 16
-# A dead time that ends within a tick reads the commands of three ticks in a row.
-_WINDOW = 3
+# A dead time that ends within a tick reads the commands of three ticks in a row, and a dead band reads the newest.
+_WINDOW = 4
 
 
 class LongLine(NamedTuple):
@@ -17,7 +17,7 @@ class LongLine(NamedTuple):
 
     Attributes:
         ring: The command of each step is in the row of that step, modulo the ring's length.
-        skipped: For each input, the window begins this many ticks into the line.
+        skipped: For each input, the window leaves out this many ticks of the line, after the newest command.
     """
 
     ring: Array
@@ -33,7 +33,8 @@ class LongLine(NamedTuple):
 
     def window(self, step: Array) -> Array:
         """Give the short line that serves at this step, under a dead time that is shorter by `skipped`."""
-        ages = self.skipped + np.arange(1, _WINDOW + 1)[:, None]
+        rows = np.arange(_WINDOW)[:, None]
+        ages = 1 + rows + self.skipped * (rows > 0)
         return jnp.take_along_axis(self.ring, (step - ages) % len(self.ring), 0, mode="promise_in_bounds")
 
     def line(self, step: int) -> Array:

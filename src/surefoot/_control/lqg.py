@@ -8,11 +8,11 @@ from surefoot._control.controllers.linear_signals import error_of
 from surefoot._control.controllers.spec import setpoint_of
 from surefoot._control.controllers.state_space import StateSpace
 from surefoot._control.ranges import Range
-from surefoot._control.rest_points import RestPoints, linear_plants, rest_points
 from surefoot._control.systems.realization import Realization
 from surefoot._control.systems.reduction import balanced, truncated
 from surefoot._control.systems.servo import Model, Servo, Weights, servo, step_cost
 from surefoot._control.tasks.problem import Problem
+from surefoot._control.tasks.rest_points import RestPoints, linear_plants, rest_points
 from surefoot._core.arrays import take_rows
 from surefoot.errors import SettingError
 

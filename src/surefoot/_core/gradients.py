@@ -24,6 +24,17 @@ def _finite_gradient(x: Array) -> Array:
 _finite_gradient.defvjp(lambda x: (x, None), lambda _, slope: (jnp.where(jnp.isfinite(slope), slope, 0),))
 
 
+@jax.custom_jvp
+def with_slope_of(value: Array, other: Array) -> Array:
+    """Give a value exactly, with the slope of another. That is how a gradient passes straight through a step."""
+    return value
+
+
+@with_slope_of.defjvp
+def _slope_of_the_other(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    return with_slope_of(*primals), tangents[1]
+
+
 def without_gradient(tree: Tree) -> Tree:
     """Stop the gradient of each array. The tree may have other leaves."""
     return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if isinstance(leaf, jax.Array) else leaf, tree)

@@ -20,7 +20,7 @@ from surefoot._settings.named_code import is_fmu, is_saved_model
 from surefoot.errors import SettingError
 from surefoot.errors._hints import import_object, nearest
 
-_OF_AN_FMU = ("dt", "inputs", "outputs", "parameters", "noise", "delay")
+_OF_AN_FMU = ("dt", "inputs", "outputs", "parameters", "noise", "delay", "resolution", "deadband", "levels")
 
 
 class NamedTask(NamedTuple):

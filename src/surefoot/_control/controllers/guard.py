@@ -1,5 +1,6 @@
 """The guard, which stands between any control law and the actuators. All is in the plant's units."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -7,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from surefoot._control.levels import Levels, at_levels
 from surefoot._control.namespace import namespace_of
 from surefoot._control.plain_module import PlainModule
 from surefoot._core.status import Status
@@ -18,6 +20,8 @@ HOLD_TICKS = 10
 LARGEST_READING = 1e30
 # After a bumpless transfer, this share of the gap to the law's own command is left after each tick.
 _GAP_DECAY = 0.9
+# A command is at a bound within this share of its range.
+_AT_BOUND = 1e-4
 
 
 class Guarded(NamedTuple):
@@ -39,6 +43,7 @@ class Guard(PlainModule):
         safe: The command that it gives when readings stay bad.
         most_move: The most that each input may move in a tick, or `None` if no rate is limited.
         hold_ticks: It holds the last command for this many ticks of bad readings.
+        levels: The only values that each input takes, or `None` if all take any.
     """
 
     low: Any
@@ -47,6 +52,7 @@ class Guard(PlainModule):
     safe: Any
     most_move: Any
     hold_ticks: Any
+    levels: Levels | None = None
 
     @classmethod
     def of(
@@ -57,6 +63,7 @@ class Guard(PlainModule):
         safe: Any,
         most_moves: Sequence[float | None] = (),
         hold_ticks: int = HOLD_TICKS,
+        levels: Sequence[Any] | None = None,
     ) -> Self:
         """Make one from plain numbers, as `record` gives them."""
         moves = np.array([LARGEST_READING if move is None else move for move in most_moves], float)
@@ -67,14 +74,25 @@ class Guard(PlainModule):
             safe=np.array(safe, float),
             most_move=moves if (moves < LARGEST_READING).any() else None,
             hold_ticks=np.array(hold_ticks, float),
+            levels=levels and tuple(None if own is None else np.array(own, float) for own in levels),
         )
 
     def record(self) -> dict[str, Any]:
         moves = np.full(len(self.low), LARGEST_READING) if self.most_move is None else self.most_move
-        return {name: getattr(self, name).tolist() for name in ("low", "high", "rest", "safe")} | {
+        record = {name: getattr(self, name).tolist() for name in ("low", "high", "rest", "safe")} | {
             "most_moves": [move if move < LARGEST_READING else None for move in moves.tolist()],
             "hold_ticks": int(self.hold_ticks),
         }
+        if self.levels is not None:
+            record["levels"] = [None if own is None else own.tolist() for own in self.levels]
+        return record
+
+    def without_levels(self) -> Self:
+        return dataclasses.replace(self, levels=None)
+
+    def is_at_bound(self, commands: np.ndarray) -> np.ndarray:
+        """Flag the commands, [..., input], that have no room to move further one way."""
+        return np.minimum(commands - self.low, self.high - commands) < _AT_BOUND * (self.high - self.low)
 
     def limited(self, command: Any, last: Any) -> Any:
         """Keep a command within its bounds and its rate limit. Unlike a clip, this has a whole slope at a bound."""
@@ -85,6 +103,13 @@ class Guard(PlainModule):
             low = xp.clip(last - self.most_move, self.low, self.high)
             high = xp.clip(last + self.most_move, self.low, self.high)
         return saturated(command, low, high)
+
+    def at_levels(self, limited: Any, last: Any) -> Any:
+        """Give the levels for a command that is within the limits.
+
+        What this takes off is no cut. An integrator that stopped for it would never come to the next level.
+        """
+        return at_levels(self.levels, limited, last, self.most_move)
 
     def restarts(self, memory: dict[str, Any]) -> Any:
         """Say whether the command that is applied now is not the law's own."""
@@ -100,7 +125,8 @@ class Guard(PlainModule):
         missed = xp.where(is_sound, 0.0, xp.minimum(memory["missed"] + 1, self.hold_ticks + 1))
         gives_up = missed > self.hold_ticks
         unlimited = xp.where(is_sound, wanted + gap, xp.where(gives_up, self.safe, last))
-        command = self.limited(unlimited, last)
+        limited = self.limited(unlimited, last)
+        command = self.at_levels(limited, last)
         fault = xp.where(gives_up, float(Status.SAFE_COMMAND), float(Status.BAD_OBSERVATION))
         after = {
             "applied": command,
@@ -110,7 +136,7 @@ class Guard(PlainModule):
             "missed": missed,
             "status": xp.where(is_sound, float(Status.OK), fault),
         }
-        return Guarded(command, unlimited - command, after)
+        return Guarded(command, unlimited - limited, after)
 
 
 def first_memory(inputs: int) -> dict[str, Any]:

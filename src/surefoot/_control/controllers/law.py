@@ -74,5 +74,6 @@ class Law(PlainModule):
 def control_step(law: Law, guard: Guard, state: PyTree, readings: PyTree, last: Any) -> tuple[Any, PyTree, PyTree]:
     """Take one tick within the actuators' limits. Give the applied command, the next state and the law's report."""
     proposed, pending = law.propose(state, readings)
-    applied = guard.limited(proposed, last)
-    return applied, law.track(pending, applied, proposed - applied), law.report(pending)
+    limited = guard.limited(proposed, last)
+    applied = guard.at_levels(limited, last)
+    return applied, law.track(pending, applied, proposed - limited), law.report(pending)

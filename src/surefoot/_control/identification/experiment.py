@@ -71,7 +71,7 @@ def surrogate_task(task: Task, seed: int) -> Task:
 
     Open-loop probes of growing size give a rough model, and that gives regulators. Under the one that does best on the
     simulator, the task's own episodes are played with pseudo-random moves added, at the middle of the parameters'
-    ranges and at their corners. The task's noise and dead time are left out of the experiment, since they are known.
+    ranges and at their corners. The task's noise, dead time and hardware are known, and so are left out of it.
     """
     problem = problem_of(task)
     if problem.ticks < _LEAST_TICKS:
@@ -197,7 +197,8 @@ class _Experiment:
         scenarios = problem.scenarios.at(points)
         no_noise = np.zeros((len(points), problem.ticks + 1, len(outputs)), np.float32)
         scenarios = scenarios._replace(delay=np.zeros_like(scenarios.delay), noise=no_noise)
-        trace = stimulated(dataclasses.replace(problem.process, outputs=outputs), regulator, scenarios, stimulations)
+        process = dataclasses.replace(problem.process.ideal(), outputs=outputs)
+        trace = stimulated(process, regulator, scenarios, stimulations)
         errors = np.abs(self._tracked.setpoints(trace.signals) - self._tracked.values(trace.signals))
         reach = problem.process.cost.farthest / LOST_AT * self._tracked.spans
         is_near = (errors < _RUNAWAY * reach).all(-1) & (trace.excess < _MOST_EXCESS)

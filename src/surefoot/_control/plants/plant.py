@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from surefoot._control.levels import at_levels
 from surefoot._control.plants.dead_time import DeadTime, drives_of
 from surefoot._control.plants.dynamics import Dynamics
 from surefoot._control.plants.equations import Equations, check_scalars, checked_call
 from surefoot._control.plants.fmu import Fmu
+from surefoot._control.plants.hardware import Hardware, read_levels
 from surefoot._control.plants.linear import Linear
 from surefoot._control.plants.nonlinear_system import NonlinearSystem
 from surefoot._control.plants.open_loop import OpenLoop, Stimulus, steps_for
@@ -57,6 +59,10 @@ class Plant:
             default, every state.
         noise: The standard deviation of each output's readings.
         delay: The dead time of the inputs, or a dict with that of each. It need not be a multiple of `dt`.
+        resolution: The step of each output's readings. A reading, with its noise, is the nearest multiple of it.
+        deadband: An actuator stays where it is until its command is this far from it, and then trails it by as much.
+        levels: The only values that an input takes, such as `[0, 4]` for off and on. A command goes to the nearest, and
+            the lowest and the highest become the input's bounds.
 
     Attributes:
         dt: As it was given.
@@ -94,12 +100,15 @@ class Plant:
         outputs: Sequence[str] | Callable[[dict[str, Any], dict[str, Any]], Mapping[str, Any]] | None = None,
         noise: Mapping[str, float] | None = None,
         delay: Value | Mapping[str, Value] = 0.0,
+        resolution: Mapping[str, float] | None = None,
+        deadband: Mapping[str, float] | None = None,
+        levels: Mapping[str, Sequence[float]] | None = None,
     ) -> None:
-        self._declare(dt, inputs, parameters, disturbances, delay)
+        self._declare(dt, inputs, parameters, disturbances, delay, levels)
         self._starts = read_ranges("states", states)
         equations, outputs = self._equations_of(dynamics, outputs)
         equations, rest = self._probed(equations)
-        self._finish(equations, outputs, noise, rest)
+        self._finish(equations, outputs, noise, rest, resolution, deadband)
 
     @classmethod
     def from_system(
@@ -114,6 +123,9 @@ class Plant:
         disturbances: Mapping[str, Value] | None = None,
         noise: Mapping[str, float] | None = None,
         delay: Value | Mapping[str, Value] = 0.0,
+        resolution: Mapping[str, float] | None = None,
+        deadband: Mapping[str, float] | None = None,
+        levels: Mapping[str, Sequence[float]] | None = None,
     ) -> "Plant":
         """A plant from a system of python-control. A linear one starts at rest, and is stepped exactly.
 
@@ -132,6 +144,9 @@ class Plant:
             noise: The standard deviation of each output's readings.
             delay: The dead time of the inputs, or a dict with that of each. An input that feeds through a discrete
                 system needs at least one sample.
+            resolution: The step of each output's readings.
+            deadband: How far a command must be from each actuator to move it.
+            levels: The only values that each input takes.
 
         Returns:
             The plant.
@@ -139,7 +154,7 @@ class Plant:
         if not hasattr(system, "input_labels") or hasattr(system, "frdata"):
             raise SettingError(f"system must be a model of python-control, as from ss or tf, not {brief(system)}.")
         plant = cls.__new__(cls)
-        plant._declare(dt, inputs, parameters, disturbances, delay)
+        plant._declare(dt, inputs, parameters, disturbances, delay, levels)
         outputs = system.output_labels if outputs is None else _names(outputs)
         for name in plant.inputs:
             if name in plant._disturbances:
@@ -151,7 +166,14 @@ class Plant:
             if states or parameters:
                 raise SettingError("A linear system starts at rest and has no parameters. Write it as equations.")
             rest = np.array([np.clip(0.0, *bounds) for bounds in plant.inputs.values()])
-            plant._finish(Linear.of(system, plant.dt, columns, rows, plant._dead_time, rest), outputs, noise, rest)
+            plant._finish(
+                Linear.of(system, plant.dt, columns, rows, plant._dead_time, rest),
+                outputs,
+                noise,
+                rest,
+                resolution,
+                deadband,
+            )
             return plant
         nonlinear = NonlinearSystem.of(system, columns, list(plant.inputs), rows, list(plant._parameters))
         starts = read_ranges("states", states)
@@ -161,7 +183,7 @@ class Plant:
         equations, rest = plant._probed(dataclasses.replace(equations, latches=tuple(nonlinear.latches.values())))
         for latch, command in zip(equations.latches, rest.tolist(), strict=False):
             plant._starts[latch] = Range(command, command)
-        plant._finish(equations, outputs, noise, rest)
+        plant._finish(equations, outputs, noise, rest, resolution, deadband)
         return plant
 
     @classmethod
@@ -176,6 +198,9 @@ class Plant:
         disturbances: Mapping[str, Value] | None = None,
         noise: Mapping[str, float] | None = None,
         delay: Value | Mapping[str, Value] = 0.0,
+        resolution: Mapping[str, float] | None = None,
+        deadband: Mapping[str, float] | None = None,
+        levels: Mapping[str, Sequence[float]] | None = None,
     ) -> "Plant":
         """A plant from a co-simulation FMU of FMI 2 or 3. It needs the extra `fmu`, and runs the FMU's own code.
 
@@ -188,23 +213,26 @@ class Plant:
             disturbances: The range of each further input, or tunable parameter, that steps within an episode.
             noise: The standard deviation of each output's readings.
             delay: The dead time of the inputs, or a dict with that of each.
+            resolution: The step of each output's readings.
+            deadband: How far a command must be from each actuator to move it.
+            levels: The only values that each input takes.
 
         Returns:
             The plant.
         """
         plant = cls.__new__(cls)
-        plant._declare(dt, inputs, parameters, disturbances, delay)
+        plant._declare(dt, inputs, parameters, disturbances, delay, levels)
         outputs = None if outputs is None else _names(outputs)
         given = plant._parameters | plant._disturbances
         fmu = Fmu(Path(path).expanduser().absolute(), plant.dt, plant.inputs, outputs, given)
         fmu.check_disturbances(plant._disturbances)
         fmu.check()
         plant._parameters = {name: each for name, each in plant._parameters.items() if name not in plant.inputs}
-        plant._finish(fmu, fmu.outputs, noise, fmu.rest)
+        plant._finish(fmu, fmu.outputs, noise, fmu.rest, resolution, deadband)
         return plant
 
     def simulate(self, inputs: Mapping[str, Any], *, parameters: Mapping[str, float] | None = None) -> dict[str, Any]:
-        """Give the response to given inputs, without noise.
+        """Give the response to given inputs, without noise, and with any resolution, dead band and levels.
 
         What is a range takes its middle. Until the dead time has passed, the inputs are those that hold the start most
         nearly still.
@@ -221,11 +249,13 @@ class Plant:
         series = series_of(inputs, self.inputs, self._disturbances)
         starts = {name: np.array([given.get(name, each.middle)]) for name, each in self._starts.items()}
         commands = np.column_stack([np.clip(series[name], *bounds) for name, bounds in self.inputs.items()])
+        earlier = at_levels(self._levels, self._rest)
+        commands = self._hardware.positions(at_levels(self._levels, commands), earlier)
         ticks = len(commands)
         values = {name: np.full(ticks, given.get(name, value)) for name, value in self._nominal.items()}
         values |= {name: series[name] for name in self._disturbances if name in series}
         delays = self._dead_time.drawn(np.full(len(self.inputs), 0.5))
-        stimuli = stack([Stimulus(drives_of(commands, delays, self._rest), values)])
+        stimuli = stack([Stimulus(drives_of(commands, delays, earlier), values)])
         with compile_cache(True), self._dynamics.precise() as dynamics:
             open_loop = OpenLoop.of(dynamics, values)
 
@@ -236,7 +266,7 @@ class Plant:
 
             outputs = _converged(outputs_with) if isinstance(dynamics, Equations) else outputs_with(1)
         self._dynamics.raise_faults()
-        return dict(zip(self.outputs, outputs.T, strict=True))
+        return {name: self._hardware.rounded(name, x) for name, x in zip(self.outputs, outputs.T, strict=True)}
 
     def linearize(
         self,
@@ -312,13 +342,19 @@ class Plant:
         names = Names(signals, tuple(self._disturbances), self._dynamics.fingerprint(self._nominal))
         return RestRequest(surroundings, names, held, fixed, self.inputs, self._rest)
 
-    def _declare(self, dt: object, inputs: object, parameters: object, disturbances: object, delay: object) -> None:
+    def _declare(
+        self, dt: object, inputs: object, parameters: object, disturbances: object, delay: object, levels: object = None
+    ) -> None:
         self.dt: float = Real(above=0).read("dt", dt)
         self.inputs = read_ranges("inputs", inputs)
         if not self.inputs or not all(each.span for each in self.inputs.values()):
             raise SettingError(
                 f"inputs must give a (low, high) for each of one or more actuators, not {brief(inputs)}."
             )
+        self._levels = read_levels(levels, self.inputs)
+        for name, own in zip(self.inputs, self._levels or (), strict=False):
+            if own is not None:
+                self.inputs[name] = Range(float(own[0]), float(own[-1]))
         self._parameters = read_ranges("parameters", parameters)
         self._disturbances = read_ranges("disturbances", disturbances)
         for name in self._parameters:
@@ -355,14 +391,23 @@ class Plant:
             rest = probe.resting_command(start, bounds, self._nominal)
         return dataclasses.replace(equations, floored=floored), rest
 
-    def _finish(self, dynamics: Dynamics, outputs: Sequence[str], noise: object, rest: np.ndarray) -> None:
+    def _finish(
+        self,
+        dynamics: Dynamics,
+        outputs: Sequence[str],
+        noise: object,
+        rest: np.ndarray,
+        resolution: object = None,
+        deadband: object = None,
+    ) -> None:
         self._dynamics = dynamics
         self.outputs = list(dict.fromkeys(outputs))
         if not self.outputs:
             raise SettingError("outputs must name at least one signal.")
-        levels = Keywords().read("noise", noise or {})
-        check_known("noise", levels, self.outputs, "output")
-        self._noise = np.array([Real(least=0).read(f"noise[{name!r}]", levels.get(name, 0)) for name in self.outputs])
+        stds = Keywords().read("noise", noise or {})
+        check_known("noise", stds, self.outputs, "output")
+        self._noise = np.array([Real(least=0).read(f"noise[{name!r}]", stds.get(name, 0)) for name in self.outputs])
+        self._hardware = Hardware.read(resolution, deadband, self.outputs, self.inputs)
         self._rest = np.clip(rest, *np.array(list(self.inputs.values())).T)
         if isinstance(dynamics, Equations):
             parameters = tuple((name, each.middle) for name, each in self._parameters.items())

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from surefoot._control.controllers.guard import LARGEST_READING
+from surefoot._control.controllers.guard import LARGEST_READING, Guard
 from surefoot._control.controllers.guarded import GuardedLaw
 from surefoot._control.controllers.law import Law
 from surefoot._control.simulation import LANES, Simulation, Trace, simulate
@@ -87,6 +87,14 @@ class ClosedLoop:
         process = eqx.tree_at(lambda x: x.cost.farthest, process, np.full_like(process.cost.farthest, LARGEST_READING))
         return dataclasses.replace(self, problem=dataclasses.replace(self.problem, process=process))
 
+    def ideal(self) -> "ClosedLoop":
+        """Give the loop without its resolutions, dead bands and levels."""
+        if self.problem.process.is_ideal:
+            return self
+        problem = dataclasses.replace(self.problem, process=self.problem.process.ideal())
+        law = jax.tree.map(lambda x: x.without_levels() if _is_guard(x) else x, self.law, is_leaf=_is_guard)
+        return ClosedLoop(problem, law, self.seed)
+
     def durations_for(self, ticks: float) -> int:
         return math.ceil(ticks / self.problem.ticks)
 
@@ -94,6 +102,10 @@ class ClosedLoop:
         keys = self.rng(0).integers(2**32, size=(count, 2), dtype=np.uint32)
         blocks = np.resize(keys, (-(-count // LANES), LANES, 2))
         return np.concatenate([_noise_of(block, rows, outputs) for block in blocks])[:count]
+
+
+def _is_guard(node: object) -> bool:
+    return isinstance(node, Guard)
 
 
 def tampered(scenarios: Scenario, **changes: Any) -> Scenario:

@@ -9,7 +9,7 @@ from surefoot._control.controllers.guarded import GuardedLaw
 from surefoot._control.controllers.residual import ResidualLaw
 from surefoot._control.review.cases import Case, Finding
 from surefoot._control.review.experiments import ClosedLoop, tampered
-from surefoot._control.review.holds import CALM, SETTLING, Holds, hold, per_hundred
+from surefoot._control.review.holds import SETTLING, Holds, calm_ripple, hold, per_hundred
 from surefoot._control.review.margins import margins_at
 from surefoot._control.review.survey import Survey
 from surefoot._control.tasks.cost import LOST_AT
@@ -57,7 +57,7 @@ def unstable_base(loop: ClosedLoop, found: Survey) -> Finding | None:
     if base is None:
         return None
     held = hold(base, found.steps.points[: found.drawn])
-    has_run_away = held.is_saturated & (held.offset > CALM * loop.spans).any(1)
+    has_run_away = held.is_saturated & (held.offset > calm_ripple(loop) * loop.spans).any(1)
     is_unstable = ~held.is_calm | has_run_away | (margins_at(base, held).gain == 0).any(1)
     is_unstable &= ~held.is_unreachable
     worst = np.where(is_unstable, held.ripple.max(1), -1).argmax()

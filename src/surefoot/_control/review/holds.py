@@ -28,8 +28,6 @@ _SLOW_LONG_HOLDS = 3
 CALM = 0.01
 # An offset or a ripple below this many spans is only rounding.
 NOTICEABLE = 1e-3
-# A command is at a bound within this share of its range.
-_AT_BOUND = 1e-4
 
 
 class Holds(NamedTuple):
@@ -38,7 +36,7 @@ class Holds(NamedTuple):
     Attributes:
         points: The place of each in the task's unit cube.
         scenarios: Their scenarios.
-        ends: The loop's state after each.
+        ends: The loop's state after each, at which it is linearised. It is that of the loop with ideal hardware.
         ticks: Each lasted this many, after its step.
         offset: The mean error in the second half.
         ripple: Its peak to peak, without what a periodic load causes.
@@ -98,6 +96,12 @@ def hold_briefly(loop: ClosedLoop, points: np.ndarray) -> Holds:
     return _held(loop, points, _long_hold(loop) if loop.is_compiled else min(_SHORT_HOLD, _long_hold(loop)))
 
 
+def calm_ripple(loop: ClosedLoop) -> np.ndarray:
+    """Give the ripple of each tracked output, in spans, within which a loop has settled as far as its hardware can."""
+    problem = loop.problem
+    return CALM + np.array([problem.unavoidable.get(f"ripple/{name}", 0) for name in problem.spec.tracked]) / loop.spans
+
+
 def watched_in(durations: int) -> set[int]:
     """Give the durations of a hold in which limits are watched between ticks: its two transients, and its end."""
     return {0, SETTLING, SETTLING + 1, durations - 1}
@@ -132,9 +136,9 @@ def _held(loop: ClosedLoop, points: np.ndarray, durations: int) -> Holds:
         errors[driven] = twin.errors[twin.has_joined]
     lost = np.where(trace.is_lost, np.inf, 0)[:, None]
     ripple = np.ptp(errors[..., late:], -1) + lost
-    is_calm = (ripple <= CALM).all(1)
-    share = (trace.command[:, late:] - spec.guard.low) / (spec.guard.high - spec.guard.low)
-    is_at_bound = (share.max(1) < _AT_BOUND) | (share.min(1) > 1 - _AT_BOUND)
+    is_calm = (ripple <= calm_ripple(loop)).all(1)
+    if loop.is_compiled and not loop.problem.process.is_ideal:
+        ends = loop.ideal().play(scenarios, total).end
     steps = _changes(scenarios.setpoints, spec.tracked, len(points)) / loop.spans
     is_load: Any = _changes(scenarios.disturbances, tuple(scenarios.disturbances), len(points)).any(1)
     first = np.where(steps.any(1) | is_load, step_at, 0)
@@ -149,7 +153,7 @@ def _held(loop: ClosedLoop, points: np.ndarray, durations: int) -> Holds:
         excess=trace.nearest_excess,
         command=command,
         is_calm=is_calm,
-        is_saturated=is_at_bound.any(1) & is_calm,
+        is_saturated=spec.guard.is_at_bound(command).any(1) & is_calm,
         is_unreachable=np.zeros(len(points), bool),
         is_driven=np.isin(np.arange(len(points)), driven),
         is_batch=np.zeros(len(points), bool),
@@ -214,7 +218,7 @@ def _with_the_plant_s_part(loop: ClosedLoop, holds: Holds, trace: Trace) -> Hold
     # A periodic load has a clock too, but the plant stays in service under it.
     if may_be_batch.any() and not (never_rests.any() and is_driven(loop, points, own.command, durations)):
         batch = as_a_batch(loop, points)
-        is_calm: Any = (batch.ripple <= CALM).all(1)
+        is_calm: Any = (batch.ripple <= calm_ripple(loop)).all(1)
         follows = is_calm & (batch.offset <= NOTICEABLE).all(1)
         is_batch = may_be_batch & (never_rests | follows)
         along = own._replace(

@@ -8,6 +8,7 @@ from surefoot._control.review.findings import all_holds
 from surefoot._control.review.margins import margin_notes
 from surefoot._control.review.survey import Survey
 from surefoot._control.tasks.problem import Problem
+from surefoot._control.tasks.unavoidable import on_off_inputs
 
 
 def cautions(problem: Problem, findings: Mapping[str, Finding]) -> list[str]:
@@ -49,4 +50,18 @@ def notes_on(loop: ClosedLoop, found: Survey, findings: Mapping[str, Finding]) -
         notes.append("The controller has no guard and so no safe command, and no lost sensor was played.")
     if not loop.is_compiled:
         notes.append("The loop calls out to Python, so only three holds were long ones.")
-    return notes + margin_notes(loop, found.steps, found.margins)
+    return notes + _of_hardware(problem) + margin_notes(loop, found.steps, found.margins)
+
+
+def _of_hardware(problem: Problem) -> list[str]:
+    if problem.process.is_ideal:
+        return []
+    notes = ["The margins are those of moves that are large beside any resolution, dead band or gap between levels."]
+    if problem.unavoidable:
+        amounts = ", ".join(f"{amount:.3g} for {key}" for key, amount in problem.unavoidable.items())
+        notes.append(f"The default bounds include what those make unavoidable: {amounts}.")
+    if switches := on_off_inputs(problem.spec):
+        notes.append(
+            f"No margin is asked by default of an input with two levels, which must cycle: {', '.join(switches)}."
+        )
+    return notes

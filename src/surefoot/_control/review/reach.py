@@ -8,8 +8,8 @@ import scipy.optimize
 
 from surefoot._control.plants.slopes import vectors_of
 from surefoot._control.ranges import Range
-from surefoot._control.rest_points import RestPoints, rest_points
 from surefoot._control.review.experiments import ClosedLoop, tampered
+from surefoot._control.tasks.rest_points import RestPoints, rest_points
 from surefoot._core.arrays import take_rows
 from surefoot.errors import SimulatorError
 

@@ -111,7 +111,9 @@ def review(
     for key, finding in zip(_OF_FALLBACKS, (lost_sensor(loop, found.steps), unstable_base(loop, found)), strict=True):
         if finding is not None:
             findings[key] = finding
-    others = {f"windup/{name}": float(x) for name, x in zip(problem.spec.input_names, windup(loop), strict=True)}
+    # The time that an integrator takes to come to the next level is no windup.
+    windups = windup(loop.ideal())
+    others = {f"windup/{name}": float(x) for name, x in zip(problem.spec.input_names, windups, strict=True)}
     others |= {f"fault_cost/{fault}": cost for fault, cost in fault_costs(loop).items()}
     others |= model_figures(problem, scenarios, played)
     findings |= {key: Finding(value) for key, value in others.items()}

@@ -28,6 +28,7 @@ class Problem:
         logged: If the plant was found from a log, the range of each signal in it.
         held_out_errors: If the plant was found from a log, the model's error in each output.
         hard_points: The points of scenarios at which a review has failed a controller. Tuning and training play them.
+        unavoidable: What the sensors and the actuators force on any controller, by the key of each such figure.
     """
 
     process: Process
@@ -38,6 +39,7 @@ class Problem:
     logged: Mapping[str, Range]
     held_out_errors: Mapping[str, float]
     hard_points: tuple[tuple[float, ...], ...] = ()
+    unavoidable: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     @property
     def ticks(self) -> int:
@@ -83,7 +85,10 @@ class Problem:
             return dict(zip(self.spec.input_names, values, strict=True))
 
         ranges = {name: getattr(scenarios, name) for name in ("setpoints", "starts", "parameters", "disturbances")}
+        levels = {"levels": by_input(guard["levels"])} if "levels" in guard else {}
         return {
+            **self.process.hardware.record(self.spec.input_names),
+            **levels,
             "dynamics": type(self.process.dynamics).__name__.lower(),
             "dt": dt,
             "duration": self.ticks * dt,

@@ -1,5 +1,6 @@
 """The plant's side of a closed loop: what is read of it, and what a command does to it and costs."""
 
+import dataclasses
 from typing import NamedTuple
 
 import equinox as eqx
@@ -12,6 +13,7 @@ from surefoot._control.controllers.spec import setpoint_of
 from surefoot._control.plain_module import PlainModule
 from surefoot._control.plants.dead_time import delay_line, delayed
 from surefoot._control.plants.dynamics import Drive, Dynamics
+from surefoot._control.plants.hardware import IDEAL, Hardware
 from surefoot._control.tasks.cost import LOST_AT, Cost
 from surefoot._control.tasks.scenarios import Scenario
 from surefoot._core.arrays import all_finite, select
@@ -20,7 +22,7 @@ from surefoot._core.arrays import all_finite, select
 class ProcessState(NamedTuple):
     plant: PyTree
     line: Array
-    """These are the commands that are still inside the dead time, newest first."""
+    """These are the actuators' positions that are still inside the dead time, newest first."""
     last: Array
     """This is the last command that was applied."""
     lost_cost: Array
@@ -57,6 +59,7 @@ class Process(PlainModule):
         outputs: The names of what is measured.
         longest_delay: This many ticks cover the longest dead time.
         fingerprint: A digest of the user's functions as they stand. Compiled code is kept under it.
+        hardware: The sensors' resolutions and the actuators' dead bands.
     """
 
     dynamics: Dynamics
@@ -65,6 +68,16 @@ class Process(PlainModule):
     outputs: tuple[str, ...] = eqx.field(static=True)
     longest_delay: int = eqx.field(static=True)
     fingerprint: str = eqx.field(static=True, default="")
+    hardware: Hardware = IDEAL
+
+    @property
+    def is_ideal(self) -> bool:
+        """It is true where there is no resolution, no dead band and no actuator with levels."""
+        return self.hardware.is_ideal and self.guard.levels is None
+
+    def ideal(self) -> "Process":
+        """Give the process without those, which is how it answers moves that are large beside them."""
+        return dataclasses.replace(self, hardware=IDEAL, guard=self.guard.without_levels())
 
     def start(self, scenario: Scenario, slot: Array) -> ProcessState:
         plant = self.dynamics.start(scenario.starts, scenario.parameters_at(jnp.zeros(())), slot)
@@ -84,6 +97,8 @@ class Process(PlainModule):
         """Give the readings, which are all that a controller knows."""
         signals = self.signals(state, now)
         measured = jnp.stack([signals[name] for name in self.outputs]) + noise
+        if self.hardware.resolution:
+            measured = jnp.stack(list(map(self.hardware.rounded, self.outputs, measured)))
         wanted = jnp.stack([now.setpoints.get(name, x) for name, x in zip(self.outputs, measured, strict=True)])
         shown, fault = scenario.fault.sensed(state.fault, now.tick, measured, wanted)
         readings = dict(zip(self.outputs, shown, strict=True))
@@ -107,7 +122,7 @@ class Process(PlainModule):
     ) -> tuple[ProcessState, Array, Array]:
         """Apply a command that is within the limits. Give the next state, the tick's cost and its excess."""
         sent, fault = scenario.fault.actuated(state.fault, now.tick, command, state.last, self.guard)
-        line, drive = delayed(state.line, sent, scenario.delay)
+        line, drive = delayed(state.line, self.hardware.moved(state.line, sent), scenario.delay)
         plant = self.dynamics.advance(state.plant, drive, now.parameters)
         signals = now.parameters | self.dynamics.signals(plant, now.parameters)
         cost, excess, is_near = self.cost(signals, now.setpoints, now.parameters, command, state.last)

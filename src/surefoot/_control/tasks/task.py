@@ -10,6 +10,7 @@ from jaxtyping import Array, PyTree
 
 from surefoot._control.controllers.guard import HOLD_TICKS, Guard
 from surefoot._control.controllers.spec import ControllerSpec, Signal, setpoint_of
+from surefoot._control.levels import RATE_SLACK, at_levels
 from surefoot._control.plants.dynamics import Dynamics
 from surefoot._control.plants.equations import check_scalars, checked_call
 from surefoot._control.plants.plant import Plant
@@ -21,6 +22,7 @@ from surefoot._control.tasks.problem import Problem
 from surefoot._control.tasks.process import Conditions, Process, ProcessState
 from surefoot._control.tasks.scales import Scales
 from surefoot._control.tasks.scenarios import Pin, Scenario, Scenarios, reset_draws
+from surefoot._control.tasks.unavoidable import allowing_for_hardware
 from surefoot._core.jax_settings import compile_cache
 from surefoot._settings.kinds import Integer, Keywords, Real
 from surefoot.errors import SettingError
@@ -123,15 +125,18 @@ class Task:
         tick_cost = Cost.of(self._spec, scales, move_cost, cost)
         has_safe_command = len(Keywords().read("safe_command", safe_command or {})) == len(plant.inputs)
         defaults = default_criteria(self._spec, scenarios, has_safe_command)
-        self._problem = Problem(
-            Process(dynamics, guard, tick_cost, tuple(plant.outputs), plant._dead_time.longest),
+        problem = Problem(
+            Process(dynamics, guard, tick_cost, tuple(plant.outputs), plant._dead_time.longest, "", plant._hardware),
             scenarios,
             self._spec,
-            with_bounds(defaults, self._spec, scenarios, criteria),
+            defaults,
             tuple(calibration.names),
             dict(plant._logged),
             dict(plant._held_out_errors),
         )
+        problem = allowing_for_hardware(problem, plant)
+        criteria_in_force = with_bounds(problem.criteria, self._spec, scenarios, criteria)
+        self._problem = dataclasses.replace(problem, criteria=criteria_in_force)
         self.observation_space = self._spec.observation_space
         self.action_space = self._spec.action_space
         self.metadata = {"description": self._spec}
@@ -160,7 +165,7 @@ class Task:
         """
         process = self._problem.process
         before = ProcessState(state.plant, state.line, state.last, state.lost_cost, None)
-        command = process.guard.limited(action, state.last)
+        command = process.guard.at_levels(process.guard.limited(action, state.last), state.last)
         after, cost, excess = process.advance(
             before, state.scenario, Conditions.of(state.scenario, state.tick), command
         )
@@ -269,9 +274,12 @@ def _guard_of(plant: Plant, rate_limits: object, safe_command: object, hold_tick
     check_known("rate_limits", rates, plant.inputs, "input")
     check_known("safe_command", safe, plant.inputs, "input")
     moves = {name: plant.dt * Real(above=0).read(f"rate_limits[{name!r}]", x) for name, x in rates.items()}
-    rest = dict(zip(plant.inputs, plant._rest.tolist(), strict=True))
+    rest = dict(zip(plant.inputs, at_levels(plant._levels, plant._rest).tolist(), strict=True))
     within = {name: Real(least=each.low, most=each.high) for name, each in plant.inputs.items()}
     safe = {name: within[name].read(f"safe_command[{name!r}]", x) for name, x in safe.items()}
+    for name, levels in zip(plant.inputs, plant._levels or (), strict=False):
+        if levels is not None:
+            _check_levels(name, levels, safe.get(name), moves.get(name))
     return Guard.of(
         low=[each.low for each in plant.inputs.values()],
         high=[each.high for each in plant.inputs.values()],
@@ -279,7 +287,19 @@ def _guard_of(plant: Plant, rate_limits: object, safe_command: object, hold_tick
         safe=list((rest | safe).values()),
         most_moves=[moves.get(name) for name in plant.inputs],
         hold_ticks=Integer(0, 10**6).read("hold_ticks", hold_ticks),
+        levels=plant._levels,
     )
+
+
+def _check_levels(name: str, levels: np.ndarray, safe: float | None, most_move: float | None) -> None:
+    if safe is not None and np.float32(safe) not in levels.astype(np.float32):
+        raise SettingError(f"safe_command[{name!r}] must be one of its levels, {brief(levels.tolist())}, not {safe:g}.")
+    gap = np.diff(levels).max()
+    if most_move is not None and (1 + RATE_SLACK / 2) * most_move < gap:
+        raise SettingError(
+            f"rate_limits[{name!r}] lets it move {most_move:g} in a tick, so it could never cross the gap of {gap:g} "
+            "between two of its levels. Write an actuator that travels slowly as a state of the plant."
+        )
 
 
 def _scenarios_of(plant: Plant, setpoints: object, disturbances: object, ticks: int) -> Scenarios:

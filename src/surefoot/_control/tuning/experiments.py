@@ -10,11 +10,11 @@ from jaxtyping import PyTree
 
 from surefoot._control.controllers.law import Law
 from surefoot._control.plants.dead_time import delay_line
-from surefoot._control.rest_points import rest_points
 from surefoot._control.simulation import LoopState, play, start
 from surefoot._control.tasks.figures import OF_LOADS, OF_STEPS
 from surefoot._control.tasks.problem import Problem
 from surefoot._control.tasks.process import Process
+from surefoot._control.tasks.rest_points import rest_points
 from surefoot._control.tasks.scenarios import Knots, Scenario
 from surefoot._control.tuning.requirements import Group, Requirements
 from surefoot._core.arrays import concatenate, take_rows, with_types_of

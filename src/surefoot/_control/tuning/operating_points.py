@@ -7,8 +7,8 @@ import numpy as np
 
 from surefoot._control.namespace import namespace_of
 from surefoot._control.plain_module import PlainModule
-from surefoot._control.rest_points import linear_plants, rest_points
 from surefoot._control.tasks.problem import Problem
+from surefoot._control.tasks.rest_points import linear_plants, rest_points
 from surefoot._core.arrays import take_rows
 
 # A pole is unstable if it grows by a factor of e within this many durations. The contour of the Nyquist criterion lies
@@ -24,8 +24,6 @@ _SLOW_SPACING = 5
 _FREQUENCY_BLOCK = 32
 _MOST_FREQUENCIES = 512
 _FINE_FREQUENCIES = 4000
-# A command this near a bound, as a share of its range, is saturated, and its loop has no margin.
-_AT_BOUND = 1e-4
 
 
 class OperatingPoints(PlainModule):
@@ -52,9 +50,7 @@ class OperatingPoints(PlainModule):
         """Those at which the plant can rest take the others' places. Give `None` if it rests at none."""
         scenarios = problem.scenarios.at(points)
         rest = rest_points(problem, scenarios, problem.ticks)
-        guard = problem.spec.guard
-        share = (rest.command - guard.low) / (guard.high - guard.low)
-        is_free = ((share > _AT_BOUND) & (share < 1 - _AT_BOUND)).any(1)
+        is_free = ~problem.spec.guard.is_at_bound(rest.command).all(1)
         usable = np.flatnonzero(rest.is_reachable & is_free)
         if not len(usable):
             return None

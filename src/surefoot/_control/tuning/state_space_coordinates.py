@@ -10,8 +10,8 @@ from surefoot._control.controllers.controller import bound_to, guarded_law
 from surefoot._control.controllers.state_space import StateSpace
 from surefoot._control.controllers.state_space_law import StateSpaceLaw
 from surefoot._control.plain_module import PlainModule
-from surefoot._control.rest_points import rest_points
 from surefoot._control.tasks.problem import Problem
+from surefoot._control.tasks.rest_points import rest_points
 
 # A unit of a coordinate is its entry's size and this share of the largest in its row, with all signals in spans.
 _OF_THE_ROW = 0.1

@@ -22,7 +22,7 @@ from surefoot._learning.models.policy import Policy
 from surefoot._settings.kinds import Keywords
 from surefoot.errors import SettingError
 
-_GUARD_SETTINGS = {"safe": "safe command", "most_moves": "rate limits", "hold_ticks": "hold_ticks"}
+_GUARD_SETTINGS = {"safe": "safe command", "most_moves": "rate limits", "hold_ticks": "hold_ticks", "levels": "levels"}
 # Two safe commands are the same within this share of an input's range.
 _SAME_COMMAND = 1e-4
 
@@ -103,4 +103,4 @@ def _differ(own: Guard, other: Guard, key: str) -> bool:
     """A default safe command is found by a search, whose last digits do not count."""
     if key == "safe":
         return bool((np.abs(own.safe - other.safe) > _SAME_COMMAND * (other.high - other.low)).any())
-    return own.record()[key] != other.record()[key]
+    return own.record().get(key) != other.record().get(key)

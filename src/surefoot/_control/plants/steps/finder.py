@@ -13,6 +13,7 @@ from surefoot._control.plants.steps.elements import Element, constants_of, eleme
 from surefoot._control.plants.steps.graph import Graph, is_number
 from surefoot._control.plants.steps.paths import blocking_elements
 from surefoot._control.ranges import Range
+from surefoot._core.gradients import with_slope_of
 
 # In training, a dead band has this share of its outer slope within the band. Its own slope is true, and finds better
 # controllers than the whole outer one does, but leaves no gradient at all while the loop stays within the band.
@@ -71,8 +72,8 @@ class StepFinder:
             if is_smoothed is not None:
                 value = jnp.where(is_smoothed, offset + moving, value).astype(value.dtype)
             elif element.is_dead_band(graph):
-                moving = value + _LEAK * (moving - value)
-            return _with_slope_of(value, jnp.broadcast_to(moving, value.shape).astype(value.dtype))
+                moving = leaking(value, moving)
+            return with_slope_of(value, jnp.broadcast_to(moving, value.shape).astype(value.dtype))
 
         return graph.evaluated(arguments, graph.results[part], amended)
 
@@ -107,16 +108,11 @@ def _found(finder: StepFinder, keyed: _ByArithmetic) -> Found:
     return Found({place: elements[place] for place in blocking}, {place: elements[place] for place in friction})
 
 
+def leaking(value: Any, outer: Any) -> Any:
+    """Give what has the slope that training takes for a dead band's value. `outer` is the line that it follows."""
+    return value + _LEAK * (outer - value)
+
+
 def _on_the_host(values: dict[int, Any]) -> dict[int, Any]:
     """Give the numbers among the values as floats, so that a slope which needs no others costs no operation."""
     return {place: float(value) if is_number(value) else value for place, value in values.items()}
-
-
-@jax.custom_jvp
-def _with_slope_of(value: Any, other: Any) -> Any:
-    return value
-
-
-@_with_slope_of.defjvp
-def _slope_of_the_other(primals: tuple[Any, Any], tangents: tuple[Any, Any]) -> tuple[Any, Any]:
-    return _with_slope_of(*primals), tangents[1]

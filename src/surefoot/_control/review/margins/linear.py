@@ -27,6 +27,7 @@ def can_linearize(loop: ClosedLoop, holds: Holds) -> bool:
 def linearized(loop: ClosedLoop, holds: Holds, states: LoopState | None = None) -> LinearLoop:
     """Linearise the loop at the end of each hold, or at other states in their place."""
     ticks = SETTLING * loop.problem.ticks + holds.ticks
+    loop = loop.ideal()
     return linearize(loop.problem.process, loop.law, holds.scenarios, holds.ends if states is None else states, ticks)
 
 

@@ -1,5 +1,7 @@
 """How a review finds the margins at the ends of its holds: by the linearised loop, where simulation bears that out."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from surefoot._control.review.experiments import ClosedLoop
@@ -14,6 +16,7 @@ from surefoot._control.review.margins.linear import (
 )
 from surefoot._control.review.margins.margins import Margins
 from surefoot._control.review.margins.measured import Measured
+from surefoot._control.review.margins.open_loop import OpenLoop
 from surefoot._control.review.margins.simulated import confirmed, searched, with_consistent_peaks
 from surefoot._control.review.margins.trajectory import keeps_changing, margins_along
 from surefoot._control.review.margins.trials import Trials
@@ -44,7 +47,7 @@ def margins_of(loop: ClosedLoop, holds: Holds, linear: Margins | None = None) ->
     dt = loop.problem.spec.dt
     at_rest = linearized(loop, holds) if can_linearize(loop, holds) else None
     opened = [None] * count if at_rest is None else open_loops(at_rest)
-    trials = Trials(loop, holds.points, opened)
+    trials = _trials_of(loop, holds, opened)
     measured = Measured.of(trials)
     margins = Margins.unmeasured(count, inputs)
     has_slopes = np.zeros(count, bool)
@@ -72,7 +75,7 @@ def margins_of(loop: ClosedLoop, holds: Holds, linear: Margins | None = None) ->
         margins = _with_simulation(trials, margins, is_judged & ~is_marginal, has_slopes, is_honest)
 
     if at_rest is not None and keeps_changing(loop, holds, at_rest):
-        along = margins_along(loop, holds.points)
+        along = margins_along(loop.ideal(), holds.points)
         if not np.isnan(along.gain).all():
             # What a batch would do after its end means nothing.
             margins = with_rows(margins, holds.is_batch & ~settles, Margins.unmeasured(1, inputs))
@@ -80,6 +83,17 @@ def margins_of(loop: ClosedLoop, holds: Holds, linear: Margins | None = None) ->
             margins.is_along_episode[:] = is_lower | (np.isnan(margins.disk_of_all) & holds.is_batch)
             margins.lower(np.arange(count), along)
     return margins
+
+
+def _trials_of(loop: ClosedLoop, holds: Holds, opened: Sequence[OpenLoop | None]) -> Trials:
+    """Margins are of moves that are large beside a resolution, a dead band or a level, so trials leave those out.
+
+    A controller that makes up for its dead band may settle only with it, and is then tried with it.
+    """
+    trials = Trials(loop.ideal(), holds.points, opened)
+    if loop.problem.process.is_ideal or (trials.settles | ~holds.is_calm).all():
+        return trials
+    return Trials(loop, holds.points, opened)
 
 
 def _settles(trials: Trials, holds: Holds, is_left_to_poles: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from surefoot._control.review.experiments import ClosedLoop, tampered
-from surefoot._control.review.holds import CALM, NOTICEABLE
+from surefoot._control.review.holds import NOTICEABLE, calm_ripple
 from surefoot._control.review.margins.open_loop import OpenLoop
 from surefoot._control.review.margins.oscillation import frequency_of, is_lasting, is_too_slow, late_swings
 from surefoot._control.review.margins.ringing import without_ringing
@@ -33,7 +33,7 @@ _SLOW_LEAST_TICKS = 400
 # A load is this share of how far its command moves in the step, but at most this share of its range.
 _LOAD_OF_TRAVEL = 0.2
 _LOAD_OF_RANGE = 0.03
-# A command stands still, or is at a bound, within this share of its range.
+# A command stands still within this share of its range.
 _STILL = 1e-4
 # A command may keep swinging by this share of its range, as a sensor's last digit makes it.
 _HARMLESS_SWING = 0.05
@@ -134,7 +134,7 @@ class Trials:
     @property
     def allowed_ripple(self) -> np.ndarray:
         """Each error may keep swinging by this many spans."""
-        return np.fmax(self._bounds("ripple", self.loop.problem.spec.tracked) / self.loop.spans, CALM)
+        return np.fmax(self._bounds("ripple", self.loop.problem.spec.tracked) / self.loop.spans, calm_ripple(self.loop))
 
     @property
     def most_delay(self) -> int:
@@ -151,8 +151,7 @@ class Trials:
         return np.array([each.span for each in self.loop.problem.spec.inputs])
 
     def at_bounds(self, commands: np.ndarray) -> np.ndarray:
-        guard = self.loop.problem.spec.guard
-        return np.minimum(commands - guard.low, guard.high - commands) < _STILL * self.ranges
+        return self.loop.problem.spec.guard.is_at_bound(commands)
 
     def calm_scenarios(self) -> Scenario:
         return self.loop.scenarios(self.points, has_noise=False, step_at=self._step_at)

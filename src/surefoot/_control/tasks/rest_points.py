@@ -16,9 +16,6 @@ from surefoot._control.tasks.scenarios import Knots, Scenario
 
 __all__ = ["LinearPlants", "RestPoints", "linear_plants", "rest_points"]
 
-# A command counts as at a bound within this share of its range.
-_AT_A_BOUND = 1e-6
-
 
 class RestPoints(NamedTuple):
     """A rest point of each scenario, stacked, in the program's precision.
@@ -50,13 +47,15 @@ def rest_points(problem: Problem, scenarios: Scenario, tick: Any) -> RestPoints:
     guard = process.guard
     tracked = problem.spec.tracked_outputs
     setpoints = _in_force(scenarios.setpoints, tick)
+    # An actuator stops a dead band short of each bound.
+    deadband = 0.0 if process.hardware.deadband is None else process.hardware.deadband
     aim = Aim(
         tracked=np.array([process.outputs.index(each.name) for each in tracked], int),
         setpoints=np.array([setpoints[each.name] for each in tracked]).reshape(len(tracked), len(scenarios.delay)).T,
         spans=np.array([each.span for each in tracked]),
-        low=np.asarray(guard.low, float),
-        high=np.asarray(guard.high, float),
-        usual=guard.rest,
+        low=np.asarray(guard.low + deadband, float),
+        high=np.asarray(guard.high - deadband, float),
+        usual=np.clip(guard.rest, guard.low + deadband, guard.high - deadband),
         extents=getattr(process.dynamics, "extents", np.inf),
         tick=np.asarray(tick),
     )
@@ -65,13 +64,13 @@ def rest_points(problem: Problem, scenarios: Scenario, tick: Any) -> RestPoints:
         found = equilibria(slopes_at, aim)
     readings = dict(zip(process.outputs, found.slopes.outputs.T, strict=True))
     readings |= {setpoint_of(name): values for name, values in setpoints.items()}
-    room = np.minimum(found.commands - aim.low, aim.high - found.commands) / (aim.high - aim.low)
+    is_at_bound = guard.is_at_bound(found.commands - deadband) | guard.is_at_bound(found.commands + deadband)
     return RestPoints(
         plant=slopes_at.states_of(found.states, dtype),
         command=found.commands.astype(dtype),
         readings={name: values.astype(dtype) for name, values in readings.items()},
         is_reachable=found.is_reachable,
-        is_saturated=(room < _AT_A_BOUND).any(1),
+        is_saturated=is_at_bound.any(1),
     )
 
 
