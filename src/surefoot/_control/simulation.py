@@ -45,6 +45,7 @@ class Trace(NamedTuple):
         status: The controller's `Status`.
         report: What the law reports of itself.
         motion: What shows the plant between this tick and the next, where that is known and matters.
+        bills: The user's part of the cost, by the figures that it counts towards.
     """
 
     signals: dict[str, Any]
@@ -55,6 +56,7 @@ class Trace(NamedTuple):
     status: Any
     report: PyTree
     motion: Motion | None = None
+    bills: dict[str, Any] | None = None
 
     @property
     def is_lost(self) -> np.ndarray:
@@ -97,7 +99,8 @@ def tick(
     moved, cost, excess = process.advance(sensed, scenario, now, command)
     signals = process.signals(sensed, now)
     motion = process.motion(sensed, moved, scenario)
-    trace = Trace(signals, readings, command, cost, excess, law.status(controller), report, motion)
+    bills = process.bills(moved, now) if process.cost.has_bills else None
+    trace = Trace(signals, readings, command, cost, excess, law.status(controller), report, motion, bills)
     return with_types_of(state, jax.tree.map(jnp.asarray, LoopState(moved, controller))), trace
 
 

@@ -99,7 +99,10 @@ def _changed(task: Task, **keywords: Any) -> Task:
 
 
 def _task_of_plant(plant: Plant, **keywords: Any) -> Task:
-    if missing := [name for name in ("setpoints", "duration") if name not in keywords]:
+    missing = [] if keywords.keys() & {"setpoints", "limits", "cost", "terminal_cost"} else ["setpoints"]
+    if "duration" not in keywords:
+        missing.append("duration")
+    if missing:
         raise SettingError(
             f"A plant needs a task: give {' and '.join(missing)}, as to Task, in env_kwargs or as flags."
         )

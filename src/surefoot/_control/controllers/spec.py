@@ -42,6 +42,8 @@ class Scaling(PlainModule):
     def values(self, named: Mapping[str, Any]) -> Any:
         """Stack the signals' values along a last axis."""
         values = [named[name] for name in self.names]
+        if not values:
+            return np.zeros(0, np.float32)
         return namespace_of(*values).stack(values, -1)
 
     def setpoints(self, readings: Mapping[str, Any]) -> Any:

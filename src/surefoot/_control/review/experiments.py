@@ -15,7 +15,9 @@ from jaxtyping import Array
 from surefoot._control.controllers.guard import LARGEST_READING, Guard
 from surefoot._control.controllers.guarded import GuardedLaw
 from surefoot._control.controllers.law import Law
+from surefoot._control.controllers.spec import Signal
 from surefoot._control.simulation import LANES, Simulation, Trace, simulate
+from surefoot._control.tasks.bands import regulated_outputs
 from surefoot._control.tasks.faults import Tampering
 from surefoot._control.tasks.problem import Problem
 from surefoot._control.tasks.scenarios import Scenario
@@ -42,9 +44,14 @@ class ClosedLoop:
         return isinstance(self.law, GuardedLaw)
 
     @property
+    def regulated(self) -> list[Signal]:
+        """These outputs show whether the loop settles. They are the tracked ones, if there are any."""
+        return regulated_outputs(self.problem)
+
+    @property
     def spans(self) -> np.ndarray:
-        """These are the spans of the tracked outputs."""
-        return np.array([each.span for each in self.problem.spec.tracked_outputs])
+        """These are the spans of the regulated outputs."""
+        return np.array([each.span for each in self.regulated])
 
     @property
     def most_delay(self) -> int:
@@ -77,9 +84,14 @@ class ClosedLoop:
         return simulate(self.problem.process, self.law, scenarios, durations, looks_within, quiet_from)
 
     def errors_in_spans(self, trace: Trace) -> np.ndarray:
-        """Give the errors as [episode, tracked output, tick]."""
-        outputs = self.problem.spec.tracked_outputs
-        return np.stack([(trace.error(each.name) / each.span).astype(trace.cost.dtype) for each in outputs], 1)
+        """Give the errors as [episode, regulated output, tick]. With no set point, they are from the usual start."""
+        errors = []
+        for output in self.regulated:
+            error = (
+                trace.error(output.name) if self.problem.spec.tracked else output.centre - trace.signals[output.name]
+            )
+            errors.append((error / output.span).astype(trace.cost.dtype))
+        return np.stack(errors, 1)
 
     def heedless_of_errors(self) -> "ClosedLoop":
         """Give the loop in which no error counts as losing the plant, for commands that seek no set point."""

@@ -16,10 +16,10 @@ def fault_costs(loop: ClosedLoop) -> dict[str, float]:
     problem = loop.problem
     points = problem.scenarios.stratified(LANES if loop.is_compiled else _SLOW_EPISODES, loop.rng(3))
     scenarios = loop.scenarios(points, has_noise=True)
-    is_tracked = [each.name in problem.spec.tracked for each in problem.spec.outputs]
+    is_regulated = [each in loop.regulated for each in problem.spec.outputs]
     faults = {
         "tripled_gain": tampered(scenarios, begins=0, gain=3),
-        "stuck_sensor": tampered(scenarios, begins=problem.ticks // 4, stuck=is_tracked),
+        "stuck_sensor": tampered(scenarios, begins=problem.ticks // 4, stuck=is_regulated),
     }
     if problem.spec.delay_ticks:
         usual_delay = [each.middle for each in problem.scenarios.dead_time.ranges]

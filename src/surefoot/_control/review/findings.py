@@ -26,6 +26,12 @@ def of_episodes(problem: Problem, points: np.ndarray, noise: np.ndarray, played:
         return Case(points[values.argmax()], noise=noise[values.argmax()].copy())
 
     each_episode = {"cost": played.cost.sum(1, float), "guard_share": (played.status != Status.OK).mean(1)}
+    for kind, values in (played.bills or {}).items():
+        each_episode[kind] = values.sum(1, float)
+    cost = problem.process.cost
+    for name, low, high in zip(cost.limited, cost.low, cost.high, strict=True):
+        values = played.signals[name]
+        each_episode[f"time_outside/{name}"] = spec.dt * ((values < low) | (values > high)).sum(1)
     for name in spec.tracked:
         each_episode[f"iae/{name}"] = spec.dt * np.abs(played.error(name)).sum(1)
     for place, name in enumerate(spec.input_names):
@@ -47,7 +53,7 @@ def of_survey(problem: Problem, found: Survey) -> dict[str, Finding]:
     steps = found.steps
     holds = all_holds(found)
     findings = {}
-    for kind in ("offset", "ripple", *OF_STEPS, *OF_LOADS):
+    for kind in ("offset", "ripple", *OF_STEPS, *OF_LOADS) if spec.tracked else ():
         for name, values in zip(spec.tracked, getattr(holds, kind).T, strict=True):
             findings[f"{kind}/{name}"] = _worst(problem, kind, values, holds)
     for key, values in found.margins.by_key(spec.input_names).items():

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from surefoot._control.review import measures
+from surefoot._control.review.banded_holds import within_bands
 from surefoot._control.review.cases import Case
 from surefoot._control.review.experiments import ClosedLoop
 from surefoot._control.review.reach import is_out_of_reach, runs_on
@@ -139,7 +140,9 @@ def _held(loop: ClosedLoop, points: np.ndarray, durations: int) -> Holds:
     is_calm = (ripple <= calm_ripple(loop)).all(1)
     if loop.is_compiled and not loop.problem.process.is_ideal:
         ends = loop.ideal().play(scenarios, total).end
-    steps = _changes(scenarios.setpoints, spec.tracked, len(points)) / loop.spans
+    steps = np.zeros_like(offset)
+    if spec.tracked:
+        steps = _changes(scenarios.setpoints, spec.tracked, len(points)) / loop.spans
     is_load: Any = _changes(scenarios.disturbances, tuple(scenarios.disturbances), len(points)).any(1)
     first = np.where(steps.any(1) | is_load, step_at, 0)
     holds = Holds(
@@ -159,7 +162,7 @@ def _held(loop: ClosedLoop, points: np.ndarray, durations: int) -> Holds:
         is_batch=np.zeros(len(points), bool),
         responses=take_rows(trace, (np.arange(len(points))[:, None], first[:, None] + np.arange(ticks))),
     )
-    return _with_the_plant_s_part(loop, holds, trace)
+    return _with_the_plant_s_part(loop, holds, trace) if spec.tracked else within_bands(loop, holds, total)
 
 
 def _driven_rows(

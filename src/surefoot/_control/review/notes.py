@@ -29,7 +29,13 @@ def notes_on(loop: ClosedLoop, found: Survey, findings: Mapping[str, Finding]) -
     drawn = found.drawn
     holds = all_holds(found)
     notes = []
-    if unreachable := holds.is_unreachable[:drawn].sum():
+    unreachable = holds.is_unreachable[:drawn].sum()
+    if unreachable and not problem.spec.tracked:
+        notes.append(
+            f"At {unreachable} of {drawn} operating points no command would keep the limits if the disturbances stayed "
+            "as they are there. They are left out of the holds and the margins."
+        )
+    elif unreachable:
         notes.append(
             f"At {unreachable} of {drawn} operating points the set point is unreachable: the plant cannot rest there "
             "within its actuators' bounds. They are left out of the holds' figures and the margins."
@@ -39,7 +45,9 @@ def notes_on(loop: ClosedLoop, found: Survey, findings: Mapping[str, Finding]) -
             "The plant keeps swinging under a steady command, as under a periodic load. That swing counts in the cost "
             "and against the limits, and is left out of the ripple and the figures of steps and loads."
         )
-    if holds.is_batch.any():
+    if holds.is_batch.any() and not problem.spec.tracked:
+        notes.append("The task has a terminal cost, so it is a batch, and its limits count only until its end.")
+    elif holds.is_batch.any():
         notes.append(
             "The plant never comes to rest, as in a batch. Where a long hold went wrong for that reason, the offset "
             "and the ripple are those of the last quarter of one duration, and the limits count only until its end."

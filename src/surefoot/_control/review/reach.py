@@ -9,6 +9,7 @@ import scipy.optimize
 from surefoot._control.plants.slopes import vectors_of
 from surefoot._control.ranges import Range
 from surefoot._control.review.experiments import ClosedLoop, tampered
+from surefoot._control.simulation import Trace
 from surefoot._control.tasks.rest_points import RestPoints, rest_points
 from surefoot._core.arrays import take_rows
 from surefoot.errors import SimulatorError
@@ -16,7 +17,7 @@ from surefoot.errors import SimulatorError
 # A set point is out of reach if it lies this far beyond what steady commands give, in spans.
 _BEYOND = 1e-3
 # With more inputs than this, a plant is not tried at every corner of their ranges, and nothing is excused.
-_MOST_INPUTS = 4
+MOST_INPUTS = 4
 # A state runs on if it moves by this share of its size in one duration, and by about as much in the next.
 _LEAST_GROWTH = 1e-4
 _STEADY = Range(0.99, 2.0)
@@ -34,9 +35,10 @@ def is_out_of_reach(loop: ClosedLoop, points: np.ndarray, step_at: int, duration
         is_beyond = ~rest.is_reachable & rest.is_saturated
         # That search follows slopes, and a sensor that rounds or a dead band has none.
         is_unsure &= ~rest.is_reachable & ~rest.is_saturated
-    if is_unsure.any() and len(loop.problem.spec.inputs) <= _MOST_INPUTS:
+    if is_unsure.any() and len(loop.problem.spec.inputs) <= MOST_INPUTS:
         with contextlib.suppress(SimulatorError):
-            errors = _errors_under_steady_commands(loop, points[is_unsure], step_at, durations)
+            last = under_steady_commands(loop, points[is_unsure], step_at, durations)
+            errors = loop.errors_in_spans(last).reshape(is_unsure.sum(), -1, len(loop.spans))
             errors = np.concatenate([errors, ends[is_unsure, None]], 1)
             is_beyond[is_unsure] = [_distance_from_hull(each) > _BEYOND for each in errors]
     return is_beyond
@@ -66,14 +68,13 @@ def _rest_after(loop: ClosedLoop, points: np.ndarray, step_at: int, durations: i
     return rest_points(loop.problem, scenarios, durations * loop.problem.ticks - 1)
 
 
-def _errors_under_steady_commands(loop: ClosedLoop, points: np.ndarray, step_at: int, durations: int) -> np.ndarray:
-    """Give the last errors in spans, as [point, command, output], under the middle command and each extreme one."""
+def under_steady_commands(loop: ClosedLoop, points: np.ndarray, step_at: int, durations: int) -> Trace:
+    """Give the last tick at each point in turn, under the middle command and then each extreme one."""
     inputs = loop.problem.spec.inputs
     commands = np.array([[each.centre for each in inputs], *itertools.product(*(each.bounds for each in inputs))])
     scenarios = loop.scenarios(np.repeat(points, len(commands), 0), has_noise=False, step_at=step_at)
     steady = tampered(scenarios, begins=0, gain=0, pivot=np.tile(commands, (len(points), 1)))
-    last = take_rows(loop.play(steady, durations).trace, np.s_[:, -1:])
-    return loop.errors_in_spans(last).reshape(len(points), len(commands), -1)
+    return take_rows(loop.play(steady, durations).trace, np.s_[:, -1:])
 
 
 def _distance_from_hull(errors: np.ndarray) -> float:

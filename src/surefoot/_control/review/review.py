@@ -16,19 +16,22 @@ from surefoot._control.review.holds import Holds
 from surefoot._control.review.identified import model_figures, model_notes
 from surefoot._control.review.margins import Margins
 from surefoot._control.review.notes import cautions, notes_on
-from surefoot._control.review.survey import survey
+from surefoot._control.review.survey import Survey, survey
 from surefoot._control.review.windup import windup
 from surefoot._control.review.worst_case import WorstCase, worst_case
-from surefoot._control.simulation import Simulation
-from surefoot._control.tasks.figures import figure_keys, why_meaningless
+from surefoot._control.simulation import Simulation, Trace
+from surefoot._control.tasks.figures import OF_MARGINS, figure_keys, why_meaningless
 from surefoot._control.tasks.problem import Problem
 from surefoot._control.tasks.task import Task
+from surefoot._core.arrays import take_rows
 from surefoot._display.text import aligned, as_text
 
 # With none broken, this many episodes show a rate under 1% with 95% confidence.
 REVIEW_EPISODES = 299
 # A review keeps the holds of 100 points at once, which takes several gigabytes with episodes of this many ticks.
 MOST_REVIEWED_TICKS = 100_000
+# A review keeps this many of its episodes, to draw them.
+_KEPT_EPISODES = 16
 # A controller that has no guard or no base lacks these figures, and is not judged by them.
 _OF_FALLBACKS = ("lost_sensor_excess", "base_unstable_points")
 
@@ -57,6 +60,7 @@ class Review:
     _holds: Holds = dataclasses.field(repr=False)
     _margins: Margins = dataclasses.field(repr=False)
     _loads: Holds | None = dataclasses.field(repr=False)
+    _episodes: Trace = dataclasses.field(repr=False)
 
     @property
     def passed(self) -> bool:
@@ -111,13 +115,14 @@ def review(
     for key, finding in zip(_OF_FALLBACKS, (lost_sensor(loop, found.steps), unstable_base(loop, found)), strict=True):
         if finding is not None:
             findings[key] = finding
-    # The time that an integrator takes to come to the next level is no windup.
-    windups = windup(loop.ideal())
-    others = {f"windup/{name}": float(x) for name, x in zip(problem.spec.input_names, windups, strict=True)}
-    others |= {f"fault_cost/{fault}": cost for fault, cost in fault_costs(loop).items()}
+    others = {f"fault_cost/{fault}": cost for fault, cost in fault_costs(loop).items()}
+    if problem.spec.tracked:
+        # The time that an integrator takes to come to the next level is no windup.
+        windups = windup(loop.ideal())
+        others |= {f"windup/{name}": float(x) for name, x in zip(problem.spec.input_names, windups, strict=True)}
     others |= model_figures(problem, scenarios, played)
     findings |= {key: Finding(value) for key, value in others.items()}
-    loop = _with_criteria_that_apply(loop, findings)
+    loop = _with_criteria_that_apply(loop, findings, found)
     findings = {criterion.key: Finding(None) for criterion in loop.problem.criteria} | findings
     figures = {key: findings[key].value for key in figure_keys(problem.spec) if key in findings}
     dangers = cautions(loop.problem, findings)
@@ -132,10 +137,15 @@ def review(
         _holds=found.steps,
         _margins=found.margins,
         _loads=found.loads,
+        _episodes=take_rows(played, np.arange(min(episodes, _KEPT_EPISODES))),
     )
     return result, simulation
 
 
-def _with_criteria_that_apply(loop: ClosedLoop, findings: Mapping[str, Finding]) -> ClosedLoop:
+def _with_criteria_that_apply(loop: ClosedLoop, findings: Mapping[str, Finding], found: Survey) -> ClosedLoop:
+    """With no set point, the cheapest command may be at a bound wherever the plant is. That loop has no margins."""
     criteria = [each for each in loop.problem.criteria if each.key in findings or each.key not in _OF_FALLBACKS]
+    steps = found.steps
+    if not loop.problem.spec.tracked and (steps.is_saturated | steps.is_unreachable | steps.is_batch).all():
+        criteria = [each for each in criteria if each.kind not in OF_MARGINS or findings[each.key].value is not None]
     return dataclasses.replace(loop, problem=dataclasses.replace(loop.problem, criteria=tuple(criteria)))

@@ -145,6 +145,10 @@ class Calibration:
         """Give the spread of a signal, robustly, since some episodes may run away."""
         return float(_spread(self._run.response.signals[name][USUAL][self._run.is_within[USUAL]]))
 
+    def visited(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """Give the signals and the parameters at each tick before an episode strayed."""
+        return take_rows((self._run.response.signals, self._stimuli.parameters), self._run.is_within)
+
     def dynamics_for(self, signals: Sequence[Signal]) -> Dynamics:
         """Give dynamics that are accurate in the program's precision, or refuse signals that it cannot resolve."""
         coarseness = [0.0]

@@ -83,7 +83,8 @@ def default_criteria(spec: ControllerSpec, scenarios: Scenarios, has_safe_comman
         criteria.append(Criterion(f"ripple/{output.name}", _RIPPLE * output.span))
     for each, delay in zip(spec.inputs, scenarios.dead_time.ranges, strict=True):
         criteria.append(Criterion(f"chatter/{each.name}", _CHATTER * each.span))
-        criteria.append(Criterion(f"windup/{each.name}", spec.dt * math.ceil(_WINDUP * scenarios.ticks)))
+        if spec.tracked:
+            criteria.append(Criterion(f"windup/{each.name}", spec.dt * math.ceil(_WINDUP * scenarios.ticks)))
         criteria.append(Criterion(f"gain_margin/{each.name}", _GAIN_MARGIN))
         criteria.append(Criterion(f"phase_margin/{each.name}", _PHASE_MARGIN))
         criteria.append(Criterion(f"delay_margin/{each.name}", _DELAY_MARGIN * spec.dt * (delay.high + 0.5)))
@@ -91,10 +92,11 @@ def default_criteria(spec: ControllerSpec, scenarios: Scenarios, has_safe_comman
     criteria.append(Criterion("broken_rate_bound", _BROKEN_RATE) if spec.limits else Criterion("broken_episodes", 0))
     criteria.append(Criterion("worst_case_excess", 0, limit_penalty))
     criteria.append(Criterion("guard_share", _GUARD_SHARE))
-    criteria.append(Criterion("unreachable_points", _UNREACHABLE_POINTS))
+    if spec.tracked:
+        criteria.append(Criterion("unreachable_points", _UNREACHABLE_POINTS))
     criteria.append(Criterion("base_unstable_points", 0))
-    # Where the user has chosen the safe command, there may be no better one.
-    if spec.limits and not has_safe_command:
+    # Where the user has chosen the safe command, there may be no better one. Nor does a steady command keep a band.
+    if spec.tracked and spec.limits and not has_safe_command:
         criteria.append(Criterion("lost_sensor_excess", 0))
     return tuple(criteria)
 

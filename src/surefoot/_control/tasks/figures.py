@@ -23,10 +23,14 @@ class Kind(NamedTuple):
 _DETUNE = "Lower the gains, or schedule them if the plant differs much across its ranges."
 _TIGHTEN = "Raise the gains as far as the margins allow, or measure the load and feed it forward."
 _KEEP_LIMITS = "Lower the gains, limit the input's rate, or keep the set points further from the limit."
+_ECONOMISE = "Widen the limits, lower move_cost, preview what is known ahead, or try a richer controller."
 _WIDEN_LOG = "Log the plant over a wider range, and identify it again."
 
 KINDS = {
     "cost": Kind("The task's cost, in the mean episode", "Tune the controller on this task, or try a richer one."),
+    "bill": Kind("The sum of the task's own cost, in the mean episode", _ECONOMISE),
+    "terminal_cost": Kind("The task's terminal cost, in the mean episode", _ECONOMISE),
+    "time_outside": Kind("The time for which a signal is past its limits, in the mean episode", _KEEP_LIMITS),
     "iae": Kind("Integrated absolute error, in the mean episode", _TIGHTEN),
     "offset": Kind(
         "Mean error in the second half of a hold",
@@ -88,7 +92,7 @@ KINDS = {
 OF_STEPS = ("overshoot", "settling_time")
 OF_LOADS = ("peak_error", "recovery_time")
 OF_MARGINS = ("gain_margin", "phase_margin", "delay_margin", "disk_margin", "sensitivity_peak")
-OF_LIMITS = ("broken_episodes", "broken_rate_bound", "worst_case_excess", "lost_sensor_excess")
+OF_LIMITS = ("time_outside", "broken_episodes", "broken_rate_bound", "worst_case_excess", "lost_sensor_excess")
 _OF_OUTPUTS = ("iae", "offset", "ripple", *OF_STEPS, *OF_LOADS)
 _OF_INPUTS = ("chatter", "movement", "windup", *OF_MARGINS)
 _OF_THE_LOOP = (
@@ -121,7 +125,8 @@ def signal_of(key: str) -> str:
 
 def figure_keys(spec: ControllerSpec) -> list[str]:
     """Give every key, in the order of the table."""
-    keys = ["cost"]
+    keys = ["cost", "bill", "terminal_cost"]
+    keys += [f"time_outside/{name}" for name, *_ in spec.limits]
     keys += [f"{kind}/{name}" for kind in _OF_OUTPUTS for name in spec.tracked]
     keys += [f"{kind}/{name}" for kind in _OF_INPUTS for name in spec.input_names]
     return [*keys, *_OF_THE_LOOP]
@@ -134,6 +139,8 @@ def why_meaningless(key: str, spec: ControllerSpec, scenarios: Scenarios) -> str
         return f"the set point of {signal_of(key)} is fixed, and makes no step"
     if kind in OF_LOADS and not scenarios.has_loads:
         return "no disturbance has a range to step across"
+    if kind in ("windup", "unreachable_points") and not spec.tracked:
+        return "the task has no set point"
     if key == "lost_sensor_excess" and not spec.limits:
         return "the task has no limits"
     if key == "fault_cost/doubled_delay" and not spec.delay_ticks:

@@ -58,19 +58,24 @@ class Problem:
             code += fingerprint(
                 self.process.cost.own, *scalars_of(self.signal_names, self.spec.input_names, parameters)
             )
+        if self.process.cost.terminal is not None:
+            code += fingerprint(self.process.cost.terminal, *scalars_of(self.signal_names, parameters))
         return dataclasses.replace(self, process=dataclasses.replace(self.process, fingerprint=code))
 
     def check_cost_of_readings(self) -> None:
         """Refuse a cost of the user's that reads anything which is not measured."""
-        if self.process.cost.own is not None:
-            outputs = self.process.outputs
-            measured = [name for name in outputs if name in self.scenarios.disturbances]
-            title = "With only the readings to go by, cost"
-            checked_call(title, self.process.cost.own, outputs, self.spec.input_names, measured)
+        cost = self.process.cost
+        outputs = self.process.outputs
+        measured = [name for name in outputs if name in self.scenarios.disturbances]
+        if cost.own is not None:
+            checked_call("With only the readings to go by, cost", cost.own, outputs, self.spec.input_names, measured)
+        if cost.terminal is not None:
+            checked_call("With only the readings to go by, terminal_cost", cost.terminal, outputs, measured)
 
     def identity(self) -> object:
         """Give what tells it from another task: its numbers, and the code behind them. Criteria may change."""
-        return self._numbers(), self.process.cost.own, self.process.dynamics.identity()
+        identity = (self._numbers(), self.process.cost.own, self.process.dynamics.identity())
+        return identity if self.process.cost.terminal is None else (*identity, self.process.cost.terminal)
 
     def description(self) -> dict[str, Any]:
         """Describe it for a run's record."""
@@ -101,5 +106,6 @@ class Problem:
             "hold_ticks": guard["hold_ticks"],
             "move_cost": float(self.process.cost.move_cost),
             "has_own_cost": self.process.cost.own is not None,
+            **self.process.cost.extras(),
             **{title: {name: list(each) for name, each in named.items()} for title, named in ranges.items()},
         }

@@ -105,6 +105,11 @@ class Process(PlainModule):
         readings |= {setpoint_of(name): value for name, value in now.setpoints.items()}
         return state._replace(fault=fault), readings
 
+    def bills(self, after: ProcessState, now: Conditions) -> dict[str, Array]:
+        """Give the user's part of the cost of the tick that has led to a state."""
+        signals = now.parameters | self.dynamics.signals(after.plant, now.parameters)
+        return self.cost.bills(signals, now.parameters, after.last, now.tick)
+
     def motion(self, before: ProcessState, after: ProcessState, scenario: Scenario) -> Motion | None:
         """Give what `excess_within` needs of a tick, where there are limits and the plant is known between ticks."""
         if not (self.cost.limited and self.dynamics.is_known_between_ticks):
@@ -125,7 +130,7 @@ class Process(PlainModule):
         line, drive = delayed(state.line, self.hardware.moved(state.line, sent), scenario.delay)
         plant = self.dynamics.advance(state.plant, drive, now.parameters)
         signals = now.parameters | self.dynamics.signals(plant, now.parameters)
-        cost, excess, is_near = self.cost(signals, now.setpoints, now.parameters, command, state.last)
+        cost, excess, is_near = self.cost(signals, now.setpoints, now.parameters, command, state.last, now.tick)
         # A lost plant stays where it last was, and each tick then costs more than any before.
         is_held = is_near & all_finite((plant, signals, cost)) & (state.lost_cost == 0)
         most = self.cost.of_a_lost_plant

@@ -30,7 +30,10 @@ class Scales:
         usual = self._usual(name)
         wanted = self.setpoints.get(name, Range(usual.middle, usual.middle))
         limited = self.span_of_limit(name) if name in self.limits else 0
-        return Signal(name, wanted.middle, _first_span(wanted.span, limited, usual.span, self.calibration.spread(name)))
+        spread = self.calibration.spread(name)
+        # With no set point to stay near, a signal may go wherever the commands take it.
+        travel = usual.span if self.setpoints else max(usual.span, spread)
+        return Signal(name, wanted.middle, _first_span(wanted.span, limited, travel, spread))
 
     def span_of_limit(self, name: str) -> float:
         limit = self.limits[name]

@@ -1,6 +1,6 @@
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,11 +12,11 @@ from surefoot._control.controllers.guard import HOLD_TICKS, Guard
 from surefoot._control.controllers.spec import ControllerSpec, Signal, setpoint_of
 from surefoot._control.levels import RATE_SLACK, at_levels
 from surefoot._control.plants.dynamics import Dynamics
-from surefoot._control.plants.equations import check_scalars, checked_call
+from surefoot._control.plants.equations import checked_call
 from surefoot._control.plants.plant import Plant
 from surefoot._control.ranges import Range, Value, check_known, read_ranges
 from surefoot._control.tasks.calibration import Calibration
-from surefoot._control.tasks.cost import Cost
+from surefoot._control.tasks.cost import Cost, OwnCosts
 from surefoot._control.tasks.criteria import default_criteria, with_bounds
 from surefoot._control.tasks.problem import Problem
 from surefoot._control.tasks.process import Conditions, Process, ProcessState
@@ -26,7 +26,7 @@ from surefoot._control.tasks.unavoidable import allowing_for_hardware
 from surefoot._core.jax_settings import compile_cache
 from surefoot._settings.kinds import Integer, Keywords, Real
 from surefoot.errors import SettingError
-from surefoot.errors._hints import brief
+from surefoot.errors._hints import brief, nearest
 
 _MOST_TICKS = 1_000_000
 # A set point may pass the range of a log by this share of that range.
@@ -51,6 +51,9 @@ class Task:
     errors, each as a share of its set points' span; `move_cost` times the inputs' moves, each as a share of its range;
     and 100 times the excess over a limit, as a share of the limit's span. The reward is minus that cost.
 
+    With no set points, the cost is the user's own, in any unit and of either sign. The moves and the excesses are then
+    weighed by how much of it the commands can change, so the limits hold whatever its scale.
+
     The observation has each output under its name, and each set point as `NAME_setpoint`. The action is an array in the
     order of the plant's inputs. `info` has `broken`, 1 at a tick that breaks a limit, and `excess`, which is below 0
     while all are kept.
@@ -58,6 +61,7 @@ class Task:
     Args:
         plant: A `Plant`.
         setpoints: For each output that is to be held, a `(low, high)` to draw its set points from, or one number.
+            Leave it out where `limits` and a cost say all that is wanted.
         duration: The length of an episode, in the unit of the plant's `dt`.
         limits: The `(low, high)` that an output or a state must stay within. One end may be `None`.
         disturbances: The range of each of the plant's parameters or disturbances that is to step within an episode.
@@ -65,8 +69,10 @@ class Task:
         safe_command: What an input goes to when readings stay bad. By default, the value that holds the plant's start.
         hold_ticks: For so many ticks of bad readings, a controller first holds its last command.
         move_cost: Raise it for calmer actuators, and lower it for closer tracking.
-        cost: A further cost of each tick, such as energy, as a function of `(x, u, p)` in `jax.numpy`. A cost of 1
-            weighs as much as an error of a whole span. `x` has the states and the outputs.
+        cost: A further cost of each tick, such as energy, as a function of `(x, u, p)` in `jax.numpy`. Beside set
+            points, a cost of 1 weighs as much as an error of a whole span. `x` has the states and the outputs.
+        terminal_cost: A cost at the end of an episode, such as minus a batch's product, as a function of `(x, p)`.
+        weights: A factor on the error of each output that has a set point. By default it is 1.
         criteria: Bounds on the figures of `assess`, beside the default ones or in their place, such as
             `{"overshoot": 0.1}`. A margin must be at least its bound, and any other figure at most. A bound of `None`
             drops a default criterion.
@@ -92,7 +98,7 @@ class Task:
         self,
         plant: Plant,
         *,
-        setpoints: Mapping[str, Value],
+        setpoints: Mapping[str, Value] | None = None,
         duration: float,
         limits: Mapping[str, Sequence[float | None]] | None = None,
         disturbances: Mapping[str, Value] | None = None,
@@ -101,6 +107,8 @@ class Task:
         hold_ticks: int = HOLD_TICKS,
         move_cost: float = 0.2,
         cost: Callable[[dict[str, Any], dict[str, Any], dict[str, Any]], Any] | None = None,
+        terminal_cost: Callable[[dict[str, Any], dict[str, Any]], Any] | None = None,
+        weights: Mapping[str, float] | None = None,
         criteria: Mapping[str, float | None] | None = None,
     ) -> None:
         if not isinstance(plant, Plant):
@@ -109,20 +117,24 @@ class Task:
         self._keywords = {"setpoints": setpoints, "duration": duration, "limits": limits, "disturbances": disturbances}
         self._keywords |= {"rate_limits": rate_limits, "safe_command": safe_command, "hold_ticks": hold_ticks}
         self._keywords |= {"move_cost": move_cost, "cost": cost, "criteria": criteria}
+        self._keywords |= {"terminal_cost": terminal_cost, "weights": weights}
         guard = _guard_of(plant, rate_limits, safe_command, hold_ticks)
         move_cost = Real(least=0).read("move_cost", move_cost)
         self._limits = read_ranges("limits", limits, is_open=True)
         duration = Real(least=plant.dt, most=_MOST_TICKS * plant.dt).read("duration", duration)
         self.max_episode_steps = round(duration / plant.dt)
         scenarios = _scenarios_of(plant, setpoints, disturbances, self.max_episode_steps)
+        if not (scenarios.setpoints or self._limits or cost or terminal_cost):
+            raise SettingError("A Task needs something to aim at: give setpoints, limits, cost or terminal_cost.")
+        own = OwnCosts(cost, terminal_cost, _read_weights(weights, scenarios))
         with compile_cache(True):
             calibration = Calibration(plant, scenarios, self._limits)
         scales = Scales(calibration, scenarios.setpoints, self._limits)
         self._spec = _spec_of(plant, scales, guard)
         dynamics = calibration.dynamics_for([*self._spec.tracked_outputs, *self._spec.inputs])
-        if cost is not None:
-            check_scalars("cost", {"cost": checked_call("cost", cost, calibration.names, plant.inputs, plant._nominal)})
-        tick_cost = Cost.of(self._spec, scales, move_cost, cost)
+        _check_cost("cost", cost, calibration.names, plant.inputs, plant._nominal)
+        _check_cost("terminal_cost", terminal_cost, calibration.names, plant._nominal)
+        tick_cost = Cost.of(self._spec, scales, move_cost, own, self.max_episode_steps)
         has_safe_command = len(Keywords().read("safe_command", safe_command or {})) == len(plant.inputs)
         defaults = default_criteria(self._spec, scenarios, has_safe_command)
         problem = Problem(
@@ -174,7 +186,8 @@ class Task:
         return readings, state, -cost, False, False, {"excess": excess, "broken": (excess > 0).astype(float)}
 
     def __repr__(self) -> str:
-        return f"Task({self.plant}, holding {', '.join(self._spec.tracked)})"
+        aim = f"holding {', '.join(self._spec.tracked)}" if self._spec.tracked else "with no set point"
+        return f"Task({self.plant}, {aim})"
 
     def _sensed(
         self, state: ProcessState, scenario: Scenario, tick: Array, standard_noise: Array
@@ -305,8 +318,6 @@ def _check_levels(name: str, levels: np.ndarray, safe: float | None, most_move: 
 def _scenarios_of(plant: Plant, setpoints: object, disturbances: object, ticks: int) -> Scenarios:
     targets = read_ranges("setpoints", setpoints)
     stepping = read_ranges("disturbances", disturbances)
-    if not targets:
-        raise SettingError("setpoints must name at least one output.")
     check_known("setpoints", targets, plant.outputs, "output")
     check_known("disturbances", stepping, plant._nominal, "parameter or disturbance")
     for name, wanted in targets.items():
@@ -317,6 +328,23 @@ def _scenarios_of(plant: Plant, setpoints: object, disturbances: object, ticks: 
     constants = {name: each for name, each in plant._parameters.items() if name not in stepping}
     stepping = plant._disturbances | stepping
     return Scenarios(plant._starts, constants, plant._dead_time, targets, stepping, plant._noise, ticks)
+
+
+def _read_weights(weights: object, scenarios: Scenarios) -> dict[str, float]:
+    given = Keywords().read("weights", weights or {})
+    for name in given:
+        if name not in scenarios.setpoints:
+            raise SettingError(f"weights names {name!r}, which has no set point.{nearest(name, scenarios.setpoints)}")
+    return {name: Real(least=0).read(f"weights[{name!r}]", weight) for name, weight in given.items()}
+
+
+def _check_cost(title: str, function: Any, *named: Collection[str]) -> None:
+    if function is None:
+        return
+    if not callable(function):
+        raise SettingError(f"{title} must be a function, not {brief(function)}.")
+    if getattr(checked_call(title, function, *named), "size", 0) != 1:
+        raise SettingError(f"{title} must give one number.")
 
 
 def _check_within_log(name: str, wanted: Range, logged: Range) -> None:

@@ -37,7 +37,7 @@ KINDS = (
 OF_MEANS = ("iae", "chatter", "movement")
 _OF_OUTPUTS = ("iae", "offset", *OF_STEPS, *OF_LOADS)
 _OF_INPUTS = ("chatter", "movement", *OF_MARGINS)
-OF_EXCESS = ("worst_case_excess", "broken_episodes", "broken_rate_bound")
+OF_EXCESS = ("worst_case_excess", "broken_episodes", "broken_rate_bound", "time_outside")
 # A review makes draws of its own, so tuning aims inside each bound by this share, and a mean's by this larger one.
 _SPARE = 0.015
 _SPARE_OF_A_MEAN = 0.04

@@ -134,7 +134,8 @@ class Trials:
     @property
     def allowed_ripple(self) -> np.ndarray:
         """Each error may keep swinging by this many spans."""
-        return np.fmax(self._bounds("ripple", self.loop.problem.spec.tracked) / self.loop.spans, calm_ripple(self.loop))
+        names = [each.name for each in self.loop.regulated]
+        return np.fmax(self._bounds("ripple", names) / self.loop.spans, calm_ripple(self.loop))
 
     @property
     def most_delay(self) -> int:

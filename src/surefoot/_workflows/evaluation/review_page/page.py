@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from surefoot._control.review.review import Review
+from surefoot._control.tasks.bands import regulated_outputs
+from surefoot._control.tasks.problem import Problem
 from surefoot._display.html import listed, table, write_html
 from surefoot._display.text import as_text
 from surefoot._version import __version__
@@ -42,7 +44,7 @@ def write_review_page(path: Path, study: Assessment, env_name: str | None, choic
         verdict_banner(summary),
         overview(study, choice),
         *(_why_it_failed(cell) for cell in leading if not cell.passed),
-        _comparisons(study),
+        _comparisons(study, problem),
         "<h2>Figures</h2>",
         figures_table(study, is_of_design=choice is not None),
         *(f"<h2>{escape(cell._label)} {badge(cell.passed)}</h2>{_evidence(cell, is_leading=True)}" for cell in leading),
@@ -53,7 +55,7 @@ def write_review_page(path: Path, study: Assessment, env_name: str | None, choic
         table([["", "Value or range"], *task_rows], "words"),
     ]
     title = f"{'Passed' if summary.passed else 'Failed'}: Surefoot review"
-    heading = f"Control of {', '.join(problem.spec.tracked)}"
+    heading = f"Control of {', '.join(each.name for each in regulated_outputs(problem))}"
     write_html(path, title, heading, "\n".join(parts), page_metadata(study))
 
 
@@ -75,7 +77,7 @@ def _evidence(cell: Cell, is_leading: bool) -> str:
     return "\n".join([listed(notes), *plots])
 
 
-def _comparisons(study: Assessment) -> str:
+def _comparisons(study: Assessment, problem: Problem) -> str:
     """Put the controllers on the same axes, at each point of the grid."""
     groups: dict[str, dict[str, Review]] = {}
     for cell in study.cells:
@@ -84,7 +86,8 @@ def _comparisons(study: Assessment) -> str:
     drawn = [side_by_side(group) for group in list(groups.values())[:_MOST_DRAWN] if len(group) > 1]
     if not any(drawn):
         return ""
-    return "\n".join(["<h2>Side by side</h2><p>Without noise, at the middle of every range.</p>", *drawn])
+    where = "Without noise, at the middle of every range." if problem.spec.tracked else "In each one's first episode."
+    return "\n".join([f"<h2>Side by side</h2><p>{where}</p>", *drawn])
 
 
 def _folded(cells: Sequence[Cell], left_out: int) -> str:

@@ -53,7 +53,7 @@ def side_by_side(reviews: Mapping[str, Review]) -> str:
     responses = {}
     for label, review in reviews.items():
         holds = review._holds if review._loads is None or has_steps(review) else review._loads
-        trace = take_rows(holds.responses, 0)
+        trace = take_rows(holds.responses if review._problem.spec.tracked else review._episodes, 0)
         responses[label] = Response(trace.signals, trace.command)
     # A plant that starts at its one set point gives no controller anything to do.
     if not any(np.diff(response.commands, axis=0).any() for response in responses.values()):

@@ -1,6 +1,6 @@
 """A spread is one curve at each operating point. The middle and the worst points are picked out in colour."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +44,13 @@ class Spread:
             label = f"The {' and the '.join(own)}: {where}"
             self.picks[row] = Pick(label, _WORST_COLOURS[place % len(_WORST_COLOURS)])
         self.lines: dict[str, Any] = {}
+
+    def pick(self, rows: Mapping[str, Any]) -> None:
+        """Pick out these rows by their labels, and no others."""
+        colours = (_MIDDLE_COLOUR, *_WORST_COLOURS)
+        self.picks = {
+            int(row): Pick(label, colour) for (label, row), colour in zip(rows.items(), colours, strict=False)
+        }
 
     def draw(self, axes: Any, x: np.ndarray, y: np.ndarray) -> None:
         """`y` is [operating point, sample], and `x` is the same or is shared."""

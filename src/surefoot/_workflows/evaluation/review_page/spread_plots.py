@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from surefoot._control.review.holds import Holds
-from surefoot._control.review.responses import LIMIT_STYLE, SETPOINT_STYLE, draw_limits
+from surefoot._control.review.responses import LIMIT_STYLE, SETPOINT_STYLE, draw_limits, shown_signals
 from surefoot._control.review.review import Review, figure_text
 from surefoot._control.tasks.figures import OF_LOADS, OF_STEPS
 from surefoot._display.panel import Panel, panels_html
@@ -37,15 +37,37 @@ def step_plots(review: Review) -> str:
     if has_steps(review):
         text = "The set points step across their ranges at time 0, without noise."
         return "<h3>Step responses</h3>" + _plots(review, review._holds, OF_STEPS, text)
+    if not review._problem.spec.tracked:
+        return "<h3>Episodes</h3>" + _episode_plots(review)
     text = "The set points are fixed, and there is no noise."
     return "<h3>Responses from the start</h3>" + _plots(review, review._holds, (), text)
 
 
 def load_plots(review: Review) -> str:
-    if review._loads is None:
+    if review._loads is None or not review._problem.spec.tracked:
         return ""
     text = "The disturbances step across their ranges at time 0, without noise."
     return "<h3>Load responses</h3>" + _plots(review, review._loads, OF_LOADS, text)
+
+
+def _episode_plots(review: Review) -> str:
+    """Each output gets a panel, and so does each other signal with a limit, and each input."""
+    spec = review._problem.spec
+    trace = review._episodes
+    spread = Spread(review._problem, review._holds, np.arange(len(trace.cost)), worst=[])
+    costs = trace.cost.sum(1)
+    spread.pick({"The cheapest of these episodes": costs.argmin(), "The dearest": costs.argmax()})
+    time = spec.dt * np.arange(trace.command.shape[1])
+    of_signals = {name: Panel(as_text(name), "Time") for name in shown_signals(spec, trace.signals)}
+    for name, panel in of_signals.items():
+        spread.draw(panel.axes, time, trace.signals[name])
+    of_inputs = [Panel(as_text(each.name), "Time", _LEAST_SPAN * each.span) for each in spec.inputs]
+    for place, panel in enumerate(of_inputs):
+        spread.draw(panel.axes, time, trace.command[..., place])
+    marks = draw_limits(spec, {name: panel.axes for name, panel in of_signals.items()})
+    lines = {label.replace("operating points", "episodes"): line for label, line in spread.lines.items()}
+    text = f"<p>These are {len(costs)} of the episodes that the means are taken over.</p>"
+    return text + panels_html([*of_signals.values(), *of_inputs], lines | marks)
 
 
 def _plots(review: Review, holds: Holds, kinds: Sequence[str], text: str) -> str:
