@@ -125,7 +125,7 @@ class Task:
         self.max_episode_steps = round(duration / plant.dt)
         scenarios = _scenarios_of(plant, setpoints, disturbances, self.max_episode_steps)
         if not (scenarios.setpoints or self._limits or cost or terminal_cost):
-            raise SettingError("A Task needs something to aim at: give setpoints, limits, cost or terminal_cost.")
+            raise SettingError("A Task needs at least one of setpoints, limits, cost and terminal_cost.")
         own = OwnCosts(cost, terminal_cost, _read_weights(weights, scenarios))
         with compile_cache(True):
             calibration = Calibration(plant, scenarios, self._limits)
