@@ -100,6 +100,9 @@ def hold_briefly(loop: ClosedLoop, points: np.ndarray) -> Holds:
 def calm_ripple(loop: ClosedLoop) -> np.ndarray:
     """Give the ripple of each tracked output, in spans, within which a loop has settled as far as its hardware can."""
     problem = loop.problem
+    if not problem.spec.tracked:
+        # Real hardware may cycle anywhere within a band.
+        return np.full(len(loop.spans), CALM if problem.process.is_ideal else 1.0)
     return CALM + np.array([problem.unavoidable.get(f"ripple/{name}", 0) for name in problem.spec.tracked]) / loop.spans
 
 
