@@ -1,6 +1,5 @@
 """This module has small helpers for arrays and pytrees, and names the shapes that recur."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
@@ -8,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, PyTree
 
 Tree = TypeVar("Tree")
@@ -46,8 +46,9 @@ def is_traced(tree: PyTree) -> bool:
 
 
 def all_finite(tree: PyTree) -> Array:
-    finite = (jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree))
-    return functools.reduce(jnp.logical_and, finite, jnp.array(True))
+    """As one vector, the leaves take a few kernels to compile. Apart, they take a few each."""
+    vector, _ = ravel_pytree(tree)
+    return jnp.isfinite(vector).all()
 
 
 @jax.jit  # an update takes dozens, and so traces it only once

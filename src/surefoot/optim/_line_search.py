@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from surefoot._core.arrays import Number, Scalar, all_finite, select
@@ -112,11 +112,10 @@ def line_search(
     if loss is None:
         loss, _ = evaluate(params)
     start_loss = jnp.asarray(loss, float)
+    origin, unravel = ravel_pytree(params)
+    direction, _ = ravel_pytree(step)
 
-    def params_at(fraction: Scalar) -> PyTree:
-        return optax.apply_updates(params, jax.tree.map(lambda leaf: fraction * leaf, step))
-
-    def rejection_of(fraction: Scalar, trial: PyTree, trial_loss: Scalar, kl: Scalar) -> Array:
+    def rejection_of(fraction: Scalar, trial: Array, trial_loss: Scalar, kl: Scalar) -> Array:
         gain = jnp.where(needs_gain, start_loss - trial_loss, jnp.inf)
         passed = {Rejection.NOT_FINITE: all_finite((trial, trial_loss, kl))}
         if "measured-kl" in search.tests:
@@ -129,13 +128,13 @@ def line_search(
             within = fraction**2 * quadratic_kl <= max_kl * (1 + _QUADRATIC_TOLERANCE)
             passed[Rejection.QUADRATIC_KL_TOO_LARGE] = within
         if allows is not None:
-            passed[Rejection.CONSTRAINT_BROKEN] = allows(trial)
+            passed[Rejection.CONSTRAINT_BROKEN] = allows(unravel(trial))
         return first_failure(passed)
 
     def attempt(last: SearchResult) -> SearchResult:
         fraction = jnp.asarray(search.shrink, float) ** last.trials
-        trial = params_at(fraction)
-        trial_loss, kl = (jnp.asarray(value, float) for value in evaluate(trial))
+        trial = (origin + fraction * direction).astype(origin.dtype)
+        trial_loss, kl = (jnp.asarray(value, float) for value in evaluate(unravel(trial)))
         rejection = rejection_of(fraction, trial, trial_loss, kl)
         accepted = rejection == Rejection.NONE.value
         return SearchResult(trial, accepted, fraction, trial_loss, kl, last.trials + 1, rejection)
@@ -144,7 +143,7 @@ def line_search(
         return ~last.accepted & (last.trials < search.trials)
 
     start = SearchResult(
-        params=params,
+        params=origin,
         accepted=jnp.array(False),
         fraction=jnp.zeros((), float),
         loss=start_loss,
@@ -153,7 +152,8 @@ def line_search(
         rejection=jnp.zeros((), int),
     )
     end = jax.lax.while_loop(unfinished, attempt, start)
-    return select(end.accepted, end, start._replace(trials=end.trials, rejection=end.rejection))
+    found = select(end.accepted, end, start._replace(trials=end.trials, rejection=end.rejection))
+    return found._replace(params=unravel(found.params))
 
 
 def first_failure(passed: dict[Rejection, Array]) -> Array:

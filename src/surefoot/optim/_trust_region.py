@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
-from surefoot._core.arrays import Number, Scalar, all_finite, zero_where
+from surefoot._core.arrays import Number, Scalar, all_finite
 from surefoot.optim._conjugate_gradient import conjugate_gradient
 from surefoot.optim._fisher import kl_hessian_product
 from surefoot.optim._line_search import LineSearch, Rejection, first_failure, line_search
@@ -96,13 +96,15 @@ def trust_region_step(
     """
     params = jax.tree.map(jnp.asarray, params)
     fisher = fisher_product or kl_hessian_product(divergence, params)
-    loss_before, gradient = jax.value_and_grad(loss)(params)
+    loss_before, gradients = jax.value_and_grad(loss)(params)
+    gradient, unravel = ravel_pytree(gradients)
 
-    def damped_fisher_product(vector: PyTree) -> PyTree:
-        return optax.tree.add_scale(fisher(vector), damping, vector)
+    def damped_fisher_product(vector: Array) -> Array:
+        product, _ = ravel_pytree(fisher(unravel(vector)))
+        return product + damping * vector
 
-    solved = conjugate_gradient(damped_fisher_product, optax.tree.scale(-1, gradient), cg_steps)
-    gradient_norm = optax.tree.norm(gradient)
+    solved = conjugate_gradient(damped_fisher_product, -gradient, cg_steps)
+    gradient_norm = jnp.linalg.norm(gradient)
     scale = jnp.sqrt(2 * max_kl / solved.curvature)
     # Each reason stands beside the check that must hold for it not to apply.
     obstacle = first_failure(
@@ -113,8 +115,9 @@ def trust_region_step(
         }
     )
     blocked = obstacle != Rejection.NONE.value
-    full_step = zero_where(blocked, optax.tree.scale(scale, solved.solution))
-    expected_gain = -optax.tree.vdot(gradient, full_step)
+    step = jnp.where(blocked, 0, scale * solved.solution).astype(gradient.dtype)
+    full_step = unravel(step)
+    expected_gain = -jnp.vdot(gradient, step, precision="highest")
 
     def evaluate(trial: PyTree) -> tuple[Scalar, Scalar]:
         # With no direction to follow, every trial must fail, whatever the acceptance tests are.
@@ -140,8 +143,8 @@ def trust_region_step(
         kl=found.kl,
         expected_gain=expected_gain,
         gradient_norm=gradient_norm,
-        direction_norm=optax.tree.norm(solved.solution),
-        step_norm=found.fraction * optax.tree.norm(full_step),
+        direction_norm=jnp.linalg.norm(solved.solution),
+        step_norm=found.fraction * jnp.linalg.norm(step),
         step_fraction=found.fraction,
         cg_residual=solved.residual,
         cg_iterations=solved.iterations,
