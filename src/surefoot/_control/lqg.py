@@ -9,14 +9,14 @@ from surefoot._control.controllers.spec import setpoint_of
 from surefoot._control.controllers.state_space import StateSpace
 from surefoot._control.ranges import Range
 from surefoot._control.systems.realization import Realization
-from surefoot._control.systems.reduction import balanced, truncated
+from surefoot._control.systems.reduction import balanced, reached, truncated
 from surefoot._control.systems.servo import Model, Servo, Weights, servo, step_cost
 from surefoot._control.tasks.problem import Problem
 from surefoot._control.tasks.rest_points import RestPoints, linear_plants, rest_points
 from surefoot._core.arrays import take_rows
 from surefoot.errors import SettingError
 
-__all__ = ["Lqg", "Weights", "lqg"]
+__all__ = ["Lqg", "Weights"]
 
 # The plant is linearised at this many set points. One is taken in place of the middle if it grows this much faster.
 _SETPOINTS_TRIED = 16
@@ -130,11 +130,6 @@ class Lqg:
         )
 
 
-def lqg(problem: Problem, weights: Weights = Weights(), is_scheduled: bool = False) -> StateSpace:  # noqa: B008
-    """Design one controller. To search over the weights, keep an `Lqg`."""
-    return Lqg(problem)(weights, is_scheduled)
-
-
 def _design_point(problem: Problem) -> tuple[RestPoints, Realization]:
     """Take the middle of the ranges, or else the set points at which the plant is clearly the most unstable."""
     scenarios = problem.scenarios
@@ -153,9 +148,7 @@ def _design_point(problem: Problem) -> tuple[RestPoints, Realization]:
 
 def _is_moved(system: Realization, inputs: int) -> np.ndarray:
     """Flag the outputs to which some path leads from a command."""
-    is_reached = system.b[:, :inputs].any(1)
-    for _ in system.a:
-        is_reached |= system.a[:, is_reached].any(1)
+    is_reached = reached(system.a, system.b[:, :inputs].any(1))
     return np.asarray(system.c[:, is_reached].any(1))
 
 

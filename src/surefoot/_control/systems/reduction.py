@@ -30,6 +30,16 @@ def truncated(system: Realization, order: int) -> Realization:
     return Realization(system.a[:order, :order], system.b[:order], system.c[:, :order], system.d)
 
 
+def reached(a: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """Find the states that some path leads to from those that `start` flags."""
+    found = start.copy()
+    newest = start
+    while newest.any():
+        newest = a[:, newest].any(1) & ~found
+        found |= newest
+    return found
+
+
 def _gramian_factor(transition: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Give F, where F·Fᵀ is the Gramian. Smith's doubling works on the factor, so small values keep their digits."""
     factor = b

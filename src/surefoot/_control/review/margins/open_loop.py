@@ -6,6 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from surefoot._control.linearization import LinearLoop
+from surefoot._control.systems.reduction import reached
 
 # So many states that only pass one value along are worth a channel of their own.
 _SHORTEST_LINE = 12
@@ -104,16 +105,6 @@ class OpenLoop(NamedTuple):
             earlier = (column[:state] @ flat[:state]).reshape(count, len(z))
             solved[state] = (self.readings[:, state, None] + earlier) / (z - column[state])
         return (drives.T @ flat).reshape(drives.shape[1], count, len(z))
-
-
-def reached(a: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """Find the states that some path leads to from those that `start` flags."""
-    found = start.copy()
-    newest = start
-    while newest.any():
-        newest = a[:, newest].any(1) & ~found
-        found |= newest
-    return found
 
 
 def _lines(a: np.ndarray, may_be_copy: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

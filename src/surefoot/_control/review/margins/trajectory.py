@@ -13,8 +13,9 @@ from surefoot._control.review.experiments import ClosedLoop
 from surefoot._control.review.holds import Holds
 from surefoot._control.review.margins.linear import linearized, margins_of_open_loop, open_loops
 from surefoot._control.review.margins.margins import Margins
-from surefoot._control.review.margins.open_loop import OpenLoop, reached
+from surefoot._control.review.margins.open_loop import OpenLoop
 from surefoot._control.simulation import LoopState, play, start
+from surefoot._control.systems.reduction import reached
 from surefoot._control.tasks.faults import Fault
 from surefoot._control.tasks.process import Process
 from surefoot._control.tasks.scenarios import Scenario
