@@ -9,6 +9,7 @@ import numpy as np
 from surefoot._control.controllers.spec import Scaling
 from surefoot._control.identification.experiment_loop import Regulator, Stimulation, stimulated
 from surefoot._control.identification.surrogate_fitting import Episodes, SurrogateFitter
+from surefoot._control.plants.late_sensors import without_sensors
 from surefoot._control.tasks.cost import LOST_AT
 from surefoot._control.tasks.problem import Problem
 from surefoot._control.tasks.task import Task, problem_of, with_dynamics
@@ -197,7 +198,8 @@ class _Experiment:
         scenarios = problem.scenarios.at(points)
         no_noise = np.zeros((len(points), problem.ticks + 1, len(outputs)), np.float32)
         scenarios = scenarios._replace(delay=np.zeros_like(scenarios.delay), noise=no_noise)
-        process = dataclasses.replace(problem.process.ideal(), outputs=outputs)
+        dynamics = without_sensors(problem.process.dynamics)
+        process = dataclasses.replace(problem.process.ideal(), dynamics=dynamics, outputs=outputs)
         trace = stimulated(process, regulator, scenarios, stimulations)
         errors = np.abs(self._tracked.setpoints(trace.signals) - self._tracked.values(trace.signals))
         reach = problem.process.cost.farthest / LOST_AT * self._tracked.spans

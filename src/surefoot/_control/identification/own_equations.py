@@ -11,6 +11,7 @@ import scipy.optimize
 from jaxtyping import Array
 
 from surefoot._control.identification.stretches import Stretches
+from surefoot._control.levels import at_levels
 from surefoot._control.plants.dead_time import drives_of
 from surefoot._control.plants.dynamics import Dynamics
 from surefoot._control.plants.equations import Equations
@@ -43,6 +44,8 @@ def fit_parameters(plant: Plant, log: Stretches, disturbances: Sequence[str], ou
     """Fit the parameters and the dead times that are ranges, within them. Each stretch also has its start fitted."""
     if not isinstance(plant._dynamics, Equations):
         raise SettingError("identify can fit the parameters only of a plant that is written as equations.")
+    if plant._sensors:
+        raise SettingError("identify cannot fit a plant whose delay names an output. Give that delay to the inputs.")
     if len(log.pieces()) > _MOST_STRETCHES:
         raise SettingError(
             f"The log has {len(log.pieces())} stretches, and with plant= the limit is {_MOST_STRETCHES}."
@@ -131,6 +134,8 @@ class _LeastSquares:
         shares, delay_shares, start_changes = jnp.split(unknowns, [len(self._unknown), len(self.ranges)])
         constants = plant._nominal | drawn(self._unknown, shares)
         commands, measured = np.split(log.inputs, [len(plant.inputs)], 1)
+        commands = at_levels(plant._levels, commands)
+        commands = np.vstack([plant._hardware.positions(commands[x], commands[x.start]) for x in log.pieces()])
         parameters = {name: jnp.full(rows, value) for name, value in constants.items()}
         parameters |= dict(zip(self._disturbances, measured.T, strict=True))
         low, high = np.array(plant._dead_time.ranges).T

@@ -19,6 +19,8 @@ from surefoot.errors._hints import brief
 PLACES_IN_A_TICK = 16
 # The longest dead time, in ticks. Every tick moves a line of this length.
 MOST_TICKS = 10_000
+# A dead time of an output or a path has a state for each tick, and rest points take time in the cube of their number.
+_MOST_STATES = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +30,8 @@ class DeadTime:
     ranges: tuple[Range, ...]
     is_shared: bool
     """It is true where one draw serves all inputs."""
+    further: tuple[float, ...] = ()
+    """Beyond its own, so many ticks lie on the longest way from each input to a reading, if any do."""
 
     @classmethod
     def read(cls, given: object, inputs: Collection[str], dt: float) -> "DeadTime":
@@ -37,14 +41,26 @@ class DeadTime:
             times = [named.get(name, Range(0, 0)) for name in inputs]
         else:
             times = [read_range("delay", given)] * len(inputs)
-        ranges = tuple(Range(round(each.low / dt, 6), round(each.high / dt, 6)) for each in times)
-        if not all(each.low >= 0 and each.high <= MOST_TICKS for each in ranges):
-            raise SettingError(f"delay must be between 0 and {MOST_TICKS:,} times dt, not {brief(given)}.")
-        return cls(ranges, not isinstance(given, Mapping))
+        return cls(tuple(in_ticks(each, dt) for each in times), not isinstance(given, Mapping))
 
     @property
     def longest(self) -> int:
         return math.ceil(max(each.high for each in self.ranges))
+
+    @property
+    def around_loops(self) -> list[Range]:
+        """These are the dead times on the longest way from each input to a reading."""
+        further = self.further or [0.0] * len(self.ranges)
+        return [Range(each.low + more, each.high + more) for each, more in zip(self.ranges, further, strict=True)]
+
+    @property
+    def longest_around_a_loop(self) -> int:
+        return math.ceil(max(each.high for each in self.around_loops))
+
+    def lengthened(self, ticks: Any) -> "DeadTime":
+        """Give it with so many `further` ticks for each input, or for all."""
+        further = np.add(self.further or np.zeros(len(self.ranges)), ticks)
+        return dataclasses.replace(self, further=tuple(further.tolist()))
 
     @property
     def cuts(self) -> int:
@@ -61,10 +77,31 @@ class DeadTime:
 
     def drawn(self, fractions: Any) -> Any:
         """Give the dead time of each input, from a number between 0 and 1 for each. They may have leading axes."""
-        xp = namespace_of(fractions)
         low, high = np.array(self.ranges, fractions.dtype).T
-        ticks = low + (fractions[..., :1] if self.is_shared else fractions) * (high - low)
+        return self.placed(low + (fractions[..., :1] if self.is_shared else fractions) * (high - low))
+
+    def placed(self, ticks: Any) -> Any:
+        """Move each dead time to the nearest place in a tick on which one may end."""
+        xp = namespace_of(ticks)
+        low, high = np.array(self.ranges, ticks.dtype).T
         return xp.clip(xp.round(ticks * PLACES_IN_A_TICK) / PLACES_IN_A_TICK, low, high)
+
+
+def in_ticks(time: Range, dt: float) -> Range:
+    ticks = Range(round(time.low / dt, 6), round(time.high / dt, 6))
+    if ticks.low < 0 or ticks.high > MOST_TICKS:
+        shown = tuple(time) if time.span else time.low
+        raise SettingError(f"delay must be between 0 and {MOST_TICKS:,} times dt, not {brief(shown)}.")
+    return ticks
+
+
+def check_states_for(ticks: int, kind: str) -> None:
+    """Refuse dead times that are to take so many states."""
+    if ticks > _MOST_STATES:
+        raise SettingError(
+            f"The dead times of the {kind} add up to {ticks:,} ticks, and the most is {_MOST_STATES:,}. Give the part "
+            "that they share as the inputs' delay, or choose a longer dt."
+        )
 
 
 def delay_line(command: Array, longest: int) -> Array:

@@ -40,11 +40,13 @@ class Rates(NamedTuple):
         dynamics: Their change in a tick is the state's rate times the tick's length.
         latches: The places of the states that only hold each command for the outputs, if there are any.
         names: The names of the other states, if they have any.
+        has_clock: It is true where the last state only counts the ticks.
     """
 
     dynamics: "Dynamics"
     latches: np.ndarray
     names: tuple[str, ...] = ()
+    has_clock: bool = False
 
 
 class Dynamics(abc.ABC):
@@ -82,6 +84,21 @@ class Dynamics(abc.ABC):
     def between_ticks(self, state: PyTree, drive: Drive, parameters: dict[str, Any]) -> dict[str, Array]:
         """Where they are known, give the `signals` at some moments within the tick that `advance` would take."""
         raise NotImplementedError
+
+    def signals_within(
+        self, state: PyTree, after: PyTree, drive: Drive, parameters: dict[str, Any], share: Array
+    ) -> dict[str, Array]:
+        """Give the `signals` after a share of the tick from `state` to `after`. Unless known, they lie on a line."""
+        ends = (self.signals(state, parameters), self.signals(after, parameters))
+        return jax.tree.map(lambda first, last: first + share * (last - first), *ends)
+
+    def known_at(self, shares: np.ndarray) -> "Dynamics":
+        """Give dynamics that are ready for `signals_within` at these shares of a tick."""
+        return self
+
+    def late_readings(self, state: PyTree, parameters: dict[str, Any]) -> dict[str, Array]:
+        """Give what each sensor that has a dead time shows now, in the place of its output's true value."""
+        return {}
 
     def with_steps(self, substeps: Any, ticks: Any) -> "Dynamics":
         """Give dynamics whose `advance` covers so many ticks in so many steps. Only integrated equations change."""

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from surefoot._control.plants.cells import Shapes, scalar_cells
+from surefoot._control.plants.clock import CLOCK
 from surefoot._control.plants.double_precision import Widened, holds_arrays
 from surefoot._control.plants.dynamics import Drive, Dynamics, Rates
 from surefoot._control.plants.steps.finder import StepFinder
@@ -26,6 +28,8 @@ _MOST_UNROLLED = 2
 # Between ticks, the plant is looked at this often in each step, since the steps follow its quickest state.
 _MOMENTS_IN_A_STEP = 4
 _MOST_MOMENTS = 64
+# A step reads the time this many roundings inside its ends, so that a switch at one of them falls on the right side.
+_ROUNDINGS_INSIDE = 4
 
 
 def _static(**default: Any) -> Any:
@@ -40,7 +44,7 @@ class Equations(Dynamics):
     Attributes:
         derivatives: The user's function of `(x, u, p)`.
         measured: The user's function of `(x, p)` that gives the outputs, if there is one.
-        states: The names of the states.
+        states: The names of the states, and of each cell of those that are arrays.
         inputs: The names of the inputs.
         parameters: The names of the parameters and the disturbances.
         dt: The length of a tick.
@@ -54,6 +58,8 @@ class Equations(Dynamics):
         has_steps: See `Dynamics`.
         is_straight_through: It is true where slopes pass through those steps.
         is_smoothed: It says whether the values do so too. It is an array, so that one program serves both, or `None`.
+        arrays: The shape of each state as the user's functions have it, if any is an array.
+        is_clock_stopped: It is true where the time stands still from one tick to the next, so that the plant can rest.
     """
 
     derivatives: Callable[..., Mapping[str, Any]] = _static()
@@ -72,6 +78,8 @@ class Equations(Dynamics):
     has_steps: bool = _static(default=False)
     is_straight_through: bool = _static(default=False)
     is_smoothed: Any = None
+    arrays: Shapes | None = _static(default=None)
+    is_clock_stopped: bool = _static(default=False)
 
     def start(self, starts: dict[str, Any], parameters: dict[str, Any], slot: Array) -> Vector:
         return vector_of(jnp.array([starts[name] for name in self.states], float), self.is_compensated)
@@ -90,10 +98,10 @@ class Equations(Dynamics):
             def slope_after(change: Array) -> Array:
                 return self._evaluated(Equations.slope, added(state, change), command, parameters)
 
-            first = slope_after(change)
+            first = slope_after(self._inside(state, change, 1))
             second = slope_after(change + step / 2 * first)
             third = slope_after(change + step / 2 * second)
-            fourth = slope_after(change + step * third)
+            fourth = slope_after(self._inside(state, change + step * third, -1))
             change += step / 6 * (first + 2 * second + 2 * third + fourth)
             is_too_long = step * jnp.abs(third - second) > self.extents
             return jnp.where(is_too_long, jnp.nan, self._above_floors(change, -value_of(state)))
@@ -104,7 +112,16 @@ class Equations(Dynamics):
         return self._moved(state, change, drive)
 
     def signals(self, state: Vector, parameters: dict[str, Any]) -> dict[str, Array]:
-        return self._named(value_of(state)) | self._evaluated(Equations._outputs, state, parameters)
+        cells = dict(zip(self.states, self._above_floors(value_of(state), _JUST_ABOVE_ZERO), strict=True))
+        return cells | self._evaluated(Equations._outputs, state, parameters)
+
+    def signals_within(
+        self, state: Vector, after: Vector, drive: Drive, parameters: dict[str, Any], share: Array
+    ) -> dict[str, Array]:
+        has_arrived = drive.fraction < share
+        newer = jnp.where(has_arrived, drive.newer, drive.older)
+        so_far = Drive(drive.older, newer, jnp.where(has_arrived, drive.fraction / share, 0), newer)
+        return self.signals(self.with_steps(self.substeps, share).advance(state, so_far, parameters), parameters)
 
     @property
     def is_known_between_ticks(self) -> bool:
@@ -129,9 +146,10 @@ class Equations(Dynamics):
 
     def to_linearize(self) -> "Equations":
         """A search may try states far from any that an episode visits, so no step counts as too long."""
+        free = dataclasses.replace(self, extents=np.inf, is_clock_stopped=CLOCK in self.states)
         if self.finder is None:
-            return dataclasses.replace(self, extents=np.inf)
-        return dataclasses.replace(self, extents=np.inf, is_straight_through=True, is_smoothed=np.array(False))
+            return free
+        return dataclasses.replace(free, is_straight_through=True, is_smoothed=np.array(False))
 
     def smoothed(self) -> "Equations | None":
         return None if self.finder is None else dataclasses.replace(self, is_smoothed=np.array(True))
@@ -140,16 +158,16 @@ class Equations(Dynamics):
         return dataclasses.replace(self, is_straight_through=self.has_steps)
 
     def with_steps_found(self, finder: StepFinder) -> "Equations":
-        found = finder.found_in(Graph.of(self._own_code, *scalars_of(self.states, self.inputs, self.parameters)))
+        found = finder.found_in(Graph.of(self._own_code, *self._arguments(self.parameters)))
         return dataclasses.replace(self, finder=finder, has_steps=bool(found.blocking)) if any(found) else self
 
     def as_rates(self) -> Rates:
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        names = tuple(name for name in self.states if name not in self.latches)
-        return Rates(_EulerStep(**fields), self._latched, names)
+        names = tuple(name for name in self.states if name not in (*self.latches, CLOCK))
+        return Rates(_EulerStep(**fields), self._latched, names, CLOCK in self.states)
 
     def fingerprint(self, parameters: Collection[str]) -> str:
-        return fingerprint(self._own_code, *scalars_of(self.states, self.inputs, parameters))
+        return fingerprint(self._own_code, *self._arguments(parameters))
 
     def identity(self) -> object:
         return self.derivatives, self.measured, self.states
@@ -157,7 +175,7 @@ class Equations(Dynamics):
     @contextlib.contextmanager
     def precise(self) -> Iterator["Equations"]:
         equations = dataclasses.replace(self, extents=np.full(len(self.states), self.extents))
-        x, u, p = scalars_of(self.states, self.inputs, self.parameters)
+        x, u, p = self._arguments(self.parameters)
         if holds_arrays(self._own_code, x, u, p):
             measured = None if self.measured is None else Widened(self.measured, x, p)
             equations = dataclasses.replace(
@@ -169,7 +187,22 @@ class Equations(Dynamics):
     def slope(self, state: Array, command: Array, parameters: dict[str, Any]) -> Array:
         arguments = (self._named(state), dict(zip(self.inputs, command, strict=True)), dict(parameters))
         rates = self._through_steps(arguments, 0) if self.is_straight_through else self.derivatives(*arguments)
-        return jnp.stack([jnp.asarray(rates[name], state.dtype).reshape(()) for name in self.states])
+        return self._shapes.joined(rates, state.dtype)
+
+    @property
+    def _shapes(self) -> Shapes:
+        return self.arrays or Shapes.of(dict.fromkeys(self.states, ()))
+
+    def _arguments(self, parameters: Collection[str]) -> list[dict[str, Any]]:
+        """Give `(x, u, p)` in shapes alone."""
+        return [self._shapes.abstract(), *scalars_of(self.inputs, parameters)]
+
+    def _inside(self, state: Vector, change: Array, direction: int) -> Array:
+        """Give the change with the clock, if there is one, a hair later or earlier."""
+        if CLOCK not in self.states:
+            return change
+        hair = _ROUNDINGS_INSIDE * jnp.finfo(change.dtype).eps * (jax.lax.stop_gradient(value_of(state)[-1]) + 1)
+        return change + jnp.where(np.array(self.states) == CLOCK, direction * hair, 0)
 
     @property
     def _own_code(self) -> Callable[..., Any]:
@@ -188,6 +221,8 @@ class Equations(Dynamics):
     def _moved(self, state: Vector, change: Array, drive: Drive) -> Vector:
         if self.latches:
             change = change.at[self._latched].set(drive.newer - value_of(state)[self._latched])
+        if self.is_clock_stopped:
+            change = change.at[-1].set(0)
         return added(state, change)
 
     def _outputs(self, state: Array, parameters: dict[str, Any]) -> dict[str, Array]:
@@ -198,7 +233,7 @@ class Equations(Dynamics):
             measured = self._through_steps((self._named(state), no_commands, dict(parameters)), 1)
         else:
             measured = self.measured(self._named(state), dict(parameters))
-        return {name: jnp.asarray(value, float).reshape(()) for name, value in measured.items()}
+        return scalar_cells(measured)
 
     def _through_steps(self, arguments: tuple[dict[str, Any], ...], part: int) -> Mapping[str, Any]:
         """Give the rates, which are part 0 of the user's code, or the outputs."""
@@ -213,7 +248,7 @@ class Equations(Dynamics):
         return evaluated(of(self), state, of(plain) if self.is_straight_through else None)
 
     def _named(self, state: Array) -> dict[str, Array]:
-        return dict(zip(self.states, self._above_floors(state, _JUST_ABOVE_ZERO), strict=True))
+        return self._shapes.split(self._above_floors(state, _JUST_ABOVE_ZERO))
 
     def _above_floors(self, values: Array, floor: Number) -> Array:
         if not self.floored:
@@ -232,9 +267,13 @@ class _EulerStep(Equations):
 
 def checked_call(title: str, function: Callable[..., Any], *named: Collection[str]) -> Any:
     """Give what a user's function of dicts of scalars gives, in shapes alone. Its mistakes get a message."""
-    known = [name for names in named for name in names]
-    with explained(title, known):
-        return jax.eval_shape(function, *scalars_of(*named))
+    return abstract_call(title, function, *scalars_of(*named))
+
+
+def abstract_call(title: str, function: Callable[..., Any], *arguments: dict[str, Any]) -> Any:
+    """Do the same for arguments of any shapes."""
+    with explained(title, [name for named in arguments for name in named]):
+        return jax.eval_shape(function, *arguments)
 
 
 def scalars_of(*named: Collection[str]) -> list[dict[str, Any]]:

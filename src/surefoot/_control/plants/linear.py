@@ -67,13 +67,26 @@ class Linear(Dynamics):
         rest: np.ndarray,
     ) -> "Linear":
         """`inputs` give the system's place of each command and then each disturbance, and `outputs` of each output."""
-        period = dt if system.dt is True else system.dt
-        samples = _samples_in_a_tick(dt, period, dead_time) if period else None
         a, b, c, d = realization_of(system, dt)
         columns = list(inputs.values())
         rows = list(outputs.values())
-        chosen, was_unsound = well_conditioned(Realization(a, b[:, columns], c[rows], d[np.ix_(rows, columns)]))
-        names = list(inputs)
+        chosen = Realization(a, b[:, columns], c[rows], d[np.ix_(rows, columns)])
+        return cls.of_realization(chosen, period_of(system, dt), dt, list(inputs), list(outputs), dead_time, rest)
+
+    @classmethod
+    def of_realization(
+        cls,
+        realization: Realization,
+        period: float | None,
+        dt: float,
+        names: Sequence[str],
+        outputs: Sequence[str],
+        dead_time: DeadTime,
+        rest: np.ndarray,
+    ) -> "Linear":
+        """`names` are those of the commands and then the disturbances. Only a discrete system has a `period`."""
+        samples = _samples_in_a_tick(dt, period, dead_time) if period else None
+        chosen, was_unsound = well_conditioned(realization)
         if period:
             _check_feedthrough(chosen.d, names, dead_time, period)
         a, b = _change_over(chosen, 1, samples)
@@ -120,14 +133,24 @@ class Linear(Dynamics):
         return self.within is not None
 
     def between_ticks(self, state: tuple[Vector, Array], drive: Drive, parameters: dict[str, Any]) -> dict[str, Array]:
-        within = cast(WithinTick, self.within)
-        place = self._places(drive)
-        of_newer = jnp.asarray(within.of_newer)[place, :, :, np.arange(len(place))]
-        with jax.default_matmul_precision("highest"):
-            outputs = within.of_state @ value_of(state[0])
-            outputs += within.of_older @ self._with_disturbances(drive.older, parameters)
-            outputs += jnp.tensordot(drive.newer - drive.older, of_newer, 1)
-        return dict(zip(self.outputs, outputs.T, strict=True))
+        return self._at_moments(cast(WithinTick, self.within), state, drive, parameters)
+
+    def signals_within(
+        self, state: tuple[Vector, Array], after: Any, drive: Drive, parameters: dict[str, Any], share: Array
+    ) -> dict[str, Array]:
+        if self.within is None:
+            return super().signals_within(state, after, drive, parameters, share)
+        moments, of_state, of_older, of_newer = map(jnp.asarray, self.within)
+        row = jnp.abs(moments - share).argmin()[None]
+        one = WithinTick(moments[row], of_state[row], of_older[row], of_newer[:, row])
+        return {name: values[0] for name, values in self._at_moments(one, state, drive, parameters).items()}
+
+    def known_at(self, shares: np.ndarray) -> "Linear":
+        if self.rates is None:
+            return self
+        system = Realization(*self.rates, self.c, self.d)
+        within = WithinTick.of(system, self.fractions, partial(_change_over, system, samples=None), shares)
+        return dataclasses.replace(self, within=within)
 
     def compensated(self) -> "Linear":
         return dataclasses.replace(self, is_compensated=True)
@@ -141,12 +164,28 @@ class Linear(Dynamics):
     def identity(self) -> object:
         return self.a, self.b, self.c, self.d
 
+    def _at_moments(
+        self, within: WithinTick, state: tuple[Vector, Array], drive: Drive, parameters: dict[str, Any]
+    ) -> dict[str, Array]:
+        place = self._places(drive)
+        of_newer = jnp.asarray(within.of_newer)[place, :, :, np.arange(len(place))]
+        with jax.default_matmul_precision("highest"):
+            outputs = within.of_state @ value_of(state[0])
+            outputs += within.of_older @ self._with_disturbances(drive.older, parameters)
+            outputs += jnp.tensordot(drive.newer - drive.older, of_newer, 1)
+        return dict(zip(self.outputs, outputs.T, strict=True))
+
     def _places(self, drive: Drive) -> Array:
         """Give the place in `fractions` of each input's dead time."""
         return jnp.abs(self.fractions[:, None] - drive.fraction).argmin(0)
 
     def _with_disturbances(self, command: Array, parameters: dict[str, Any]) -> Array:
         return jnp.append(command, jnp.array([parameters[name] for name in self.disturbances]))
+
+
+def period_of(system: Any, dt: float) -> float | None:
+    """Give the time between a system's samples, or `None` if it is continuous."""
+    return dt if system.dt is True else system.dt or None
 
 
 def _samples_in_a_tick(dt: float, period: float, dead_time: DeadTime) -> int:

@@ -53,6 +53,7 @@ def respond(dynamics: Dynamics, state: PyTree, stimulus: Stimulus, steps: Steps)
         if now.is_restart is not None:
             state = select(now.is_restart, now.restarts, state)
         signals = now.parameters | dynamics.signals(state, now.parameters)
+        signals |= dynamics.late_readings(state, now.parameters)
         next_state = dynamics.with_steps(*steps).advance(state, now.drive, now.parameters)
         return next_state, Response(state, signals, next_state)
 

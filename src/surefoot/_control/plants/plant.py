@@ -9,18 +9,24 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from surefoot._control.levels import at_levels
+from surefoot._control.plants.cells import Shapes, read_states
+from surefoot._control.plants.clock import CLOCK
 from surefoot._control.plants.dead_time import DeadTime, drives_of
 from surefoot._control.plants.dynamics import Dynamics
-from surefoot._control.plants.equations import Equations, check_scalars, checked_call
+from surefoot._control.plants.equations import Equations
 from surefoot._control.plants.fmu import Fmu
 from surefoot._control.plants.hardware import Hardware, read_levels
+from surefoot._control.plants.late_paths import LatePaths, read_paths
+from surefoot._control.plants.late_sensors import LateSensor, read_sensors, with_sensors
 from surefoot._control.plants.linear import Linear
 from surefoot._control.plants.nonlinear_system import NonlinearSystem
 from surefoot._control.plants.open_loop import OpenLoop, Stimulus, steps_for
+from surefoot._control.plants.own_functions import equations_of
 from surefoot._control.plants.probing import Probe
-from surefoot._control.plants.rest_model import RestRequest, continuous_model, rest_of, sampled_model
+from surefoot._control.plants.rest_model import RestRequest, continuous_model, rest_of, sampled_model, with_late_outputs
 from surefoot._control.plants.slopes import Names, Surroundings
 from surefoot._control.plants.steps.finder import StepFinder
 from surefoot._control.plants.substeps import REFINEMENT, fewest_substeps, refinement_error
@@ -48,17 +54,19 @@ class Plant:
     Wherever a number is given, a `(low, high)` may stand, from which one is drawn afresh for each episode.
 
     Args:
-        dynamics: A function of `(x, u, p)`, the states, inputs and parameters as dicts of scalars. It gives a dict with
-            each state's derivative, and is written with `jax.numpy`.
+        dynamics: A function of `(x, u, p)`, the states, inputs and parameters as dicts. It gives a dict with each
+            state's derivative, and is written with `jax.numpy`. A fourth argument gets the time since the start.
         dt: The time between two readings of the controller. Every other time is in its unit.
-        states: Where each starts.
+        states: Where each starts. One that starts at a NumPy array is an array, and the cells of `T` are `T[0]`, `T[1]`
+            and so on. Wherever a signal is named, an array stands for all of its cells.
         inputs: The `(low, high)` of each actuator.
         parameters: Constants of the equations.
         disturbances: Like parameters, but they step to new values within an episode. They too are in `p`.
-        outputs: What is measured: names of states and disturbances, or a function of `(x, p)` that gives a dict. By
-            default, every state.
+        outputs: What is measured: names of states and disturbances, or a function of `(x, p)` or `(x, p, t)` that
+            gives a dict. By default, every state.
         noise: The standard deviation of each output's readings.
-        delay: The dead time of the inputs, or a dict with that of each. It need not be a multiple of `dt`.
+        delay: The dead time of the inputs, or a dict with that of each input and of each output's readings. It need not
+            be a multiple of `dt`.
         resolution: The step of each output's readings. A reading, with its noise, is the nearest multiple of it.
         deadband: An actuator stays where it is until its command is this far from it, and then trails it by as much.
         levels: The only values that an input takes, such as `[0, 4]` for off and on. A command goes to the nearest, and
@@ -87,17 +95,19 @@ class Plant:
     _logged: Mapping[str, Range] = MappingProxyType({})
     """If it was found from a log, this is the range of each signal in that log."""
     _held_out_errors: Mapping[str, float] = MappingProxyType({})
+    _shapes = Shapes()
+    """These are the shapes of the states and the outputs, if it is written as equations."""
 
     def __init__(
         self,
-        dynamics: Callable[[dict[str, Any], dict[str, Any], dict[str, Any]], Mapping[str, Any]],
+        dynamics: Callable[..., Mapping[str, Any]],
         *,
         dt: float,
-        states: Mapping[str, Value],
+        states: Mapping[str, Value | ArrayLike],
         inputs: Mapping[str, Sequence[float]],
         parameters: Mapping[str, Value] | None = None,
         disturbances: Mapping[str, Value] | None = None,
-        outputs: Sequence[str] | Callable[[dict[str, Any], dict[str, Any]], Mapping[str, Any]] | None = None,
+        outputs: Sequence[str] | Callable[..., Mapping[str, Any]] | None = None,
         noise: Mapping[str, float] | None = None,
         delay: Value | Mapping[str, Value] = 0.0,
         resolution: Mapping[str, float] | None = None,
@@ -105,7 +115,7 @@ class Plant:
         levels: Mapping[str, Sequence[float]] | None = None,
     ) -> None:
         self._declare(dt, inputs, parameters, disturbances, delay, levels)
-        self._starts = read_ranges("states", states)
+        self._shapes, self._starts = read_states(states)
         equations, outputs = self._equations_of(dynamics, outputs)
         equations, rest = self._probed(equations)
         self._finish(equations, outputs, noise, rest, resolution, deadband)
@@ -122,7 +132,7 @@ class Plant:
         parameters: Mapping[str, Value] | None = None,
         disturbances: Mapping[str, Value] | None = None,
         noise: Mapping[str, float] | None = None,
-        delay: Value | Mapping[str, Value] = 0.0,
+        delay: Value | Mapping[Any, Any] | ArrayLike = 0.0,
         resolution: Mapping[str, float] | None = None,
         deadband: Mapping[str, float] | None = None,
         levels: Mapping[str, Sequence[float]] | None = None,
@@ -142,8 +152,9 @@ class Plant:
             parameters: For an `nlsys`, in place of its own.
             disturbances: The range of each of the system's other inputs.
             noise: The standard deviation of each output's readings.
-            delay: The dead time of the inputs, or a dict with that of each. An input that feeds through a discrete
-                system needs at least one sample.
+            delay: The dead time of the inputs, or a dict with that of each input and of each output's readings. A
+                linear system also takes one for each path: by `(output, input)`, or as a matrix with a row for each
+                output. An input that feeds through a discrete system needs at least one sample.
             resolution: The step of each output's readings.
             deadband: How far a command must be from each actuator to move it.
             levels: The only values that each input takes.
@@ -154,7 +165,7 @@ class Plant:
         if not hasattr(system, "input_labels") or hasattr(system, "frdata"):
             raise SettingError(f"system must be a model of python-control, as from ss or tf, not {brief(system)}.")
         plant = cls.__new__(cls)
-        plant._declare(dt, inputs, parameters, disturbances, delay, levels)
+        plant._declare(dt, inputs, parameters, disturbances, 0.0, levels)
         outputs = system.output_labels if outputs is None else _names(outputs)
         for name in plant.inputs:
             if name in plant._disturbances:
@@ -162,23 +173,30 @@ class Plant:
         columns = places_of("inputs", [*plant.inputs, *plant._disturbances], system.input_labels, must_fill=True)
         own_outputs = [name for name in dict.fromkeys(outputs) if name not in plant._disturbances]
         rows = places_of("outputs", own_outputs, system.output_labels, must_fill=False)
+        paths, delay = read_paths(delay, list(columns), own_outputs)
+        plant._read_delay(delay)
         if hasattr(system, "A") or hasattr(system, "num"):
             if states or parameters:
                 raise SettingError("A linear system starts at rest and has no parameters. Write it as equations.")
             rest = np.array([np.clip(0.0, *bounds) for bounds in plant.inputs.values()])
-            plant._finish(
-                Linear.of(system, plant.dt, columns, rows, plant._dead_time, rest),
-                outputs,
-                noise,
-                rest,
-                resolution,
-                deadband,
-            )
+            linear: Dynamics
+            if paths:
+                linear = LatePaths.of(system, plant.dt, columns, rows, paths, rest)
+                plant._dead_time = linear.of_inputs(list(plant.inputs))
+                plant._parameters = linear.parameters
+            else:
+                linear = Linear.of(system, plant.dt, columns, rows, plant._dead_time, rest)
+            plant._finish(linear, outputs, noise, rest, resolution, deadband)
+            if system.dt and any(len(sensor.shares) for sensor in plant._sensors):
+                raise SettingError("The delay of a discrete system's output must be one whole multiple of dt.")
             return plant
+        if paths:
+            raise SettingError("Only a linear system has a delay for each path. Name its inputs and its outputs.")
         nonlinear = NonlinearSystem.of(system, columns, list(plant.inputs), rows, list(plant._parameters))
         starts = read_ranges("states", states)
         check_known("states", starts, system.state_labels, "state")
         plant._starts = dict.fromkeys(nonlinear.states, Range(0.0, 0.0)) | starts
+        plant._shapes = Shapes.of(dict.fromkeys(plant._starts, ()))
         equations, _ = plant._equations_of(nonlinear.derivatives, nonlinear.measured)
         equations, rest = plant._probed(dataclasses.replace(equations, latches=tuple(nonlinear.latches.values())))
         for latch, command in zip(equations.latches, rest.tolist(), strict=False):
@@ -212,7 +230,7 @@ class Plant:
             parameters: Variables to set before each episode: parameters, and the starts of states and of inputs.
             disturbances: The range of each further input, or tunable parameter, that steps within an episode.
             noise: The standard deviation of each output's readings.
-            delay: The dead time of the inputs, or a dict with that of each.
+            delay: The dead time of the inputs, or a dict with that of each input and of each output's readings.
             resolution: The step of each output's readings.
             deadband: How far a command must be from each actuator to move it.
             levels: The only values that each input takes.
@@ -244,7 +262,8 @@ class Plant:
         Returns:
             An array for each output. Row k is the reading before input k acts.
         """
-        given = {name: each.middle for name, each in read_ranges("parameters", parameters).items()}
+        ranges = read_ranges("parameters", self._shapes.by_cell("parameters", parameters))
+        given = {name: each.middle for name, each in ranges.items()}
         check_known("parameters", given, [*self._nominal, *self._starts], "parameter or state")
         series = series_of(inputs, self.inputs, self._disturbances)
         starts = {name: np.array([given.get(name, each.middle)]) for name, each in self._starts.items()}
@@ -256,7 +275,7 @@ class Plant:
         values |= {name: series[name] for name in self._disturbances if name in series}
         delays = self._dead_time.drawn(np.full(len(self.inputs), 0.5))
         stimuli = stack([Stimulus(drives_of(commands, delays, earlier), values)])
-        with compile_cache(True), self._dynamics.precise() as dynamics:
+        with compile_cache(True), with_sensors(self._dynamics, self._sensors).precise() as dynamics:
             open_loop = OpenLoop.of(dynamics, values)
 
             @functools.cache
@@ -264,7 +283,7 @@ class Plant:
                 signals = open_loop(starts, stimuli, steps_for(ticks, substeps)).signals
                 return np.column_stack([signals[name][0] for name in self.outputs])
 
-            outputs = _converged(outputs_with) if isinstance(dynamics, Equations) else outputs_with(1)
+            outputs = _converged(outputs_with) if isinstance(self._dynamics, Equations) else outputs_with(1)
         self._dynamics.raise_faults()
         return {name: self._hardware.rounded(name, x) for name, x in zip(self.outputs, outputs.T, strict=True)}
 
@@ -279,33 +298,37 @@ class Plant:
     ) -> Any:
         """Give the linear model about a rest point, as in `plant.linearize(level=0.5)`. It needs the extra `control`.
 
-        The model is continuous, unless the plant is a discrete system or a model from a log. It is then sampled at
-        `dt`, and has its dead time exactly. It looks through rounding and dead bands.
+        The model is continuous, unless the plant is a discrete system, has a dead time for each path, or is a model
+        from a log. It is then sampled at `dt`, and has its dead time exactly. It looks through rounding, dead bands and
+        levels.
 
         Args:
             at: The same as `values`, for names that cannot be keywords.
-            pade_order: In a continuous model, each input's dead time, at the middle of its range, is Padé's
+            pade_order: In a continuous model, each dead time, at the middle of its range, is Padé's
                 approximation with so many states. With 0 it is left out.
             with_disturbances: Give the model the disturbances as further inputs.
             **values: The value at rest of any outputs, states and inputs, and of any parameters and disturbances in
                 place of their middles. Of the commands that would do, the one nearest to that which holds the plant's
-                start is taken.
+                start is taken. Equations that take the time are frozen at `t`, which is 0 by default.
 
         Returns:
             A `control.StateSpace` with the plant's names, from the inputs' deviations to the outputs'. Its attribute
-            `rest` has the value of each input and output at the rest point, and `delay` has each input's dead time.
+            `rest` has the value of each input and output at the rest point, and `delay` has the dead time of each
+            input, and of each output that has one.
         """
         control = import_extra("control", "control", "Plant.linearize")
         pade_order = Integer(0, _MOST_PADE_ORDER).read("pade_order", pade_order)
         request = self._rest_request({**Keywords().read("linearize's values", at or {}), **values})
         rates = self._dynamics.as_rates()
-        found = rest_of(self._dynamics if rates is None else rates.dynamics, request)
+        found = rest_of(with_sensors(self._dynamics, self._sensors) if rates is None else rates.dynamics, request)
+        late = {sensor.output: sensor.typical_ticks for sensor in self._sensors}
         [delay] = request.surroundings.delay
         if rates is None:
             a, b, c, d = sampled_model(found.slopes, delay)
             a = a + np.eye(len(a))
         else:
-            a, b, c, d = continuous_model(found.slopes, rates.latches, delay, pade_order)
+            model = continuous_model(found.slopes, rates, delay, pade_order)
+            a, b, c, d = with_late_outputs(model, [late.get(name, 0) for name in request.names.outputs], pade_order)
             a = a / self.dt
             b = b / self.dt
         inputs = [*self.inputs, *(self._disturbances if with_disturbances else ())]
@@ -317,6 +340,7 @@ class Plant:
         system.rest = dict(zip(self.outputs, found.slopes.outputs[0].tolist(), strict=False))
         system.rest |= zip(self.inputs, found.commands[0].tolist(), strict=True)
         system.delay = dict(zip(self.inputs, (self.dt * delay).tolist(), strict=True))
+        system.delay |= {name: self.dt * ticks for name, ticks in late.items()}
         return system
 
     def __repr__(self) -> str:
@@ -326,6 +350,10 @@ class Plant:
         if not self._dynamics.is_compiled:
             raise SettingError("An FMU has no slopes. Identify a model of it from an experiment, and linearize that.")
         states = self._dynamics.states if isinstance(self._dynamics, Equations) else ()
+        given = self._shapes.by_cell("linearize", dict(given))
+        time = {}
+        if CLOCK in states and "t" not in (*self.outputs, *states, *self.inputs, *self._nominal):
+            time[CLOCK] = np.array([Real(least=0).read("t", given.pop("t", 0)) / self.dt])
         check_known("linearize", given, [*self.outputs, *states, *self.inputs, *self._nominal], "signal or parameter")
         values = {}
         for name, value in given.items():
@@ -337,7 +365,7 @@ class Plant:
         starts = {name: np.array([held.get(name, each.middle)]) for name, each in self._starts.items()}
         parameters = {name: np.array([values.get(name, middle)]) for name, middle in self._nominal.items()}
         delay = self._dead_time.drawn(np.full((1, len(self.inputs)), 0.5))
-        surroundings = Surroundings(starts, parameters, delay)
+        surroundings = Surroundings(starts | time, parameters, delay)
         signals = tuple(dict.fromkeys([*self.outputs, *held]))
         names = Names(signals, tuple(self._disturbances), self._dynamics.fingerprint(self._nominal))
         return RestRequest(surroundings, names, held, fixed, self.inputs, self._rest)
@@ -360,26 +388,34 @@ class Plant:
         for name in self._parameters:
             if name in self._disturbances:
                 raise SettingError(f"{name!r} is both a parameter and a disturbance.")
-        self._dead_time = DeadTime.read(delay, self.inputs, self.dt)
+        self._read_delay(delay)
         self._starts = {}
+
+    def _read_delay(self, delay: object) -> None:
+        """What names no input is kept until the outputs are known."""
+        self._delay_of_outputs = {}
+        if isinstance(delay, Mapping):
+            if any(isinstance(key, tuple) or isinstance(time, Mapping) for key, time in delay.items()):
+                raise SettingError("Only Plant.from_system takes a delay for each path. Name inputs and outputs.")
+            self._delay_of_outputs = {name: time for name, time in delay.items() if name not in self.inputs}
+            delay = {name: time for name, time in delay.items() if name in self.inputs}
+        self._dead_time = DeadTime.read(delay, self.inputs, self.dt)
 
     def _equations_of(self, derivatives: Callable[..., Any], outputs: Any) -> tuple[Equations, list[str]]:
         """Check the user's functions. Give their equations, and the names of the outputs."""
-        known = tuple(self._nominal)
-        rates = checked_call("The plant's function", derivatives, self._starts, self.inputs, known)
-        check_scalars("The plant's function", rates)
-        if set(rates) != set(self._starts) or not rates:
-            raise SettingError(f"The plant's function gives {list(rates)}, but its states are {list(self._starts)}.")
         measured = outputs if callable(outputs) else None
+        equations, of_outputs = equations_of(
+            derivatives, measured, self._shapes, self.inputs, self._nominal, self.dt, self._dead_time.cuts
+        )
+        self._shapes = Shapes.of(dict(self._shapes.shapes) | of_outputs)
         if measured is not None:
-            named = checked_call("outputs", measured, self._starts, known)
-            check_scalars("outputs", named)
-            names = list(named)
+            names = self._shapes.names(of_outputs)
         else:
-            names = list(self._starts) if outputs is None else _names(outputs)
+            names = list(self._starts) if outputs is None else self._shapes.names(_names(outputs))
             check_known("outputs", names, [*self._starts, *self._disturbances], "state or disturbance")
-        cuts = self._dead_time.cuts
-        return Equations(derivatives, measured, tuple(self._starts), tuple(self.inputs), known, self.dt, cuts), names
+        if CLOCK in equations.states:
+            self._starts[CLOCK] = Range(0.0, 0.0)
+        return equations, names
 
     def _probed(self, equations: Equations) -> tuple[Equations, np.ndarray]:
         """Give the equations with their floors, and the command that holds the start most nearly still."""
@@ -404,14 +440,21 @@ class Plant:
         self.outputs = list(dict.fromkeys(outputs))
         if not self.outputs:
             raise SettingError("outputs must name at least one signal.")
-        stds = Keywords().read("noise", noise or {})
+        stds = Keywords().read("noise", self._shapes.by_cell("noise", noise or {}))
         check_known("noise", stds, self.outputs, "output")
         self._noise = np.array([Real(least=0).read(f"noise[{name!r}]", stds.get(name, 0)) for name in self.outputs])
+        late = self._shapes.by_cell("delay", self._delay_of_outputs)
+        self._sensors: tuple[LateSensor, ...] = read_sensors(late, [*self.inputs, *self.outputs], self.dt)
+        if self._sensors:
+            self._dead_time = self._dead_time.lengthened(max(sensor.ticks.high for sensor in self._sensors))
+        resolution = self._shapes.by_cell("resolution", resolution)
         self._hardware = Hardware.read(resolution, deadband, self.outputs, self.inputs)
         self._rest = np.clip(rest, *np.array(list(self.inputs.values())).T)
         if isinstance(dynamics, Equations):
             parameters = tuple((name, each.middle) for name, each in self._parameters.items())
-            finder = StepFinder(parameters, tuple(self.inputs.items()), tuple(self.outputs), dynamics.latches)
+            wholes = {cell: name for name, cells in self._shapes.cells.items() for cell in cells}
+            seen = tuple(dict.fromkeys(wholes.get(name, name) for name in self.outputs))
+            finder = StepFinder(parameters, tuple(self.inputs.items()), seen, dynamics.latches)
             self._dynamics = dynamics.with_steps_found(finder)
 
     @property

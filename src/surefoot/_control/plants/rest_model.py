@@ -1,11 +1,11 @@
 """The linear model that `Plant.linearize` hands to python-control."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from surefoot._control.plants.dynamics import Dynamics
+from surefoot._control.plants.dynamics import Dynamics, Rates
 from surefoot._control.plants.equilibrium import Aim, Equilibria, equilibria
 from surefoot._control.plants.linear_plants import LinearPlants
 from surefoot._control.plants.slopes import Names, Slopes, Surroundings, linearizer
@@ -63,16 +63,26 @@ def rest_of(dynamics: Dynamics, request: RestRequest) -> Equilibria:
     raise SettingError(f"The plant cannot rest at {where}. The nearest rest within its bounds has {_listed(nearest)}.")
 
 
-def continuous_model(slopes: Slopes, latches: np.ndarray, delay: np.ndarray, pade_order: int) -> Realization:
+def continuous_model(slopes: Slopes, rates: Rates, delay: np.ndarray, pade_order: int) -> Realization:
     """Give the model whose unit of time is a tick, from the slopes of `Dynamics.as_rates` and dead times in ticks.
 
-    The `latches` are the states that only hold a command for the outputs. They become the direct feedthrough.
+    The states that only hold a command for the outputs become the direct feedthrough, and a clock is left out.
     """
+    latches = rates.latches
     a, b, c, e, f = (x[0] for x in (slopes.a, slopes.b, slopes.c, slopes.e, slopes.f))
     is_own = ~np.isin(np.arange(len(a)), latches)
+    if rates.has_clock:
+        is_own[-1] = False
     d = c[:, latches] if len(latches) else np.zeros((len(c), b.shape[1]))
     plant = Realization(a[is_own][:, is_own], np.hstack([b, e])[is_own], c[:, is_own], np.hstack([d, f]))
     return in_series(side_by_side([*(pade(ticks, pade_order) for ticks in delay), passing(e.shape[1])]), plant)
+
+
+def with_late_outputs(model: Realization, delay: Sequence[float], pade_order: int) -> Realization:
+    """Give a continuous model with a dead time in ticks on each output. Its own states still come first."""
+    whole = in_series(model, side_by_side([pade(ticks, pade_order) for ticks in delay]))
+    order = np.roll(np.arange(len(whole.a)), len(model.a))
+    return Realization(whole.a[np.ix_(order, order)], whole.b[order], whole.c[:, order], whole.d)
 
 
 def sampled_model(slopes: Slopes, delay: np.ndarray) -> Realization:

@@ -167,6 +167,7 @@ def _slopes(names: Names, dynamics: Dynamics, surroundings: Surroundings, state:
         drive = Drive(older, newer, surroundings.delay % 1, coming)
         change = ravel_pytree(dynamics.advance(unravel(state), drive, parameters))[0] - state
         signals = parameters | dynamics.signals(unravel(state), parameters)
+        signals |= dynamics.late_readings(unravel(state), parameters)
         values = jnp.concatenate([change, jnp.stack([signals[name] for name in names.outputs])])
         return values, values
 

@@ -21,18 +21,24 @@ class WithinTick(NamedTuple):
     """At each of some moments, the outputs are `of_state`·x + `of_older`·u + `of_newer`·(the command's change).
 
     Attributes:
+        moments: They are shares of a tick.
         of_state: It is [moment, output, state].
         of_older: It is [moment, output, input], for the commands that act first and the disturbances.
         of_newer: It is [fraction, moment, output, input], for each share of a tick on which a dead time can end.
     """
 
+    moments: Any
     of_state: Any
     of_older: Any
     of_newer: Any
 
     @classmethod
     def of(
-        cls, system: Realization, fractions: np.ndarray, change_over: Callable[[float], tuple[np.ndarray, np.ndarray]]
+        cls,
+        system: Realization,
+        fractions: np.ndarray,
+        change_over: Callable[[float], tuple[np.ndarray, np.ndarray]],
+        further_moments: Any = (),
     ) -> Self:
         """The system's unit of time is a tick. `change_over` gives what x and a held input add in a share of one."""
 
@@ -46,8 +52,9 @@ class WithinTick(NamedTuple):
         def step_responses(arrival: float) -> list[np.ndarray]:
             return [after(round(moment - arrival, 9))[1] for moment in moments]
 
-        moments = _moments(system.a, fractions)
+        moments = np.union1d(_moments(system.a, fractions), further_moments)
         return cls(
+            moments=moments,
             of_state=np.array([after(round(moment, 9))[0] for moment in moments]),
             of_older=np.array(step_responses(0)),
             of_newer=np.array([step_responses(fraction) for fraction in fractions]),

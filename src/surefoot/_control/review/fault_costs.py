@@ -22,7 +22,7 @@ def fault_costs(loop: ClosedLoop) -> dict[str, float]:
         "stuck_sensor": tampered(scenarios, begins=problem.ticks // 4, stuck=is_regulated),
     }
     if problem.spec.delay_ticks:
-        usual_delay = [each.middle for each in problem.scenarios.dead_time.ranges]
+        usual_delay = [each.middle for each in problem.scenarios.dead_time.around_loops]
         faults["doubled_delay"] = tampered(scenarios, begins=0, delay=usual_delay)
     costs = {}
     for name, faulty in faults.items():

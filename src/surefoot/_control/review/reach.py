@@ -6,6 +6,7 @@ import itertools
 import numpy as np
 import scipy.optimize
 
+from surefoot._control.plants.clock import CLOCK
 from surefoot._control.plants.slopes import vectors_of
 from surefoot._control.ranges import Range
 from surefoot._control.review.experiments import ClosedLoop, tampered
@@ -52,7 +53,8 @@ def runs_on(loop: ClosedLoop, points: np.ndarray) -> np.ndarray:
     if not loop.problem.is_compiled:
         return np.zeros(len(points), bool)
     rest = _rest_after(loop, points, 0, 1)
-    has_no_rest = ~rest.is_reachable & ~rest.is_saturated
+    # Equations that take the time rest only while it is frozen.
+    has_no_rest = (~rest.is_reachable & ~rest.is_saturated) | (CLOCK in loop.problem.scenarios.starts)
     if not has_no_rest.any():
         return has_no_rest
     scenarios = loop.scenarios(points, has_noise=False, step_at=0)

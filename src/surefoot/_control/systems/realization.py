@@ -1,5 +1,6 @@
 """The matrices of a linear system of python-control, in a form that single precision can hold."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,20 +45,25 @@ class Realization(NamedTuple):
         return self.c @ np.linalg.solve(rate * np.eye(len(self.a)) - self.a, self.b)
 
 
-def realization_of(system: Any, dt: float) -> Realization:
-    """Give a state-space system in its own states, and a transfer function in as few lasting ones as it needs."""
+def realization_of(system: Any, dt: float, outputs: Sequence[int] | None = None) -> Realization:
+    """Give a state-space system in its own states, and a transfer function in as few lasting ones as it needs.
+
+    With the places of some `outputs`, it has only those, and only the states that they need.
+    """
     if hasattr(system, "A"):
         matrices = [system.A, system.B, system.C, system.D]
-        return _per_step(Realization(*map(_real, matrices)), dt, bool(system.dt))
+        whole = _per_step(Realization(*map(_real, matrices)), dt, bool(system.dt))
+        return whole if outputs is None else _seen_by(whole, list(outputs))
+    rows = range(system.noutputs) if outputs is None else outputs
+    shape = (len(rows), system.ninputs)
     # python-control needs Slycot for a transfer function of several inputs, so each entry gets states of its own.
     entries = {}
-    for row, column in np.ndindex(system.noutputs, system.ninputs):
-        numerator = _real(system.num[row][column])
-        denominator = _real(system.den[row][column])
+    for row, column in np.ndindex(shape):
+        numerator = _real(system.num[rows[row]][column])
+        denominator = _real(system.den[rows[row]][column])
         if system.dt:
             _check_coefficients(denominator)
         entries[row, column] = _per_step(_companion(numerator, denominator), dt, bool(system.dt))
-    shape = (system.noutputs, system.ninputs)
     return _with_shared_poles(entries, shape, bool(system.dt)) or _joined(entries, shape)
 
 
@@ -76,6 +82,19 @@ def well_conditioned(realization: Realization) -> tuple[Realization, bool]:
             "states. Remove the poles that cancel with minreal, or give it in other states."
         )
     return best, True
+
+
+def unstable_poles(realization: Realization, is_discrete: bool) -> int:
+    poles = np.linalg.eigvals(realization.a)
+    growth = np.abs(1 + poles) - 1 if is_discrete else poles.real
+    return int((growth > _LASTING).sum())
+
+
+def _seen_by(whole: Realization, rows: list[int]) -> Realization:
+    is_seen = whole.c[rows].any(0)
+    for _ in whole.a:
+        is_seen = is_seen | whole.a[is_seen].any(0)
+    return Realization(whole.a[np.ix_(is_seen, is_seen)], whole.b[is_seen], whole.c[rows][:, is_seen], whole.d[rows])
 
 
 def _real(values: Any) -> np.ndarray:

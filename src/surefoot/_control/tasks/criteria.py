@@ -81,7 +81,7 @@ def default_criteria(spec: ControllerSpec, scenarios: Scenarios, has_safe_comman
     for output in spec.tracked_outputs:
         criteria.append(Criterion(f"offset/{output.name}", _OFFSET * output.span))
         criteria.append(Criterion(f"ripple/{output.name}", _RIPPLE * output.span))
-    for each, delay in zip(spec.inputs, scenarios.dead_time.ranges, strict=True):
+    for each, delay in zip(spec.inputs, scenarios.dead_time.around_loops, strict=True):
         criteria.append(Criterion(f"chatter/{each.name}", _CHATTER * each.span))
         if spec.tracked:
             criteria.append(Criterion(f"windup/{each.name}", spec.dt * math.ceil(_WINDUP * scenarios.ticks)))

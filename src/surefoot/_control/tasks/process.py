@@ -95,7 +95,7 @@ class Process(PlainModule):
         self, state: ProcessState, scenario: Scenario, now: Conditions, noise: Array
     ) -> tuple[ProcessState, dict[str, Array]]:
         """Give the readings, which are all that a controller knows."""
-        signals = self.signals(state, now)
+        signals = self.signals(state, now) | self.dynamics.late_readings(state.plant, now.parameters)
         measured = jnp.stack([signals[name] for name in self.outputs]) + noise
         if self.hardware.resolution:
             measured = jnp.stack(list(map(self.hardware.rounded, self.outputs, measured)))

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from surefoot._control.controllers.spec import setpoint_of
+from surefoot._control.plants.clock import CLOCK
 from surefoot._control.plants.equilibrium import Aim, equilibria
 from surefoot._control.plants.linear_plants import LinearPlants
 from surefoot._control.plants.slopes import Linearizer, Names, Surroundings, linearizer, vectors_of
@@ -41,7 +42,7 @@ def rest_points(problem: Problem, scenarios: Scenario, tick: Any) -> RestPoints:
     """Find where the plant rests under what each stacked scenario has in force at a tick. Faults play no part.
 
     The plant must be compiled. It may be unstable or integrate. A state that acts on nothing, such as a shaft's angle
-    where its speed is held, need not rest.
+    where its speed is held, need not rest. Equations that take the time are frozen at the tick.
     """
     process = problem.process
     guard = process.guard
@@ -88,7 +89,10 @@ def _linearizer(problem: Problem, scenarios: Scenario, tick: Any) -> contextlib.
     process = problem.process
     parameters = scenarios.parameters | _in_force(scenarios.disturbances, tick)
     names = Names(process.outputs, tuple(problem.scenarios.disturbances), process.fingerprint)
-    return linearizer(process.dynamics, names, Surroundings(scenarios.starts, parameters, scenarios.delay))
+    starts = dict(scenarios.starts)
+    if CLOCK in starts:
+        starts[CLOCK] = starts[CLOCK] + tick
+    return linearizer(process.dynamics, names, Surroundings(starts, parameters, scenarios.delay))
 
 
 def _in_force(signals: dict[str, Knots], tick: Any) -> dict[str, np.ndarray]:

@@ -13,6 +13,7 @@ from surefoot._control.controllers.spec import ControllerSpec, Signal, setpoint_
 from surefoot._control.levels import RATE_SLACK, at_levels
 from surefoot._control.plants.dynamics import Dynamics
 from surefoot._control.plants.equations import checked_call
+from surefoot._control.plants.late_sensors import uncertain_delays, with_sensors
 from surefoot._control.plants.plant import Plant
 from surefoot._control.ranges import Range, Value, check_known, read_ranges
 from surefoot._control.tasks.calibration import Calibration
@@ -118,6 +119,12 @@ class Task:
         self._keywords |= {"rate_limits": rate_limits, "safe_command": safe_command, "hold_ticks": hold_ticks}
         self._keywords |= {"move_cost": move_cost, "cost": cost, "criteria": criteria}
         self._keywords |= {"terminal_cost": terminal_cost, "weights": weights}
+        shapes = plant._shapes
+        setpoints = shapes.by_cell("setpoints", setpoints)
+        limits = shapes.by_cell("limits", limits)
+        weights = shapes.by_cell("weights", weights)
+        cost = shapes.shown_to(cost)
+        terminal_cost = shapes.shown_to(terminal_cost)
         guard = _guard_of(plant, rate_limits, safe_command, hold_ticks)
         move_cost = Real(least=0).read("move_cost", move_cost)
         self._limits = read_ranges("limits", limits, is_open=True)
@@ -132,6 +139,8 @@ class Task:
         scales = Scales(calibration, scenarios.setpoints, self._limits)
         self._spec = _spec_of(plant, scales, guard)
         dynamics = calibration.dynamics_for([*self._spec.tracked_outputs, *self._spec.inputs])
+        dynamics = with_sensors(dynamics, plant._sensors)
+        scenarios = dataclasses.replace(scenarios, parameters=scenarios.parameters | uncertain_delays(plant._sensors))
         _check_cost("cost", cost, calibration.names, plant.inputs, plant._nominal)
         _check_cost("terminal_cost", terminal_cost, calibration.names, plant._nominal)
         tick_cost = Cost.of(self._spec, scales, move_cost, own, self.max_episode_steps)
@@ -255,7 +264,8 @@ def in_model(task: Task, model: Plant) -> Task:
 
 def with_dynamics(task: Task, dynamics: Dynamics) -> Task:
     """Give the task with other dynamics, which take the same parameters and give the same signals."""
-    other = task._with_problem(process=dataclasses.replace(task._problem.process, dynamics=dynamics))
+    sensed = with_sensors(dynamics, task.plant._sensors)
+    other = task._with_problem(process=dataclasses.replace(task._problem.process, dynamics=sensed))
     other.plant = copy.copy(task.plant)
     other.plant._dynamics = dynamics
     return other
@@ -276,7 +286,7 @@ def _spec_of(plant: Plant, scales: Scales, guard: Guard) -> ControllerSpec:
         tuple(scales.setpoints),
         tuple(Signal(name, each.middle, each.span) for name, each in plant.inputs.items()),
         guard,
-        plant._dead_time.longest,
+        plant._dead_time.longest_around_a_loop,
         tuple((name, *each.as_record()) for name, each in scales.limits.items()),
     )
 

@@ -39,7 +39,7 @@ class StepFinder:
     Attributes:
         parameters: A typical value of each constant parameter.
         bounds: The bounds of each input.
-        outputs: The names of the outputs.
+        outputs: The names of the outputs. An array stands for its cells.
         latches: For each input, the state that holds its latest value, if there are such states.
     """
 
