@@ -13,6 +13,8 @@ from ._control.identification.fit import Fit as Fit
 from ._control.identification.identified_plant import IdentifiedPlant as IdentifiedPlant
 from ._control.identification.identified_plant import load_model as load_model
 from ._control.identification.identify import identify as identify
+from ._control.identification.process import Estimate as Estimate
+from ._control.identification.process import StepResponse as StepResponse
 from ._control.plants.plant import Plant as Plant
 from ._control.review.failures import Failure as Failure
 from ._control.review.review import Review as Review

@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose
 import surefoot
 from surefoot import PID, Plant, Task
 from surefoot._cli.main import main
-from surefoot._control.identification import ensembles
 from surefoot._control.tasks.task import pinned_to, problem_of
 from surefoot.errors import RunFolderError, SettingError
 
@@ -57,7 +56,7 @@ def step_of(model):
 def test_a_closed_loop_gives_the_plant_and_not_the_controller_s_inverse(model):
     assert_allclose(step_of(model), true_response(STEP), atol=0.15)
     assert model.fit.rmse["PV"] < 0.1 and model.fit.noise["PV"] == pytest.approx(0.02, rel=0.3)
-    assert model.fit.delay["OP"] == 3 and "linear" in model.fit.members
+    assert 2.5 < model.fit.delay["OP"] < 3 and list(model.fit.members) == ["process"]
 
 
 def test_row_k_is_the_reading_before_input_k_acts(model, log):
@@ -76,7 +75,7 @@ def test_a_quiet_loop_is_refused_with_an_experiment(loads, message):
 def test_an_input_that_never_moves_or_does_nothing_is_refused(log):
     with pytest.raises(SettingError, match="fan hardly moves"):
         surefoot.identify(log.assign(fan=3), dt=1, inputs={"OP": (0, 100), "fan": (0, 5)}, outputs=["PV"])
-    with pytest.raises(SettingError, match="no model of its first three quarters"):
+    with pytest.raises(SettingError, match="the effect of OP is not clear of the noise"):
         surefoot.identify(
             log.assign(
                 PV=np.random.default_rng(0).normal(size=600), OP=np.tile([40, 60, 55], 200) + levels(600, 1, 0, 9)
@@ -142,8 +141,8 @@ def test_a_task_stays_where_the_log_has_been_and_plays_the_model_s_own_response(
     with pytest.raises(SettingError, match="leave the range of the log"):
         Task(model, setpoints={"PV": (20, 45)}, duration=60)
     task = Task(model, setpoints={"PV": (20, 30)}, duration=60)
-    first_start = np.append(0, np.full(problem_of(task).scenarios.dimensions - 1, 0.5))
-    [episode] = surefoot.evaluate(lambda obs: [60], pinned_to(task, first_start), episodes=1, record=True).episodes
+    middle = np.full(problem_of(task).scenarios.dimensions, 0.5)
+    [episode] = surefoot.evaluate(lambda obs: [60], pinned_to(task, middle), episodes=1, record=True).episodes
     assert_allclose(episode.obs["PV"], model.simulate({"OP": STEP})["PV"], atol=0.3)
 
 
@@ -180,12 +179,6 @@ def model_of(name, **given):
     return surefoot.identify([each for _, each in log.groupby("episode")], dt=1, **given)
 
 
-@pytest.fixture
-def no_networks(monkeypatch):
-    """For a log on which none would be used."""
-    monkeypatch.setattr(ensembles, "_NETWORKS_OF_A_SHORT_LOG", 0)
-
-
 def test_a_stable_plant_s_model_does_not_run_away_beyond_the_log():
     model = model_of("other_tank", inputs={"inflow": (0, 1)}, outputs=["level"], seed=42)
     level = model.simulate({"inflow": [1] * 8 + [0.35] * 400}, past={"inflow": [0.2] * 9, "level": [0.17] * 9})["level"]
@@ -193,7 +186,7 @@ def test_a_stable_plant_s_model_does_not_run_away_beyond_the_log():
     assert level[-1] == pytest.approx(0.65**2, abs=0.05)
 
 
-def test_the_quick_response_is_not_traded_for_the_slow_one(no_networks):
+def test_the_quick_response_is_not_traded_for_the_slow_one():
     model = model_of("column", inputs=dict.fromkeys(["reflux", "steam"], (-0.5, 0.5)), outputs=["top", "bottom"])
     rest = dict.fromkeys(model.fit.ranges, [0] * 9)
     stepped, still = (model.simulate({"reflux": [x] * 9, "steam": [0] * 9}, past=rest) for x in (0.1, 0))
@@ -203,7 +196,7 @@ def test_the_quick_response_is_not_traded_for_the_slow_one(no_networks):
     assert_allclose((stepped["bottom"] - still["bottom"])[:7], 0, atol=0.05)
 
 
-def test_a_speed_that_varies_is_kept_though_the_last_quarter_does_not_show_it(no_networks):
+def test_a_speed_that_varies_is_kept_though_the_last_quarter_does_not_show_it():
     model = model_of("tank", inputs={"inflow": (0, 1)}, outputs=["level"])
 
     def first_rise(level):
@@ -226,10 +219,7 @@ def test_from_a_csv_to_a_better_controller_with_one_config_file(log, tmp_path, m
     assert main(["identify", "--config", "a.yaml", "--plot", "fit.svg"]) == 0
     assert main(["train", "--config", "a.yaml", "--out", "run"]) == 0
     assert main(["assess", "run", "--with-base", "--out", "a.html", "--workers", "1"]) in (0, 1)
-    assert (
-        "comes from a model" in (tmp_path / "a.html").read_text()
-        and "Over the model's members" in capsys.readouterr().out
-    )
+    assert "comes from a model" in (tmp_path / "a.html").read_text() and "With 95% intervals" in capsys.readouterr().out
     setpoints, costs = levels(6, 40, 20, 30), []
     policy = surefoot.load("run")
     for controller in (policy, policy._base):

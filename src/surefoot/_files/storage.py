@@ -21,6 +21,7 @@ from surefoot.errors import RunFolderError
 Folder: TypeAlias = str | os.PathLike[str]
 
 FORMAT = 1  # of run folders and saved policies; a new number needs a migration
+MODEL_FORMAT = 2  # of models from a log; format 1 has neither gains and lags, nor the kind of the model
 _MOST_TEXT_BYTES = 2**31  # no record or log of metrics comes near it
 _BYTES_PER_PARSED_BYTE = 6  # the memory that a byte of JSON is allowed once it is parsed
 _MOST_HEADER_BYTES = 100_000_000  # the safetensors library reads no larger header
@@ -174,7 +175,8 @@ def read_arrays(path: Path, *kinds: str) -> tuple[dict[str, np.ndarray], dict[st
     intact = header.get("sha256") == _digest(arrays, header.get("record", ""))
     # A newer format may have another checksum, so its number is read first.
     if intact or (isinstance(record, dict) and isinstance(record.get("format"), int)):
-        check_format(record, path)
+        is_model = isinstance(record, dict) and kind_of_file(record) == "model"
+        check_format(record, path, MODEL_FORMAT if is_model else FORMAT)
     if not intact:
         raise DamagedFileError(f"{path} is damaged, or is not a Surefoot file: its checksum does not match.")
     found = kind_of_file(record)
@@ -203,10 +205,10 @@ def _bytes(array: np.ndarray) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
 
 
-def check_format(record: object, path: Path) -> None:
+def check_format(record: object, path: Path, newest: int = FORMAT) -> None:
     """Refuse a record that has no format number, or one from a later release."""
     number = record.get("format") if isinstance(record, dict) else None
     if not isinstance(number, int) or number < 1:
         raise RunFolderError(f"{path} has no format number, so it is not a Surefoot file.")
-    if number > FORMAT:
-        raise RunFolderError(f"{path} has format {number}, but this Surefoot reads up to {FORMAT}. Upgrade Surefoot.")
+    if number > newest:
+        raise RunFolderError(f"{path} has format {number}, but this Surefoot reads up to {newest}. Upgrade Surefoot.")

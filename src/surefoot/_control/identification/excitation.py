@@ -19,13 +19,17 @@ _ECHO_SHARE = 0.1
 _FEEDBACK_SHARE = 0.8
 # The rows with the smallest moves, up to this share of all, are taken to be free of such kicks.
 _CALM_ROWS = 0.9
+# If under this share of the rows has the commands off their bounds and every reading, all rows count.
+_LEAST_PLAIN_SHARE = 0.3
 # A command is regressed on this many earlier rows, which is more than a PID with a filter remembers.
 _LAGS = 6
 # A signal's slow part is its median in each of this many blocks of the log.
 _BLOCKS = 10
+# Its slow moves are those over this many blocks.
+_SHORT_BLOCKS = 40
 # A signal stays at one level if its slow part has under this share of its spread.
 _FLAT_SHARE = 0.25
-# It visits several levels if its slow part has over this share.
+# It visits several levels if its slow part has over this share, or rises and falls by as much.
 _LEVELS_SHARE = 0.5
 
 # The advised step test moves each input by this share of its range.
@@ -42,12 +46,19 @@ class Excitation:
     """This tells what moved a log's inputs. `log` is in the plant's units, and its time scale `scale` is in rows."""
 
     def __init__(
-        self, log: Stretches, inputs: Mapping[str, Range], outputs: Sequence[str], dt: float, scale: float
+        self,
+        log: Stretches,
+        inputs: Mapping[str, Range],
+        outputs: Sequence[str],
+        dt: float,
+        scale: float,
+        notes: Sequence[str],
     ) -> None:
         self._log = log
         self._inputs = inputs
         self._outputs = outputs
         self._dt = dt
+        self._notes = notes
         self._scale = scale
         self._commands = log.inputs[:, : len(inputs)]
 
@@ -64,7 +75,7 @@ class Excitation:
         return SettingError(
             f"The log cannot tell how the plant responds: {cause}. Log an experiment: step {steps}, up and down "
             f"{_STEP_COUNT} times, and hold each step until the plant settles, for at least {hold:.4g}. If the loop "
-            "must stay closed, step its set point by enough to move the input as far."
+            f"must stay closed, step its set point by enough to move the input as far. {' '.join(self._notes)}".strip()
         )
 
     @property
@@ -90,15 +101,38 @@ class Excitation:
 
     def _check_inputs_are_not_only_feedback(self) -> None:
         names = list(self._inputs)
-        slow_outputs = _slow_shares(self._log.outputs)
-        slow_commands = _slow_shares(self._commands)
-        if (slow_outputs < _FLAT_SHARE).all() and (slow_commands > _LEVELS_SHARE).any():
+        slow_outputs = _slow_parts(self._log.outputs)
+        slow_commands = _slow_parts(self._commands)
+        if (slow_outputs.std(0) < _FLAT_SHARE).all() and (slow_commands.std(0) > _LEVELS_SHARE).any():
             raise self.refusal("the outputs stay at one set point, so the inputs only show the disturbances", names)
-        # A set point that moves smoothly hides from a fit of one move, but not from the outputs.
-        visits_levels = (slow_outputs > _LEVELS_SHARE).any()
-        if (self._exogenous_shares() < _ECHO_SHARE).all() and not visits_levels:
+        # A set point that moves smoothly hides from a fit of one move, but not from the outputs. They must go both
+        # ways, or the loop may only have been switched on.
+        moves = np.diff(slow_outputs, axis=0)
+        goes_both_ways = np.minimum(moves.clip(0).sum(0), -moves.clip(None, 0).sum(0)) > 2 * _LEVELS_SHARE
+        visits_levels = (goes_both_ways & (slow_outputs.std(0) > _LEVELS_SHARE)).any()
+        if (self._exogenous_shares() < _ECHO_SHARE).all() and (not visits_levels or self._integrates_one_error()):
             cause = "the inputs only follow the outputs, so a fit would give the controller's inverse"
             raise self.refusal(cause, names)
+
+    def _integrates_one_error(self) -> bool:
+        """Tell whether the commands' slow moves follow the outputs' levels, as they do only under one set point."""
+        rows = self._plain_rows()
+        if len(rows) < _SHORT_BLOCKS:
+            return False
+        blocks = rows[: len(rows) // _SHORT_BLOCKS * _SHORT_BLOCKS].reshape(_SHORT_BLOCKS, -1)
+        outputs = self._log.outputs
+        moves = (self._commands[blocks] - self._commands[blocks - 1]).sum(1)
+        changes = np.hstack([(outputs[blocks - lag] - outputs[blocks - lag - 1]).sum(1) for lag in range(3)])
+        with_levels = np.hstack([changes, outputs[blocks].sum(1)])
+        return bool((residual_rms(with_levels, moves) < residual_rms(changes, moves) / 3).all())
+
+    def _plain_rows(self) -> np.ndarray:
+        """A controller is not linear at its bounds, and may have seen readings that the log has lost."""
+        log = self._log
+        low, high = np.array(list(self._inputs.values())).T
+        is_odd = ((self._commands <= low) | (self._commands >= high)).any(1) | ~log.is_read.all(1)
+        is_plain = np.convolve(is_odd, np.ones(_LAGS + 1))[: len(is_odd)] == 0
+        return np.flatnonzero((log.age > _LAGS) & (is_plain | (is_plain.mean() < _LEAST_PLAIN_SHARE)))
 
     def _exogenous_shares(self, calmest: float = 1.0) -> np.ndarray:
         """Give the share of each command's next move that the readings so far do not explain.
@@ -108,8 +142,8 @@ class Excitation:
         log = self._log
         moves = np.diff(self._commands, axis=0, prepend=self._commands[:1])
         move_sizes = (np.abs(moves) / self._commands.std(0)).sum(1)
-        is_calm = move_sizes <= np.quantile(move_sizes, calmest)
-        rows = np.flatnonzero((log.age > _LAGS) & is_calm)
+        rows = self._plain_rows()
+        rows = rows[move_sizes[rows] <= np.quantile(move_sizes[rows], calmest)]
         rates = 1 / np.geomspace(2, 4 * self._scale, 3)[:, None]
 
         def history(signals: np.ndarray, first_lag: int) -> np.ndarray:
@@ -124,7 +158,6 @@ class Excitation:
         return (with_readings + 1e-30) / (without_readings + 1e-30)
 
 
-def _slow_shares(signals: np.ndarray) -> np.ndarray:
-    """Give the share of each signal's spread that is still there in the medians of long blocks."""
-    medians = np.array([np.median(block, 0) for block in np.array_split(signals, _BLOCKS)])
-    return medians.std(0) / signals.std(0)
+def _slow_parts(signals: np.ndarray) -> np.ndarray:
+    """Give the medians of long blocks, in standard deviations of each signal."""
+    return np.array([np.median(block, 0) for block in np.array_split(signals, _BLOCKS)]) / signals.std(0)

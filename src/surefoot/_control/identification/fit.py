@@ -1,4 +1,4 @@
-"""A `Fit` reports how well a model simulates the rows that were held out of its log."""
+"""A `Fit` reports what a model is, and how well it simulates the rows that were held out of its log."""
 
 import dataclasses
 import os
@@ -7,14 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from surefoot._control.identification.process import StepResponse, table_of
 from surefoot._display.canvas import new_figure, picture_path, rendered
 from surefoot._display.text import aligned, as_text
 from surefoot._files.outputs import write_output
 
+_KINDS = {
+    "process": "The model is a gain with lags and a dead time, from each input to each output.",
+    "linear": "The model is a linear state-space model, since gains, lags and dead times fell short.",
+    "network": "The model is a nonlinear state-space model, since a linear one fell short.",
+    "ensemble": "The model is an ensemble of state-space models.",
+    "equations": "The model is your own equations.",
+}
+
 
 @dataclasses.dataclass(frozen=True)
 class Fit:
-    """This reports how well a model simulated the last quarter of its log, before it had learnt from it.
+    """This reports how well a model simulated a quarter of its log, before it had learnt from it.
 
     Printing it gives a summary.
 
@@ -23,12 +32,18 @@ class Fit:
         window: The longest time over which the model could be fitted. For an unstable plant it is short.
         window_rmse: The same error, where the simulation starts again from the log after each window.
         std: The standard deviation of each output in the log, to set the errors beside.
-        members: The `window_rmse` of each member of the ensemble, by its name, and `used` if it is good enough to use.
+        members: The `window_rmse` of each model that was tried, by its name, and `used` if it is a part of the result.
         parameters: For your own equations, the 95% interval of each parameter that was fitted.
         delay: The dead time that was found for each input.
         noise: The standard deviation of each output's readings.
         ranges: The least and the most of each signal in the log.
         notes: A sentence on each thing that was mended or left out.
+        kind: The rung of the ladder, which is `process`, `linear` or `network`; or `equations`. A model that was saved
+            before there was a ladder is an `ensemble`.
+        process: The `StepResponse` of each pair of an output and an input, as `model.process` gives it.
+        holding_rmse: The error of holding the last reading over each window, which a model should be well under.
+        held_out: The times at which that quarter begins and ends. It is the latest in which the inputs move. If they
+            move at one place alone, this is `None`, and the errors are those of the rows that were learnt from.
     """
 
     rmse: dict[str, float]
@@ -43,9 +58,13 @@ class Fit:
     notes: list[str]
     _curves: dict[str, np.ndarray] = dataclasses.field(repr=False, compare=False)
     """The plot shows `time` [row], `inputs` and `logged` [row, signal], and `simulated` [member, row, output]."""
+    kind: str = "ensemble"
+    process: dict[tuple[str, str], StepResponse] = dataclasses.field(default_factory=dict)
+    holding_rmse: dict[str, float] = dataclasses.field(default_factory=dict)
+    held_out: tuple[float, float] | None = None
 
     def plot(self, out: str | os.PathLike[str]) -> Path:
-        """Draw that quarter of the log beside the members' simulations of it.
+        """Draw the whole log beside the model's simulation of it, with the held-out part shaded.
 
         Args:
             out: A PNG, SVG or PDF file.
@@ -62,38 +81,47 @@ class Fit:
             legend = self._draw_output(axes, output)
         for values, axes in zip(self._curves["inputs"].T, panels[output_count:], strict=True):
             axes.plot(self._curves["time"], values, color="black", drawstyle="steps-post")
-        write_output(path, rendered(figure, legend, path.suffix.lower()[1:], columns=3))
+        for axes in panels if self.held_out else ():
+            legend["Held out"] = axes.axvspan(*self.held_out, color="C1", alpha=0.15, linewidth=0)
+        write_output(path, rendered(figure, legend, path.suffix.lower()[1:], columns=4))
         return path
 
     def _draw_output(self, axes: Any, output: int) -> dict[str, Any]:
         """Draw one output's panel, and give its lines by their labels."""
         time = self._curves["time"]
         simulated = self._curves["simulated"][..., output]
-        [logged] = axes.plot(time, self._curves["logged"][:, output], color="black")
+        [logged] = axes.plot(time, self._curves["logged"][:, output], color="black", linewidth=0.8)
         # The log sets the scale, so that a member which runs away does not flatten it.
         limits = np.array(axes.get_ylim())
         axes.set_ylim(limits + np.array([-0.2, 0.2]) * np.ptp(limits))
         members = axes.plot(time, simulated.T, color="C0", alpha=0.25)
         [median] = axes.plot(time, np.median(simulated, 0), color="C0")
-        return {"Log": logged, "Members": members[0], "Model": median}
+        return {"Log": logged, "Model": median} | ({"Members": members[0]} if len(members) > 1 else {})
 
     def __str__(self) -> str:
-        lines = [self._error_table()]
+        lines = [_KINDS[self.kind]]
+        if self.process:
+            lines.append(table_of(self.process))
+        else:
+            lines += [f"{as_text(name)} has a dead time of {time:.4g}." for name, time in self.delay.items()]
         for name, (low, high) in self.parameters.items():
             lines.append(f"{as_text(name)} lies between {low:.5g} and {high:.5g}.")
-        for name, dead_time in self.delay.items():
-            lines.append(f"{as_text(name)} has a dead time of {dead_time:.4g}.")
-        return "\n".join([*lines, *self.notes])
+        return "\n".join([*lines, "", self._error_table(), *map(as_text, self.notes)])
 
     def _error_table(self) -> str:
-        figures = {"In free simulation": self.rmse, f"In windows of {self.window:.4g}": self.window_rmse}
-        for name, member in self.members.items():
-            remark = "" if member["used"] else " (not used)"
-            figures[f"  {name}{remark}"] = member["rmse"]
+        figures = {"In free simulation": self.rmse}
+        if len(self.members) > 1:
+            figures[f"In windows of {self.window:.4g}"] = self.window_rmse
+            for name, member in self.members.items():
+                remark = "" if member["used"] else " (not used)"
+                figures[f"  {name}{remark}"] = member["rmse"]
+        if self.holding_rmse:
+            figures["Holding the last reading"] = self.holding_rmse
         figures["The log's own spread"] = self.std
         figures["Its noise"] = self.noise
 
-        rows = [["Held-out error", *map(as_text, self.rmse)]]
+        is_held_out = self.held_out is not None or not self.holding_rmse
+        rows = [["Held-out error" if is_held_out else "Error", *map(as_text, self.rmse)]]
         for title, by_output in figures.items():
             rows.append([title, *(f"{by_output[name]:.3g}" for name in self.rmse)])
         return aligned(rows)

@@ -172,21 +172,13 @@ class Fitter:
         self._windows = [max(round(scale * scales), 2 + place) for place, scales in enumerate(_WINDOWS)]
         self._counted = rows.is_read * (self._age > 0)[:, None]
 
-    def outputs(self, weights: Weights, window: float, rows: slice) -> np.ndarray:
-        """Simulate these rows, starting again from the log after each window."""
-        restarts = self._masks(window, rows).restarts
-        return np.asarray(simulated(self._predictor, weights, self._rows, restarts))[rows]
-
-    def counted(self, window: float, rows: slice) -> np.ndarray:
-        """Flag the simulated outputs that are predictions and can be compared with a reading."""
-        return self._masks(window, rows).counted[rows] > 0
-
-    def errors(self, weights: Weights, window: float, rows: slice) -> np.ndarray:
+    def errors(self, weights: Weights, window: float, rows: slice | np.ndarray) -> np.ndarray:
         """Give each output's root mean square error over these rows."""
-        logged = np.asarray(self._rows.pasts.outputs)[rows]
-        return rms(self.outputs(weights, window, rows) - logged, self.counted(window, rows))
+        masks = self._masks(window, rows)
+        outputs = simulated(self._predictor, weights, self._rows, masks.restarts)
+        return rms(np.asarray(outputs) - np.asarray(self._rows.pasts.outputs), masks.counted > 0)
 
-    def fit_lengthening(self, weights: Weights, rows: slice) -> tuple[Weights, list[int]]:
+    def fit_lengthening(self, weights: Weights, rows: slice | np.ndarray) -> tuple[Weights, list[int]]:
         """Fit over ever longer windows, and give those that were reached. An unstable plant allows only short ones."""
         reached: list[int] = []
         least_short_errors = np.array(np.inf)
@@ -202,7 +194,7 @@ class Fitter:
         return weights, reached
 
     def fit(
-        self, weights: Weights, window: int, rows: slice, phase: float = 0, rival: Weights | None = None
+        self, weights: Weights, window: int, rows: slice | np.ndarray, phase: float = 0, rival: Weights | None = None
     ) -> Weights:
         """Lower the simulation error over windows of one length, which are shifted by the share `phase` of it.
 
@@ -231,14 +223,11 @@ class Fitter:
         )
         return jax.device_get(unravel(flat.at[free].set(parameters)))
 
-    def _masks(self, window: float, rows: slice, phase: float = 0) -> _Masks:
-        first_row = rows.start or 0
+    def _masks(self, window: float, rows: slice | np.ndarray, phase: float = 0) -> _Masks:
         begins_window = (self._age + int(phase * window)) % window == 0
         restarts = (self._age <= 0) | begins_window
-        restarts[first_row] = True
         counted = np.zeros_like(self._counted)
         counted[rows] = self._counted[rows]
-        counted[first_row] = 0
         return _Masks(restarts, counted)
 
 

@@ -1,30 +1,39 @@
 """A plant that was found from a log, and its file."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from surefoot._control.identification.ensembles import median_forecast
 from surefoot._control.identification.fit import Fit
-from surefoot._control.identification.fitting import rows_of, simulated
+from surefoot._control.identification.fitting import rows_of
 from surefoot._control.identification.own_equations import DELAY
+from surefoot._control.identification.process import OutputModel, StepResponse, forecast_of
+from surefoot._control.identification.process_plant import parts_of
 from surefoot._control.identification.regressors import Tap
 from surefoot._control.identification.stretches import Stretches
 from surefoot._control.plants.dead_time import DeadTime
+from surefoot._control.plants.dynamics import Dynamics
 from surefoot._control.plants.ensemble import MEMBER, MOMENT, Ensemble, Learnt, Units, Visited, gain_of, load_of
+from surefoot._control.plants.lags import Lags
 from surefoot._control.plants.plant import Plant, series_of
 from surefoot._control.plants.predictor import Past, Predictor, Weights
 from surefoot._control.ranges import Range
 from surefoot._core.arrays import take_rows
 from surefoot._files.outputs import arrays_path, make_folder_of
-from surefoot._files.storage import read_arrays, write_arrays
+from surefoot._files.storage import MODEL_FORMAT, read_arrays, write_arrays
 from surefoot.errors import RunFolderError, SettingError
 
-# A task varies each input's gain within this range, on top of the members.
-_GAINS = (0.85, 1.15)
-# It also adds a load of up to this many of that input's standard deviations.
+# A state-space model's gains may be wrong by the share that its error has of holding the last reading, within these.
+_GAIN_REACH = (0.1, 0.3)
+# In ticks. Its dead times are found to the nearest one.
+_DEAD_TIME_REACH = 0.5
+# A model of format 1 has this share on its gains, and none on its dead times.
+_FIRST_GAIN_REACH = 0.15
+# Each input has a load of up to this many of its standard deviations, so that a controller must reject one.
 _LOAD = 0.2
 # These fields of `Learnt` are saved as one array for each of their own fields.
 _PARTS = {
@@ -40,28 +49,73 @@ _PARTS = {
 class IdentifiedPlant(Plant):
     """A plant that `identify` found from a log. A `Task` takes it like any other.
 
+    What the log leaves open is the ranges of its parameters and dead times, so a design holds across them.
+
     Attributes:
         fit: How good it is.
     """
 
     fit: Fit
+    _process_models: Sequence[OutputModel] = ()
+
+    @property
+    def process(self) -> dict[tuple[str, str], StepResponse]:
+        """The `StepResponse` of each output to each input, as in `model.process["PV", "OP"].gain`.
+
+        Beside a state-space model they are a summary, which leaves out each output that lags cannot describe.
+        """
+        return self.fit.process
+
+    @classmethod
+    def _of_process(
+        cls, models: Sequence[OutputModel], dt: float, inputs: Mapping[str, Range], fit: Fit
+    ) -> "IdentifiedPlant":
+        dynamics, parameters, delays = parts_of(models, dt, inputs, fit)
+        stds = fit._curves["inputs"].std(0)
+        plant = cls._of(dynamics, dt, inputs, fit, parameters, delays, stds, dynamics.rest)
+        plant._starts = {MOMENT: Range(0, 1)}
+        plant._process_models = models
+        return plant
 
     @classmethod
     def _of_ensemble(cls, learnt: Learnt, dt: float, inputs: Mapping[str, Range], fit: Fit) -> "IdentifiedPlant":
+        measured = [name for name in fit.ranges if name not in (*inputs, *fit.rmse)]
+        dynamics = Ensemble(learnt, tuple(inputs), tuple(measured), tuple(fit.rmse))
+        gain_reach = _FIRST_GAIN_REACH
+        delay_reach = 0.0
+        if fit.holding_rmse:
+            shares = [error / fit.holding_rmse[name] for name, error in fit.window_rmse.items()]
+            gain_reach = float(np.clip(np.mean(shares), *_GAIN_REACH))
+            delay_reach = _DEAD_TIME_REACH
+        parameters = {MEMBER: Range(0, len(learnt.members.linear))}
+        parameters |= {gain_of(name): Range(1 - gain_reach, 1 + gain_reach) for name in inputs}
+        delays = {}
+        for name, ticks in zip(inputs, dynamics.shortest_delays, strict=False):
+            delays[name] = Range(dt * max(ticks - delay_reach, 0), dt * (ticks + delay_reach))
+        plant = cls._of(dynamics, dt, inputs, fit, parameters, delays, learnt.inputs.stds, learnt.rest)
+        plant._starts = {MOMENT: Range(0, len(learnt.starts.outputs))}
+        return plant
+
+    @classmethod
+    def _of(
+        cls,
+        dynamics: Dynamics,
+        dt: float,
+        inputs: Mapping[str, Range],
+        fit: Fit,
+        parameters: Mapping[str, Range],
+        delays: Mapping[str, Range],
+        input_stds: np.ndarray,
+        rest: np.ndarray,
+    ) -> "IdentifiedPlant":
         plant = cls.__new__(cls)
-        outputs = list(fit.rmse)
-        measured = [name for name in fit.ranges if name not in (*inputs, *outputs)]
-        dynamics = Ensemble(learnt, tuple(inputs), tuple(measured), tuple(outputs))
-        parameters = {MEMBER: (0, len(learnt.members.linear))} | {gain_of(name): _GAINS for name in inputs}
-        most_loads = zip(inputs, _LOAD * learnt.inputs.stds, strict=False)
-        loads = {load_of(name): (-most, most) for name, most in most_loads}
+        measured = {name: each for name, each in fit.ranges.items() if name not in (*inputs, *fit.rmse)}
+        loads = {load_of(name): (-most, most) for name, most in zip(inputs, _LOAD * input_stds, strict=False)}
         for name in (*parameters, *loads):
             if name in fit.ranges:
                 raise SettingError(f"A model needs the name {name!r} for itself. Rename that column.")
-        delays = dict(zip(inputs, dt * dynamics.shortest_delays, strict=False))
-        plant._declare(dt, inputs, parameters, loads | {name: fit.ranges[name] for name in measured}, delays)
-        plant._starts = {MOMENT: Range(0, len(learnt.starts.outputs))}
-        plant._finish(dynamics, [*outputs, *measured], fit.noise, learnt.rest[: len(inputs)])
+        plant._declare(dt, inputs, parameters, loads | measured, delays)
+        plant._finish(dynamics, [*fit.rmse, *measured], fit.noise, rest[: len(inputs)])
         return plant._with_fit(fit)
 
     @classmethod
@@ -88,43 +142,47 @@ class IdentifiedPlant(Plant):
 
         Args:
             inputs: A value for each tick, of every input and of any disturbance.
-            parameters: For your own equations, as for any plant.
+            parameters: As for any plant. A state-space model has none.
             past: The rows just before, one for each tick, with every input and output: a frame, or a dict of arrays.
-                They set the state. Without them, an ensemble starts from a calm moment of its log.
+                They set the state. Without them, a model starts at rest near the middle of its log.
 
         Returns:
             An array for each output. Row k is the reading before input k acts.
         """
-        if not isinstance(self._dynamics, Ensemble):
+        if not isinstance(self._dynamics, Ensemble | Lags):
             if past is None:
                 return super().simulate(inputs, parameters=parameters)
             return self._after(past, inputs, parameters)
-        if parameters:
+        if not parameters:
+            return self._forecast(self._dynamics, inputs, past)
+        if isinstance(self._dynamics, Ensemble):
             raise SettingError("An ensemble has no parameters of its own to set.")
-        return self._median_response(self._dynamics, inputs, past)
+        if past is not None:
+            raise SettingError(
+                "A past sets the state of the model as it was fitted. Give past or parameters, not both."
+            )
+        return super().simulate(inputs, parameters=parameters)
 
-    def _median_response(self, ensemble: Ensemble, inputs: Mapping[str, Any], past: Any) -> dict[str, Any]:
-        learnt = ensemble.learnt
-        names = [*ensemble.commands, *ensemble.disturbances]
-        series = series_of(inputs, self.inputs, ensemble.disturbances)
+    def _forecast(self, dynamics: Ensemble | Lags, inputs: Mapping[str, Any], past: Any) -> dict[str, Any]:
+        names = [*dynamics.commands, *dynamics.disturbances]
+        series = series_of(inputs, self.inputs, dynamics.disturbances)
         series |= {name: np.clip(series[name], *bounds) for name, bounds in self.inputs.items()}
         count = len(series[names[0]])
-        calm = [*learnt.rest, *learnt.outputs.raw(learnt.starts.outputs[0])]
-        before = np.array([calm]) if past is None else _columns(past, [*names, *ensemble.outputs])
+        before = np.array([dynamics.calm]) if past is None else _columns(past, [*names, *dynamics.outputs])
         past_inputs, past_outputs = np.split(before, [len(names)], 1)
         # A disturbance that is not given stays at its last value.
         held = {name: np.full(count, value) for name, value in zip(names, past_inputs[-1], strict=True)}
         coming = held | series
         driven = np.vstack([past_inputs, np.column_stack(list(coming.values()))])
         outputs = np.pad(past_outputs, [(0, count), (0, 0)], "edge")
-        age = np.arange(len(outputs))
-        log = Stretches(learnt.inputs.standard(driven), learnt.outputs.standard(outputs), np.isfinite(outputs), age)
-        rows = rows_of(log, [Tap(*each) for each in learnt.taps], learnt.predictor.rates)
-        members = [take_rows(learnt.members, index) for index in range(len(learnt.members.linear))]
-        responses = [simulated(learnt.predictor, member, rows, age < len(before)) for member in members]
-        median = learnt.outputs.raw(np.median(responses, 0)[len(before) :])
-        measured = {name: coming[name] for name in ensemble.disturbances}
-        return dict(zip(ensemble.outputs, median.T, strict=True)) | measured
+        log = Stretches(driven, outputs, np.isfinite(outputs), np.arange(len(outputs)))
+        window = slice(len(before), len(outputs))
+        if isinstance(dynamics, Lags):
+            simulated = forecast_of(self._process_models, log, self.dt, [window])
+        else:
+            simulated = _ensemble_forecast(dynamics.learnt, log, window)
+        measured = {name: coming[name] for name in dynamics.disturbances}
+        return dict(zip(dynamics.outputs, simulated[window].T, strict=True)) | measured
 
     def _after(self, past: Any, inputs: Mapping[str, Any], parameters: Mapping[str, float] | None) -> dict[str, Any]:
         """The equations run through the past, from its first readings."""
@@ -150,13 +208,18 @@ class IdentifiedPlant(Plant):
         arrays = {f"curves/{name}": curve for name, curve in self.fit._curves.items()}
         record = vars(self.fit).copy()
         del record["_curves"]
+        record["process"] = [[*pair, response._as_record()] for pair, response in self.process.items()]
+        if self._process_models:
+            arrays["process"] = np.array([model[1:] for model in self._process_models])
         if isinstance(self._dynamics, Ensemble):
             for name, part in self._dynamics.learnt._asdict().items():
+                if part is None:
+                    continue
                 if name in _PARTS:
                     arrays |= {f"{name}/{field}": array for field, array in part._asdict().items()}
                 else:
                     arrays[name] = part
-        write_arrays(path, arrays, {"model": record, "dt": self.dt, "inputs": self.inputs})
+        write_arrays(path, arrays, {"format": MODEL_FORMAT, "model": record, "dt": self.dt, "inputs": self.inputs})
         return path
 
 
@@ -181,15 +244,31 @@ def load_model(path: str | os.PathLike[str], *, plant: Plant | None = None) -> I
     fields = dict(record["model"])
     for key in ("parameters", "ranges"):
         fields[key] = {name: tuple(ends) for name, ends in fields[key].items()}
+    fields["process"] = {(*pair,): StepResponse._of_record(each) for *pair, each in fields.get("process", ())}
+    fields["held_out"] = fields.get("held_out") and tuple(fields["held_out"])
+    if "taps" not in arrays:
+        fields.setdefault("kind", "equations")
     fit = Fit(**fields, _curves=under("curves"))
+    inputs = {name: Range(*x) for name, x in record["inputs"].items()}
+    if "process" in arrays:
+        models = []
+        for name, numbers in zip(fit.rmse, arrays["process"].tolist(), strict=True):
+            models.append(OutputModel([each for (output, _), each in fit.process.items() if output == name], *numbers))
+        return IdentifiedPlant._of_process(models, record["dt"], inputs, fit)
     if "taps" in arrays:
-        parts = {name: kind(**under(name)) for name, kind in _PARTS.items()}
+        parts = {name: kind(**under(name)) for name, kind in _PARTS.items() if under(name)}
         learnt = Learnt(**parts, rest=arrays["rest"], taps=arrays["taps"])
-        inputs = {name: Range(*x) for name, x in record["inputs"].items()}
         return IdentifiedPlant._of_ensemble(learnt, record["dt"], inputs, fit)
     if not isinstance(plant, Plant) or list(plant.inputs) != list(record["inputs"]):
         raise SettingError(f"{path} holds the parameters of your own equations, so pass that Plant again as plant=.")
     return IdentifiedPlant._of_equations(plant, fit)
+
+
+def _ensemble_forecast(learnt: Learnt, log: Stretches, window: slice) -> np.ndarray:
+    log = log._replace(inputs=learnt.inputs.standard(log.inputs), outputs=learnt.outputs.standard(log.outputs))
+    rows = rows_of(log, [Tap(*each) for each in learnt.taps], learnt.predictor.rates)
+    members = [take_rows(learnt.members, index) for index in range(len(learnt.members.linear))]
+    return learnt.outputs.raw(median_forecast(learnt.predictor, members, rows, [window]))
 
 
 def _columns(past: Any, names: list[str]) -> np.ndarray:

@@ -1,17 +1,20 @@
 """`identify` takes a log through its checks and a fit, to a model with its report."""
 
+import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from surefoot._control.identification.ensembles import Validation, fit_ensemble
 from surefoot._control.identification.excitation import Excitation
-from surefoot._control.identification.fit import Fit, rms
+from surefoot._control.identification.fit import Fit
 from surefoot._control.identification.identified_plant import IdentifiedPlant
+from surefoot._control.identification.ladder import Ladder, Rung
 from surefoot._control.identification.own_equations import DELAY, fit_parameters
 from surefoot._control.identification.regressors import time_scale
 from surefoot._control.identification.stretches import Stretches, frames_of, sample_times, stretches_of
+from surefoot._control.identification.validation import Validation
 from surefoot._control.plants.plant import Plant
 from surefoot._control.ranges import Range, check_known, read_ranges
 from surefoot._core.jax_settings import compile_cache
@@ -22,7 +25,7 @@ from surefoot.errors._hints import brief
 
 # The log may pass an input's bounds by this share of its range, as a noisy measurement of the input would.
 _BEYOND_BOUNDS = 0.02
-# A model is useless if its error is this share of the output's standard deviation.
+# A model is useless if its error is this share of the output's standard deviation, or of holding the last reading.
 _USELESS = 0.9
 # For Gaussian noise, this factor turns the median absolute value into the standard deviation.
 _MEDIAN_TO_STD = 1.483
@@ -55,7 +58,8 @@ def identify(
 ) -> IdentifiedPlant:
     """Find a plant from its log, taken in open or in closed loop.
 
-    The model is an ensemble of a linear model and several with a small network. With `plant`, it is your own equations
+    The model is the simplest that is not clearly worse, of three: a gain with lags and a dead time, a linear
+    state-space model, and one with networks. One step is enough for the first. With `plant`, it is your own equations
     with their parameters fitted. A log that cannot tell how the plant responds is refused, with an experiment to make.
 
     Args:
@@ -71,7 +75,7 @@ def identify(
         seed: The seed of the networks' first weights.
 
     Returns:
-        The model. Its `fit` says how good it is.
+        The model. Its `process` has the gains, lags and dead times, and its `fit` says how good it is.
 
     Example:
         ```python
@@ -84,7 +88,7 @@ def identify(
             level.append(0.8 * level[-1] + 0.2 * opening)
         log = pd.DataFrame({"OP": valve, "PV": level})
         model = surefoot.identify(log, inputs={"OP": (0, 1)}, outputs=["PV"], dt=1)
-        assert model.fit.rmse["PV"] < 0.01
+        assert round(model.process["PV", "OP"].gain, 2) == 1
         ```
     """
     signals = signals_of(inputs, outputs, disturbances, plant)
@@ -115,22 +119,27 @@ def model_of(
     plant: Plant | None = None,
     is_closed_loop: bool = False,
 ) -> IdentifiedPlant:
-    """Fit an ensemble, or the parameters of `plant`. Unless the loop is known to be closed, the log tells if it is."""
+    """Climb the ladder, or fit the parameters of `plant`. Unless the loop is known to be closed, the log tells."""
     check_bounds(rows, signals.inputs)
     scale = time_scale(rows)
-    excitation = Excitation(rows, signals.inputs, signals.outputs, dt, scale)
+    excitation = Excitation(rows, signals.inputs, signals.outputs, dt, scale, notes)
     excitation.check()
 
     if plant is not None:
-        intervals, validation = _fit_equations(plant, rows, signals)
-        fit = _report(rows, validation, signals, dt, intervals, _delays_among(intervals), notes)
+        fit = _fit_equations(plant, Validation(rows), signals, notes)
         _check_predicts(fit, excitation, signals)
         return IdentifiedPlant._of_equations(plant, fit)
 
-    learnt, validation = fit_ensemble(rows, scale, is_closed_loop or excitation.is_closed_loop, seed)
-    fit = _report(rows, validation, signals, dt, {}, _shortest_delays(learnt.taps, signals, dt), notes)
+    ladder = Ladder(rows, signals.driven, signals.outputs, dt, is_closed_loop or excitation.is_closed_loop)
+    rung = ladder.climbed(list(signals.inputs), scale, seed)
+    for name in signals.inputs:
+        if cause := ladder.doubt_about(name, rung):
+            raise excitation.refusal(cause, [name])
+    fit = _report(rung, ladder.validation, signals, dt, notes)
+    if rung.learnt is None:
+        return IdentifiedPlant._of_process(ladder.process_models, dt, signals.inputs, fit)
     _check_predicts(fit, excitation, signals)
-    return IdentifiedPlant._of_ensemble(learnt, dt, signals.inputs, fit)
+    return IdentifiedPlant._of_ensemble(rung.learnt, dt, signals.inputs, fit)
 
 
 def signals_of(inputs: object, outputs: object, disturbances: object, plant: object) -> Signals:
@@ -175,89 +184,79 @@ def check_bounds(log: Stretches, bounds: Mapping[str, Range]) -> None:
             )
 
 
-def _fit_equations(plant: Plant, log: Stretches, signals: Signals) -> tuple[Mapping[str, Range], Validation]:
-    """The equations are validated as an ensemble of one member, in one window."""
-    intervals, simulated = fit_parameters(plant, log, signals.disturbances, signals.outputs)
-    validation = Validation(
-        free=simulated[None],
-        windowed=simulated[None],
-        counted=log.is_read[log.held_out_from :],
-        window=len(simulated),
-        is_used=np.array([True]),
-    )
-    return intervals, validation
-
-
-def _delays_among(intervals: Mapping[str, Range]) -> dict[str, float]:
+def _fit_equations(plant: Plant, validation: Validation, signals: Signals, notes: Sequence[str]) -> Fit:
+    found = fit_parameters(plant, validation, signals.disturbances, signals.outputs)
     prefix = f"{DELAY}/"
-    return {name.removeprefix(prefix): each.middle for name, each in intervals.items() if name.startswith(prefix)}
-
-
-def _shortest_delays(taps: np.ndarray, signals: Signals, dt: float) -> dict[str, float]:
-    tapped_inputs, ticks = taps.T
-    return {name: dt * float(ticks[tapped_inputs == place].min()) for place, name in enumerate(signals.driven)}
+    delays = {name: each.middle for name, each in found.intervals.items() if name.startswith(prefix)}
+    rung = Rung(
+        kind="equations",
+        tried={"equations": lambda windows: found.simulated},
+        used=["equations"],
+        window=math.inf,
+        delays={name.removeprefix(prefix): dead_time for name, dead_time in delays.items()},
+        process={},
+        notes=found.notes,
+    )
+    fit = _report(rung, validation, signals, plant.dt, notes)
+    return dataclasses.replace(fit, parameters={name: tuple(each) for name, each in found.intervals.items()})
 
 
 def _check_predicts(fit: Fit, excitation: Excitation, signals: Signals) -> None:
-    if not any(fit.window_rmse[name] < _USELESS * fit.std[name] for name in signals.outputs):
-        raise excitation.refusal("no model of its first three quarters predicts the last", list(signals.inputs))
+    for name in signals.outputs:
+        if fit.window_rmse[name] < _USELESS * min(fit.std[name], fit.holding_rmse[name]):
+            return
+    raise excitation.refusal("no model predicts it better than its mean or its last reading do", list(signals.inputs))
 
 
-def _report(
-    log: Stretches,
-    validation: Validation,
-    signals: Signals,
-    dt: float,
-    intervals: Mapping[str, Range],
-    delays: dict[str, float],
-    notes: Sequence[str],
-) -> Fit:
-    held_out = slice(log.held_out_from, None)
+def _report(rung: Rung, validation: Validation, signals: Signals, dt: float, notes: Sequence[str]) -> Fit:
+    log = validation.log
 
     def by_output(values: np.ndarray) -> dict[str, float]:
         finite = np.nan_to_num(values, nan=np.finfo(float).max)
         return dict(zip(signals.outputs, finite.tolist(), strict=True))
 
-    def rmse(simulated: np.ndarray) -> np.ndarray:
-        return rms(simulated - log.outputs[held_out], validation.counted)
-
-    def rmse_of_median(simulations: np.ndarray) -> dict[str, float]:
-        return by_output(rmse(np.median(simulations[validation.is_used], 0)))
-
-    names = ["equations"] if intervals else _member_names(len(validation.is_used))
     members = {}
-    for name, errors, is_used in zip(names, rmse(validation.windowed), validation.is_used, strict=True):
-        members[name] = {"rmse": by_output(errors), "used": bool(is_used)}
+    for name, forecast in rung.tried.items():
+        members[name] = {"rmse": by_output(validation.errors(forecast, rung.window)), "used": name in rung.used}
+    held_out = validation.held_out
+    if held_out is None:
+        notes = [*notes, "The inputs move at one place alone, so no part of the log could be held out."]
+    drawn = validation.windows(rung.window, is_whole=True)
+    is_drawn = validation.flags_of(drawn)[:, None]
 
     return Fit(
-        rmse=rmse_of_median(validation.free),
-        window=dt * validation.window,
-        window_rmse=rmse_of_median(validation.windowed),
+        rmse=by_output(validation.errors(rung.forecast)),
+        window=dt * max(window.stop - window.start for window in validation.windows(rung.window)),
+        window_rmse=by_output(validation.errors(rung.forecast, rung.window)),
         std=by_output(log.outputs.std(0)),
         members=members,
-        parameters={name: (interval.low, interval.high) for name, interval in intervals.items()},
-        delay=delays,
-        noise=by_output(_noise_std(log.outputs)),
+        parameters={},
+        delay=rung.delays,
+        noise=by_output(np.array([_noise_std(log, output) for output in range(len(signals.outputs))])),
         ranges=_ranges_in(log, signals),
-        notes=list(notes),
+        notes=[*notes, *rung.notes],
+        kind=rung.kind,
+        process=rung.process,
+        holding_rmse=by_output(validation.errors(validation.holding, rung.window)),
+        held_out=held_out and (dt * held_out.start, dt * held_out.stop),
         _curves={
-            "time": dt * np.arange(len(log.age))[held_out],
-            "inputs": log.inputs[held_out],
-            "simulated": validation.free[validation.is_used],
-            "logged": np.where(log.is_read, log.outputs, np.nan)[held_out],
+            "time": dt * np.arange(len(log.age)),
+            "inputs": log.inputs,
+            "simulated": np.where(is_drawn, [rung.tried[name](drawn) for name in rung.used], np.nan),
+            "logged": np.where(log.is_read, log.outputs, np.nan),
         },
     )
 
 
-def _member_names(count: int) -> list[str]:
-    networks = [f"network {number}" for number in range(1, count - 1)]
-    return ["linear", "scheduled", *networks]
+def _noise_std(log: Stretches, output: int) -> float:
+    """A third difference of white noise has 20 times its variance, and the median is blind to the plant's own moves.
 
-
-def _noise_std(outputs: np.ndarray) -> np.ndarray:
-    """A third difference of white noise has 20 times its variance, and the median is blind to the plant's own moves."""
-    third_differences = np.diff(outputs, 3, axis=0)
-    return _MEDIAN_TO_STD * np.median(np.abs(third_differences), 0) / np.sqrt(20)
+    A sensor that is read more often than it measures repeats itself, so only every so many readings count.
+    """
+    readings = log.outputs[log.is_read[:, output], output]
+    runs = np.diff(np.flatnonzero(np.diff(readings, prepend=np.nan, append=np.nan)))
+    stride = min(int(np.median(runs)), len(readings) // 10)
+    return float(_MEDIAN_TO_STD * np.median(np.abs(np.diff(readings[::stride], 3))) / np.sqrt(20))
 
 
 def _ranges_in(log: Stretches, signals: Signals) -> dict[str, tuple[float, float]]:

@@ -11,6 +11,7 @@ import scipy.optimize
 from jaxtyping import Array
 
 from surefoot._control.identification.stretches import Stretches
+from surefoot._control.identification.validation import Validation
 from surefoot._control.levels import at_levels
 from surefoot._control.plants.dead_time import drives_of
 from surefoot._control.plants.dynamics import Dynamics
@@ -32,16 +33,22 @@ _MOST_STRETCHES = 20
 _Z_OF_95 = 1.96
 # A fit simulates the log no more often than this.
 _MOST_EVALUATIONS = 60
+# A parameter is on the edge of its range if it ends within this share of it.
+_ON_THE_EDGE = 1e-3
 
 
-class Estimate(NamedTuple):
+class Parameters(NamedTuple):
     intervals: dict[str, Range]
     simulated: np.ndarray
-    """This is the simulation of the held-out rows, before they were learnt from."""
+    """This is the simulation of the whole log, before the held-out rows were learnt from."""
+    notes: list[str]
 
 
-def fit_parameters(plant: Plant, log: Stretches, disturbances: Sequence[str], outputs: Sequence[str]) -> Estimate:
+def fit_parameters(
+    plant: Plant, validation: Validation, disturbances: Sequence[str], outputs: Sequence[str]
+) -> Parameters:
     """Fit the parameters and the dead times that are ranges, within them. Each stretch also has its start fitted."""
+    log = validation.log
     if not isinstance(plant._dynamics, Equations):
         raise SettingError("identify can fit the parameters only of a plant that is written as equations.")
     if plant._sensors:
@@ -52,15 +59,23 @@ def fit_parameters(plant: Plant, log: Stretches, disturbances: Sequence[str], ou
         )
     with plant._dynamics.precise() as dynamics:
         problem = _LeastSquares(plant, dynamics, log, disturbances, outputs)
-        early = problem.solved(problem.first_guess, log.held_out_from)
-        held_out = problem.simulated(early.x)[log.held_out_from :]
-        found = problem.solved(early.x, len(log.age))
+        early = problem.solved(problem.first_guess, validation.is_learnt)
+        simulated = problem.simulated(early.x)
+        found = problem.solved(early.x, np.ones(len(log.age), bool))
     spare = _Z_OF_95 * _standard_errors(found.jac, found.fun.reshape(-1, len(outputs)))
     ends = np.clip([found.x - spare, found.x + spare], 0, 1).T
     intervals = {}
-    for (name, each), shares in zip(problem.ranges.items(), ends, strict=False):
+    notes = []
+    for (name, each), share, shares in zip(problem.ranges.items(), found.x, ends, strict=False):
         intervals[name] = Range(*each.at(shares).tolist())
-    return Estimate(intervals, held_out)
+        # Nothing lies beyond a dead time of 0.
+        is_no_delay = name.startswith(f"{DELAY}/") and each.at(share) < _ON_THE_EDGE * each.span
+        if each.span and min(share, 1 - share) < _ON_THE_EDGE and not is_no_delay:
+            notes.append(
+                f"The fit of {name} ended on the edge of its range, at {each.at(round(share)):g}. Its true value may "
+                "lie beyond, and no interval then holds. Widen that range."
+            )
+    return Parameters(intervals, simulated, notes)
 
 
 class _LeastSquares:
@@ -91,10 +106,10 @@ class _LeastSquares:
     def simulated(self, unknowns: np.ndarray) -> np.ndarray:
         return np.asarray(self._simulate(unknowns, self._substeps))
 
-    def solved(self, first: np.ndarray, rows: int) -> Any:
-        """Fit the first so many rows, from these unknowns. The result is SciPy's."""
+    def solved(self, first: np.ndarray, rows: np.ndarray) -> Any:
+        """Fit the rows that are flagged, from these unknowns. The result is SciPy's."""
         log = self._log
-        is_counted = log.is_read & (np.arange(len(log.age)) < rows)[:, None]
+        is_counted = log.is_read & rows[:, None]
         weights = (is_counted / log.outputs.std(0)).ravel()
 
         def errors(unknowns: np.ndarray) -> np.ndarray:

@@ -6,22 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from surefoot._control.identification.readings import faulty_readings
 from surefoot._data.read_log import require_pandas
 from surefoot._data.table import TIME, Reading
 from surefoot.errors import SettingError
 
-# Up to this many missing rows are bridged. A longer gap begins a new stretch.
+# Up to this many missing rows are bridged. A longer gap in an input begins a new stretch.
 _MOST_BRIDGED = 5
+# But an input that has one value before and after a gap is taken to have kept it, for up to this many rows.
+_MOST_HELD = 100
 # A stretch of fewer rows is left out, since most of it would only set the model's state.
 _LEAST_STRETCH_ROWS = 20
 # A log of fewer rows leaves too few to hold out.
 _LEAST_LOG_ROWS = 100
 # The time and memory of a fit grow with the rows, so a log may have only this many.
 _MOST_LOG_ROWS = 200_000
-# This share of the rows, at the log's end, validates the models.
-_HELD_OUT_SHARE = 0.25
-# A reading is a fault code if it lies this many times the usual range from that range's middle.
-_FAULT_CODE_DISTANCE = 10.0
 # In sample times. An interval is uneven if it is farther than this from a whole number of them.
 _MOST_JITTER = 0.25
 # This share of the intervals may be uneven, and as many may be zero.
@@ -47,9 +46,21 @@ class Stretches(NamedTuple):
         edges = [*np.flatnonzero(self.age == 0), len(self.age)]
         return [slice(start, stop) for start, stop in itertools.pairwise(edges)]
 
-    @property
-    def held_out_from(self) -> int:
-        return round(len(self.age) * (1 - _HELD_OUT_SHARE))
+    def without(self, rows: slice) -> "Stretches":
+        """Give the log with no readings in these rows. A new stretch begins after them."""
+        is_read = self.is_read.copy()
+        is_read[rows] = False
+        return self._replace(is_read=is_read)._restarted(np.arange(len(self.age)) == rows.stop)
+
+    def split_at_dropouts(self) -> "Stretches":
+        """Make a stretch with no readings of each long dropout, for a model whose state is made of its readings."""
+        before, after = _nearest_rows(self.is_read)
+        is_lost = (after - before > _MOST_BRIDGED + 1).any(1)
+        return self._replace(is_read=self.is_read & ~is_lost[:, None])._restarted(np.diff(is_lost, prepend=False))
+
+    def _restarted(self, is_first: np.ndarray) -> "Stretches":
+        rows = np.arange(len(self.age))
+        return self._replace(age=rows - np.maximum.accumulate(rows * (is_first | (self.age == 0))))
 
 
 def frames_of(log: object, names: Sequence[str], time: Sequence[str]) -> list[Any]:
@@ -107,29 +118,28 @@ def stretches_of(
 def stretches_in(grids: Sequence[np.ndarray], inputs: int, stride: int = 1) -> tuple[Stretches, list[str]]:
     """Give the grids' stretches, thinned by `stride`, and a sentence on each thing that was mended.
 
-    A grid has evenly spaced rows, with NaN for what is missing, and its first `inputs` columns are the inputs. Fault
-    codes are blanked out in place.
+    A grid has evenly spaced rows, with NaN for what is missing, and its first `inputs` columns are the inputs. Faulty
+    readings are blanked out in place.
     """
-    fault_codes = 0
-    for column in range(inputs, grids[0].shape[1]):
-        fault_codes += _blank_fault_codes(grids, column)
     missing = sum(np.isnan(grid).sum() for grid in grids)
+    fault_codes, frozen = np.sum([_blank_faults(grids, column) for column in range(inputs, grids[0].shape[1])], 0)
+    notes = []
+    if fault_codes:
+        notes.append(f"{fault_codes:,} readings lay far from the others, and were taken for fault codes.")
+    if frozen:
+        notes.append(f"{frozen:,} readings were frozen, and were left out.")
+    if missing:
+        notes.append(f"{missing:,} values were missing.")
 
     pieces = []
     for grid in grids:
-        pieces += [_bridged(piece, inputs, stride) for piece in _between_gaps(grid)]
-    pieces = [piece for piece in pieces if len(piece.age) >= _LEAST_STRETCH_ROWS]
-    if sum(len(piece.age) for piece in pieces) < _LEAST_LOG_ROWS:
+        pieces += [_bridged(piece, inputs, stride) for piece in _between_gaps(grid, inputs)]
+    pieces = [each for each in pieces if len(each.age) >= _LEAST_STRETCH_ROWS and each.is_read.sum(0).min() > 1]
+    if np.min(sum(piece.is_read.sum(0) for piece in pieces)) < _LEAST_LOG_ROWS:
         raise SettingError(
             f"The log has under {_LEAST_LOG_ROWS} rows in unbroken stretches with every signal, which is too few. If a "
-            "column is logged only when it changes, name it in hold= of read_log, or with --hold."
+            f"column is logged only when it changes, name it in hold= of read_log, or with --hold. {' '.join(notes)}"
         )
-
-    notes = []
-    if fault_codes:
-        notes.append(f"{fault_codes:,} readings lay far beyond all others, and were taken for fault codes.")
-    if missing:
-        notes.append(f"{missing:,} values were missing. Up to {_MOST_BRIDGED} in a row were bridged.")
     if len(pieces) > 1:
         notes.append(f"It was read as {len(pieces):,} separate stretches.")
     fields = zip(*pieces, strict=True)
@@ -140,45 +150,48 @@ def _on_grids(frame: Any, names: Sequence[str], dt: float) -> list[np.ndarray]:
     """A missing row becomes NaN, a repeated stamp keeps its last row, and a long gap begins a new grid."""
     values = frame[list(names)].to_numpy(float)
     steps = np.diff(frame[TIME], prepend=0) / dt if TIME in frame else np.ones(len(values))
-    # A long gap is shortened to the least that is not bridged, so that it takes no memory.
-    places = np.minimum(steps.round(), _MOST_BRIDGED + 2).astype(int).cumsum()
+    # A logger may write the plant at rest and then the step under its first stamp. Nothing else shows that rest.
+    steps[1:2] = np.maximum(steps[1:2], 1)
+    # A long gap is shortened to the least that is not held, so that it takes no memory.
+    places = np.minimum(steps.round(), _MOST_HELD + 2).astype(int).cumsum()
     places -= places[0]
 
     grid = np.full((places[-1] + 1, len(names)), np.nan)
     for column, logged in zip(grid.T, values.T, strict=True):
         is_read = np.isfinite(logged)
         column[places[is_read]] = logged[is_read]
-    follows_long_gap = np.diff(places) > _MOST_BRIDGED + 1
+    follows_long_gap = np.diff(places) > _MOST_HELD + 1
     return np.split(grid, places[1:][follows_long_gap])
 
 
-def _blank_fault_codes(grids: Sequence[np.ndarray], column: int) -> int:
-    """Set the readings that lie far beyond all others to NaN, and give their number."""
-    values = np.concatenate([grid[:, column] for grid in grids])
-    if not np.isfinite(values).any():
-        return 0
-    low, high = np.quantile(values[~np.isnan(values)], [0.05, 0.95])
-    if not high > low:
-        return 0
-    middle = (low + high) / 2
-    count = 0
-    for grid in grids:
-        is_fault_code = np.abs(grid[:, column] - middle) > _FAULT_CODE_DISTANCE * (high - low)
-        grid[is_fault_code, column] = np.nan
-        count += is_fault_code.sum()
-    return count
+def _blank_faults(grids: Sequence[np.ndarray], column: int) -> tuple[int, int]:
+    """Set one output's fault codes and frozen readings to NaN, and give the number of each."""
+    is_code, is_frozen = faulty_readings(np.concatenate([grid[:, column] for grid in grids]))
+    edges = np.cumsum([len(grid) for grid in grids])[:-1]
+    for grid, is_faulty in zip(grids, np.split(is_code | is_frozen, edges), strict=True):
+        grid[is_faulty, column] = np.nan
+    return is_code.sum(), is_frozen.sum()
 
 
-def _between_gaps(grid: np.ndarray) -> list[np.ndarray]:
-    """Split a grid wherever a signal is missing for too long to bridge."""
-    rows = np.arange(len(grid))[:, None]
-    is_missing = np.isnan(grid)
-    # Where no reading comes before or after, one far outside the grid stands in.
-    previous_reading = np.maximum.accumulate(np.where(is_missing, -len(grid), rows))
-    next_reading = np.minimum.accumulate(np.where(is_missing, 2 * len(grid), rows)[::-1])[::-1]
-    is_kept = (next_reading - previous_reading <= _MOST_BRIDGED + 1).all(1)
+def _nearest_rows(is_read: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give the row of the reading at or before each entry, and at or after it. Where none is, one outside stands in."""
+    rows = np.arange(len(is_read))[:, None]
+    before = np.maximum.accumulate(np.where(is_read, rows, -1))
+    after = np.minimum.accumulate(np.where(is_read, rows, len(rows))[::-1])[::-1]
+    return before, after
+
+
+def _between_gaps(grid: np.ndarray, inputs: int) -> list[np.ndarray]:
+    """Split a grid wherever an input is unknown. A model can be simulated through a gap in its outputs."""
+    driven = grid[:, :inputs]
+    before, after = _nearest_rows(~np.isnan(driven))
+    padded = np.pad(driven, [(0, 1), (0, 0)], constant_values=np.nan)
+    earlier, later = (np.take_along_axis(padded, rows, 0) for rows in (before, after))
+    most_missing = np.where(earlier == later, _MOST_HELD, _MOST_BRIDGED)
+    is_kept = ((after - before <= most_missing + 1) & ~np.isnan(earlier + later)).all(1)
     edges = np.flatnonzero(np.diff(is_kept, prepend=False, append=False))
-    return [grid[start:stop] for start, stop in edges.reshape(-1, 2) if stop - start >= _LEAST_STRETCH_ROWS]
+    pieces = [grid[start:stop] for start, stop in edges.reshape(-1, 2) if stop - start >= _LEAST_STRETCH_ROWS]
+    return [piece for piece in pieces if np.isfinite(piece).any(0).all()]
 
 
 def _bridged(grid: np.ndarray, inputs: int, stride: int) -> Stretches:

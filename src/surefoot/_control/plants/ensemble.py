@@ -4,13 +4,12 @@ import contextlib
 import copy
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
 from surefoot._control.plants.dynamics import Drive, Dynamics
@@ -25,10 +24,6 @@ MEMBER = "member"
 MOMENT = "moment"
 # A start must be this share of the starts' range away from a limit.
 _CLEAR_OF_A_LIMIT = 0.1
-# An ensemble is unstable if more than this share of its members and starts are. A few may be so by chance.
-_UNSTABLE_SHARE = 0.25
-# A growth counts as unstable from this share in one time scale. An integrator may be fitted with less.
-_LEAST_GROWTH = 0.03
 
 
 def gain_of(name: str) -> str:
@@ -40,17 +35,11 @@ def load_of(name: str) -> str:
 
 
 class Visited(NamedTuple):
-    """The outputs' levels and rates in a log, as balls around some of its rows. A stable, linear model needs none."""
+    """Files of format 1 have this record of where their log has been. It is a part of the digest that runs keep."""
 
     ranges: Any
     centres: Any
-    """These are [ball, level or rate], as shares of the ranges."""
     radius: Any
-
-
-def levels_and_rates(past: Past, xp: Any = jnp) -> Any:
-    """Give the levels, and their rates over a short time and a long one, in which an unmeasured state shows."""
-    return xp.concatenate([past.outputs, past.output_leads[..., 1, :], past.output_leads[..., -1, :]], -1)
 
 
 def recent_inputs(past: Past, taps: np.ndarray, inputs: Units) -> Any:
@@ -72,11 +61,7 @@ class Learnt(NamedTuple):
     rest: Any
     taps: Any
     """Each row has a tap's input and its dead time in ticks."""
-    visited: Visited
-
-    @property
-    def is_unstable(self) -> bool:
-        return are_unstable(self.predictor, self.members, self.starts)
+    visited: Visited | None = None
 
 
 @jax.tree_util.register_static
@@ -96,6 +81,11 @@ class Ensemble(Dynamics):
         of_commands = [delays[places == place].min() for place in range(len(self.commands))]
         return np.array(of_commands + [0] * len(self.disturbances))
 
+    @property
+    def calm(self) -> np.ndarray:
+        """These are the inputs and then the outputs at a calm moment near the middle of the log."""
+        return np.append(self.learnt.rest, self.learnt.outputs.raw(self.learnt.starts.outputs[0]))
+
     def start(self, starts: dict[str, Any], parameters: dict[str, Any], slot: Array) -> tuple[Past, Array]:
         line = jnp.tile(self._standard(self.earlier_command(starts, None), parameters), (self._ages.max() + 1, 1))
         return _chosen(self.learnt.starts, starts[MOMENT]), line
@@ -112,14 +102,8 @@ class Ensemble(Dynamics):
 
     def starting_within(self, limits: Mapping[str, Range]) -> "Ensemble":
         learnt = self.learnt
-        levels = learnt.starts.outputs
-        is_clear = np.ones(len(levels), bool)
-        for place, name in enumerate(self.outputs):
-            limit = np.array(limits.get(name, (-np.inf, np.inf)))
-            low, high = (limit - learnt.outputs.means[place]) / learnt.outputs.stds[place]
-            spare = _CLEAR_OF_A_LIMIT * min(np.ptp(levels[:, place]), high - low)
-            is_clear &= (low + spare <= levels[:, place]) & (levels[:, place] <= high - spare)
-        kept = np.resize(np.flatnonzero(is_clear | ~is_clear.any()), len(levels))
+        is_clear = are_clear(learnt.outputs.raw(learnt.starts.outputs), self.outputs, limits)
+        kept = np.resize(np.flatnonzero(is_clear), len(is_clear))
         return dataclasses.replace(self, learnt=learnt._replace(starts=take_rows(learnt.starts, kept)))
 
     def earlier_command(self, starts: dict[str, Any], rest: Any) -> Array:
@@ -151,26 +135,14 @@ class Ensemble(Dynamics):
         return self.learnt.inputs.standard(jnp.append(rest + gains * (command - rest) + loads, measured))
 
 
-def are_unstable(predictor: Predictor, members: Weights, starts: Past) -> bool:
-    """Tell whether the stacked members are unstable at more of the starts than chance would explain."""
-    return bool(_unstable_shares(predictor, members, starts).mean() > _UNSTABLE_SHARE)
-
-
-def _unstable_shares(predictor: Predictor, members: Weights, starts: Past) -> np.ndarray:
-    """Give, for each member, the share of the starts at which it is unstable."""
-    with jax.ensure_compile_time_eval():
-        jacobians = np.asarray(_state_jacobians(predictor, members, starts))
-    growth = (np.abs(np.linalg.eigvals(jacobians)).max(-1) - 1) / predictor.rates.min()
-    return np.asarray((growth > _LEAST_GROWTH).mean(1))
-
-
-@jax.jit
-@functools.partial(jax.vmap, in_axes=(None, 0, None))
-@functools.partial(jax.vmap, in_axes=(None, None, 0))
-def _state_jacobians(predictor: Predictor, weights: Weights, past: Past) -> Array:
-    """Differentiate the next state by this one, while the inputs are held."""
-    state, unravel = ravel_pytree(past)
-    return jax.jacfwd(lambda x: ravel_pytree(predictor.advanced(weights, unravel(x), past.tap_means[0]))[0])(state)
+def are_clear(levels: np.ndarray, outputs: Sequence[str], limits: Mapping[str, Range]) -> np.ndarray:
+    """Flag the starts, given as [start, output], that are clear of the limits. If none is, all are flagged."""
+    is_clear = np.ones(len(levels), bool)
+    for name, own in zip(outputs, levels.T, strict=True):
+        low, high = limits.get(name, (-np.inf, np.inf))
+        spare = _CLEAR_OF_A_LIMIT * min(np.ptp(own), high - low)
+        is_clear &= (low + spare <= own) & (own <= high - spare)
+    return is_clear | ~is_clear.any()
 
 
 def index_of(value: Any, count: int) -> Any:

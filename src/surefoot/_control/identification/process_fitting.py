@@ -1,0 +1,270 @@
+"""This finds one output's gains, lags and dead times, says how well the log shows them, and what they leave."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+import scipy.signal
+
+from surefoot._control.identification.process import Estimate, OutputModel, StepResponse, Timing
+from surefoot._control.identification.process_regression import (
+    DEAD_TIME,
+    QUICK_LAG,
+    RATE,
+    SHORTEST_LAG,
+    Regression,
+    orthonormal,
+    spectrum_for,
+)
+from surefoot._control.identification.stretches import Stretches
+
+# The scan tries so many lags, and so many dead times up to a third of the longest stretch, in geometric series.
+_LAGS_SCANNED = 9
+_DEAD_TIMES_SCANNED = 30
+# A fit and its spectrum are found in turn, so many times.
+_ROUNDS = 2
+# A further unknown must lower the whitened squares by this, which chance does about once in a hundred times.
+_WORTH_AN_UNKNOWN = 6.0
+# An effect must lower them by this, since the scan gives chance many tries. It is four standard errors.
+_SIGNIFICANT = 16.0
+# In standard errors. A 95% interval is wider than 1.96, since the spectrum and the form come from the same log.
+_INTERVAL = 2.3
+# A gain is determined if its interval reaches no farther than this share of it to each side.
+_WIDEST = 0.6
+_ONE_LAG = (True, False, True)
+_TWO_LAGS = (True, True, True)
+
+
+class ProcessFit(NamedTuple):
+    """One output's fit.
+
+    Attributes:
+        model: What was found.
+        regression: The fit itself, from which another can start.
+        drift: How far the output drifts over the log, or 0 if that may be chance.
+        misfit: The root mean square of what the model and that drift leave.
+        has_more: It flags each input that explains more of the residual than chance would.
+        open_gains: The gains while every lag and dead time was free, which is what the log determines of them.
+    """
+
+    model: OutputModel
+    regression: Regression
+    drift: float
+    misfit: float
+    has_more: np.ndarray
+    open_gains: list[Estimate]
+
+
+def fit_process(log: Stretches, output: int, dt: float, is_closed_loop: bool) -> ProcessFit:
+    """Fit one output. In a closed loop an unweighed scan may find the controller, so a weighed one is tried too."""
+    starts = [_scanned(log, output, is_at_rest=True), _scanned(log, output)]
+    if is_closed_loop:
+        starts.append(_scanned(log, output, is_random_walk=True))
+    fit = min(map(_with_its_lags, starts), key=_deviance)
+    sources = range(len(fit.unknowns))
+    for source in sources:
+        fit = _integrating_if_unsettled(fit, source)
+
+    responses = [_response_of(fit, source, dt) for source in sources]
+    is_determined = [response.is_determined for response in responses]
+    if not all(is_determined):
+        fit = _with_fixed_timing(fit, is_determined)
+
+    model, rest = _model_of(fit, dt, is_determined)
+    drifts = _significances(fit)[-1] > _SIGNIFICANT and not model.is_integrating
+    drift = float(fit.solution.coefficients[-1]) if drifts else 0.0
+    misfit = float(np.std(rest - drift * fit.ramp[log.is_read[:, output]]))
+    has_more = np.array([_explains_more(fit, source) for source in sources])
+    return ProcessFit(model, fit, drift, misfit, has_more, [response.gain for response in responses])
+
+
+def refitted_to(log: Stretches, fit: ProcessFit, dt: float) -> OutputModel:
+    """Fit a model of the same form to other readings of the same rows."""
+    regression = dataclasses.replace(fit.regression, log=log, spectrum=spectrum_for(log, fit.regression.output))
+    is_determined = [response.is_determined for response in fit.model.responses]
+    return _model_of(_converged(regression.reweighed()), dt, is_determined)[0]
+
+
+def _scanned(log: Stretches, output: int, is_random_walk: bool = False, is_at_rest: bool = False) -> Regression:
+    """Find one lag and a dead time for each input in turn, over the whole plausible range. At rest is no drift."""
+    count = log.inputs.shape[1]
+    longest = log.age.max() + 1
+    is_free = np.tile(_ONE_LAG, (count, 1))
+    fit = Regression(log, output, spectrum_for(log, output, is_random_walk), np.zeros((count, 3)), is_free, is_at_rest)
+    fit.unknowns[:, RATE] = fit.unknown_of(10 / longest)
+    rows = np.arange(len(log.age))
+    for source in [*range(count)] * min(count, 2):  # one input's response can hide another's
+        dead_times = np.unique([*np.geomspace(1, longest / 3, _DEAD_TIMES_SCANNED).astype(int) - 1, _echo(fit, source)])
+        others = [fit.forced(other, fit.unknowns[other]) for other in range(count) if other != source]
+        found = []
+        for lag in np.geomspace(1, longest, _LAGS_SCANNED):
+            trial = fit.changed(source, (fit.unknown_of(1 / lag), 0, 0), _ONE_LAG)
+            delayed = trial.forced(source, trial.unknowns[source])[np.maximum(rows[:, None] - dead_times, 0)]
+            basis, _ = orthonormal(trial.projected(np.column_stack([fit.ramp * (not is_at_rest), *others])))
+            columns = trial.projected(np.column_stack([log.outputs[:, output], delayed]))
+            columns -= basis @ (basis.T @ columns)
+            sizes = (columns**2).sum(0)
+            squares = sizes[0] - (columns[:, 0] @ columns[:, 1:]) ** 2 / (sizes[1:] + 1e-100)
+            found.append((squares.min(), trial.unknowns[source, RATE], 0, dead_times[squares.argmin()]))
+        fit = fit.changed(source, min(found)[1:], _ONE_LAG)
+    return fit
+
+
+def _echo(fit: Regression, source: int) -> int:
+    """Give the dead time at which the output's moves best echo an input's. A coarse scan can miss that."""
+    log = fit.log
+    input_moves, output_moves = np.diff([log.inputs[:, source], log.outputs[:, fit.output]]) * (log.age[1:] > 0)
+    echoes = scipy.signal.correlate(output_moves, input_moves, method="fft")[len(input_moves) :]
+    return int(np.abs(echoes[: log.age.max() // 3]).argmax())
+
+
+def _converged(fit: Regression) -> Regression:
+    for _ in range(_ROUNDS):
+        fit = fit.optimised().reweighed()
+    return fit
+
+
+def _with_its_lags(fit: Regression) -> Regression:
+    """Give each input a second lag, where that is worth it."""
+    fit = _converged(fit)
+    for source in range(len(fit.unknowns)):
+        timing = fit.timing(fit.unknowns[source])
+        quick_lag = min(timing.dead_time / 2 + SHORTEST_LAG, 0.5 / timing.rate)
+        start = (fit.unknowns[source, RATE], quick_lag, max(timing.dead_time - quick_lag, 0))
+        richer = fit.changed(source, start, _TWO_LAGS).optimised()
+        if richer.squares < fit.squares - _WORTH_AN_UNKNOWN:
+            fit = _converged(_slowest_first(richer, source))
+    for source in range(len(fit.unknowns)):
+        fit = _slowest_first(fit, source)
+    return fit
+
+
+def _slowest_first(fit: Regression, source: int) -> Regression:
+    rate, quick_lag, dead_time = fit.timing(fit.unknowns[source])
+    if quick_lag * rate <= 1:
+        return fit
+    return fit.changed(source, (fit.unknown_of(1 / quick_lag), 1 / rate, dead_time), _TWO_LAGS)
+
+
+def _deviance(fit: Regression) -> float:
+    """Give minus twice the log-likelihood, with a price on each unknown, on an unknown start, and on a large drift.
+
+    A lag on a steep drift looks much like an integrator of the opposite sign, which is the likelier plant.
+    """
+    *gains, drift = fit.solution.coefficients
+    response = sum(gain * fit.forced(source, fit.unknowns[source]) for source, gain in enumerate(gains))
+    price = _WORTH_AN_UNKNOWN * (fit.is_free.sum() + np.log1p((drift / (np.ptp(response) + 1e-100)) ** 2))
+    return fit.squares + np.log(fit.spectrum.power).sum() + price + _SIGNIFICANT * (not fit.is_at_rest)
+
+
+def _integrating_if_unsettled(fit: Regression, source: int) -> Regression:
+    """Where the log does not show where a response ends, it may still show how fast it goes."""
+    settles = fit.timing(fit.unknowns[source]).rate * fit.log.age.max() > 1
+    if settles and _response_of(fit, source, 1).is_determined:
+        return fit
+    ramping = (fit.unknown_of(0), *fit.unknowns[source, QUICK_LAG:])
+    integrating = _converged(fit.changed(source, ramping, (False, *fit.is_free[source, QUICK_LAG:])))
+    keeps_sign = integrating.solution.coefficients[source] * fit.solution.coefficients[source] > 0
+    is_as_good = _deviance(integrating) < _deviance(fit) + _WORTH_AN_UNKNOWN
+    return integrating if keeps_sign and is_as_good and _response_of(integrating, source, 1).is_determined else fit
+
+
+def _with_fixed_timing(fit: Regression, is_determined: list[bool]) -> Regression:
+    """Fix the timing of each response that is not determined, so that its gain has an interval of some use.
+
+    That of an input with no clear effect would only be fitted to the noise, so it takes the clearest input's.
+    """
+    significances = _significances(fit)[:-1]
+    usual = fit.unknowns[significances.argmax()]
+    slowest = fit.unknown_of(2 / fit.log.age.max())
+    for source in np.flatnonzero(np.logical_not(is_determined)):
+        own = fit.unknowns[source] if significances[source] > _SIGNIFICANT else usual
+        fit = fit.changed(source, (max(own[RATE], slowest), *own[QUICK_LAG:]), False)
+    return _converged(fit)
+
+
+def _covariance(fit: Regression) -> np.ndarray:
+    """It is that of the coefficients and then the free unknowns. What the log does not show has a huge variance."""
+    sizes = np.linalg.norm(fit.jacobian, axis=0) + 1e-100
+    _, values, vectors = np.linalg.svd(fit.jacobian / sizes, full_matrices=False)
+    root = vectors.T / np.maximum(values, 1e-9) / sizes[:, None]
+    return root @ root.T
+
+
+def _significances(fit: Regression) -> np.ndarray:
+    """Give the square of each coefficient over its standard error, where the lags and dead times are as found."""
+    fixed = dataclasses.replace(fit, is_free=np.zeros_like(fit.is_free))
+    return fit.solution.coefficients**2 / _covariance(fixed).diagonal()
+
+
+def _response_of(fit: Regression, source: int, dt: float) -> StepResponse:
+    """Give one input's response in the plant's units, with intervals from the fit's covariance."""
+    rate, quick_lag, dead_time = fit.timing(fit.unknowns[source])
+    is_integrating = bool(fit.unknowns[source, RATE] <= fit.unknown_of(0))
+    covariance = _covariance(fit)
+    first = len(fit.unknowns) + 1 + fit.is_free[:source].sum()
+
+    def reach(of_coefficient: float = 0, of_unknowns: object = 0) -> float:
+        """Give half the interval of a quantity with these slopes."""
+        slopes = np.zeros(len(covariance))
+        slopes[source] = of_coefficient
+        slopes[first : first + fit.is_free[source].sum()] = np.broadcast_to(of_unknowns, 3)[fit.is_free[source]]
+        return _INTERVAL * np.sqrt(max(slopes @ covariance @ slopes, 0))
+
+    scale = np.exp(fit.unknowns[source, RATE])
+    factor = scale / (dt if is_integrating else rate)
+    gain = fit.solution.coefficients[source] * factor
+    gain_reach = reach(factor, (gain * (1 - scale / rate), 0, 0))
+
+    # No part of the timing is less certain than the whole is long.
+    whole = dead_time + quick_lag + (0 if is_integrating else 1 / rate) + SHORTEST_LAG
+    of_slow = np.array([-scale / rate**2, 0, 0])
+    of_quick = np.array([0, 1, 0])
+    lags = [(1 / rate, reach(0, of_slow)), (quick_lag, reach(0, of_quick))][is_integrating : 1 + bool(quick_lag)]
+    if len(lags) == 2:
+        # Where two lags are alike, their difference acts only by its square, and its slope says too little.
+        of_difference = np.sqrt(2 * abs(1 / rate - quick_lag) * reach(0, of_slow - of_quick))
+        lags = [(lag, min(own, (of_difference + reach(0, of_slow + of_quick)) / 2)) for lag, own in lags]
+
+    def duration(rows: float, half: float, least: float) -> Estimate:
+        half = min(half, whole)
+        return Estimate(dt * rows, dt * max(rows - half, least), dt * (rows + half))
+
+    return StepResponse(
+        gain=Estimate(gain, gain - gain_reach, gain + gain_reach),
+        lags=tuple(duration(lag, half, lag / 10) for lag, half in lags),
+        dead_time=duration(dead_time, reach(0, np.arange(3) == DEAD_TIME), 0),
+        is_integrating=is_integrating,
+        is_determined=bool(gain_reach < _WIDEST * abs(gain) and _significances(fit)[source] > _SIGNIFICANT),
+    )
+
+
+def _model_of(fit: Regression, dt: float, is_determined: list[bool]) -> tuple[OutputModel, np.ndarray]:
+    """Give the model, whose bias is the log's mean one, and what it leaves of each reading."""
+    responses = [
+        dataclasses.replace(_response_of(fit, source, dt), is_determined=flag)
+        for source, flag in enumerate(is_determined)
+    ]
+    log = fit.log
+    model = OutputModel(responses, 0.0, 0.0, float(log.outputs[:, fit.output].std()))
+    cause = log.age if model.is_integrating else np.ones(len(log.age))
+    bias, rest = fit.unexplained(model.response(log, dt), cause)
+    return model._replace(bias=bias, error=float(np.sqrt(np.mean(rest**2)) + 1e-6 * model.spread)), rest
+
+
+def _explains_more(fit: Regression, source: int) -> bool:
+    """Tell whether the residual follows other responses to an input, straight or curved. This is a score test."""
+    log = fit.log
+    timing = fit.timing(fit.unknowns[source])
+    signal = log.inputs[:, source] - log.inputs[0, source]
+    lags = np.geomspace(0.5, log.age.max() / 8, 6)
+    straight = [Timing(1 / lag, 0, late).forced(signal, log.age) for lag in lags for late in (0, timing.dead_time + 1)]
+    level = fit.forced(source, fit.unknowns[source])
+    curves = [signal**2, signal**3, signal * level, level**2, level**3]
+    curved = [timing.forced(curve, log.age) for curve in curves]
+    known, _ = orthonormal(fit.jacobian)
+    columns = fit.projected(np.column_stack([*straight, *curved]))
+    basis, _ = orthonormal(np.hstack([known, columns]))
+    residual = fit.solution.residual
+    explained = ((basis.T @ residual) ** 2).sum() - ((known.T @ residual) ** 2).sum()
+    return bool(explained > 2 * (basis.shape[1] - known.shape[1]) + _SIGNIFICANT)
