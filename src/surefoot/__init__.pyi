@@ -19,6 +19,8 @@ from ._control.plants.plant import Plant as Plant
 from ._control.review.failures import Failure as Failure
 from ._control.review.review import Review as Review
 from ._control.review.worst_case import WorstCase as WorstCase
+from ._control.tasks.moves import Moves as Moves
+from ._control.tasks.profile import Profile as Profile
 from ._control.tasks.task import Task as Task
 from ._control.tuning.tune_pid import tune_pid as tune_pid
 from ._core.batch import Batch as Batch

@@ -133,10 +133,10 @@ class Lqg:
 def _design_point(problem: Problem) -> tuple[RestPoints, Realization]:
     """Take the middle of the ranges, or else the set points at which the plant is clearly the most unstable."""
     scenarios = problem.scenarios
-    middle = scenarios.at(np.full((_SETPOINTS_TRIED, scenarios.dimensions), 0.5, np.float32))
+    middle = scenarios.without_courses(np.full((_SETPOINTS_TRIED, scenarios.dimensions), 0.5, np.float32))
     points = scenarios.stratified(_SETPOINTS_TRIED, np.random.default_rng(0))
     points[0] = 0.5
-    tried = middle._replace(setpoints=scenarios.at(points).setpoints)
+    tried = middle._replace(setpoints=scenarios.without_courses(points).setpoints)
     rest = rest_points(problem, tried, 0)
     plants = linear_plants(problem, tried, rest, 0)
     growth = np.where(rest.is_reachable, np.abs(plants.poles).max(1) - 1, 0)

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from surefoot._control.controllers.law import Law, control_step
-from surefoot._control.controllers.spec import setpoint_of
+from surefoot._control.controllers.spec import preview_of, setpoint_of
 from surefoot._control.long_line import SHORT_LINE_TICKS, LongLine
 from surefoot._control.tasks.cost import LOST_AT
 from surefoot._control.tasks.faults import Fault
@@ -187,12 +187,20 @@ def simulate(
                 trace, state, last_readings = _play(*placed, some, state, np.int32(duration * ticks))
                 if duration in looks_within and trace.motion is not None:
                     trace = trace._replace(excess=_excess_within(placed[0], some, trace, np.int32(duration * ticks)))
+                if durations > 1:
+                    trace = _without_previews(process, trace)
                 traces.append(trace._replace(motion=None))
             part = Simulation(concatenate(traces, 1), *jax.device_get((state, last_readings)))
             parts.append(take_rows(part, np.s_[: count - first]))
             law.raise_faults()
             process.dynamics.raise_faults()
     return concatenate(parts, 0)
+
+
+def _without_previews(process: Process, trace: Trace) -> Trace:
+    """Over a long run they would fill the memory, and only a recorded episode needs them."""
+    previews = [preview_of(name) for name, _ in process.previews]
+    return trace._replace(readings={name: x for name, x in trace.readings.items() if name not in previews})
 
 
 def _excess_within(process: Process, scenarios: Scenario, trace: Trace, first_tick: np.int32) -> np.ndarray:

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
@@ -16,7 +16,7 @@ from surefoot._control.controllers.guard import Guard, memory_to_take_over, read
 from surefoot._control.controllers.guarded import GuardedLaw
 from surefoot._control.controllers.law import Law
 from surefoot._control.controllers.own_law import OwnLaw
-from surefoot._control.controllers.spec import ControllerSpec
+from surefoot._control.controllers.spec import ControllerSpec, is_preview
 from surefoot._core.status import Status
 from surefoot.errors import SettingError, SpaceError
 from surefoot.errors._hints import brief
@@ -74,7 +74,7 @@ class Controller(eqx.Module):
 
         Args:
             state: What `init` or the last tick left.
-            readings: Each output under its name, and each set point as `NAME_setpoint`.
+            readings: Each output under its name, each set point as `NAME_setpoint`, and each preview as `NAME_preview`.
 
         Returns:
             The command, as an array in the order of the inputs, and the state that `track` is then given.
@@ -113,13 +113,13 @@ class Controller(eqx.Module):
         """Take one tick behind the guard. On a NaN or infinite reading it holds its last command, as `status` says.
 
         Args:
-            readings: The outputs by name, and each set point as `NAME_setpoint`.
+            readings: The outputs by name, each set point as `NAME_setpoint`, and each preview as `NAME_preview`.
             memory: What the last `act` or `take_over` returned, or `None` at the start.
 
         Returns:
             The commands as an array, in the order of the inputs, and the memory for the next tick.
         """
-        numbers = read_numbers(readings, type(self).__name__, np.float32, self._reading_names(readings))
+        numbers = read_numbers(readings, type(self).__name__, np.float32, self._reading_shapes(readings))
         law = self._guarded(numbers, None if memory is None else len(memory["guard"]["applied"]))
         if memory is None:
             memory = law.start(law.guard.rest)
@@ -176,10 +176,10 @@ class Controller(eqx.Module):
             )
         return self._spec
 
-    def _reading_names(self, readings: Any) -> list[Any]:
+    def _reading_shapes(self, readings: Any) -> dict[Any, tuple[int, ...]]:
         if self._spec is not None:
-            return self._spec.reading_names
-        return list(readings) if isinstance(readings, Mapping) else []
+            return self._spec.reading_shapes
+        return shapes_of(readings) if isinstance(readings, Mapping) else {}
 
     @functools.cached_property
     def _laws(self) -> dict[object, GuardedLaw]:
@@ -187,7 +187,7 @@ class Controller(eqx.Module):
         return {}
 
     def _guarded(self, readings: PyTree, inputs: int | None) -> GuardedLaw:
-        key = (tuple(readings) if isinstance(readings, dict) else None, inputs)
+        key = (tuple((name, x.shape) for name, x in readings.items()) if isinstance(readings, dict) else None, inputs)
         if key not in self._laws:
             is_bound = self._spec is not None
             self._laws[key] = guarded_law(self) if is_bound else _unbounded(self, readings, inputs)
@@ -253,14 +253,21 @@ def guarded_law(controller: Controller) -> GuardedLaw:
     return GuardedLaw(controller._law(spec.typical_readings(), spec.guard.low, spec.guard.high), spec.guard)
 
 
-def read_numbers(readings: Any, title: str, dtype: type, keys: list[Any]) -> PyTree:
-    """Read one number for each key. With no keys, the readings are one array."""
+def shapes_of(keys: Iterable[Any]) -> dict[Any, tuple[int, ...]]:
+    """With no task to go by, a preview may have any length."""
+    return {key: (-1,) if is_preview(key) else () for key in keys}
+
+
+def read_numbers(readings: Any, title: str, dtype: type, shapes: Mapping[Any, tuple[int, ...]]) -> PyTree:
+    """Read numbers of these shapes. With no keys, the readings are one array."""
     try:
-        if not keys:
+        if not shapes:
             return np.asarray(readings, dtype)
-        return {key: np.asarray(readings[key], dtype).reshape(()) for key in keys}
+        return {key: np.asarray(readings[key], dtype).reshape(shape) for key, shape in shapes.items()}
     except (LookupError, TypeError, ValueError):
-        raise SpaceError(f"Cannot use this input: the {title} needs one number for each of {keys}.") from None
+        needs = [f"one number for each of {[key for key, shape in shapes.items() if not shape]}"]
+        needs += [f"{'some' if shape[0] < 0 else shape[0]} for {key!r}" for key, shape in shapes.items() if shape]
+        raise SpaceError(f"Cannot use this input: the {title} needs {', and '.join(needs)}.") from None
 
 
 def _unbounded(controller: Controller, readings: PyTree, inputs: int | None) -> GuardedLaw:

@@ -21,4 +21,5 @@ def deployment_of(controller: Controller) -> Deployment:
     spec = spec_of(controller)
     law = guarded_law(controller)
     decisive = [law.identity(), float(spec.dt), spec.reading_names, spec.input_names]
+    decisive += [each.ticks for each in spec.previews]
     return Deployment(spec, law, digest(decisive, DIGEST_LENGTH))

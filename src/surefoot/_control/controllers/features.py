@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from surefoot._control.controllers.preview_features import PreviewFeatures
 from surefoot._control.controllers.spec import ControllerSpec, Scaling
 from surefoot._control.namespace import namespace_of
 from surefoot._control.plain_module import PlainModule
@@ -34,16 +35,24 @@ class Features(PlainModule):
     inputs: Scaling
     delay_ticks: int = eqx.field(static=True)
     integrates: bool = eqx.field(static=True)
+    previews: tuple[PreviewFeatures, ...] = ()
+    unmeasured: Scaling | None = None
+    """These disturbances are known only by their previews."""
+    magnification: Any = None
+    """Where an output follows a profile, its errors are so many times smaller than those after a step."""
 
     @classmethod
     def of(cls, spec: ControllerSpec, integrates: bool) -> Self:
         outputs, tracked, inputs = map(Scaling.of, (spec.outputs, spec.tracked_outputs, spec.inputs))
-        return cls(outputs, tracked, inputs, spec.delay_ticks, integrates)
+        previews = tuple(PreviewFeatures.of(each, spec) for each in spec.previews)
+        unmeasured = Scaling.of(spec.unmeasured) if spec.unmeasured else None
+        magnification = tracked.spans / spec.error_spans if spec.followed else None
+        return cls(outputs, tracked, inputs, spec.delay_ticks, integrates, previews, unmeasured, magnification)
 
     @property
     def steady_count(self) -> int:
         """The first so many features say where the plant stands."""
-        return len(self.tracked.names) + len(self.outputs.names) + len(self.inputs.names)
+        return sum(len(each.names) for each in (self.tracked, self.outputs, self.inputs, self.unmeasured) if each)
 
     def init(self, command: Any) -> dict[str, Any]:
         unit = self._unit(command)
@@ -70,12 +79,16 @@ class Features(PlainModule):
         last = state["line"][0]
         stride = -(-len(state["line"]) // _MOST_PAST_COMMANDS)
         steady = [self.tracked.scaled(self.tracked.setpoints(readings)), outputs, last]
+        if self.unmeasured is not None:
+            steady.append(self.unmeasured.scaled(self.unmeasured.values(readings)))
         if self.integrates:
             steady.append(state["integral"])
-        transient = [errors, jnp.tanh(_STEEPNESS * errors), state["has_begun"] * (outputs - state["readings"])]
+        small_errors = jnp.tanh(_STEEPNESS * self._magnified(errors))
+        transient = [errors, small_errors, state["has_begun"] * (outputs - state["readings"])]
         if self.delay_ticks:
             transient.append(state["line"][stride::stride] - last)
         transient.append(state["commands"][1:] - last)
+        transient += [preview(readings) for preview in self.previews]
         return jnp.concatenate([part.ravel() for part in (*steady, *transient)]).astype(np.float32)
 
     def step(self, state: dict[str, Any], readings: Mapping[str, Array], applied: Array) -> dict[str, Array]:
@@ -90,8 +103,12 @@ class Features(PlainModule):
             "line": jnp.concatenate([unit[None], state["line"]])[:-1],
         }
         if self.integrates:
-            after["integral"] = jnp.clip(state["integral"] + _INTEGRAL_RATE * self._errors(readings), -1, 1)
+            increment = _INTEGRAL_RATE * self._magnified(self._errors(readings))
+            after["integral"] = jnp.clip(state["integral"] + increment, -1, 1)
         return {name: value.astype(np.float32) for name, value in after.items()}
+
+    def _magnified(self, errors: Array) -> Array:
+        return errors if self.magnification is None else self.magnification * errors
 
     def _unit(self, command: Any) -> Any:
         return 2 * self.inputs.scaled(command)

@@ -143,7 +143,7 @@ def envelope_of(spec: ControllerSpec, ticks: int, readings: Mapping[str, np.ndar
     rest = np.broadcast_to(spec.guard.rest, commands[:, :1].shape)
     last_commands = np.concatenate([rest, commands[:, :-1]], 1)
     levels, swings, tracking = _largest_indicators(
-        monitor, {name: readings[name] for name in spec.reading_names}, last_commands
+        monitor, {name: readings[name] for name in spec.scalars}, last_commands
     )
     widths = np.tile(levels.reshape(2, -1).sum(0), 2)
     least = [_LEAST_ERROR, *[spec.delay_ticks + _LEAST_STUCK_TICKS] * len(spec.tracked)]

@@ -140,7 +140,7 @@ class PID(Controller):
             The commands as an array, in the order of the inputs, and the memory for the next tick.
         """
         law = self._by_itself
-        readings = read_numbers(obs, "PID", float, cast(PidLaw, law.law).keys)
+        readings = read_numbers(obs, "PID", float, dict.fromkeys(cast(PidLaw, law.law).keys, ()))
         command, memory = law.step(law.start(law.guard.rest) if memory is None else memory, readings)
         return command.copy(), memory
 
@@ -247,7 +247,7 @@ class PID(Controller):
             outer=outer,
         )
         if spec is not None:
-            check_known("The PID", cast(list[str], law.keys), spec.reading_names, "output or set point")
+            check_known("The PID", cast(list[str], law.keys), spec.scalars, "output or set point")
         return law
 
     def _period(self) -> float:

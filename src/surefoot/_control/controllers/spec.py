@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -25,6 +26,28 @@ class Signal:
     @property
     def bounds(self) -> tuple[float, float]:
         return self.centre - self.span / 2, self.centre + self.span / 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Preview(Signal):
+    """A set point or a disturbance whose values are shown for each of the coming `ticks`.
+
+    `speed` and `acceleration` are its largest first and second differences from tick to tick.
+    """
+
+    ticks: int
+    is_setpoint: bool
+    speed: float
+    acceleration: float
+
+    @property
+    def present(self) -> str:
+        """This is the name of the reading that has its value at this tick."""
+        return setpoint_of(self.name) if self.is_setpoint else self.name
+
+    @property
+    def coming(self) -> str:
+        return preview_of(self.name)
 
 
 class Scaling(PlainModule):
@@ -67,6 +90,8 @@ class ControllerSpec:
         guard: The task's guard.
         delay_ticks: This many ticks cover the longest dead time.
         limits: Each limit has a signal's name and its two ends, of which one may be `None`.
+        previews: The signals that are shown ahead.
+        followed: The name of each output whose set point moves smoothly, and the size of a large error in it.
     """
 
     dt: float
@@ -76,6 +101,8 @@ class ControllerSpec:
     guard: Guard
     delay_ticks: int
     limits: tuple[tuple[str, float | None, float | None], ...] = ()
+    previews: tuple[Preview, ...] = ()
+    followed: tuple[tuple[str, float], ...] = ()
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
@@ -87,10 +114,17 @@ class ControllerSpec:
             Guard.of(**record["guard"]),
             record["delay_ticks"],
             tuple(map(tuple, record["limits"])),
+            tuple(Preview(**each) for each in record.get("previews", ())),
+            tuple(map(tuple, record.get("followed", ()))),
         )
 
     def record(self) -> dict[str, Any]:
-        return {
+        """A task that has no preview and follows nothing keeps the record, and so the digest, that it always had."""
+        optional = {
+            "previews": list(map(dataclasses.asdict, self.previews)),
+            "followed": list(map(list, self.followed)),
+        }
+        return {name: value for name, value in optional.items() if value} | {
             "dt": self.dt,
             "outputs": [dataclasses.asdict(each) for each in self.outputs],
             "tracked": list(self.tracked),
@@ -111,8 +145,40 @@ class ControllerSpec:
 
     @property
     def reading_names(self) -> list[str]:
-        """The outputs come first, and then the set points."""
-        return [*(output.name for output in self.outputs), *map(setpoint_of, self.tracked)]
+        return list(self.reading_shapes)
+
+    @property
+    def reading_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The scalars come first, and then the previews."""
+        return dict.fromkeys(self.scalars, ()) | {each.coming: (each.ticks,) for each in self.previews}
+
+    @property
+    def scalars(self) -> dict[str, Signal]:
+        """These readings are one number each: the outputs, the set points, and the `unmeasured` disturbances."""
+        signals = {each.name: each for each in self.outputs}
+        signals |= {setpoint_of(name): signals[name] for name in self.tracked}
+        return signals | {each.name: each for each in self.unmeasured}
+
+    @property
+    def unmeasured(self) -> list[Preview]:
+        """These disturbances are no outputs, and are shown at the present tick since they are previewed."""
+        outputs = [each.name for each in self.outputs]
+        return [each for each in self.previews if each.name not in outputs]
+
+    @property
+    def columns(self) -> list[str]:
+        """Each number of the readings has a name here, in the order of `flattened`."""
+        return [*self.scalars, *(f"{each.coming}[{tick}]" for each in self.previews for tick in range(each.ticks))]
+
+    @property
+    def error_spans(self) -> np.ndarray:
+        """This is the size of a large error of each tracked output. Where its set point steps, that is its span."""
+        return np.array([dict(self.followed).get(each.name, each.span) for each in self.tracked_outputs])
+
+    @property
+    def fineness(self) -> float:
+        """This is the least share of its span at which an error is large."""
+        return min((size / self.output(name).span for name, size in self.followed), default=1.0)
 
     @property
     def input_names(self) -> list[str]:
@@ -124,7 +190,7 @@ class ControllerSpec:
 
     @property
     def observation_space(self) -> spaces.Dict:
-        return spaces.Dict([(name, spaces.Box(-np.inf, np.inf, ())) for name in self.reading_names])
+        return spaces.Dict([(name, spaces.Box(-np.inf, np.inf, x)) for name, x in self.reading_shapes.items()])
 
     @property
     def action_space(self) -> spaces.Box:
@@ -135,10 +201,31 @@ class ControllerSpec:
 
     def typical_readings(self) -> dict[str, Any]:
         """Give readings with every signal at its centre."""
-        centres = {each.name: each.centre for each in self.outputs}
-        centres |= {setpoint_of(name): centres[name] for name in self.tracked}
-        return {name: np.array(centre, np.float32) for name, centre in centres.items()}
+        return self.with_steady_previews({name: np.array(x.centre, np.float32) for name, x in self.scalars.items()})
+
+    def with_steady_previews(self, scalars: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Add previews in which nothing is about to change."""
+        steady = {each.coming: np.repeat(scalars[each.present][..., None], each.ticks, -1) for each in self.previews}
+        return {**scalars, **steady}
+
+    def flattened(self, readings: Mapping[str, Any]) -> np.ndarray:
+        """Give one tick's readings as a row of `columns`."""
+        return np.concatenate([np.reshape(readings[name], shape) for name, shape in self.reading_shapes.items()], None)
+
+    def unflattened(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Give the readings by name, from `columns` along a last axis."""
+        shapes = self.reading_shapes
+        parts = np.split(rows, np.cumsum([math.prod(shape) for shape in shapes.values()])[:-1], -1)
+        return {name: x if shapes[name] else x[..., 0] for name, x in zip(shapes, parts, strict=True)}
 
 
 def setpoint_of(output: str) -> str:
     return f"{output}_setpoint"
+
+
+def preview_of(signal: str) -> str:
+    return f"{signal}_preview"
+
+
+def is_preview(name: object) -> bool:
+    return isinstance(name, str) and name.endswith(preview_of(""))

@@ -213,12 +213,12 @@ class StateSpace(Controller):
     def _own_law(self, known: Collection[str] | None) -> StateSpaceLaw:
         """Give its law among the readings that are `known`. Bound, it knows those of its task."""
         spec = self.spec
-        signals = signals_of(self.readings, known if spec is None else spec.reading_names)
+        signals = signals_of(self.readings, known if spec is None else spec.scalars)
         inputs = list(self.inputs) if spec is None else spec.input_names
         order = self._order_of(inputs)
         rest = self._rest()
         if spec is not None:
-            check_rest(rest, [*spec.reading_names, *inputs])
+            check_rest(rest, [*spec.scalars, *inputs])
         centres = np.array([signal.at_rest(rest) for signal in signals])
         a, b, c, d = self._sampled()
         matrices = self._matrices()

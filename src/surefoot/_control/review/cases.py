@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from surefoot._control.review.experiments import ClosedLoop, tampered
+from surefoot._control.tasks.courses import Samples
 from surefoot._control.tasks.faults import NEVER
 from surefoot._control.tasks.problem import Problem
 from surefoot._control.tasks.scenarios import Knots, Scenario
 from surefoot._control.tasks.task import Task, pinned_to
+from surefoot._core.arrays import stack
 
 
 class Case(NamedTuple):
@@ -47,10 +49,13 @@ class Case(NamedTuple):
         return pinned_to(task, self.point, self.step_at, noise, self.durations)
 
     def described(self, problem: Problem) -> dict[str, Any]:
-        """Give its values in the plant's units. Set points and disturbances are listed by when they begin."""
+        """Give its values in the plant's units. Steps are listed by when they begin, and a course by its ticks."""
         scenario = problem.scenarios.at(self.point, step_at=self.step_at)
         dt = problem.spec.dt
-        return {
+        signals = scenario.setpoints | scenario.disturbances
+        ticks = np.arange(self.durations * problem.ticks + 1)
+        courses = {name: stack([signals[name]]).on_the_host(ticks[None])[0] for name in problem.scenarios.courses}
+        return ({"courses": courses} if courses else {}) | {
             "starts": {name: float(value) for name, value in scenario.starts.items()},
             "parameters": {name: float(value) for name, value in scenario.parameters.items()},
             "delay": dict(zip(problem.spec.input_names, (dt * scenario.delay.astype(float)).tolist(), strict=True)),
@@ -62,10 +67,14 @@ class Case(NamedTuple):
         """Name its set points, and whatever else has a range."""
         scenarios = problem.scenarios
         values = self.described(problem)
-        parts = [f"the set point of {name} {_course(values['setpoints'], name)}" for name in scenarios.setpoints]
+
+        def over_time(kind: str, name: str) -> str:
+            return _course(values["courses"][name]) if name in scenarios.courses else _steps(values[kind], name)
+
+        parts = [f"the set point of {name} {over_time('setpoints', name)}" for name in scenarios.setpoints]
         for name, each in scenarios.disturbances.items():
             if each.span:
-                parts.append(f"{name} {_course(values['disturbances'], name)}")
+                parts.append(f"{name} {over_time('disturbances', name)}")
         for name, each in scenarios.parameters.items():
             if each.span:
                 parts.append(f"{name} is {values['parameters'][name]:.4g}")
@@ -87,15 +96,26 @@ class Finding(NamedTuple):
     case: Case | None = None
 
 
-def _by_time(signals: dict[str, Knots], dt: float) -> dict[float, dict[str, float]]:
+def _by_time(signals: dict[str, Knots | Samples], dt: float) -> dict[float, dict[str, float]]:
     stages: dict[float, dict[str, float]] = {}
     for name, knots in signals.items():
+        if isinstance(knots, Samples):
+            continue
         for tick, value in zip([0, *knots.ticks[1:].tolist()], knots.values.tolist(), strict=True):
             stages.setdefault(dt * tick, {})[name] = value
     return stages
 
 
-def _course(stages: dict[float, dict[str, float]], name: str) -> str:
+def _course(values: np.ndarray) -> str:
+    if not np.ptp(values):
+        return f"is {values[0]:.4g}"
+    words = f"goes from {values[0]:.4g} to {values[-1]:.4g}"
+    if np.ptp(values) > abs(values[-1] - values[0]):
+        words += f", within {values.min():.4g} and {values.max():.4g}"
+    return words
+
+
+def _steps(stages: dict[float, dict[str, float]], name: str) -> str:
     words = ""
     last = None
     for time, values in stages.items():

@@ -38,7 +38,7 @@ class Failure:
         where: The run and its operating point, in words.
         advice: What to try.
         scenario: The run's `starts`, `parameters` and `delay`, and its `setpoints` and `disturbances` by when they
-            begin, in the plant's units.
+            begin, in the plant's units. Its `courses` have each profile's value at each tick.
         task: One that plays only this run, so `evaluate(controller, failure.task, episodes=1, record=True)` replays it.
         response: The run itself, with a value for each tick: its `signals` by name, and its `commands`.
     """

@@ -39,6 +39,9 @@ def of_episodes(problem: Problem, points: np.ndarray, noise: np.ndarray, played:
         each_episode[f"chatter/{name}"] = measures.chatter(commands)
         each_episode[f"movement/{name}"] = measures.movement(commands)
     findings = {key: Finding(float(values.mean()), worst(values)) for key, values in each_episode.items()}
+    for name in problem.scenarios.courses.keys() & spec.tracked:
+        peaks = measures.peak_error(played.error(name))
+        findings[f"following_error/{name}"] = Finding(float(peaks.max()), worst(peaks))
     excess = played.excess.max(1)
     broken = int((excess > 0).sum())
     kept = len(excess) - broken

@@ -13,6 +13,7 @@ from surefoot._control.review.reach import is_out_of_reach, runs_on
 from surefoot._control.review.restless import against_a_twin, as_a_batch, is_driven, mean_of_a_wave
 from surefoot._control.simulation import LoopState, Trace
 from surefoot._control.tasks.cost import LOST_AT
+from surefoot._control.tasks.courses import Samples
 from surefoot._control.tasks.faults import NEVER
 from surefoot._control.tasks.scenarios import Knots, Scenario
 from surefoot._core.arrays import take_rows, with_rows
@@ -179,9 +180,9 @@ def _driven_rows(
     return rows[:0]
 
 
-def _changes(signals: dict[str, Knots], names: tuple[str, ...], count: int) -> np.ndarray:
+def _changes(signals: dict[str, Knots | Samples], names: tuple[str, ...], count: int) -> np.ndarray:
     """Give the step of each signal, as [point, signal]."""
-    changes = [signals[name].values[:, -1] - signals[name].values[:, 0] for name in names]
+    changes = [signals[name].change for name in names]
     return np.array(changes, float).reshape(len(names), count).T
 
 
@@ -194,7 +195,7 @@ def _transient_figures(
         """A response that takes over half of its hold is not known to have settled."""
         return np.where(ticks > errors.shape[-1] / 2, np.inf, loop.problem.spec.dt * ticks)
 
-    has_step = steps != 0
+    has_step = (steps != 0) & ~np.isin(loop.problem.spec.tracked, loop.problem.scenarios.followed)
     steps = np.where(has_step, steps, 1).astype(errors.dtype)
     return {
         "overshoot": np.where(has_step, measures.overshoot(errors, steps), np.nan),

@@ -52,6 +52,13 @@ def notes_on(loop: ClosedLoop, found: Survey, findings: Mapping[str, Finding]) -
             "The plant never comes to rest, as in a batch. Where a long hold went wrong for that reason, the offset "
             "and the ripple are those of the last quarter of one duration, and the limits count only until its end."
         )
+    for name, course in problem.scenarios.courses.items():
+        if course.fixed_count is not None:
+            profiles = "one fixed profile" if course.fixed_count == 1 else f"{course.fixed_count} fixed profiles"
+            notes.append(
+                f"{name} has {profiles}, which any tuning on this task has seen too. "
+                "To try others, assess the controller on a task that has them."
+            )
     if problem.spec.limits and not problem.process.dynamics.is_known_between_ticks:
         notes.append("The plant is known only at its ticks, so a limit that is passed between two would not be seen.")
     if problem.spec.limits and "lost_sensor_excess" not in findings and not loop.is_guarded:

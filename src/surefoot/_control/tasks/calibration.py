@@ -122,7 +122,7 @@ class Calibration:
         self._scenarios = scenarios
         self._limits = limits
         self._dynamics = plant._dynamics.starting_within(limits)
-        self._dynamics.check_disturbances(scenarios.disturbances)
+        self._dynamics.check_disturbances([name for name in scenarios.disturbances if name in plant._nominal])
         self._rows = min(scenarios.ticks, _MOST_TICKS) + 1
         with self._dynamics.precise() as dynamics:
             self._open_loop = OpenLoop.of(dynamics, plant._nominal)
@@ -140,6 +140,10 @@ class Calibration:
 
     def starts(self, name: str) -> Range:
         return _starts(self._run.response.signals[name])
+
+    def first_values(self, name: str) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """Give each episode's starts and parameters, and the first value of a signal in each."""
+        return self._episodes.starts | self._episodes.parameters, self._run.response.signals[name][:, 0]
 
     def spread(self, name: str) -> float:
         """Give the spread of a signal, robustly, since some episodes may run away."""

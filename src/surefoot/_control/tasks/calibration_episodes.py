@@ -68,9 +68,8 @@ def _corners(probe: Probe, scenarios: Scenarios, rest: np.ndarray, rng: np.rando
 
 
 def _parameters_at(episodes: Scenario, ticks: np.ndarray) -> dict[str, np.ndarray]:
-    """Give each parameter and disturbance as [episode, tick]. The disturbances of a drawn scenario only step."""
+    """Give each parameter and disturbance as [episode, tick]."""
     parameters = {name: np.repeat(values[:, None], len(ticks), 1) for name, values in episodes.parameters.items()}
-    for name, knots in episodes.disturbances.items():
-        passed = (knots.ticks[:, None] <= ticks[:, None]).sum(2)
-        parameters[name] = np.take_along_axis(knots.values, np.maximum(passed - 1, 0), 1)
+    for name, signal in episodes.disturbances.items():
+        parameters[name] = signal.on_the_host(np.tile(ticks, (len(signal.values), 1)))
     return parameters

@@ -32,6 +32,10 @@ KINDS = {
     "terminal_cost": Kind("The task's terminal cost, in the mean episode", _ECONOMISE),
     "time_outside": Kind("The time for which a signal is past its limits, in the mean episode", _KEEP_LIMITS),
     "iae": Kind("Integrated absolute error, in the mean episode", _TIGHTEN),
+    "following_error": Kind(
+        "The largest error along a profile, in any episode",
+        "Give the task a preview, raise the gains as far as the margins allow, or ask for gentler profiles.",
+    ),
     "offset": Kind(
         "Mean error in the second half of a hold",
         "Add integral action. If the plant has run away or stays at a bound, lower the gains.",
@@ -93,7 +97,7 @@ OF_STEPS = ("overshoot", "settling_time")
 OF_LOADS = ("peak_error", "recovery_time")
 OF_MARGINS = ("gain_margin", "phase_margin", "delay_margin", "disk_margin", "sensitivity_peak")
 OF_LIMITS = ("time_outside", "broken_episodes", "broken_rate_bound", "worst_case_excess", "lost_sensor_excess")
-_OF_OUTPUTS = ("iae", "offset", "ripple", *OF_STEPS, *OF_LOADS)
+_OF_OUTPUTS = ("iae", "following_error", "offset", "ripple", *OF_STEPS, *OF_LOADS)
 _OF_INPUTS = ("chatter", "movement", "windup", *OF_MARGINS)
 _OF_THE_LOOP = (
     "disk_margin",
@@ -137,6 +141,10 @@ def why_meaningless(key: str, spec: ControllerSpec, scenarios: Scenarios) -> str
     kind = kind_of(key)
     if kind in OF_STEPS and not scenarios.setpoints[signal_of(key)].span:
         return f"the set point of {signal_of(key)} is fixed, and makes no step"
+    if kind in OF_STEPS and signal_of(key) in scenarios.followed:
+        return f"the set point of {signal_of(key)} moves smoothly, and makes no step"
+    if kind == "following_error" and signal_of(key) not in scenarios.courses:
+        return f"the set point of {signal_of(key)} is no profile"
     if kind in OF_LOADS and not scenarios.has_loads:
         return "no disturbance has a range to step across"
     if kind in ("windup", "unreachable_points") and not spec.tracked:

@@ -66,7 +66,7 @@ class Problem:
         """Refuse a cost of the user's that reads anything which is not measured."""
         cost = self.process.cost
         outputs = self.process.outputs
-        measured = [name for name in outputs if name in self.scenarios.disturbances]
+        measured = [name for name in self.spec.scalars if name in self.scenarios.disturbances]
         if cost.own is not None:
             checked_call("With only the readings to go by, cost", cost.own, outputs, self.spec.input_names, measured)
         if cost.terminal is not None:
@@ -90,6 +90,8 @@ class Problem:
             return dict(zip(self.spec.input_names, values, strict=True))
 
         ranges = {name: getattr(scenarios, name) for name in ("setpoints", "starts", "parameters", "disturbances")}
+        over_time: dict[str, Any] = {"courses": {name: course.record() for name, course in scenarios.courses.items()}}
+        over_time["preview"] = {name: ticks * dt for name, ticks in self.process.previews}
         levels = {"levels": by_input(guard["levels"])} if "levels" in guard else {}
         return {
             **self.process.hardware.record(self.spec.input_names),
@@ -108,4 +110,5 @@ class Problem:
             "has_own_cost": self.process.cost.own is not None,
             **self.process.cost.extras(),
             **{title: {name: list(each) for name, each in named.items()} for title, named in ranges.items()},
+            **{title: named for title, named in over_time.items() if named},
         }

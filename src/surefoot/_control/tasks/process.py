@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from surefoot._control.controllers.guard import Guard
-from surefoot._control.controllers.spec import setpoint_of
+from surefoot._control.controllers.spec import preview_of, setpoint_of
 from surefoot._control.plain_module import PlainModule
 from surefoot._control.plants.dead_time import delay_line, delayed
 from surefoot._control.plants.dynamics import Drive, Dynamics
@@ -43,10 +43,12 @@ class Conditions(NamedTuple):
     tick: Array
     setpoints: dict[str, Array]
     parameters: dict[str, Array]
+    aims: dict[str, Array]
+    """These take the place of some set points in the tick's cost."""
 
     @classmethod
     def of(cls, scenario: Scenario, tick: Array) -> "Conditions":
-        return cls(tick, scenario.setpoints_at(tick), scenario.parameters_at(tick))
+        return cls(tick, scenario.setpoints_at(tick), scenario.parameters_at(tick), scenario.aims_at(tick))
 
 
 class Process(PlainModule):
@@ -60,6 +62,7 @@ class Process(PlainModule):
         longest_delay: This many ticks cover the longest dead time.
         fingerprint: A digest of the user's functions as they stand. Compiled code is kept under it.
         hardware: The sensors' resolutions and the actuators' dead bands.
+        previews: The name of each set point or disturbance that is shown ahead, and for how many ticks.
     """
 
     dynamics: Dynamics
@@ -78,6 +81,8 @@ class Process(PlainModule):
     def ideal(self) -> "Process":
         """Give the process without those, which is how it answers moves that are large beside them."""
         return dataclasses.replace(self, hardware=IDEAL, guard=self.guard.without_levels())
+
+    previews: tuple[tuple[str, int], ...] = eqx.field(static=True, default=())
 
     def start(self, scenario: Scenario, slot: Array) -> ProcessState:
         plant = self.dynamics.start(scenario.starts, scenario.parameters_at(jnp.zeros(())), slot)
@@ -103,6 +108,10 @@ class Process(PlainModule):
         shown, fault = scenario.fault.sensed(state.fault, now.tick, measured, wanted)
         readings = dict(zip(self.outputs, shown, strict=True))
         readings |= {setpoint_of(name): value for name, value in now.setpoints.items()}
+        for name, count in self.previews:
+            if name not in (*self.outputs, *now.setpoints):
+                readings[name] = now.parameters[name]
+            readings[preview_of(name)] = scenario.coming(name, now.tick, count)
         return state._replace(fault=fault), readings
 
     def bills(self, after: ProcessState, now: Conditions) -> dict[str, Array]:
@@ -130,7 +139,8 @@ class Process(PlainModule):
         line, drive = delayed(state.line, self.hardware.moved(state.line, sent), scenario.delay)
         plant = self.dynamics.advance(state.plant, drive, now.parameters)
         signals = now.parameters | self.dynamics.signals(plant, now.parameters)
-        cost, excess, is_near = self.cost(signals, now.setpoints, now.parameters, command, state.last, now.tick)
+        aims = now.setpoints | now.aims
+        cost, excess, is_near = self.cost(signals, aims, now.parameters, command, state.last, now.tick)
         # A lost plant stays where it last was, and each tick then costs more than any before.
         is_held = is_near & all_finite((plant, signals, cost)) & (state.lost_cost == 0)
         most = self.cost.of_a_lost_plant

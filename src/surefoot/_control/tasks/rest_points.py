@@ -12,6 +12,7 @@ from surefoot._control.plants.clock import CLOCK
 from surefoot._control.plants.equilibrium import Aim, equilibria
 from surefoot._control.plants.linear_plants import LinearPlants
 from surefoot._control.plants.slopes import Linearizer, Names, Surroundings, linearizer, vectors_of
+from surefoot._control.tasks.courses import Samples
 from surefoot._control.tasks.problem import Problem
 from surefoot._control.tasks.scenarios import Knots, Scenario
 
@@ -65,6 +66,9 @@ def rest_points(problem: Problem, scenarios: Scenario, tick: Any) -> RestPoints:
         found = equilibria(slopes_at, aim)
     readings = dict(zip(process.outputs, found.slopes.outputs.T, strict=True))
     readings |= {setpoint_of(name): values for name, values in setpoints.items()}
+    disturbances = _in_force(scenarios.disturbances, tick)
+    readings |= {each.name: disturbances[each.name] for each in problem.spec.unmeasured}
+    readings = problem.spec.with_steady_previews(readings)
     is_at_bound = guard.is_at_bound(found.commands - deadband) | guard.is_at_bound(found.commands + deadband)
     return RestPoints(
         plant=slopes_at.states_of(found.states, dtype),
@@ -95,10 +99,9 @@ def _linearizer(problem: Problem, scenarios: Scenario, tick: Any) -> contextlib.
     return linearizer(process.dynamics, names, Surroundings(starts, parameters, scenarios.delay))
 
 
-def _in_force(signals: dict[str, Knots], tick: Any) -> dict[str, np.ndarray]:
-    """Give what `Knots.at` gives for each stacked scenario, on the host, where it compiles nothing."""
+def _in_force(signals: dict[str, Knots | Samples], tick: Any) -> dict[str, np.ndarray]:
+    """Give each signal's value in each stacked scenario."""
     values = {}
-    for name, knots in signals.items():
-        ticks = np.broadcast_to(tick, len(knots.ticks))
-        values[name] = np.array(list(map(np.interp, ticks, np.asarray(knots.ticks), np.asarray(knots.values))))
+    for name, signal in signals.items():
+        values[name] = signal.on_the_host(np.broadcast_to(tick, len(signal.values))[:, None])[:, 0].astype(float)
     return values

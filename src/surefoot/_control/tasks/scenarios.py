@@ -13,6 +13,7 @@ from jaxtyping import Array
 from surefoot._control.namespace import namespace_of
 from surefoot._control.plants.dead_time import DeadTime
 from surefoot._control.ranges import Range, drawn
+from surefoot._control.tasks.courses import Course, Draws, Samples
 from surefoot._control.tasks.faults import Fault
 from surefoot._core.effort import Effort, jit
 from surefoot._core.seeds import as_key
@@ -36,6 +37,19 @@ class Knots(NamedTuple):
         xp = namespace_of(*levels, *changes)
         ticks = [tick for tick in changes for _ in range(2)]
         return cls(xp.stack(ticks, -1), xp.stack([*itertools.chain(*itertools.pairwise(levels))], -1))
+
+    @property
+    def change(self) -> np.ndarray:
+        """In stacked holds, this is the step."""
+        return self.values[:, -1] - self.values[:, 0]
+
+    def on_the_host(self, ticks: np.ndarray) -> np.ndarray:
+        """Give stacked signals at ticks that are [scenario, tick]. That compiles nothing."""
+        return np.array(list(map(np.interp, ticks, np.asarray(self.ticks), np.asarray(self.values))))
+
+    def settled(self) -> "Knots":
+        """See `Samples.settled`. Steps take no time to arrive."""
+        return self
 
     def at(self, tick: Array) -> Array:
         """Give the value at one tick. Beyond the knots, the first or the last value holds."""
@@ -64,13 +78,21 @@ class Scenario(NamedTuple):
     starts: dict[str, Any]
     parameters: dict[str, Any]
     delay: Any
-    setpoints: dict[str, Knots]
-    disturbances: dict[str, Knots]
+    setpoints: dict[str, Knots | Samples]
+    disturbances: dict[str, Knots | Samples]
     noise: Any = None
     fault: Fault = Fault()
 
     def setpoints_at(self, tick: Array) -> dict[str, Array]:
         return {name: knots.at(tick) for name, knots in self.setpoints.items()}
+
+    def aims_at(self, tick: Array) -> dict[str, Array]:
+        """Give each set point that takes a course, as the tick ends. Its output is judged then, and must not lag."""
+        return {name: each.at(tick + 1) for name, each in self.setpoints.items() if isinstance(each, Samples)}
+
+    def coming(self, name: str, tick: Array, count: int) -> Array:
+        """Give a set point or a disturbance at each of so many ticks after this one."""
+        return jax.vmap((self.disturbances | self.setpoints)[name].at)(tick + np.arange(1, count + 1, dtype=np.int32))
 
     def parameters_at(self, tick: Array) -> dict[str, Array]:
         """The disturbances are among them."""
@@ -101,6 +123,8 @@ class _Coordinates(NamedTuple):
     setpoints: np.ndarray
     """This and `disturbances` are [stage, signal]."""
     disturbances: np.ndarray
+    courses: np.ndarray
+    """If there are any, the start that all share comes first, and then each one's own."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,6 +140,8 @@ class Scenarios:
     """This is the standard deviation of each output's readings."""
     ticks: int
     pinned: Pin | None = None
+    courses: dict[str, Course] = dataclasses.field(default_factory=dict)
+    """These set points and disturbances take a course within their ranges. The others step."""
 
     @property
     def dimensions(self) -> int:
@@ -124,6 +150,11 @@ class Scenarios:
     @property
     def has_loads(self) -> bool:
         return any(each.span for each in self.disturbances.values())
+
+    @property
+    def followed(self) -> list[str]:
+        """These outputs follow a set point that moves smoothly."""
+        return [name for name in self.setpoints if name in self.courses and self.courses[name].is_smooth]
 
     @property
     def varied(self) -> np.ndarray:
@@ -135,7 +166,7 @@ class Scenarios:
         return np.concatenate(last)[[each.span > 0 for each in ranges]]
 
     def at(self, points: Any, standard_noise: Any = None, step_at: Any = None) -> Scenario:
-        """Give the scenario of each point. Every change comes at the tick `step_at`, if it is given."""
+        """Give the scenario of each point. With `step_at` it is a hold, in which every change begins at that tick."""
         xp = namespace_of(points)
         places = self._coordinates
         noise = None if standard_noise is None else self.noise.astype(np.float32) * standard_noise
@@ -148,19 +179,35 @@ class Scenarios:
         changes = [xp.round(self.ticks * share.at(points[..., place])) for share, place in moments]
         if step_at is not None:
             changes = [xp.full_like(change, step_at) for change in changes]
+        starts = drawn(self.starts, points[..., places.starts])
+        parameters = drawn(self.parameters, points[..., places.parameters])
 
-        def stepping(ranges: dict[str, Range], stages: np.ndarray, changes: list[Any]) -> dict[str, Knots]:
-            levels = [drawn(ranges, points[..., stage]) for stage in stages]
-            return {name: Knots.of_steps([level[name] for level in levels], changes) for name in ranges}
+        def over_time(ranges: dict[str, Range], stages: np.ndarray, changes: list[Any]) -> dict[str, Knots | Samples]:
+            signals: dict[str, Knots | Samples] = {}
+            for (name, each), own in zip(ranges.items(), stages.T, strict=True):
+                shares = [points[..., place] for place in own]
+                if name not in self.courses:
+                    signals[name] = Knots.of_steps(list(map(each.at, shares)), changes)
+                    continue
+                draws = self._draws_of(name, points, starts | parameters)
+                if step_at is None:
+                    signals[name] = self.courses[name].in_an_episode(draws)
+                else:
+                    signals[name] = self.courses[name].in_a_hold(draws, shares[0], shares[-1], step_at)
+            return signals
 
         return Scenario(
-            drawn(self.starts, points[..., places.starts]),
-            drawn(self.parameters, points[..., places.parameters]),
+            starts,
+            parameters,
             self.dead_time.drawn(points[..., places.delay]),
-            stepping(self.setpoints, places.setpoints, changes[:1]),
-            stepping(self.disturbances, places.disturbances, changes[1:]),
+            over_time(self.setpoints, places.setpoints, changes[:1]),
+            over_time(self.disturbances, places.disturbances, changes[1:]),
             noise,
         )
+
+    def without_courses(self, points: np.ndarray) -> Scenario:
+        """Give the scenario of each point with steps across the range of each course, so that rest points cover it."""
+        return dataclasses.replace(self, courses={}).at(points)
 
     def noise_shape(self, count: int) -> tuple[int, int, int]:
         return count, self.ticks + 1, len(self.noise)
@@ -226,10 +273,16 @@ class Scenarios:
         points[1 : 1 + len(corners), self.varied] = corners
         return points
 
+    def _draws_of(self, name: str, points: Any, initial: dict[str, Any]) -> Draws:
+        sizes = [1, *(course.dimensions for course in self.courses.values())]
+        [start], *own = np.split(self._coordinates.courses, np.cumsum(sizes)[:-1])
+        return Draws(points[..., own[list(self.courses).index(name)]], points[..., start], initial)
+
     @functools.cached_property
     def _coordinates(self) -> _Coordinates:
         sizes = [len(self.starts), len(self.parameters), len(self.dead_time.ranges), 3]
         sizes += [2 * len(self.setpoints), 3 * len(self.disturbances)]
+        sizes.append(bool(self.courses) + sum(course.dimensions for course in self.courses.values()))
         places = _Coordinates(*np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]))
         return places._replace(
             setpoints=places.setpoints.reshape(2, len(self.setpoints)),

@@ -15,7 +15,7 @@ from surefoot._control.plants.dynamics import Dynamics
 from surefoot._control.plants.equations import checked_call
 from surefoot._control.plants.late_sensors import uncertain_delays, with_sensors
 from surefoot._control.plants.plant import Plant
-from surefoot._control.ranges import Range, Value, check_known, read_ranges
+from surefoot._control.ranges import Range, check_known, read_ranges
 from surefoot._control.tasks.calibration import Calibration
 from surefoot._control.tasks.cost import Cost, OwnCosts
 from surefoot._control.tasks.criteria import default_criteria, with_bounds
@@ -23,13 +23,16 @@ from surefoot._control.tasks.problem import Problem
 from surefoot._control.tasks.process import Conditions, Process, ProcessState
 from surefoot._control.tasks.scales import Scales
 from surefoot._control.tasks.scenarios import Pin, Scenario, Scenarios, reset_draws
+from surefoot._control.tasks.signals import OverTime, Signals, with_origins, with_signals
 from surefoot._control.tasks.unavoidable import allowing_for_hardware
 from surefoot._core.jax_settings import compile_cache
-from surefoot._settings.kinds import Integer, Keywords, Real
+from surefoot._settings.kinds import Integer, Keywords, Optional, Real
 from surefoot.errors import SettingError
 from surefoot.errors._hints import brief, nearest
 
 _MOST_TICKS = 1_000_000
+# A move across an input's whole range costs this share of a large error.
+_MOVE_COST = 0.2
 # A set point may pass the range of a log by this share of that range.
 _BEYOND_LOG = 0.05
 
@@ -48,9 +51,10 @@ class TaskState(NamedTuple):
 class Task:
     """What a plant is asked to do. It goes wherever an environment does.
 
-    An episode has two set points, one after the other, and each disturbance steps twice. Each tick costs the sum of the
-    errors, each as a share of its set points' span; `move_cost` times the inputs' moves, each as a share of its range;
-    and 100 times the excess over a limit, as a share of the limit's span. The reward is minus that cost.
+    An episode has two set points, one after the other, and each disturbance steps twice, unless they are given as a
+    `Profile`, a list of them or `Moves`. Each tick costs the sum of the errors, each as a share of its set points'
+    span; `move_cost` times the inputs' moves, each as a share of its range; and 100 times the excess over a limit, as a
+    share of the limit's span. The reward is minus that cost.
 
     With no set points, the cost is the user's own, in any unit and of either sign. The moves and the excesses are then
     weighed by how much of it the commands can change, so the limits hold whatever its scale.
@@ -61,15 +65,19 @@ class Task:
 
     Args:
         plant: A `Plant`.
-        setpoints: For each output that is to be held, a `(low, high)` to draw its set points from, or one number.
-            Leave it out where `limits` and a cost say all that is wanted.
+        setpoints: For each output that is to be held, a `(low, high)` to draw its set points from, one number, or a
+            profile. Leave it out where `limits` and a cost say all that is wanted.
         duration: The length of an episode, in the unit of the plant's `dt`.
         limits: The `(low, high)` that an output or a state must stay within. One end may be `None`.
-        disturbances: The range of each of the plant's parameters or disturbances that is to step within an episode.
+        disturbances: The range of each of the plant's parameters or disturbances that is to step within an episode,
+            or its profile. It may also name a signal that only a cost reads, such as a price.
+        preview: How far ahead the controller is shown each of some set points and disturbances. The observation then
+            has `NAME_preview`, with a value for each coming tick, and a disturbance's present value as `NAME`.
         rate_limits: The most that an input may move in one unit of time. It binds the plant and the controller alike.
         safe_command: What an input goes to when readings stay bad. By default, the value that holds the plant's start.
         hold_ticks: For so many ticks of bad readings, a controller first holds its last command.
-        move_cost: Raise it for calmer actuators, and lower it for closer tracking.
+        move_cost: Raise it for calmer actuators, and lower it for closer tracking. By default it is 0.2, and up to 100
+            times less where an output follows a smooth profile, since its errors are then as much smaller.
         cost: A further cost of each tick, such as energy, as a function of `(x, u, p)` in `jax.numpy`. Beside set
             points, a cost of 1 weighs as much as an error of a whole span. `x` has the states and the outputs.
         terminal_cost: A cost at the end of an episode, such as minus a batch's product, as a function of `(x, p)`.
@@ -80,7 +88,7 @@ class Task:
 
     Attributes:
         plant: The plant, as it was given.
-        observation_space: A Dict of scalars.
+        observation_space: A Dict of scalars, and of a vector for each preview.
         action_space: A Box with the inputs' bounds.
         max_episode_steps: The ticks in an episode.
         metadata: What a run needs to know of the task, where it meets it as an environment.
@@ -99,14 +107,15 @@ class Task:
         self,
         plant: Plant,
         *,
-        setpoints: Mapping[str, Value] | None = None,
+        setpoints: Mapping[str, OverTime] | None = None,
         duration: float,
         limits: Mapping[str, Sequence[float | None]] | None = None,
-        disturbances: Mapping[str, Value] | None = None,
+        disturbances: Mapping[str, OverTime] | None = None,
+        preview: Mapping[str, float] | None = None,
         rate_limits: Mapping[str, float] | None = None,
         safe_command: Mapping[str, float] | None = None,
         hold_ticks: int = HOLD_TICKS,
-        move_cost: float = 0.2,
+        move_cost: float | None = None,
         cost: Callable[[dict[str, Any], dict[str, Any], dict[str, Any]], Any] | None = None,
         terminal_cost: Callable[[dict[str, Any], dict[str, Any]], Any] | None = None,
         weights: Mapping[str, float] | None = None,
@@ -118,36 +127,45 @@ class Task:
         self._keywords = {"setpoints": setpoints, "duration": duration, "limits": limits, "disturbances": disturbances}
         self._keywords |= {"rate_limits": rate_limits, "safe_command": safe_command, "hold_ticks": hold_ticks}
         self._keywords |= {"move_cost": move_cost, "cost": cost, "criteria": criteria}
-        self._keywords |= {"terminal_cost": terminal_cost, "weights": weights}
+        self._keywords |= {"terminal_cost": terminal_cost, "weights": weights, "preview": preview}
         shapes = plant._shapes
         setpoints = shapes.by_cell("setpoints", setpoints)
+        preview = shapes.by_cell("preview", preview)
         limits = shapes.by_cell("limits", limits)
         weights = shapes.by_cell("weights", weights)
         cost = shapes.shown_to(cost)
         terminal_cost = shapes.shown_to(terminal_cost)
         guard = _guard_of(plant, rate_limits, safe_command, hold_ticks)
-        move_cost = Real(least=0).read("move_cost", move_cost)
+        move_cost = Optional(Real(least=0)).read("move_cost", move_cost)
         self._limits = read_ranges("limits", limits, is_open=True)
         duration = Real(least=plant.dt, most=_MOST_TICKS * plant.dt).read("duration", duration)
         self.max_episode_steps = round(duration / plant.dt)
-        scenarios = _scenarios_of(plant, setpoints, disturbances, self.max_episode_steps)
+        signals = Signals.read(setpoints, disturbances, preview, plant.dt, self.max_episode_steps)
+        scenarios = _scenarios_of(plant, signals, self.max_episode_steps)
         if not (scenarios.setpoints or self._limits or cost or terminal_cost):
             raise SettingError("A Task needs at least one of setpoints, limits, cost and terminal_cost.")
         own = OwnCosts(cost, terminal_cost, _read_weights(weights, scenarios))
         with compile_cache(True):
             calibration = Calibration(plant, scenarios, self._limits)
+        scenarios = with_origins(scenarios, calibration)
         scales = Scales(calibration, scenarios.setpoints, self._limits)
-        self._spec = _spec_of(plant, scales, guard)
+        self._spec = with_signals(_spec_of(plant, scales, guard), scenarios, signals.previews)
         dynamics = calibration.dynamics_for([*self._spec.tracked_outputs, *self._spec.inputs])
         dynamics = with_sensors(dynamics, plant._sensors)
         scenarios = dataclasses.replace(scenarios, parameters=scenarios.parameters | uncertain_delays(plant._sensors))
-        _check_cost("cost", cost, calibration.names, plant.inputs, plant._nominal)
-        _check_cost("terminal_cost", terminal_cost, calibration.names, plant._nominal)
+        parameters = plant._nominal | signals.disturbances
+        read = _check_cost("cost", cost, calibration.names, plant.inputs, parameters)
+        read |= _check_cost("terminal_cost", terminal_cost, calibration.names, parameters)
+        check_known("disturbances", signals.disturbances, [*plant._nominal, *read], "parameter or disturbance")
+        move_cost = _MOVE_COST * self._spec.fineness if move_cost is None else move_cost
         tick_cost = Cost.of(self._spec, scales, move_cost, own, self.max_episode_steps)
         has_safe_command = len(Keywords().read("safe_command", safe_command or {})) == len(plant.inputs)
         defaults = default_criteria(self._spec, scenarios, has_safe_command)
+        process = Process(
+            dynamics, guard, tick_cost, tuple(plant.outputs), plant._dead_time.longest, "", plant._hardware
+        )
         problem = Problem(
-            Process(dynamics, guard, tick_cost, tuple(plant.outputs), plant._dead_time.longest, "", plant._hardware),
+            dataclasses.replace(process, previews=tuple(signals.previews.items())),
             scenarios,
             self._spec,
             defaults,
@@ -252,12 +270,16 @@ def pinned_to(
 def in_model(task: Task, model: Plant) -> Task:
     """Give the task with a model as its plant. It keeps its cost and scales, and the set points that the model saw."""
     problem = task._problem
-    seen = {name: np.clip(each, *model._logged[name]) for name, each in problem.scenarios.setpoints.items()}
+    scenarios = problem.scenarios
+    seen = {name: Range(*np.clip(x, *model._logged[name]).tolist()) for name, x in scenarios.setpoints.items()}
+    previewed = {name: x for name, x in scenarios.disturbances.items() if name in dict(problem.process.previews)}
+    courses = {name: x for name, x in scenarios.courses.items() if name in seen | previewed}
+    signals = Signals(seen, previewed, courses, {})
     dynamics = model._dynamics.starting_within(task._limits).straight_through()
     process = dataclasses.replace(
         problem.process, dynamics=dynamics, outputs=tuple(model.outputs), longest_delay=model._dead_time.longest
     )
-    other = task._with_problem(process=process, scenarios=_scenarios_of(model, seen, None, problem.ticks))
+    other = task._with_problem(process=process, scenarios=_scenarios_of(model, signals, problem.ticks))
     other.plant = model
     return other
 
@@ -325,11 +347,9 @@ def _check_levels(name: str, levels: np.ndarray, safe: float | None, most_move: 
         )
 
 
-def _scenarios_of(plant: Plant, setpoints: object, disturbances: object, ticks: int) -> Scenarios:
-    targets = read_ranges("setpoints", setpoints)
-    stepping = read_ranges("disturbances", disturbances)
+def _scenarios_of(plant: Plant, signals: Signals, ticks: int) -> Scenarios:
+    targets, stepping, courses, _ = signals
     check_known("setpoints", targets, plant.outputs, "output")
-    check_known("disturbances", stepping, plant._nominal, "parameter or disturbance")
     for name, wanted in targets.items():
         if setpoint_of(name) in plant.outputs:
             raise SettingError(f"The output {setpoint_of(name)!r} has the name that the set point of {name!r} needs.")
@@ -337,7 +357,7 @@ def _scenarios_of(plant: Plant, setpoints: object, disturbances: object, ticks: 
             _check_within_log(name, wanted, plant._logged[name])
     constants = {name: each for name, each in plant._parameters.items() if name not in stepping}
     stepping = plant._disturbances | stepping
-    return Scenarios(plant._starts, constants, plant._dead_time, targets, stepping, plant._noise, ticks)
+    return Scenarios(plant._starts, constants, plant._dead_time, targets, stepping, plant._noise, ticks, None, courses)
 
 
 def _read_weights(weights: object, scenarios: Scenarios) -> dict[str, float]:
@@ -348,13 +368,23 @@ def _read_weights(weights: object, scenarios: Scenarios) -> dict[str, float]:
     return {name: Real(least=0).read(f"weights[{name!r}]", weight) for name, weight in given.items()}
 
 
-def _check_cost(title: str, function: Any, *named: Collection[str]) -> None:
+def _check_cost(title: str, function: Any, *named: Collection[str]) -> set[str]:
+    """Give the names that it reads of its last argument."""
+    read: set[str] = set()
     if function is None:
-        return
+        return read
     if not callable(function):
         raise SettingError(f"{title} must be a function, not {brief(function)}.")
-    if getattr(checked_call(title, function, *named), "size", 0) != 1:
+
+    class Watched(dict[str, Any]):
+        def __getitem__(self, name: str) -> Any:
+            read.add(name)
+            return super().__getitem__(name)
+
+    result = checked_call(title, lambda *given: function(*given[:-1], Watched(given[-1])), *named)
+    if getattr(result, "size", 0) != 1:
         raise SettingError(f"{title} must give one number.")
+    return read
 
 
 def _check_within_log(name: str, wanted: Range, logged: Range) -> None:

@@ -163,7 +163,7 @@ def _responses(problem: Problem, plant: Plant, signals: list[str]) -> _Responses
     problem = problem.as_it_stands()
     outputs = tuple(dict.fromkeys([*problem.process.outputs, *signals]))
     problem = dataclasses.replace(problem, process=dataclasses.replace(problem.process, outputs=outputs))
-    scenarios = problem.scenarios.at(problem.scenarios.steps(_POINTS, np.random.default_rng(0)))
+    scenarios = problem.scenarios.without_courses(problem.scenarios.steps(_POINTS, np.random.default_rng(0)))
     with compile_cache(True):
         rest = rest_points(problem, scenarios, problem.ticks)
         plants = linear_plants(problem, scenarios, rest, problem.ticks)

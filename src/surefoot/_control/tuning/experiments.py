@@ -15,7 +15,7 @@ from surefoot._control.tasks.figures import OF_LOADS, OF_STEPS
 from surefoot._control.tasks.problem import Problem
 from surefoot._control.tasks.process import Process
 from surefoot._control.tasks.rest_points import rest_points
-from surefoot._control.tasks.scenarios import Knots, Scenario
+from surefoot._control.tasks.scenarios import Scenario
 from surefoot._control.tuning.requirements import Group, Requirements
 from surefoot._core.arrays import concatenate, take_rows, with_types_of
 
@@ -70,18 +70,14 @@ def experiments_of(problem: Problem, requirements: Requirements, steps: np.ndarr
 
 
 def _from_rest(problem: Problem, points: np.ndarray, settling_ticks: int, is_load: bool) -> Experiments:
-    def changing_once(signals: dict[str, Knots]) -> dict[str, Knots]:
-        return {name: Knots(0 * knots.ticks + settling_ticks, knots.values) for name, knots in signals.items()}
-
-    scenario = problem.scenarios.at(points)
+    scenario = problem.scenarios.at(points, step_at=settling_ticks)
     scenario = scenario._replace(
-        setpoints=changing_once(scenario.setpoints),
-        disturbances=changing_once(scenario.disturbances),
+        setpoints={name: signal.settled() for name, signal in scenario.setpoints.items()},
+        disturbances={name: signal.settled() for name, signal in scenario.disturbances.items()},
         noise=np.zeros((len(points), 3 * settling_ticks + 1, len(problem.process.outputs)), np.float32),
     )
     before = rest_points(problem, scenario, 0)
-    after = rest_points(problem, scenario, settling_ticks + 1)
-    setpoints = [scenario.setpoints[name].values for name in problem.spec.tracked]
-    steps = np.column_stack([values[:, -1] - values[:, 0] for values in setpoints])
+    after = rest_points(problem, scenario, 3 * settling_ticks)
+    steps = np.column_stack([scenario.setpoints[name].change for name in problem.spec.tracked])
     experiments = Experiments(scenario, before.plant, before.command, steps, np.full(len(points), is_load))
     return take_rows(experiments, before.is_reachable & after.is_reachable)

@@ -48,7 +48,7 @@ class OperatingPoints(PlainModule):
     @classmethod
     def of(cls, problem: Problem, points: np.ndarray) -> Self | None:
         """Those at which the plant can rest take the others' places. Give `None` if it rests at none."""
-        scenarios = problem.scenarios.at(points)
+        scenarios = problem.scenarios.without_courses(points)
         rest = rest_points(problem, scenarios, problem.ticks)
         is_free = ~problem.spec.guard.is_at_bound(rest.command).all(1)
         usable = np.flatnonzero(rest.is_reachable & is_free)

@@ -30,12 +30,14 @@ KINDS = (
     *OF_STEPS,
     *OF_LOADS,
     "iae",
+    "following_error",
     "chatter",
     "movement",
 )
 """A shortfall is of one of these. The gain, phase and delay margins are one."""
-OF_MEANS = ("iae", "chatter", "movement")
-_OF_OUTPUTS = ("iae", "offset", *OF_STEPS, *OF_LOADS)
+OF_MEANS = ("iae", "following_error", "chatter", "movement")
+"""These are of all the episodes together. All but the following error are their means."""
+_OF_OUTPUTS = ("iae", "following_error", "offset", *OF_STEPS, *OF_LOADS)
 _OF_INPUTS = ("chatter", "movement", *OF_MARGINS)
 OF_EXCESS = ("worst_case_excess", "broken_episodes", "broken_rate_bound", "time_outside")
 # A review makes draws of its own, so tuning aims inside each bound by this share, and a mean's by this larger one.
@@ -148,6 +150,8 @@ class Requirements(PlainModule):
             figures["excess"] = blamed_excess(trace.excess).max()[None]
         if "iae" in self.bounds:
             figures["iae"] = self.dt * jnp.abs(self._errors(trace)).sum(-1)
+        if "following_error" in self.bounds:
+            figures["following_error"] = measures.peak_error(self._errors(trace))
         if "chatter" in self.bounds:
             figures["chatter"] = measures.chatter(trace.command.T)
         if "movement" in self.bounds:
@@ -162,6 +166,8 @@ class Requirements(PlainModule):
             return self.bounds[kind].reshape(-1, *[1] * (figures[kind].ndim - 1))
 
         def mean(kind: str) -> Any:
+            if kind == "following_error":
+                return figures[kind].max(-1, keepdims=True)
             return (figures[kind] * weights).sum(-1, keepdims=True)
 
         of_means = {kind: _beyond(mean(kind), bound(kind)) for kind in OF_MEANS if kind in self.bounds}

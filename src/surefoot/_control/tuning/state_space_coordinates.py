@@ -7,6 +7,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from surefoot._control.controllers.controller import bound_to, guarded_law
+from surefoot._control.controllers.spec import setpoint_of
 from surefoot._control.controllers.state_space import StateSpace
 from surefoot._control.controllers.state_space_law import StateSpaceLaw
 from surefoot._control.plain_module import PlainModule
@@ -84,13 +85,13 @@ class StateSpaceCoordinates(PlainModule):
 
 def _rest_directions(problem: Problem, law: StateSpaceLaw) -> tuple[np.ndarray, np.ndarray]:
     """Give `at_rest`, and flag the references, which are the set points and the measured disturbances."""
-    scenarios = problem.scenarios.at(problem.scenarios.stratified(_REST_POINTS, np.random.default_rng(0)))
+    scenarios = problem.scenarios.without_courses(problem.scenarios.stratified(_REST_POINTS, np.random.default_rng(0)))
     rest = rest_points(problem, scenarios, 0)
     readings = {name: values.astype(float) for name, values in rest.readings.items()} | {None: 0.0}
     signals = np.column_stack([readings[reading] - readings[less] for reading, less in law.signals]) - law.centres
     commands = rest.command - law.bias
     states = signals @ law.held_signals.T + commands @ law.held_command.T
-    references = {*problem.scenarios.disturbances, *problem.spec.reading_names[len(problem.spec.outputs) :]}
+    references = {*problem.scenarios.disturbances, *map(setpoint_of, problem.spec.tracked)}
     is_reference = np.array([less is None and reading in references for reading, less in law.signals])
     is_varied = is_reference & (np.ptp(signals, axis=0) > 0)
     values = np.hstack([states[:, : len(law.a)], np.where(is_reference, 0, signals), commands])[rest.is_reachable]
@@ -105,8 +106,7 @@ def _rest_directions(problem: Problem, law: StateSpaceLaw) -> tuple[np.ndarray, 
 
 def _units(problem: Problem, law: StateSpaceLaw, is_reference: np.ndarray) -> dict[str, np.ndarray]:
     spec = problem.spec
-    spans = {each.name: each.span for each in spec.outputs}
-    spans |= zip(spec.reading_names[len(spans) :], [each.span for each in spec.tracked_outputs], strict=True)
+    spans = {name: each.span for name, each in spec.scalars.items()}
     of_signals = np.array([spans[signal.reading] for signal in law.signals])
     of_inputs = np.array([each.span for each in spec.inputs])
     size = len(law.a)

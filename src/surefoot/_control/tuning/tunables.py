@@ -163,7 +163,7 @@ def _pid_scales(pid: PID, law: PidLaw, spec: ControllerSpec, spans: np.ndarray) 
     if law.setpoint_weight is not None:
         scales.append((0, (law.setpoint_weight != 1) & (law.setpoint_weight != 0)))
     if law.feedforward is not None:
-        span_of = {key: each.span for each in spec.outputs for key in (each.name, setpoint_of(each.name))}
+        span_of = {key: each.span for key, each in spec.scalars.items()}
         is_fed = np.array([[key in (loop.feedforward or {}) for key in law.feedforward_keys] for loop in loops])
         kp = np.abs(law.kp).reshape(len(loops), -1).max(1)
         reach = np.minimum(kp * [span_of[str(loop.output)] for loop in loops], spans[list(law.inputs)])

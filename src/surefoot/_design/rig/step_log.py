@@ -36,7 +36,8 @@ class StepLog:
     """The steps are kept in memory, and in a file on request. One thread may add to them while another reads."""
 
     def __init__(self, spec: ControllerSpec) -> None:
-        self._readings = spec.reading_names
+        self._spec = spec
+        self._readings = spec.columns
         self._inputs = spec.input_names
         self._rows: list[list[float]] = []
         self._file: IO[bytes] | None = None
@@ -46,7 +47,7 @@ class StepLog:
 
     def add(self, obs: Mapping[str, Any], command: np.ndarray, age: int, policy: int) -> None:
         """Add a step. If it cannot be written, the log stays as it was, and the same step may be added again."""
-        readings = [float(obs[name]) for name in self._readings]
+        readings = self._spec.flattened(obs).astype(float).tolist()
         row = [*readings, *command.tolist(), age, policy]
         if self._file is not None:
             append_whole(self._file, _line(row))
@@ -63,7 +64,7 @@ class StepLog:
         table[~is_plausible] = np.nan
         readings, commands, counters = np.split(table, [len(self._readings), -2], axis=1)
         age, policy = counters.T.astype(int)
-        return Steps(dict(zip(self._readings, readings.T, strict=True)), commands, age, policy)
+        return Steps(self._spec.unflattened(readings), commands, age, policy)
 
     def restore(self, table: np.ndarray) -> None:
         self._rows = table.tolist()

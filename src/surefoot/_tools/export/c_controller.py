@@ -1,7 +1,7 @@
 """A guarded controller as C, with named readings and commands."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from surefoot._tools.export.c_names import field_names, prefix_of
 from surefoot._tools.export.c_writer import CWriter, Place, in_header
 from surefoot._tools.export.names import in_comment
 from surefoot._tools.export.self_test import StoredTicks, replay, roundings_to_watch, stored_ticks
-from surefoot._tools.export.tick import MEANINGS, Field, Tick
+from surefoot._tools.export.tick import MEANINGS, Field, Tick, preview_remarks
 from surefoot._tools.export.verdict import verdict_in_header, verdict_macro
 from surefoot._tools.export.writer import INDENT, signed, wrapped
 from surefoot._workflows.evaluation.verdicts import Verdict
@@ -64,8 +64,8 @@ def controller_to_c(tick: Tick, stem: str, verdict: Verdict | None) -> Controlle
         hold_ticks=int(spec.guard.hold_ticks),
         footprint=in_header(footprint),
         statuses="\n".join(f"#define {prefix.upper()}_{x.name} {x.value} /* {text} */" for x, text in MEANINGS.items()),
-        reading_fields=_fields(spec.reading_names, [""] * len(spec.reading_names)),
-        command_fields=_fields(spec.input_names, remarks),
+        reading_fields=_fields(spec.reading_shapes, preview_remarks(spec)),
+        command_fields=_fields(dict.fromkeys(spec.input_names, ()), dict(zip(spec.input_names, remarks, strict=True))),
         memory=source.reals,
         counters=f"\n    int32_t counters[{source.integers}];" if source.integers else "",
     )
@@ -89,7 +89,7 @@ class _Source:
         self._commands = field_names(spec.input_names)
         self.writer = CWriter(self._program, prefix, _TAKEN)
         for port, field in zip(tick.readings, field_names(spec.reading_names), strict=True):
-            self.writer.places[port] = Place(f"readings->{field}")
+            self.writer.places[port] = Place(f"readings->{field}", is_array=bool(spec.reading_shapes[port.name]))
         for port, field in zip(tick.commands, self._commands, strict=True):
             self.writer.places[port] = Place(f"commands->{field}")
         self._indices: list[str] = []
@@ -164,17 +164,25 @@ class _Source:
         ticks = []
         for number, readings in enumerate(stored.readings):
             event = "TAKES_OVER" if number == stored.takes_over_at else "LOST" if np.isnan(readings).any() else "READ"
-            given = initialiser(np.nan_to_num(readings))
+            given = self._readings(np.nan_to_num(readings))
             ticks.append(f"{event}, {given}, {initialiser(stored.commands[number])}, {stored.statuses[number]}")
         return [f"{INDENT}{{{len(list(alike))}, {tick}}}," for tick, alike in itertools.groupby(ticks)]
+
+    def _readings(self, row: np.ndarray) -> str:
+        parts = self._tick.deployment.spec.unflattened(row).values()
+        texts = [self.writer.initialiser(part) if part.ndim else self.writer.literal(part[()]) for part in parts]
+        return "{" + ", ".join(texts) + "}"
 
     def _at(self, field: Field, place: int) -> str:
         return self.writer.read(Read(field.port, integer(place)))
 
 
-def _fields(names: list[str], remarks: list[str]) -> str:
-    rows = zip(field_names(names), names, remarks, strict=True)
-    return "\n".join(f"    float {field}; /* {in_comment(name)}{remark} */" for field, name, remark in rows)
+def _fields(shapes: Mapping[str, tuple[int, ...]], remarks: Mapping[str, str]) -> str:
+    lines = []
+    for field, (name, shape) in zip(field_names(list(shapes)), shapes.items(), strict=True):
+        length = f"[{shape[0]}]" if shape else ""
+        lines.append(f"    float {field}{length}; /* {in_comment(name)}{remarks.get(name, '')} */")
+    return "\n".join(lines)
 
 
 _HEADER = """\

@@ -82,7 +82,7 @@ def to_fmu(tick: Tick, model: str, verdict: Verdict | None) -> bytes:
     check_controller_c(code)
     guid = f"surefoot-{digest}"
     starts = ", ".join(repr(each.start) for each in variables)
-    main = _MAIN.format(model=model, guid=guid, starts=starts, readings=len(tick.readings), commands=len(tick.commands))
+    main = _MAIN.format(model=model, guid=guid, starts=starts, readings=len(spec.columns), commands=len(tick.commands))
     sources = {
         "all.c": main,
         f"{_STEM}.c": code.source,
@@ -106,9 +106,14 @@ def to_fmu(tick: Tick, model: str, verdict: Verdict | None) -> bytes:
 def _variables(spec: ControllerSpec) -> list[_Variable]:
     """Give them in the order of their value references."""
     variables = []
-    for name, signal in zip(spec.reading_names, [*spec.outputs, *spec.tracked_outputs], strict=True):
+    for name, signal in spec.scalars.items():
         description = "A reading" if name == signal.name else "A set point"
         variables.append(_Variable(name, "input", description, float(signal.centre), unit=_unit_in(name)))
+    columns = iter(spec.columns[len(variables) :])
+    for each in spec.previews:
+        for tick in range(1, each.ticks + 1):
+            description = f"What is coming at tick {tick} from now"
+            variables.append(_Variable(next(columns), "input", description, each.centre, unit=_unit_in(each.name)))
     commands = []
     for name, low, high, rest in zip(spec.input_names, spec.guard.low, spec.guard.high, spec.guard.rest, strict=True):
         commands.append(_Variable(name, "output", "A command", float(rest), (float(low), float(high)), _unit_in(name)))

@@ -77,7 +77,7 @@ def controller_interface(deployment: Deployment) -> Interface:
         return [command, jnp.append(after, _count_not_finite(after)), status], fault
 
     names = [f"obs/{name}" if name in (*RESERVED_NAMES, "status") else name for name in spec.reading_names]
-    inputs: dict[str, tuple[int, ...]] = dict.fromkeys(names, ())
+    inputs: dict[str, tuple[int, ...]] = dict(zip(names, spec.reading_shapes.values(), strict=True))
     return Interface(inputs | {"memory": (layout.size + 1,)}, {"action": REAL}, ["next_memory", "status"], tick)
 
 
@@ -159,7 +159,8 @@ def check_against_controller(run: Runner, interface: Interface, deployment: Depl
             start = [*stored.commands[0], 1]
             memory = np.zeros_like(memory)
             memory[0, : len(start)] = start
-        command, memory, status = run(dict(zip(interface.inputs, [*readings[:, None], memory], strict=True)))
+        batch = deployment.spec.unflattened(readings[None]).values()
+        command, memory, status = run(dict(zip(interface.inputs, [*batch, memory], strict=True)))
         stored.check(number, command[0], status[0])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from surefoot._control.controllers.deployment import Deployment
 from surefoot._control.controllers.guarded import GuardedLaw
-from surefoot._control.controllers.spec import setpoint_of
+from surefoot._control.controllers.spec import ControllerSpec
 from surefoot._tools.export.arithmetic.compensation import holds_rounding
 from surefoot._tools.export.arithmetic.graph import Node
 from surefoot._tools.export.tick import Field, Tick
@@ -33,6 +33,7 @@ class StoredTicks(NamedTuple):
     """The arrays have a row for each tick."""
 
     readings: np.ndarray
+    """They are in the spec's `columns`."""
     commands: np.ndarray
     statuses: list[int]
     takes_over_at: int
@@ -57,27 +58,33 @@ def stored_ticks(deployment: Deployment) -> StoredTicks:
     counts = [_CALM_TICKS, bad_ticks, _TICKS_AFTER_FAULT, _FAR_TICKS, _TICKS_AFTER_TAKE_OVER]
     offsets = np.repeat([0, np.nan, 0, _FAR, 0], counts)
     takes_over_at = len(offsets) - _TICKS_AFTER_TAKE_OVER
-    rows: list[list[Any]] = []
+    rows: list[np.ndarray] = []
     commands: list[np.ndarray] = []
     statuses = []
     state = law.start(law.guard.rest)
     for tick, offset in enumerate(offsets):
-        errors = offset + 0.1 * 0.9**tick / np.arange(1, len(spec.outputs) + 1)
-        values = {each.name: each.centre - error * each.span for each, error in zip(spec.outputs, errors, strict=True)}
-        values |= {setpoint_of(name): spec.output(name).centre for name in spec.tracked}
-        readings = {name: np.array(values[name], np.float32) for name in spec.reading_names}
-        if np.isnan(offset):
-            readings = dict.fromkeys(readings, np.array(np.nan, np.float32))
+        readings = _readings(spec, offset, 0.1 * 0.9**tick)
         if tick == takes_over_at:
             state = law.init(commands[0])
         command, state = jax.device_get(_step(law, jax.tree.map(np.asarray, state), readings))
-        rows.append(list(readings.values()))
+        rows.append(spec.flattened(readings))
         commands.append(np.asarray(command, np.float32))
         statuses.append(int(law.status(state)))
     spans = np.array([each.span for each in spec.inputs])
     # An input with a large offset has few digits left for its range.
     tolerances = np.maximum(_TOLERANCE * spans, 4 * np.spacing(np.abs(commands).max(0))).astype(np.float32)
     return StoredTicks(np.array(rows), np.array(commands), statuses, takes_over_at, tolerances)
+
+
+def _readings(spec: ControllerSpec, offset: float, size: float) -> dict[str, np.ndarray]:
+    """Give errors and coming changes of about this share of large ones. The outputs lie `offset` spans further out."""
+    errors = offset + size * spec.fineness / np.arange(1, len(spec.outputs) + 1)
+    values: dict[str, Any] = {name: each.centre for name, each in spec.scalars.items()}
+    values |= {each.name: each.centre - error * each.span for each, error in zip(spec.outputs, errors, strict=True)}
+    for each in spec.previews:
+        ahead = np.arange(1, each.ticks + 1)
+        values[each.coming] = each.centre + size * np.minimum(each.acceleration * ahead**2, each.span)
+    return {name: np.array(x * np.nan if np.isnan(offset) else x, np.float32) for name, x in values.items()}
 
 
 def replay(tick: Tick, stored: StoredTicks) -> list[dict[Node, Any]]:
@@ -87,7 +94,7 @@ def replay(tick: Tick, stored: StoredTicks) -> list[dict[Node, Any]]:
     for number, readings in enumerate(stored.readings):
         if number == stored.takes_over_at:
             state = {tick.applied.before: stored.commands[0], tick.bumpless.before: 1}
-        command, state = tick.play(readings, state)
+        command, state = tick.play(list(tick.deployment.spec.unflattened(readings).values()), state)
         stored.check(number, command, state[tick.status.before])
         states.append(state)
     return states

@@ -28,7 +28,7 @@ from surefoot._tools.export.arithmetic.program import (
 from surefoot._tools.export.arithmetic.schedule import MOST_UNROLLED, port, schedule
 from surefoot._tools.export.arithmetic.tracing import inputs_like, trace
 from surefoot._tools.export.names import Names, identifier_of, in_comment
-from surefoot._tools.export.tick import MEANINGS, Tick
+from surefoot._tools.export.tick import MEANINGS, Tick, preview_remarks
 from surefoot._tools.export.verdict import verdict_lines
 from surefoot._tools.export.writer import INDENT, WIDTH, Phrase, Writer, decimal, signed, wrapped
 from surefoot._workflows.evaluation.verdicts import Verdict
@@ -203,7 +203,10 @@ def _function_block(tick: Tick, block: str, writer: _StructuredTextWriter) -> st
         writer.names.of(variable)
     applied = [port(f"{writer.names.of(each)}_applied", REAL, 1) for each in tick.commands]
 
-    inputs = [line for each in tick.readings for line in writer.declaration(each, in_comment(each.name))]
+    remarks = preview_remarks(tick.deployment.spec)
+    inputs = []
+    for reading in tick.readings:
+        inputs += writer.declaration(reading, in_comment(reading.name) + remarks.get(reading.name, ""))
     inputs += writer.declaration(take_over, "While it is TRUE, the block starts afresh from what is applied.")
     inputs += [line for each in applied for line in writer.declaration(each, "The command that is applied now.")]
     outputs = []

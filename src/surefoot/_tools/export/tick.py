@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from surefoot._control.controllers.deployment import Deployment
+from surefoot._control.controllers.spec import ControllerSpec
 from surefoot._core.status import Status
 from surefoot._tools.export.arithmetic.counting import Operations, count_operations
 from surefoot._tools.export.arithmetic.evaluation import Evaluator
@@ -66,12 +67,14 @@ class Tick:
             return command, layout.fields_of(state)
 
         names = spec.reading_names
-        self._reading_nodes, readings = inputs_like(self.graph, [np.float32(0)] * len(names), names)
+        self._reading_nodes, readings = inputs_like(
+            self.graph, [np.zeros(x, REAL) for x in spec.reading_shapes.values()], names
+        )
         field_nodes, fields = inputs_like(self.graph, layout.zeros, layout.names)
         arguments = (named_constants(self.graph, arrays), fields, dict(zip(names, readings, strict=True)))
         self._command, after = trace(self.graph, tick, arguments)
 
-        self.readings = [port(name, REAL, 1) for name in names]
+        self.readings = [port(name, REAL, node.size) for name, node in zip(names, self._reading_nodes, strict=True)]
         self.commands = [port(name, REAL, 1) for name in spec.input_names]
         self.fields = [
             Field(port(node.name, node.dtype, node.size), node, elements.reshape(-1))
@@ -124,6 +127,10 @@ class Tick:
 def operations_of(deployment: Deployment) -> Operations:
     """Count the operations of one tick, with its guard. Their `total` is the figure that an export states."""
     return Tick(deployment).operations
+
+
+def preview_remarks(spec: ControllerSpec) -> dict[str, str]:
+    return {each.coming: ", with a value for each coming tick, from the next one on" for each in spec.previews}
 
 
 def memory_layout_of(deployment: Deployment) -> MemoryLayout:

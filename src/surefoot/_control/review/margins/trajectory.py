@@ -39,15 +39,17 @@ _PROGRESS = 5
 
 def keeps_changing(loop: ClosedLoop, holds: Holds, at_rest: LinearLoop) -> bool:
     """Say whether the plant that an episode meets is another than the one at the end of a hold."""
+    if loop.problem.scenarios.followed:
+        return True
     return bool(holds.is_batch.any()) or _has_a_clock(loop, at_rest) or _starts_as_another(loop, holds, at_rest)
 
 
 def margins_along(loop: ClosedLoop, points: np.ndarray) -> Margins:
-    """Give the least margins along each point's episode, under steady set points."""
+    """Give the least margins along each point's episode, under steady set points unless some follow a profile."""
     stride = max(loop.problem.ticks // _MOMENTS, 2)
     moments = np.arange(stride, max(loop.problem.ticks, stride) + 1, stride)
     process = loop.problem.process
-    scenarios = loop.scenarios(points, has_noise=False, step_at=0)
+    scenarios = loop.scenarios(points, has_noise=False, step_at=None if loop.problem.scenarios.followed else 0)
     scenarios = scenarios._replace(noise=np.zeros((len(points), stride + 1, len(process.outputs)), np.float32))
     scenarios = scenarios._replace(fault=Fault())
     state = _started(process, loop.law, scenarios)

@@ -34,6 +34,9 @@ def has_steps(review: Review) -> bool:
 
 
 def step_plots(review: Review) -> str:
+    if review._problem.scenarios.followed:
+        text = "From time 0, the set points take their own way to a level and stay there, without noise."
+        return "<h3>Responses along the profiles</h3>" + _plots(review, review._holds, OF_STEPS, text)
     if has_steps(review):
         text = "The set points step across their ranges at time 0, without noise."
         return "<h3>Step responses</h3>" + _plots(review, review._holds, OF_STEPS, text)
@@ -111,8 +114,7 @@ def _error_panel(
     review: Review, holds: Holds, name: str, spread: Spread, time: np.ndarray
 ) -> tuple[Panel, dict[str, Any]]:
     """Steps of all sizes and both directions are drawn as shares of themselves. Give the lines for a legend too."""
-    levels = holds.scenarios.setpoints[name].values
-    steps = (levels[:, -1] - levels[:, 0])[:, None]
+    steps = holds.scenarios.setpoints[name].change[:, None] * (name not in review._problem.scenarios.followed)
     errors = holds.responses.error(name)
     span = review._problem.spec.output(name).span
     if steps.any():
