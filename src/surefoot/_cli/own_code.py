@@ -47,7 +47,7 @@ def open_policy(
         raise SettingError(f"{cause}, so it records no environment. Name one with --env.")
     values = recorded | with_imports(given)
     if "env_kwargs" in given:
-        keywords = Keywords().read("env_kwargs", given["env_kwargs"])
+        keywords = Keywords().read("env_kwargs", values["env_kwargs"])
         values["env_kwargs"] = with_given(recorded.get("env_kwargs"), keywords)
     own_code = {name: values[name] for name in POLICY_CODE if is_code(values[name])}
     policy = surefoot.load(folder, arguments.best, last=last or arguments.last, **own_code)

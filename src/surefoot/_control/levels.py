@@ -34,6 +34,16 @@ def at_levels(levels: Levels | None, command: Any, last: Any = None, most_move: 
     return rounded if xp is np else with_slope_of(rounded, command)
 
 
+def is_on(levels: Levels, commands: Any) -> Any:
+    """Flag the commands, [..., input], that are not off. An input is off at its level nearest to 0, if it has any."""
+    xp = namespace_of(commands)
+    flags = []
+    for place, own in enumerate(levels):
+        off = 0.0 if own is None else own[abs(own).argmin()].astype(commands.dtype)
+        flags.append(commands[..., place] != off)
+    return xp.stack(flags, -1)
+
+
 def widest_gaps(levels: Levels | None, inputs: int) -> np.ndarray:
     """Give the widest gap between two neighbouring levels of each input. It is 0 for one that takes any value."""
     return np.array([0.0 if own is None else np.diff(own).max() for own in levels or [None] * inputs])

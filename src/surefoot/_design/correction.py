@@ -24,6 +24,7 @@ from surefoot._control.controllers.python_law import law_of_code
 from surefoot._control.controllers.residual import Correction, GivenCorrection, ResidualLaw
 from surefoot._control.controllers.spec import ControllerSpec
 from surefoot._control.controllers.state_space import as_state_space
+from surefoot._control.controllers.supervision import Supervision
 from surefoot._core.arrays import with_types_of, zero_rows
 from surefoot._core.named_arrays import restore
 from surefoot._core.spaces import ActionLayout, ObservationLayout
@@ -86,8 +87,8 @@ class CorrectionWrapper(Wrapper):
 
     @property
     def neutral(self) -> tuple[bool, ...] | None:
-        """Once the plant has settled, the correction is 0, so that the base's integrator has the last word."""
-        if self.law.features is None or self.law.base is None:
+        """At rest at the task's set points, the correction is 0, so that the base's integrator has the last word."""
+        if self.law.features is None or self.law.base is None or not self.description.tracked:
             return None
         [count] = cast(spaces.Box, self.layouts_for_learning()[0].space).shape
         return tuple(index < self.law.features.steady_count for index in range(count))
@@ -144,8 +145,9 @@ def wrapper_of(
     if base is None and spec is None:
         return None
     box = box_of(actions)
+    of_base = None if base is None else base_law(base, observations, actions, spec)
     law = ResidualLaw(
-        base=None if base is None else base_law(base, observations, actions, spec),
+        base=of_base,
         correction=GivenCorrection(None),
         authority=np.array(authority, np.float32),
         centre=box.centre,
@@ -153,6 +155,7 @@ def wrapper_of(
         low=np.where(box.bounded_below, box.centre - box.scale, -np.inf),
         high=np.where(box.bounded_above, box.centre + box.scale, np.inf),
         features=None if spec is None else Features.of(spec, integrates=base is None),
+        supervision=Supervision.of(of_base, spec),
     )
     return CorrectionWrapper(observations, actions, spec, law, None if spec is None else spec.guard)
 

@@ -17,8 +17,6 @@ from surefoot._learning.models.model import Model
 from surefoot._learning.models.wrapper import Wrapper
 from surefoot._learning.planning.extension import Extension
 from surefoot._learning.planning.plan import Plan
-from surefoot._learning.rollout.collector import Collector
-from surefoot._learning.runs.metrics_file import Line
 from surefoot._learning.runs.policy_file import DESCRIPTION
 from surefoot._learning.update.model_based import DifferentiableModelBased, ModelBased
 from surefoot._learning.update.pathwise import Pathwise
@@ -27,14 +25,7 @@ from surefoot.errors import IncompatibleError
 
 class ControlExtension(Extension):
     rewrapped = staticmethod(rewrapped)
-
-    def against_base(self, learner: BaseLearner[Any], trained_on: Collector) -> Line:
-        """A correction that meets criteria which its base misses is the better one, whatever it costs."""
-        line = against_base(learner, trained_on)
-        has_lost = line.get("base/beaten") is False and line.get("base/broken_gain", 0) >= 0
-        if has_lost and isinstance(learner, TaskLearner):
-            line["base/beaten"] = learner.mends_the_base()
-        return line
+    against_base = staticmethod(against_base)
 
     def wrapper(self, plan: Plan, spec: EnvSpec) -> Wrapper | None:
         """A policy that has learnt keeps the features that it learnt with."""

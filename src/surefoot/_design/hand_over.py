@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, cast
+from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
 import scipy.special
@@ -39,6 +39,12 @@ _CORNER_DURATIONS = 3
 _SETTLING = 2
 
 
+@runtime_checkable
+class KeepsCriteria(Protocol):
+    def mends_the_base(self) -> bool:
+        """A correction that meets criteria which its base misses is the better one, whatever it costs."""
+
+
 def against_base(learner: BaseLearner[Any], trained_on: Collector) -> Line:
     """Give the metrics of the comparison. There are none if no further environment can be made.
 
@@ -59,6 +65,8 @@ def against_base(learner: BaseLearner[Any], trained_on: Collector) -> Line:
     except (SettingError, EnvError):
         return {}
     line, envelope = compared
+    if not line["base/beaten"] and line.get("base/broken_gain", 0) >= 0 and isinstance(learner, KeepsCriteria):
+        line["base/beaten"] = learner.mends_the_base()
     learner.calibrations = {} if envelope is None else {learner.step: envelope}
     return line
 

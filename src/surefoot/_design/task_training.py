@@ -34,7 +34,7 @@ from surefoot._learning.envs.jax.jax_envs import JaxEnvs
 from surefoot._learning.learners.pathwise_learner import EpisodeSource, PathwiseLearner
 from surefoot._learning.models.model import Model
 from surefoot._learning.rollout.differentiable import EnvEpisodes, Episodes
-from surefoot.terms._pathwise import CRITERIA_PENALTY, EXCESS, PENALTY, SHORTFALL
+from surefoot.terms._pathwise import CRITERIA_PENALTY, EXCESS, PENALTY, SHORTFALL, STAKE, USUAL_COST
 
 # This share of the episodes lie near a corner of the ranges, and this share of the inputs are perturbed.
 _CORNER_SHARE = 0.5
@@ -185,6 +185,8 @@ class TaskEpisodes(Episodes):
             info={"excess": excess, "broken": (excess > 0).astype(float)},
         )
         episodes = _with_limits(episodes, self.penalties)
+        stake = self.process.cost.stake
+        episodes = _with_rows(episodes, {USUAL_COST: stake.usual / self.ticks, STAKE: stake.amount})
         if self.criteria is None:
             return episodes
         requirements = self.criteria.requirements
@@ -193,8 +195,7 @@ class TaskEpisodes(Episodes):
         at_rest = self.shortfalls_at_rest(model, draws.strays)
         penalty = sum(at_rest._replace(of_means=of_means).penalties(_PENALTY_REACH).values(), 0.0)
         # The means of a few hard episodes are too uncertain to refuse a step on.
-        added = {CRITERIA_PENALTY: penalty, SHORTFALL: at_rest.worst()}
-        return episodes.replace(info=episodes.info | {key: jnp.full(time.shape, x) for key, x in added.items()})
+        return _with_rows(episodes, {CRITERIA_PENALTY: penalty, SHORTFALL: at_rest.worst()})
 
     def shortfalls_at_rest(self, model: Model, strays: Any, share: Any = 1.0) -> Shortfalls:
         """These are of the margins and the steps, with this share of the correction."""
@@ -213,6 +214,11 @@ class _WrappedTaskEpisodes(EnvEpisodes):
 
     def play(self, model: Model, draws: Array, offsets: PyTree) -> Batch:
         return _with_limits(super().play(model, draws, offsets), (limit_penalty,))
+
+
+def _with_rows(episodes: Batch, added: dict[str, Any]) -> Batch:
+    """Put each of these numbers in every row of `info`."""
+    return episodes.replace(info=episodes.info | {key: jnp.full(episodes.time.shape, x) for key, x in added.items()})
 
 
 def _with_limits(episodes: Batch, penalties: tuple[Penalty, ...]) -> Batch:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import equinox as eqx
 import jax
@@ -10,7 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from surefoot._control.controllers.pid_law import PidLaw
 from surefoot._control.controllers.residual import Correction, GivenCorrection, ResidualLaw
+from surefoot._control.controllers.spec import setpoint_of
+from surefoot._control.controllers.supervision import Supervision
 from surefoot._control.tasks.problem import Problem
 from surefoot._control.tasks.process import Process
 from surefoot._control.tuning.controller_response import Slopes, slopes_at_rest, split, transfer, unstable_poles
@@ -18,7 +21,7 @@ from surefoot._control.tuning.experiments import Experiments, experiment_shortfa
 from surefoot._control.tuning.loop_margins import margin_shortfalls
 from surefoot._control.tuning.operating_points import OperatingPoints
 from surefoot._control.tuning.requirements import Group, Requirements
-from surefoot._control.tuning.trials import operating_points
+from surefoot._control.tuning.trials import operating_points, rest_points_of
 from surefoot._core.arrays import stack, take_rows
 from surefoot._core.effort import Effort, jit
 
@@ -41,6 +44,7 @@ class TrainingCriteria(eqx.Module):
         of_features: That of the features, as [point, feature, heard, frequency, real or imaginary].
         unstable_poles: How many unstable poles the base has.
         experiments: The steps that a criterion needs, if any does.
+        of_action: If the action moves set points, the command's response to it, as [input, action, point, frequency].
     """
 
     requirements: Requirements
@@ -50,19 +54,24 @@ class TrainingCriteria(eqx.Module):
     of_features: Any
     unstable_poles: Any
     experiments: Experiments | None
+    of_action: Any = None
 
     @classmethod
     def of(cls, problem: Problem, law: ResidualLaw, rng: np.random.Generator) -> Self:
         requirements = Requirements.of(problem).without("offset", "excess")
         steps = operating_points(problem, _POINTS, rng)
         experiments = some_experiments(problem, requirements, steps, _EXPERIMENTS)
-        points = OperatingPoints.of(problem, steps) if requirements.has_margins else None
+        points = rest_points_of(problem, steps, rng) if requirements.has_margins else None
         if points is None:
             return cls(requirements, None, None, None, None, None, experiments)
         inputs = len(problem.spec.inputs)
         base_alone = dataclasses.replace(law, correction=GivenCorrection(np.zeros(inputs, np.float32)))
-        slopes = _slopes(base_alone, problem.process, points)
-        responses = transfer(slopes, points).astype(np.complex64)
+        if law.supervision is None:
+            slopes = _slopes(base_alone, problem.process, points)
+            responses = transfer(slopes, points).astype(np.complex64)
+            of_action = None
+        else:
+            slopes, responses, of_action = _of_a_supervisor(base_alone, problem.process, points)
         of_features = responses[inputs:].transpose(2, 0, 1, 3)
         return cls(
             requirements=requirements,
@@ -72,6 +81,7 @@ class TrainingCriteria(eqx.Module):
             of_features=np.stack([of_features.real, of_features.imag], -1),
             unstable_poles=np.array(unstable_poles(slopes.a, points), np.float32),
             experiments=experiments,
+            of_action=of_action,
         )
 
     def strays(self, rng: np.random.Generator) -> np.ndarray | None:
@@ -86,10 +96,13 @@ class TrainingCriteria(eqx.Module):
             return {}
         correction: Correction = law.correction
         slopes_of = jax.jacrev(lambda features: correction(correction.start(), features)[0])
-        reach = law.half_range * (1 if law.base is None else 2 * law.authority)
-        gains = reach[:, None] * jax.vmap(slopes_of)(self.at_rest + strays)
+        reach = law.half_range[:, None] * (1 if law.base is None else 2 * law.authority)
+        gains = (reach if self.of_action is None else law.authority) * jax.vmap(slopes_of)(self.at_rest + strays)
         added = jnp.einsum("pix,pxhfc->ihpfc", gains, self.of_features)
-        whole = self.of_base + jax.lax.complex(added[..., 0], added[..., 1])
+        added = jax.lax.complex(added[..., 0], added[..., 1])
+        if self.of_action is not None:
+            added = (self.of_action[:, :, None] * added).sum(1)
+        whole = self.of_base + added
         response = split(whole, self.unstable_poles, gap=self.points.command)
         return margin_shortfalls(response, self.points, self.requirements)
 
@@ -98,6 +111,24 @@ class TrainingCriteria(eqx.Module):
             return {}
         play = jax.vmap(experiment_shortfalls, (None, None, None, 0), 1)
         return play(process, law, self.requirements, self.experiments)
+
+
+def _of_a_supervisor(law: ResidualLaw, process: Process, points: OperatingPoints) -> tuple[Slopes, Any, Any]:
+    """Give the slopes and the responses with each set point where its output rests, and the response to the action."""
+    supervision = cast(Supervision, law.supervision)
+    pid = cast(PidLaw, law.base)
+    keys = tuple(setpoint_of(f"loop {loop}") for loop in range(len(pid.outputs)))
+    setpoints = {key: points.readings[str(output)] for key, output in zip(keys, pid.outputs, strict=True)}
+    slopes = _slopes(
+        dataclasses.replace(law, base=dataclasses.replace(pid, setpoint_keys=keys, outer={}), supervision=None),
+        dataclasses.replace(process, outputs=(*keys, *process.outputs)),
+        dataclasses.replace(points, readings=points.readings | setpoints),
+    )
+    of_setpoints, responses = np.split(transfer(slopes, points).astype(np.complex64), [len(keys)], 1)
+    inputs = len(law.half_range)
+    moves = supervision.reach[:, None] * np.eye(inputs)[list(pid.inputs)]
+    directly = np.diag(2 * law.half_range * supervision.is_added)[..., None, None]
+    return slopes, responses, (np.einsum("ilpf,la->iapf", of_setpoints[:inputs], moves) + directly).astype(np.complex64)
 
 
 def _slopes(law: ResidualLaw, process: Process, points: OperatingPoints) -> Slopes:

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 from surefoot._settings.kinds import Choice, Function, Functions, Keywords
 from surefoot._settings.run import GENERAL_SETTINGS
@@ -17,6 +17,8 @@ OWN_CODE = "python object"
 """This is the one key of a record that only names something from the user's code."""
 WITH_ARGUMENTS = ("wrappers", "eval_wrappers", "extra_terms")
 """The entries of these settings may be written `module:name={"key": 1}`."""
+# These keywords of a task are functions.
+_COSTS = ("cost", "terminal_cost")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,8 +44,12 @@ def with_imports(settings: Mapping[str, Any]) -> dict[str, Any]:
 def _imported(name: str, value: object) -> Any:
     if name in WITH_ARGUMENTS and value is not None:
         return _imported_with_arguments(value, _term if name == "extra_terms" else _wrapper)
-    if name == "base" and isinstance(value, str) and re.fullmatch(r"[\w.]+:\w+", value):
+    if name == "base" and _is_a_name(value):
         return import_object(value)
+    if name.endswith("env_kwargs") and value is not None:
+        keywords = Keywords().read(name, value)
+        costs = {key: import_object(keywords[key]) for key in _COSTS if _is_a_name(keywords.get(key))}
+        return keywords | costs if costs else value
     kind = GENERAL_SETTINGS[name].kind.when_given if name in GENERAL_SETTINGS else None
     if isinstance(kind, Functions) and isinstance(value, str) and "," in value:
         value = _split(value)
@@ -54,6 +60,10 @@ def _imported(name: str, value: object) -> Any:
     if isinstance(value, str) and isinstance(kind, Choice) and kind.or_function and ":" in value:
         return import_object(value)
     return value
+
+
+def _is_a_name(value: object) -> TypeGuard[str]:
+    return isinstance(value, str) and re.fullmatch(r"[\w.]+:\w+", value) is not None
 
 
 def _imported_with_arguments(value: object, build: Callable[[object], Any]) -> list[Any]:

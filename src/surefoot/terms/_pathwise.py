@@ -17,6 +17,10 @@ CRITERIA_PENALTY = "criteria/penalty"
 """Under this key, every row has a smooth measure of how near the policy is to missing its other criteria."""
 SHORTFALL = "criteria/shortfall"
 """Under this key, every row has the most by which it misses one of them, as a share of that one's bound."""
+USUAL_COST = "cost/usual"
+"""A cost that may be of any size or sign is measured from what every row has under this key."""
+STAKE = "cost/stake"
+"""Under this key, every row then has the least size that an episode's cost counts as."""
 # That penalty has this weight, in median episode costs.
 _CRITERIA_WEIGHT = 20.0
 # Beyond this many times the median, an episode's cost counts by its logarithm.
@@ -37,7 +41,7 @@ class EpisodeCost(Term):
     """The mean cost of an episode, in medians of the batch before the step."""
 
     def prepare(self, s: Signals) -> Rows:
-        median = jnp.median(jnp.abs(_costs(s.batch)))
+        median = jnp.median(jnp.abs(_costs(s.batch))) + s.batch.info.get(STAKE, jnp.zeros((1, 1)))[0, 0]
         return jnp.broadcast_to(jnp.where(median > 0, median, 1), s.batch.valid.shape)
 
     def __call__(self, s: Signals, median: Rows) -> tuple[Scalar, Metrics]:
@@ -88,4 +92,4 @@ def peak_excess(episodes: Batch) -> Array:
 
 
 def _costs(episodes: Batch) -> Array:
-    return -jnp.where(episodes.valid, episodes.reward, 0).sum(0)
+    return -jnp.where(episodes.valid, episodes.reward + episodes.info.get(USUAL_COST, 0), 0).sum(0)

@@ -21,7 +21,7 @@ from surefoot.errors import SettingError
 from surefoot.errors._hints import nearest
 
 # A record has these keywords only if a loop uses them.
-_OPTIONAL = ("setpoint_weight", "feedforward", "schedule")
+_OPTIONAL = ("setpoint_weight", "feedforward", "schedule", "hysteresis")
 _UNBOUNDED = Range(-math.inf, math.inf)
 
 
@@ -51,6 +51,8 @@ class PID(Controller):
         schedule: A table of gains by the value of one reading or set point, such as
             `{"level": [0.2, 0.9], "kp": [1, 4], "ki": [0.1, 0.2]}`. They are joined by lines and held beyond the ends,
             and the integrator takes up the bump of a change. An index is written as text here, such as `"2"`.
+        hysteresis: The loop ignores this much of each reversal of its error. On an input that is on or off, kp and
+            a bias in the middle then make a thermostat, which switches half of this to either side of its set point.
         dt: The time between two calls. By default, that of the task that it is bound to.
         bounds: The `(low, high)` of the command, or a dict with that of each input. By default, the task's.
         spec: The signals and the guard of a task, which `bind` fills in.
@@ -76,6 +78,7 @@ class PID(Controller):
     setpoint_weight: Any = eqx.field(default=1.0, kw_only=True)
     feedforward: Any = eqx.field(default=None, kw_only=True)
     schedule: Any = eqx.field(default=None, kw_only=True)
+    hysteresis: Any = eqx.field(default=0.0, kw_only=True)
     dt: float | None = eqx.field(default=None, kw_only=True)
     bounds: Any = eqx.field(default=None, kw_only=True)
     spec: ControllerSpec | None = eqx.field(default=None, kw_only=True, static=True)
@@ -226,6 +229,7 @@ class PID(Controller):
         bias = np.bincount(places, [loop.bias for loop in loops], len(actuators))
         is_set = np.isin(np.arange(len(actuators)), places)
         weights = np.array([loop.setpoint_weight for loop in loops])
+        hystereses = np.array([loop.hysteresis for loop in loops])
         outer = {}
         for place, loop in enumerate(loops):
             if isinstance(loop.setpoint, PID):
@@ -245,6 +249,7 @@ class PID(Controller):
             setpoint_weight=None if (weights == 1).all() else weights,
             **_feedforward_fields(loops),
             outer=outer,
+            hysteresis=hystereses if hystereses.any() else None,
         )
         if spec is not None:
             check_known("The PID", cast(list[str], law.keys), spec.scalars, "output or set point")

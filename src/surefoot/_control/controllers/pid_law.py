@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,6 +14,7 @@ from jaxtyping import PyTree
 from surefoot._control.controllers.guard import saturated
 from surefoot._control.controllers.law import Law
 from surefoot._control.namespace import namespace_of
+from surefoot._core.gradients import with_slope_of
 
 Key: TypeAlias = str | int
 
@@ -66,6 +68,7 @@ class PidLaw(Law):
         breakpoints: The rising values at which the gains are given, as [loop, point] with at least two, or `None`.
         schedule_keys: The key of the reading that each loop's gains are scheduled on.
         outer: In a cascade, the law of one input that gives a loop its set point, by the place of that loop.
+        hysteresis: Each loop ignores this much of a reversal of its error, as [loop]. `None` stands for 0.
     """
 
     kp: Any
@@ -86,6 +89,7 @@ class PidLaw(Law):
     breakpoints: Any = None
     schedule_keys: tuple[Key, ...] = eqx.field(static=True, default=())
     outer: dict[int, "PidLaw"] = eqx.field(default_factory=dict)
+    hysteresis: Any = None
 
     @property
     def keys(self) -> list[Key]:
@@ -109,6 +113,8 @@ class PidLaw(Law):
     def start(self, rest: Any) -> dict[str, Any]:
         sizes = dict.fromkeys(("integral", "rounding", "reading", "rate"), len(self.outputs))
         sizes |= {"has_begun": 1} | self._sizes_of_previous
+        if self.hysteresis is not None:
+            sizes["error"] = len(self.outputs)
         state: dict[str, Any] = {name: np.zeros(size, np.float32) for name, size in sizes.items()}
         if self.outer:
             state["takes_over"] = np.zeros(1, np.float32)
@@ -138,10 +144,15 @@ class PidLaw(Law):
             }
         return fresh | {name: xp.where(takes_over, fresh[name], state[name]) for name in kept}
 
-    def propose(self, state: dict[str, Any], readings: PyTree) -> tuple[Any, Proposal]:
+    def propose(
+        self, state: dict[str, Any], readings: PyTree, moved: Callable[[Any], Any] | None = None
+    ) -> tuple[Any, Proposal]:
+        """A supervisor gives the set points that are `moved` from the PID's own."""
         xp = namespace_of(self.kp, state["integral"], *(readings[key] for key in self.outputs))
         outer = {loop: self._outer_proposal(loop, state, readings) for loop in self.outer}
         setpoints = [self._setpoint_of(loop, outer, readings) for loop in range(len(self.outputs))]
+        if moved is not None:
+            setpoints = list(moved(_stacked(xp, setpoints)))
         reading = _stacked(xp, [readings[key] for key in self.outputs])
         error = _stacked(xp, setpoints) - reading
         kp, ki, kd = self._gains(xp, readings)
@@ -152,6 +163,9 @@ class PidLaw(Law):
         filter_input = kd * change if is_scheduled else change
         rate = (self.derivative_filter * state["rate"] + filter_input) / (self.derivative_filter + self.dt)
         after = state | {"reading": reading, "rate": rate}
+        if self.hysteresis is not None:
+            error = self._with_hysteresis(xp, state, error)
+            after["error"] = error
         integral = state["integral"]
         transfer = None
         if self._sizes_of_previous:
@@ -226,6 +240,12 @@ class PidLaw(Law):
         xp = namespace_of(aligned, own["integral"])
         integral = xp.where(state["takes_over"] > 0, aligned, own["integral"])
         return law.propose(own | {"integral": integral}, readings)[1]
+
+    def _with_hysteresis(self, xp: ModuleType, state: dict[str, Any], error: Any) -> Any:
+        """The error is dragged along as through a backlash. Its slope is that of the mean over a cycle."""
+        last = xp.where(state["has_begun"] > 0, state["error"], error)
+        dragged = saturated(last, error - self.hysteresis / 2, error + self.hysteresis / 2)
+        return dragged if xp is np else with_slope_of(dragged, error)
 
     def _gains(self, xp: ModuleType, readings: PyTree) -> _Gains:
         """Scheduled gains are joined by lines between the breakpoints, and held beyond the ends."""

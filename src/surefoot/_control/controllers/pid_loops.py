@@ -48,6 +48,7 @@ class Loop:
     setpoint_weight: float = 1.0
     feedforward: dict[Key, float] | None = None
     schedule: GainSchedule | None = None
+    hysteresis: float = 0.0
 
     def keywords(self) -> dict[str, Any]:
         """Give the settings as a user writes them."""
@@ -95,6 +96,7 @@ def read_loop(given: Mapping[str, Any], outer: "PID | None") -> Loop:
         setpoint_weight=Real(least=0).read("PID's setpoint_weight", given["setpoint_weight"]),
         feedforward=_read_feedforward(given["feedforward"], output),
         schedule=_read_schedule(given["schedule"], output, gains),
+        hysteresis=Real(least=0).read("PID's hysteresis", given["hysteresis"]),
     )
 
 

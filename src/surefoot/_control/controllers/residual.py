@@ -10,6 +10,7 @@ from surefoot._control.controllers.features import Features
 from surefoot._control.controllers.guard import LARGEST_READING, saturated
 from surefoot._control.controllers.law import Law
 from surefoot._control.controllers.monitor import FallbackMonitor
+from surefoot._control.controllers.supervision import Supervision
 from surefoot._control.plain_module import PlainModule
 
 
@@ -56,6 +57,7 @@ class ResidualLaw(Law):
         high: The upper bound of each input.
         features: What the correction is shown. Without them, it sees the readings as they are.
         monitor: What fades the correction out when the loop is not the one that it was trained in.
+        supervision: If it is given, the action moves the base's set points, and is not added to its command.
     """
 
     base: Law | None
@@ -67,6 +69,7 @@ class ResidualLaw(Law):
     high: Any
     features: Features | None = None
     monitor: FallbackMonitor | None = None
+    supervision: Supervision | None = None
 
     def start(self, rest: Any) -> dict[str, PyTree]:
         return self._first_state(rest) | {"base": {} if self.base is None else self.base.start(rest)}
@@ -99,7 +102,13 @@ class ResidualLaw(Law):
         if self.base is None:
             unlimited = self.centre + self.half_range * action
         else:
-            proposed, after["base"] = self.base.propose(state["base"], readings)
+            if self.supervision is None:
+                proposed, after["base"] = self.base.propose(state["base"], readings)
+            else:
+                proposed, after["base"] = self.supervision.propose(
+                    self.base, state["base"], readings, self.authority * action
+                )
+                action *= self.supervision.is_added
             unlimited = saturated(proposed, self.low, self.high) + 2 * self.authority * self.half_range * action
         command = saturated(unlimited, self.low, self.high)
         return command, _Pending(after, readings, unlimited - command, (shown, state["network"]))

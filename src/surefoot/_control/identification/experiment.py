@@ -10,6 +10,7 @@ from surefoot._control.controllers.spec import Scaling
 from surefoot._control.identification.experiment_loop import Regulator, Stimulation, stimulated
 from surefoot._control.identification.surrogate_fitting import Episodes, SurrogateFitter
 from surefoot._control.plants.late_sensors import without_sensors
+from surefoot._control.tasks.bands import with_setpoints
 from surefoot._control.tasks.cost import LOST_AT
 from surefoot._control.tasks.problem import Problem
 from surefoot._control.tasks.task import Task, problem_of, with_dynamics
@@ -74,7 +75,7 @@ def surrogate_task(task: Task, seed: int) -> Task:
     simulator, the task's own episodes are played with pseudo-random moves added, at the middle of the parameters'
     ranges and at their corners. The task's noise, dead time and hardware are known, and so are left out of it.
     """
-    problem = problem_of(task)
+    problem = with_setpoints(problem_of(task))
     if problem.ticks < _LEAST_TICKS:
         raise SettingError(
             f"An experiment on a simulator needs a duration of at least {_LEAST_TICKS} times dt, not {problem.ticks}."

@@ -73,6 +73,11 @@ class ClosedLoop:
         noise = self._standard_noise(*shape) if has_noise else np.zeros(shape, np.float32)
         return self.ready(self.problem.scenarios.at(points.astype(np.float32), noise, step_at))
 
+    def episodes(self, count: int) -> tuple[np.ndarray, Scenario]:
+        """Draw the noisy episodes that means are taken over. Give their points and their scenarios."""
+        points = self.rng(4).random((count, self.problem.scenarios.dimensions), np.float32)
+        return points, self.scenarios(points, has_noise=True)
+
     def ready(self, scenarios: Scenario) -> Scenario:
         """Give scenarios a fault that never begins. All experiments then share one compiled loop."""
         count, _, outputs = scenarios.noise.shape

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.special import betaincinv
 
+from surefoot._control.levels import is_on
 from surefoot._control.review import measures
 from surefoot._control.review.cases import Case, Finding
 from surefoot._control.review.holds import Holds, per_hundred
@@ -38,6 +39,9 @@ def of_episodes(problem: Problem, points: np.ndarray, noise: np.ndarray, played:
         commands = played.command[..., place].astype(float)
         each_episode[f"chatter/{name}"] = measures.chatter(commands)
         each_episode[f"movement/{name}"] = measures.movement(commands)
+    if spec.guard.levels is not None:
+        starts = measures.starts(is_on(spec.guard.levels, played.command).swapaxes(1, 2))
+        each_episode |= {f"starts/{name}": column for name, column in zip(spec.input_names, starts.T, strict=True)}
     findings = {key: Finding(float(values.mean()), worst(values)) for key, values in each_episode.items()}
     for name in problem.scenarios.courses.keys() & spec.tracked:
         peaks = measures.peak_error(played.error(name))

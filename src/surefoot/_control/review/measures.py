@@ -58,6 +58,11 @@ def movement(commands: Any) -> Any:
     return abs(namespace_of(commands).diff(commands, axis=-1)).sum(-1)
 
 
+def starts(is_on: Any) -> Any:
+    """Count the times that an actuator goes from off to any other level."""
+    return (is_on[..., 1:] & ~is_on[..., :-1]).sum(-1)
+
+
 def chatter(commands: Any) -> Any:
     """Give the mean, over all ticks, of the moves that go against the last one, however long ago that was."""
     xp = namespace_of(commands)

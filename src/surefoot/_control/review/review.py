@@ -104,8 +104,7 @@ def review(
 ) -> tuple[Review, Simulation]:
     """Measure every figure, and judge them by the problem's criteria. Also give the noisy episodes."""
     problem = loop.problem
-    points = loop.rng(4).random((episodes, problem.scenarios.dimensions), np.float32)
-    scenarios = loop.scenarios(points, has_noise=True)
+    points, scenarios = loop.episodes(episodes)
     simulation = loop.play(scenarios, looks_within=[0])
     played = simulation.trace
     found = survey(loop)

@@ -1,8 +1,9 @@
 """The figures that a review gives. A key is a kind, and for most kinds a slash and the name of a signal."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from surefoot._control.controllers.spec import ControllerSpec
+from surefoot._control.levels import Levels
 from surefoot._control.tasks.scenarios import Scenarios
 
 
@@ -58,6 +59,7 @@ KINDS = {
         "Filter the derivative more, lower the gains, or tune with a higher move_cost.",
     ),
     "movement": Kind("All of an input's travel, in the mean episode", "Lower the gains, or raise move_cost and tune."),
+    "starts": Kind("How often an input with levels is switched on, in the mean episode", "Widen the hysteresis."),
     "windup": Kind(
         "How much later it leaves a bound after a long stay", "Stop the integral while the actuator is at a bound."
     ),
@@ -133,6 +135,7 @@ def figure_keys(spec: ControllerSpec) -> list[str]:
     keys += [f"time_outside/{name}" for name, *_ in spec.limits]
     keys += [f"{kind}/{name}" for kind in _OF_OUTPUTS for name in spec.tracked]
     keys += [f"{kind}/{name}" for kind in _OF_INPUTS for name in spec.input_names]
+    keys += [f"starts/{name}" for name in spec.input_names if spec.guard.levels is not None]
     return [*keys, *_OF_THE_LOOP]
 
 
@@ -149,6 +152,8 @@ def why_meaningless(key: str, spec: ControllerSpec, scenarios: Scenarios) -> str
         return "no disturbance has a range to step across"
     if kind in ("windup", "unreachable_points") and not spec.tracked:
         return "the task has no set point"
+    if kind == "starts" and cast(Levels, spec.guard.levels)[spec.input_names.index(signal_of(key))] is None:
+        return f"{signal_of(key)} has no levels"
     if key == "lost_sensor_excess" and not spec.limits:
         return "the task has no limits"
     if key == "fault_cost/doubled_delay" and not spec.delay_ticks:

@@ -13,6 +13,7 @@ from jaxtyping import Array, PyTree
 from surefoot._control.controllers.guard import Guard
 from surefoot._control.tasks.faults import Fault
 from surefoot._control.tasks.scenarios import Scenario
+from surefoot._control.tasks.stake import Stake
 from surefoot._control.tuning.requirements import Group, Requirements
 from surefoot._core.arrays import take_rows
 from surefoot._core.gradients import with_finite_gradients
@@ -50,13 +51,13 @@ def at_the_margin(episodes: Scenario, requirements: Requirements, first_hard: in
     return take_rows(episodes, rows)._replace(fault=Amplified(gains))
 
 
-def fragility_of(figures: Group, count: int) -> tuple[Array, Array]:
+def fragility_of(figures: Group, count: int, stake: Stake) -> tuple[Array, Array]:
     """Give it as a share of the cost, and the share of the hardest twins that ran away. They follow `count` others."""
     runaways = figures["is_lost"][:, count + _USUAL_TWINS :].mean()
     fragility = _RUNAWAY_WEIGHT * runaways
-    for kind in ("cost", "travel"):
+    for kind, size_of in (("cost", stake.size_of), ("travel", abs)):
         values = figures[kind].sum(0)
         usual = values[:_USUAL_TWINS].mean()
-        growth = (values[count : count + _USUAL_TWINS].mean() - usual) / (jnp.abs(usual) + 1e-12)
+        growth = (values[count : count + _USUAL_TWINS].mean() - usual) / (size_of(usual) + 1e-12)
         fragility += _GROWTH_WEIGHT * jnp.log1p(_SOFTNESS * jax.nn.softplus((growth - _FREE_GROWTH) / _SOFTNESS))
     return fragility, runaways

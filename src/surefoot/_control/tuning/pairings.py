@@ -5,9 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import scipy.optimize
 
 from surefoot._control.controllers.spec import ControllerSpec
 from surefoot._control.ranges import check_known
+from surefoot._control.tasks.bands import regulated_outputs
+from surefoot._control.tasks.problem import Problem
 from surefoot._control.tuning.operating_points import OperatingPoints
 from surefoot.errors import SettingError
 from surefoot.errors._hints import brief
@@ -17,16 +20,19 @@ _MOST_LOOPS_PAIRED = 4
 _PAIRINGS_TRIED = 2
 _SIGNS_TRIED = 4
 _SIGNS_TRIED_BLINDLY = 16
+# With no set point, a lone input is tried on this many of the outputs.
+_OUTPUTS_TRIED = 3
 # A pairing whose relative gains are this much further from 1 than the best one's is not tried.
 _CLEARLY_WORSE = 3.0
 
 Pairs = list[tuple[str, str]]
 
 
-def pairings(spec: ControllerSpec, loops: Any, points: OperatingPoints | None) -> list[Pairs]:
-    """Give the user's pairs, or else the pairings that are worth a search."""
-    if loops is not None:
-        return [_read_pairs(spec, loops)]
+def pairings(problem: Problem, points: OperatingPoints | None) -> list[Pairs]:
+    """Give the pairings that are worth a search."""
+    spec = problem.spec
+    if not spec.tracked:
+        return _within_bands(problem, points)
     outputs = list(spec.tracked)
     inputs = spec.input_names
     count = max(len(outputs), len(inputs))
@@ -59,13 +65,31 @@ def signs_to_try(spec: ControllerSpec, pairs: Pairs, points: OperatingPoints | N
     return likely * np.array(flips[:_SIGNS_TRIED])
 
 
-def _read_pairs(spec: ControllerSpec, loops: Any) -> Pairs:
+def read_pairs(spec: ControllerSpec, loops: Any) -> Pairs:
     pairs = [tuple(pair) for pair in (loops.items() if isinstance(loops, Mapping) else loops)]
     if not pairs or any(len(pair) != 2 for pair in pairs):
         raise SettingError(f"loops must be pairs of an output and an input, not {brief(loops)}.")
     check_known("loops", [pair[0] for pair in pairs], [each.name for each in spec.outputs], "output")
     check_known("loops", [pair[1] for pair in pairs], spec.input_names, "input")
     return pairs
+
+
+def _within_bands(problem: Problem, points: OperatingPoints | None) -> list[Pairs]:
+    """Each input holds one output, and as far as they go round another one. The strongest links come first."""
+    spec = problem.spec
+    outputs = [each.name for each in regulated_outputs(problem)]
+    inputs = spec.input_names
+    # Without the plant's response, they are paired in the order in which they were given.
+    strengths = 1 / (1 + np.abs(np.arange(len(outputs))[:, None] - np.arange(len(inputs))))
+    if points is not None:
+        strengths = np.abs(_steady_gains(spec, points, outputs))
+    if len(inputs) == 1:
+        strongest = np.argsort(-strengths[:, 0], stable=True)[:_OUTPUTS_TRIED]
+        return [[(outputs[row], inputs[0])] for row in strongest if strengths[row, 0] or row == strongest[0]]
+    held = strengths.argmax(0)
+    rows, columns = scipy.optimize.linear_sum_assignment(np.log(np.maximum(strengths, 1e-30)), maximize=True)
+    held[columns] = np.where(strengths[rows, columns] > 0, rows, held[columns])
+    return [[(outputs[row], name) for row, name in zip(held, inputs, strict=True)]]
 
 
 def _steady_gains(spec: ControllerSpec, points: OperatingPoints, outputs: list[str]) -> np.ndarray:

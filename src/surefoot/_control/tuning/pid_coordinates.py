@@ -86,11 +86,6 @@ class PidCoordinates:
         low, high = np.array([ends.get(name, (-_REACH, _REACH)) for name in self.names] * len(self.pairs)).T
         return np.where(np.isfinite(candidates), candidates.clip(low, high), candidates)
 
-    def distance_outside(self, candidates: np.ndarray) -> np.ndarray:
-        """This leads a search back from where the coordinates are clipped, and all looks the same."""
-        finite = np.where(np.isfinite(candidates), candidates, 0)
-        return 0.01 * ((finite - self.clipped(finite)) ** 2).sum(1)
-
     def blank(self) -> PID:
         return self.pid(np.zeros(self.size))
 

@@ -9,15 +9,17 @@ import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from surefoot._control.controllers.controller import guarded_law
+from surefoot._control.controllers.controller import Controller, guarded_law
 from surefoot._control.controllers.pid import PID
 from surefoot._control.controllers.pid_law import PidLaw
+from surefoot._control.tasks.problem import Problem
 from surefoot._control.tasks.process import Process
 from surefoot._control.tasks.scenarios import Scenario
+from surefoot._control.tuning.band_coordinates import BandCoordinates
 from surefoot._control.tuning.experiments import Experiments, experiment_shortfalls
 from surefoot._control.tuning.legs import Tuner
 from surefoot._control.tuning.loop_margins import margin_shortfalls
-from surefoot._control.tuning.pairings import pairings, signs_to_try
+from surefoot._control.tuning.pairings import Pairs, pairings, signs_to_try
 from surefoot._control.tuning.pid_coordinates import PidCoordinates
 from surefoot._control.tuning.requirements import Group, Requirements, Shortfalls
 from surefoot._control.tuning.trials import Pool, Sizes, Trials, episode_figures
@@ -30,10 +32,15 @@ _SURVIVORS = (None, 3, 2, 1)
 _HOPELESS = 3.0
 # Missing a criterion by its whole bound first multiplies the cost by 1 and this weight.
 _FIRST_WEIGHT = 5.0
+# The squared distance beyond the ends of the coordinates has this weight.
+_OUTSIDE_WEIGHT = 0.01
 # An integral or a derivative is dropped if that costs less than this share.
 _NEGLIGIBLE = 0.003
 # The experiments of this many candidates are played side by side.
 _EXPERIMENT_LANES = 256
+# The search for a schedule of set points has this many generations in a leg, and begins with this spread.
+_SCHEDULE_GENERATIONS = 40
+_SCHEDULE_STD = 0.3
 
 
 class _Effort(NamedTuple):
@@ -59,7 +66,7 @@ class PidSearch(Tuner):
 
     _least_legs = 2
 
-    def __init__(self, pool: Pool, coordinates: PidCoordinates, rng: np.random.Generator) -> None:
+    def __init__(self, pool: Pool, coordinates: PidCoordinates | BandCoordinates, rng: np.random.Generator) -> None:
         super().__init__(pool)
         problem = pool.problem
         self._rng = rng
@@ -72,13 +79,16 @@ class PidSearch(Tuner):
         self._position = _Found(np.inf, np.zeros(self._coordinates.size))
 
     @classmethod
-    def best_of_pairings(cls, pool: Pool, loops: Any, rng: np.random.Generator, has_derivative: bool = True) -> Self:
+    def best_of_pairings(
+        cls, pool: Pool, loops: Pairs | None, rng: np.random.Generator, has_derivative: bool = True
+    ) -> Self:
         """Try each likely pairing with each likely sign of its loops, by successive halving. Give the best search."""
         problem = pool.problem
         searches = []
-        for pairs in pairings(problem.spec, loops, pool.points):
+        for pairs in pairings(problem, pool.points) if loops is None else [loops]:
             for signs in signs_to_try(problem.spec, pairs, pool.points):
-                searches.append(cls(pool, PidCoordinates.of(problem, pairs, signs, pool.points, has_derivative), rng))
+                of_gains = PidCoordinates.of(problem, pairs, signs, pool.points, has_derivative)
+                searches.append(cls(pool, of_gains if problem.spec.tracked else BandCoordinates.of(of_gains), rng))
         effort = searches[0]._coarse
         strategies = {search: search._strategy(effort) for search in searches}
         for count in _SURVIVORS:
@@ -87,7 +97,8 @@ class PidSearch(Tuner):
             for search in searches:
                 search._evolve(trials, effort, strategies[search])
             searches.sort(key=lambda search: search._position.merit)
-            searches = [x for x in searches if x._position.merit <= _hopeless(searches[0]._position.merit)]
+            best = searches[0]._position.merit
+            searches = [x for x in searches if x._position.merit <= best + (_HOPELESS - 1) * pool.size_of(best)]
             pool.survey(searches[0]._shortfalls)
         return searches[0]
 
@@ -110,7 +121,7 @@ class PidSearch(Tuner):
         [least] = self._merits(best[None], trials)
         for place in self._coordinates.optional_places:
             simpler = np.where(np.arange(len(best)) == place, -np.inf, best)
-            if self._merits(simpler[None], trials)[0] < least + _NEGLIGIBLE * abs(least):
+            if self._merits(simpler[None], trials)[0] < least + _NEGLIGIBLE * self.pool.size_of(least):
                 best = simpler
         return best
 
@@ -139,8 +150,11 @@ class PidSearch(Tuner):
     def _merits(self, candidates: np.ndarray, trials: Trials) -> np.ndarray:
         costs, shortfalls = self._measured(candidates, trials)
         violation = sum(self._weights[kind] * x for kind, x in shortfalls.violations().items())
-        lost = _FIRST_WEIGHT * violation + self._coordinates.distance_outside(candidates)
-        return np.nan_to_num(costs + np.abs(costs) * lost, nan=np.inf)
+        # This leads a search back from where the coordinates are clipped, and all looks the same.
+        finite = np.where(np.isfinite(candidates), candidates, 0)
+        outside = ((finite - self._coordinates.clipped(finite)) ** 2).sum(1)
+        lost = _FIRST_WEIGHT * violation + _OUTSIDE_WEIGHT * outside
+        return np.nan_to_num(costs + self.pool.size_of(costs) * lost, nan=np.inf)
 
     def _measured(self, candidates: np.ndarray, trials: Trials) -> tuple[np.ndarray, Shortfalls]:
         """The candidates are the second axis of each shortfall."""
@@ -151,8 +165,8 @@ class PidSearch(Tuner):
         )
         of_points: Group = {}
         of_experiments: Group = {}
-        if trials.points is not None:
-            response = self._coordinates.response(gains, self._law, trials.points)
+        response = trials.points and self._coordinates.response(gains, self._law, trials.points)
+        if trials.points is not None and response is not None:
             with np.errstate(all="ignore"):
                 of_points = margin_shortfalls(response, trials.points, requirements)
         if trials.experiments is not None:
@@ -169,8 +183,29 @@ class PidSearch(Tuner):
         return figures
 
 
-def _hopeless(best: float) -> float:
-    return best + (_HOPELESS - 1) * abs(best)
+class ScheduleSearch(PidSearch):
+    """On a task with no set point, it goes on from a PID with set points that follow the loads and their previews.
+
+    That has too many coordinates to learn their scales anew in each leg, so one strategy serves all the legs.
+    """
+
+    _least_legs = 5
+
+    def __init__(self, plain: PidSearch) -> None:
+        pool = plain.pool.for_problem(plain.pool.problem)
+        candidate = plain._position.candidate
+        coordinates = cast(BandCoordinates, plain._coordinates).with_a_schedule(pool.problem, pool.points, candidate)
+        super().__init__(pool, coordinates, plain._rng)
+        self._position = _Found(np.inf, np.pad(candidate, (0, coordinates.size - len(candidate))))
+        self._fine = self._fine._replace(generations=_SCHEDULE_GENERATIONS)
+        self._lasting = self._strategy(self._fine._replace(std=_SCHEDULE_STD))
+
+    def again(self, problem: Problem) -> Controller:
+        self._lasting = self._strategy(self._fine)
+        return super().again(problem)
+
+    def _improve(self, trials: Trials) -> None:
+        self._evolve(trials, self._fine, self._lasting)
 
 
 def _of_every_pair(play: Callable[[Group, PyTree], Group], gains: Group, trials: PyTree, lanes: int) -> Group:

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array
 
 from surefoot._control.controllers.spec import Scaling, setpoint_of
+from surefoot._control.levels import is_on
 from surefoot._control.namespace import namespace_of
 from surefoot._control.plain_module import PlainModule
 from surefoot._control.review import measures
@@ -33,12 +34,13 @@ KINDS = (
     "following_error",
     "chatter",
     "movement",
+    "starts",
 )
 """A shortfall is of one of these. The gain, phase and delay margins are one."""
-OF_MEANS = ("iae", "following_error", "chatter", "movement")
+OF_MEANS = ("iae", "following_error", "chatter", "movement", "starts")
 """These are of all the episodes together. All but the following error are their means."""
 _OF_OUTPUTS = ("iae", "following_error", "offset", *OF_STEPS, *OF_LOADS)
-_OF_INPUTS = ("chatter", "movement", *OF_MARGINS)
+_OF_INPUTS = ("chatter", "movement", "starts", *OF_MARGINS)
 OF_EXCESS = ("worst_case_excess", "broken_episodes", "broken_rate_bound", "time_outside")
 # A review makes draws of its own, so tuning aims inside each bound by this share, and a mean's by this larger one.
 _SPARE = 0.015
@@ -102,12 +104,14 @@ class Requirements(PlainModule):
         tracked: The outputs that have a set point.
         places: Where those are among all the outputs.
         dt: The time between two ticks.
+        levels: The levels of each input, if any has them.
     """
 
     bounds: dict[str, Any]
     tracked: Scaling
     dt: Any
     places: tuple[int, ...] = eqx.field(static=True)
+    levels: Any = None
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
@@ -125,7 +129,7 @@ class Requirements(PlainModule):
                 of_signals = bounds.setdefault(criterion.kind, np.full(len(names), np.nan, np.float32))
                 of_signals[names.index(criterion.signal)] = _inside(criterion)
         places = tuple(problem.process.outputs.index(name) for name in spec.tracked)
-        return cls(bounds, Scaling.of(spec.tracked_outputs), np.array(spec.dt, np.float32), places)
+        return cls(bounds, Scaling.of(spec.tracked_outputs), np.array(spec.dt, np.float32), places, spec.guard.levels)
 
     @property
     def has_margins(self) -> bool:
@@ -156,6 +160,8 @@ class Requirements(PlainModule):
             figures["chatter"] = measures.chatter(trace.command.T)
         if "movement" in self.bounds:
             figures["movement"] = measures.movement(trace.command.T)
+        if "starts" in self.bounds:
+            figures["starts"] = measures.starts(is_on(self.levels, trace.command).T).astype(float)
         return figures
 
     def of_episodes(self, figures: Group, weights: Any) -> tuple[Any, Group, Group]:

@@ -8,6 +8,7 @@ import numpy as np
 from surefoot._control.controllers.law import Law
 from surefoot._control.review import measures
 from surefoot._control.simulation import play, start
+from surefoot._control.tasks.bands import with_setpoints
 from surefoot._control.tasks.problem import Problem
 from surefoot._control.tasks.process import Process
 from surefoot._control.tasks.scenarios import Scenario, towards_corners
@@ -69,7 +70,7 @@ class Pool:
         self._noise = self._drawn_noise(count)
         self._usual: dict[int, Scenario] = {}
         steps = operating_points(problem, POINTS, rng)
-        self.points = OperatingPoints.of(problem, steps) if problem.is_compiled else points
+        self.points = rest_points_of(problem, steps, rng) if problem.is_compiled else points
         self.experiments = experiments_of(problem, self.requirements, steps) if problem.is_compiled else None
         self._ranks: list[Any] = [None, None, None]
 
@@ -81,6 +82,10 @@ class Pool:
         other._candidates[-len(hardest) :] = self._candidates[hardest]
         other._noise[-len(hardest) :] = self._noise[hardest]
         return other
+
+    def size_of(self, cost: Any) -> Any:
+        """Give the size of a cost, of which penalties and tolerances are shares."""
+        return self.problem.process.cost.stake.size_of(cost)
 
     def trials(self, sizes: Sizes) -> Trials:
         """Before any survey they are the first of each kind, which are the middle and some corners."""
@@ -142,6 +147,14 @@ def operating_points(problem: Problem, count: int, rng: np.random.Generator) -> 
     """The middle comes first, then those at which a review has failed, then corners, and then points within."""
     steps = problem.scenarios.steps(count, rng)
     return np.vstack([steps[:1], problem.scenarios.as_steps(hard_points(problem)), steps[1:]])[:count]
+
+
+def rest_points_of(problem: Problem, steps: np.ndarray, rng: np.random.Generator) -> OperatingPoints | None:
+    """Give the rest points after these steps. With no set points, give as many from all over the bands."""
+    if problem.spec.tracked:
+        return OperatingPoints.of(problem, steps)
+    held = with_setpoints(problem)
+    return OperatingPoints.of(held, operating_points(held, len(steps), rng))
 
 
 def episode_figures(process: Process, law: Law, requirements: Requirements, scenario: Scenario, slot: Any) -> Group:

@@ -29,6 +29,8 @@ _OF_ITS_OWN = 0.7
 _OF_ITS_ARRAY = 0.3
 # It moves a bias by this share of its input's range.
 _BIAS_SHARE = 0.2
+# Where the task has no set point, it moves a PID's own by this share of its output's span.
+_SETPOINT_SHARE = 0.1
 # The quasi-Newton steps take time in the cube of this.
 _MOST_NUMBERS = 1000
 _BREAKPOINTS = 3
@@ -89,7 +91,7 @@ def tunable_of(controller: Controller, problem: Problem) -> Tunable:
     name = type(unbound(controller)).__name__
     if isinstance(bound, PID):
         scales = _pid_scales(bound, cast(PidLaw, law), spec, np.array([each.span for each in spec.inputs]))
-        tunable = _by_itself(law, _pid_arrays, scales, partial(_pid_of, bound))
+        tunable = _by_itself(law, partial(_pid_arrays, spec), scales, partial(_pid_of, bound))
     elif isinstance(bound, StateSpace):
         coordinates = StateSpaceCoordinates.of(problem, bound)
         tunable = Tunable(coordinates, bound._with_law, sum(map(np.count_nonzero, coordinates.units.values())))
@@ -130,7 +132,7 @@ def scheduled(pid: PID, problem: Problem) -> PID:
             # A weight of exactly 1 counts as none.
             changes["setpoint_weight"] = 0.99
         enlarged.append(dataclasses.replace(loop, **changes))
-    return _with_loops(pid, enlarged)
+    return with_loops(pid, enlarged)
 
 
 def _by_itself(
@@ -149,9 +151,10 @@ def _by_itself(
     return Tunable(_EachByItself(law, steps, factors, places), controller, int(((steps != 0) | (factors != 0)).sum()))
 
 
-def _pid_arrays(law: PidLaw) -> list[Any]:
+def _pid_arrays(spec: ControllerSpec, law: PidLaw) -> list[Any]:
     own = [law.kp, law.ki, law.kd, law.derivative_filter, law.bias, law.setpoint_weight, law.feedforward]
-    return [x for x in own if x is not None] + [x for outer in law.outer.values() for x in _pid_arrays(outer)]
+    own += [law.hysteresis, None if spec.tracked else law.setpoint]
+    return [x for x in own if x is not None] + [x for outer in law.outer.values() for x in _pid_arrays(spec, outer)]
 
 
 def _pid_scales(pid: PID, law: PidLaw, spec: ControllerSpec, spans: np.ndarray) -> list[tuple[Any, Any]]:
@@ -169,6 +172,11 @@ def _pid_scales(pid: PID, law: PidLaw, spec: ControllerSpec, spans: np.ndarray) 
         reach = np.minimum(kp * [span_of[str(loop.output)] for loop in loops], spans[list(law.inputs)])
         usual = reach[:, None] / [span_of[str(key)] for key in law.feedforward_keys]
         scales.append((is_fed * (_OF_ITS_OWN * np.abs(law.feedforward) + usual), 0))
+    if law.hysteresis is not None:
+        scales.append((0, law.hysteresis != 0))
+    if not spec.tracked:
+        is_felt = [isinstance(x.setpoint, float) and any([*x.gain_at_breakpoints("kp"), x.ki]) for x in loops]
+        scales.append((_SETPOINT_SHARE * np.array([spec.output(str(x.output)).span for x in loops]) * is_felt, 0))
     for place, outer in law.outer.items():
         inner_span = np.array([spec.output(str(loops[place].output)).span])
         scales += _pid_scales(cast(PID, loops[place].setpoint), outer, spec, inner_span)
@@ -202,13 +210,17 @@ def _pid_of(pid: PID, law: PidLaw) -> PID:
         if loop.feedforward:
             fed = dict(zip(law.feedforward_keys, law.feedforward[place].tolist(), strict=True))
             changes["feedforward"] = {key: fed[key] for key in loop.feedforward}
+        if law.hysteresis is not None:
+            changes["hysteresis"] = float(law.hysteresis[place])
+        if isinstance(loop.setpoint, float):
+            changes["setpoint"] = float(law.setpoint[place])
         if place in law.outer:
             changes["setpoint"] = _pid_of(cast(PID, loop.setpoint), law.outer[place])
         loops.append(dataclasses.replace(loop, **changes))
-    return _with_loops(pid, loops)
+    return with_loops(pid, loops)
 
 
-def _with_loops(pid: PID, loops: list[Loop]) -> PID:
+def with_loops(pid: PID, loops: list[Loop]) -> PID:
     keywords: dict[str, Any] = {
         name: values if len(values) > 1 else values[0] for name, values in lists_of(loops).items()
     }

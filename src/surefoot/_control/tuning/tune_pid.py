@@ -10,9 +10,10 @@ from surefoot._control.controllers.pid import PID
 from surefoot._control.identification.experiment import surrogate_task
 from surefoot._control.tasks.task import Task, is_compiled, problem_of
 from surefoot._control.tuning.operating_points import OperatingPoints
+from surefoot._control.tuning.pairings import read_pairs
 from surefoot._control.tuning.pid_search import PidSearch
 from surefoot._control.tuning.requirements import Requirements
-from surefoot._control.tuning.trials import POINTS, Pool, operating_points
+from surefoot._control.tuning.trials import POINTS, Pool, operating_points, rest_points_of
 from surefoot._core.jax_settings import compile_cache
 from surefoot._settings.kinds import Integer
 from surefoot.errors import SettingError
@@ -28,10 +29,13 @@ def tune_pid(task: Task, loops: Sequence[tuple[str, str]] | Mapping[str, str] | 
     gains of a loop share one sign, so that `standard_form` gives no negative time. If it finds no PID that meets the
     criteria, it warns and gives the nearest. On an FMU, the margins are those of a model of an experiment on it.
 
+    On a task with no set point, each loop's own set point is tuned too, within the limits of its output. A loop on an
+    input with levels also gets a hysteresis, so on one that is on or off it is a thermostat.
+
     Args:
         task: A `Task`.
-        loops: Pairs of an output and the input that it is to drive. An output with no set point is held at its start.
-            By default every set point gets a loop, and the pairings with the best relative gains are tried.
+        loops: Pairs of an output and the input that it is to drive. Beside set points, an output that has none is held
+            at its start. By default every set point gets a loop, paired by the relative gains.
         seed: Decides the episodes and the search.
 
     Returns:
@@ -49,6 +53,8 @@ def tune_pid(task: Task, loops: Sequence[tuple[str, str]] | Mapping[str, str] | 
     if not isinstance(task, Task):
         raise SettingError(f"tune_pid needs a Task, not {brief(task)}.")
     rng = np.random.default_rng(Integer(0).read("seed", seed))
+    if loops is not None:
+        loops = read_pairs(problem_of(task).spec, loops)
     with compile_cache(True):
         search = PidSearch.best_of_pairings(Pool(problem_of(task), rng, _points_of_a_model(task, rng)), loops, rng)
         pid = cast(PID, search.refined())
@@ -77,4 +83,4 @@ def _points_of_a_model(task: Task, rng: np.random.Generator) -> OperatingPoints 
     except SettingError as error:
         warnings.warn(f"The PID is tuned without its margins, since no model could be fitted. {error}", stacklevel=3)
         return None
-    return OperatingPoints.of(model, operating_points(model, POINTS, rng))
+    return rest_points_of(model, operating_points(model, POINTS, rng), rng)

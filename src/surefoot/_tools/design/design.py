@@ -3,7 +3,7 @@
 import functools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from surefoot._control.controllers.controller import Controller, bound_to, unbound
@@ -15,15 +15,14 @@ from surefoot._files.storage import Folder
 from surefoot._remote.streams import ProgressStream
 from surefoot._settings.kinds import COUNT, Flag, Integer, Optional
 from surefoot._tools.design.folder import check_folder, write_folder
-from surefoot._tools.design.ladder import Ladder, Rung, Tuned
+from surefoot._tools.design.ladder import Base, Ladder, Rung, Tuned
 from surefoot._tools.design.network import hidden_layers
-from surefoot._tools.design.result import NEARLY_AS_GOOD, Design, missed_by
+from surefoot._tools.design.result import NEARLY_AS_GOOD, Design
 from surefoot._workflows.evaluation.assessment import Assessment, Cell
 from surefoot.errors import SettingError
 from surefoot.errors._hints import brief, nearest
 
 _STRUCTURES = ("pi", "pid", "scheduled-pid", "state-space", "network")
-_USUAL_STRUCTURES = _STRUCTURES[1:]
 
 
 def design(
@@ -40,6 +39,9 @@ def design(
     The structures are `pid`; `scheduled-pid`, which adds a set-point weight, feedforward and tables of gains;
     `state-space`, which starts from an LQG of the linearised plant; and `network`, which corrects the best of those.
     The criteria are constraints of each tuning. What a failed review finds is tuned on, and the next review draws anew.
+
+    On a task with no set point, `pid` has its own set points tuned within the limits, and is a thermostat on an input
+    that is on or off. Those of `scheduled-pid` follow the measured and previewed loads, and `network` moves them on.
 
     On an FMU, the controllers are tuned in a model of an experiment on it, and reviewed on the FMU itself.
 
@@ -85,9 +87,14 @@ def design(
     return result
 
 
+def _usual_structures(task: Task) -> list[str]:
+    left_out = ["pi"] if problem_of(task).spec.tracked else ["pi", "state-space"]
+    return [name for name in _STRUCTURES if name not in left_out]
+
+
 def _read_structures(given: object, task: Task) -> dict[str, Controller | None]:
     """Give each structure's name, with the user's own controller if it is one."""
-    listed = _USUAL_STRUCTURES if given is None else given if isinstance(given, list | tuple) else [given]
+    listed = _usual_structures(task) if given is None else given if isinstance(given, list | tuple) else [given]
     wanted: dict[str, Controller | None] = {}
     for each in listed:
         if isinstance(each, Controller):
@@ -111,15 +118,21 @@ def _climbed(
 ) -> tuple[dict[str, Rung], dict[str, str]]:
     """Give the rungs, and the reason for each that could not be made."""
     classical = {name: own for name, own in wanted.items() if name != "network"}
-    rungs, skipped = _classical(ladder, classical or dict.fromkeys(_USUAL_STRUCTURES[:-1]))
-    if "network" in wanted and rungs:
-        fitting = [rung for rung in rungs.values() if rung.operations < (budget or math.inf)] or rungs.values()
-        base = min(fitting, key=lambda rung: (missed_by(rung.review), rung.cost))
+    rungs: dict[str, Rung] = {}
+    bases: list[Base] = []
+    skipped: dict[str, str] = {}
+    for name, tuned in _classical(ladder, classical or dict.fromkeys(_usual_structures(ladder.task)[:-1]), skipped):
+        if classical:
+            rungs[name] = ladder.reviewed(name, tuned)
+        bases.append(rungs[name].as_a_base if classical else ladder.unreviewed(tuned))
+    if "network" in wanted and bases:
+        fitting = [base for base in bases if base.operations < (budget or math.inf)] or bases
+        base = min(fitting, key=lambda base: (base.missed, base.cost))
         hidden = hidden_layers(problem_of(ladder.task).spec, (budget or math.inf) - base.operations)
         if hidden is None:
             skipped["network"] = f"None fits in {budget:,} operations beside its base."
         else:
-            has_rival = base.review.passed and bool(classical)
+            has_rival = not base.missed and bool(classical)
             most_cost = base.cost - NEARLY_AS_GOOD * abs(base.cost) if has_rival else math.inf
             rungs["network"] = ladder.reviewed("network", ladder.network(base.controller, hidden, progress), most_cost)
     if wanted.keys().isdisjoint(rungs):
@@ -127,8 +140,13 @@ def _climbed(
     return rungs, {name: reason for name, reason in skipped.items() if name in wanted}
 
 
-def _classical(ladder: Ladder, wanted: dict[str, Controller | None]) -> tuple[dict[str, Rung], dict[str, str]]:
-    """The structures take turns. Side by side, their batched linear algebra can deadlock XLA's pool of threads."""
+def _classical(
+    ladder: Ladder, wanted: dict[str, Controller | None], skipped: dict[str, str]
+) -> Iterator[tuple[str, Tuned]]:
+    """Tune each structure, or else put the reason in `skipped`.
+
+    They take turns. Side by side, their batched linear algebra can deadlock XLA's pool of threads.
+    """
     pid = functools.cache(ladder.pid)
 
     def tuned(name: str, own: Controller | None) -> Tuned:
@@ -140,14 +158,11 @@ def _classical(ladder: Ladder, wanted: dict[str, Controller | None]) -> tuple[di
             return ladder.scheduled_pid(pid(True))
         return pid(name == "pid")
 
-    rungs = {}
-    skipped = {}
     for name, own in wanted.items():
         try:
-            rungs[name] = ladder.reviewed(name, tuned(name, own))
+            yield name, tuned(name, own)
         except SettingError as error:
             skipped[name] = str(error)
-    return rungs, skipped
 
 
 def _design_of(rungs: dict[str, Rung], budget: int | None, skipped: dict[str, str]) -> Design:

@@ -16,7 +16,7 @@ from surefoot._control.tasks.task import Task, problem_of
 from surefoot._control.tuning.descent import Descent
 from surefoot._control.tuning.legs import Tuner
 from surefoot._control.tuning.lessons import can_mend, with_lessons
-from surefoot._control.tuning.pid_search import PidSearch
+from surefoot._control.tuning.pid_search import PidSearch, ScheduleSearch
 from surefoot._control.tuning.state_space_search import from_lqg
 from surefoot._control.tuning.trials import Pool
 from surefoot._control.tuning.tunables import scheduled, tunable_of
@@ -52,7 +52,20 @@ class Rung:
 
     @functools.cached_property
     def operations(self) -> int:
-        return operations_of(cast(Deployment, deployment_of_any(self.controller))).total
+        return _operations(self.controller)
+
+    @property
+    def as_a_base(self) -> "Base":
+        return Base(self.controller, missed_by(self.review), self.cost, self.operations)
+
+
+class Base(NamedTuple):
+    """A controller that a network might correct. It has `missed` by 0 if it meets its criteria."""
+
+    controller: Controller
+    missed: float
+    cost: float
+    operations: int
 
 
 class Tuned(NamedTuple):
@@ -83,16 +96,21 @@ class Ladder:
     def pid(self, has_derivative: bool) -> Tuned:
         self.say(f"Tuning {'pid' if has_derivative else 'pi'}.")
         rng = self._rng(_PID_STREAM)
-        search = PidSearch.best_of_pairings(Pool(problem_of(self.model), rng), None, rng, has_derivative)
-        pid = search.refined()
-        return Tuned(pid, search, tunable_of(pid, search.pool.problem).parameters, search.loses_the_plant())
+        return _searched(PidSearch.best_of_pairings(Pool(problem_of(self.model), rng), None, rng, has_derivative))
 
     def scheduled_pid(self, pid: Tuned) -> Tuned:
         if pid.loses_the_plant:
             raise SettingError("It would start from the PID, which loses the plant.")
-        return self.own("scheduled-pid", scheduled(pid.controller, problem_of(self.model)))
+        problem = problem_of(self.model)
+        if problem.spec.tracked:
+            return self.own("scheduled-pid", scheduled(pid.controller, problem))
+        search = ScheduleSearch(cast(PidSearch, pid.tuner))
+        self.say("Tuning scheduled-pid.")
+        return _searched(search)
 
     def state_space(self) -> Tuned:
+        if not problem_of(self.model).spec.tracked:
+            raise SettingError("It is a regulator to set points, and the task has none.")
         self.say("Tuning state-space.")
         return _descended(from_lqg(self._pool()))
 
@@ -131,18 +149,33 @@ class Ladder:
         self.say(f"{name} costs {rung.cost:.4g}, and {'passed' if rung.review.passed else 'failed'}.")
         return rung
 
+    def unreviewed(self, tuned: Tuned) -> Base:
+        """Judge a controller by its own tuner's trials, where it is only to be a network's base."""
+        controller = tuned.controller.bind(self.task)
+        missed = len(cast(Tuner, tuned.tuner).missed)
+        return Base(controller, missed, -self._compared(controller).mean, _operations(controller))
+
     def _compared(self, controller: Any) -> Evaluation:
         problem = problem_of(self.task)
         seed = int(self._rng(_COMPARISON_STREAM).integers(2**31))
         loop = ClosedLoop(problem, law_on_task(controller, problem.spec), seed)
-        points = loop.rng(4).random((REVIEW_EPISODES, problem.scenarios.dimensions), np.float32)
-        return evaluation_of_simulation(problem, loop.play(loop.scenarios(points, has_noise=True)), [], {}, False)
+        _, scenarios = loop.episodes(REVIEW_EPISODES)
+        return evaluation_of_simulation(problem, loop.play(scenarios), [], {}, False)
 
     def _pool(self) -> Pool:
         return Pool(problem_of(self.model), self._rng(_DESCENT_STREAM))
 
     def _rng(self, stream: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, stream])
+
+
+def _operations(controller: Any) -> int:
+    return operations_of(cast(Deployment, deployment_of_any(controller))).total
+
+
+def _searched(search: PidSearch) -> Tuned:
+    pid = search.refined()
+    return Tuned(pid, search, tunable_of(pid, search.pool.problem).parameters, search.loses_the_plant())
 
 
 def _descended(descent: Descent) -> Tuned:
