@@ -33,6 +33,7 @@ nav:
       - getting-started.md
       - design.md
       - plants.md
+      - economy.md
       - pid.md
       - linear.md
       - evidence.md
