@@ -40,6 +40,8 @@ class Features(PlainModule):
     """These disturbances are known only by their previews."""
     magnification: Any = None
     """Where an output follows a profile, its errors are so many times smaller than those after a step."""
+    batch_ticks: Any = None
+    """A batch ends after this many ticks, and the features say how many of them have passed."""
 
     @classmethod
     def of(cls, spec: ControllerSpec, integrates: bool) -> Self:
@@ -47,18 +49,24 @@ class Features(PlainModule):
         previews = tuple(PreviewFeatures.of(each, spec) for each in spec.previews)
         unmeasured = Scaling.of(spec.unmeasured) if spec.unmeasured else None
         magnification = tracked.spans / spec.error_spans if spec.followed else None
-        return cls(outputs, tracked, inputs, spec.delay_ticks, integrates, previews, unmeasured, magnification)
+        batch_ticks = np.array(spec.batch_ticks, np.float32) if spec.batch_ticks else None
+        return cls(
+            outputs, tracked, inputs, spec.delay_ticks, integrates, previews, unmeasured, magnification, batch_ticks
+        )
 
     @property
     def steady_count(self) -> int:
         """The first so many features say where the plant stands."""
-        return sum(len(each.names) for each in (self.tracked, self.outputs, self.inputs, self.unmeasured) if each)
+        count = sum(len(each.names) for each in (self.tracked, self.outputs, self.inputs, self.unmeasured) if each)
+        return count + (self.batch_ticks is not None)
 
     def init(self, command: Any) -> dict[str, Any]:
         unit = self._unit(command)
         xp = namespace_of(unit)
-        integral = {"integral": np.zeros(len(self.tracked.names), np.float32)} if self.integrates else {}
-        return integral | {
+        optional = {"integral": np.zeros(len(self.tracked.names), np.float32)} if self.integrates else {}
+        if self.batch_ticks is not None:
+            optional["age"] = np.zeros(1, np.float32)
+        return optional | {
             "has_begun": np.zeros(1, np.float32),
             "readings": np.zeros((len(_TIME_CONSTANTS), len(self.outputs.names)), np.float32),
             "commands": xp.broadcast_to(unit, (len(_TIME_CONSTANTS), len(unit))).astype(np.float32),
@@ -68,7 +76,7 @@ class Features(PlainModule):
     def restart(self, state: dict[str, Any], applied: Any) -> dict[str, Any]:
         """The filters start again from the applied command."""
         fresh = self.init(applied)
-        return {name: state[name] if name in ("integral", "readings") else fresh[name] for name in fresh}
+        return {name: state[name] if name in ("integral", "age", "readings") else fresh[name] for name in fresh}
 
     def last_command(self, state: dict[str, Any]) -> Array:
         return self.inputs.centres + self.inputs.spans / 2 * state["line"][0]
@@ -81,6 +89,8 @@ class Features(PlainModule):
         steady = [self.tracked.scaled(self.tracked.setpoints(readings)), outputs, last]
         if self.unmeasured is not None:
             steady.append(self.unmeasured.scaled(self.unmeasured.values(readings)))
+        if self.batch_ticks is not None:
+            steady.append(state["age"] / self.batch_ticks - 0.5)
         if self.integrates:
             steady.append(state["integral"])
         small_errors = jnp.tanh(_STEEPNESS * self._magnified(errors))
@@ -102,6 +112,8 @@ class Features(PlainModule):
             "commands": state["commands"] + (unit - state["commands"]) / _TIME_CONSTANTS,
             "line": jnp.concatenate([unit[None], state["line"]])[:-1],
         }
+        if self.batch_ticks is not None:
+            after["age"] = jnp.minimum(state["age"] + 1, self.batch_ticks)
         if self.integrates:
             increment = _INTEGRAL_RATE * self._magnified(self._errors(readings))
             after["integral"] = jnp.clip(state["integral"] + increment, -1, 1)

@@ -92,6 +92,7 @@ class ControllerSpec:
         limits: Each limit has a signal's name and its two ends, of which one may be `None`.
         previews: The signals that are shown ahead.
         followed: The name of each output whose set point moves smoothly, and the size of a large error in it.
+        batch_ticks: A batch ends after this many ticks. It is 0 where the task has no terminal cost.
     """
 
     dt: float
@@ -103,6 +104,7 @@ class ControllerSpec:
     limits: tuple[tuple[str, float | None, float | None], ...] = ()
     previews: tuple[Preview, ...] = ()
     followed: tuple[tuple[str, float], ...] = ()
+    batch_ticks: int = 0
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
@@ -116,13 +118,15 @@ class ControllerSpec:
             tuple(map(tuple, record["limits"])),
             tuple(Preview(**each) for each in record.get("previews", ())),
             tuple(map(tuple, record.get("followed", ()))),
+            record.get("batch_ticks", 0),
         )
 
     def record(self) -> dict[str, Any]:
-        """A task that has no preview and follows nothing keeps the record, and so the digest, that it always had."""
+        """A task that has none of the optional parts keeps the record, and so the digest, that it always had."""
         optional = {
             "previews": list(map(dataclasses.asdict, self.previews)),
             "followed": list(map(list, self.followed)),
+            "batch_ticks": self.batch_ticks,
         }
         return {name: value for name, value in optional.items() if value} | {
             "dt": self.dt,

@@ -150,6 +150,8 @@ class Task:
         scenarios = with_origins(scenarios, calibration)
         scales = Scales(calibration, scenarios.setpoints, self._limits)
         self._spec = with_signals(_spec_of(plant, scales, guard), scenarios, signals.previews)
+        if terminal_cost is not None:
+            self._spec = dataclasses.replace(self._spec, batch_ticks=self.max_episode_steps)
         dynamics = calibration.dynamics_for([*self._spec.tracked_outputs, *self._spec.inputs])
         dynamics = with_sensors(dynamics, plant._sensors)
         scenarios = dataclasses.replace(scenarios, parameters=scenarios.parameters | uncertain_delays(plant._sensors))
