@@ -17,7 +17,7 @@ from surefoot._control.plain_module import PlainModule
 from surefoot._control.ranges import Range
 
 # A set point is kept this share of its band from each limit, unless the base itself goes nearer.
-_CLEARANCE = 0.02
+_CLEARANCE = 0.05
 
 
 class Supervision(PlainModule):
