@@ -33,6 +33,8 @@ from surefoot.errors._hints import brief, nearest
 _MOST_TICKS = 1_000_000
 # A move across an input's whole range costs this share of a large error.
 _MOVE_COST = 0.2
+# With no set point, moves only break ties, and add about 1% to the user's cost even where an input is on or off.
+_MOVE_COST_BESIDE_A_BILL = 0.03
 # A set point may pass the range of a log by this share of that range.
 _BEYOND_LOG = 0.05
 
@@ -78,6 +80,7 @@ class Task:
         hold_ticks: For so many ticks of bad readings, a controller first holds its last command.
         move_cost: Raise it for calmer actuators, and lower it for closer tracking. By default it is 0.2, and up to 100
             times less where an output follows a smooth profile, since its errors are then as much smaller.
+            With no set point it is 0.03.
         cost: A further cost of each tick, such as energy, as a function of `(x, u, p)` in `jax.numpy`. Beside set
             points, a cost of 1 weighs as much as an error of a whole span. `x` has the states and the outputs.
         terminal_cost: A cost at the end of an episode, such as minus a batch's product, as a function of `(x, p)`.
@@ -159,7 +162,8 @@ class Task:
         read = _check_cost("cost", cost, calibration.names, plant.inputs, parameters)
         read |= _check_cost("terminal_cost", terminal_cost, calibration.names, parameters)
         check_known("disturbances", signals.disturbances, [*plant._nominal, *read], "parameter or disturbance")
-        move_cost = _MOVE_COST * self._spec.fineness if move_cost is None else move_cost
+        if move_cost is None:
+            move_cost = _MOVE_COST * self._spec.fineness if self._spec.tracked else _MOVE_COST_BESIDE_A_BILL
         tick_cost = Cost.of(self._spec, scales, move_cost, own, self.max_episode_steps)
         has_safe_command = len(Keywords().read("safe_command", safe_command or {})) == len(plant.inputs)
         defaults = default_criteria(self._spec, scenarios, has_safe_command)
