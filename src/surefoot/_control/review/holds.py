@@ -143,7 +143,7 @@ def _held(loop: ClosedLoop, points: np.ndarray, durations: int) -> Holds:
     ripple = np.ptp(errors[..., late:], -1) + lost
     is_calm = (ripple <= calm_ripple(loop)).all(1)
     if loop.is_compiled and not loop.problem.process.is_ideal:
-        ends = loop.ideal().play(scenarios, total).end
+        ends = loop.ideal().play(scenarios, min(total, SETTLING + _SHORT_HOLD)).end
     steps = np.zeros_like(offset)
     if spec.tracked:
         steps = _changes(scenarios.setpoints, spec.tracked, len(points)) / loop.spans

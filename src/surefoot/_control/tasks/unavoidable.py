@@ -93,6 +93,7 @@ def _of_actuators(problem: Problem, plant: Plant) -> dict[str, float]:
     responses = _responses(problem, plant, watched)
     of_ripples = np.array([bounds.get(f"ripple/{name}", np.inf) for name in watched])
     of_limits = np.array([limited.get(name, np.inf) for name in watched])
+    steps = np.array([problem.process.hardware.resolution.get(name, 0) for name in watched])
     ripples = np.zeros((len(responses.values), len(watched)))
     unavoidable = {}
     for place in np.flatnonzero(gaps + bands):
@@ -100,8 +101,12 @@ def _of_actuators(problem: Problem, plant: Plant) -> dict[str, float]:
         chatters = []
         for point in range(len(ripples)):
             cycles = _Cycles.of(responses, point, place, np.minimum(of_ripples, of_limits))
-            gap = gaps[place] or (0 if cycles.rests_by_itself else bands[place])
-            ripple, chatter = cycles.best(gap, of_ripples, of_limits, bounds.get(key, np.inf))
+            if gaps[place] or not cycles.rests_by_itself:
+                gap = gaps[place] or bands[place]
+                ripple, chatter = cycles.best(gap, of_ripples, of_limits, bounds.get(key, np.inf))
+            else:
+                ripple = cycles.hunting(bands[place], steps)
+                chatter = 0.0
             ripples[point] += ripple
             chatters.append(chatter)
         unavoidable[key] = _MORE_SWITCHES * max(chatters)
@@ -118,11 +123,15 @@ class _Cycles(NamedTuple):
     Attributes:
         frequencies: That of each, in radians a tick.
         ripples: The peak to peak of each signal for a gap of 1, [cycle, signal].
+        gains: The plant's gain to each signal, [cycle, signal]. The first is the steady one.
+        signal: The place of the one that the loop is closed on.
         rests_by_itself: It is true where the plant comes to rest wherever the actuator stops.
     """
 
     frequencies: np.ndarray
     ripples: np.ndarray
+    gains: np.ndarray
+    signal: int
     rests_by_itself: bool
 
     @classmethod
@@ -139,7 +148,7 @@ class _Cycles(NamedTuple):
         count = np.flatnonzero(lags <= most_lag).max() + 1
         ripples = np.minimum(_PEAK_TO_PEAK * gains, gains.max(0))
         rests = not responses.unstable_poles[point] and gains[slow, signal] >= _SETTLED_GAIN * gains[0, signal]
-        return cls(responses.frequencies[:count], ripples[:count], bool(rests))
+        return cls(responses.frequencies[:count], ripples[:count], gains[:count], int(signal), bool(rests))
 
     def best(
         self, gap: float, of_ripples: np.ndarray, of_limits: np.ndarray, of_chatter: float
@@ -151,6 +160,16 @@ class _Cycles(NamedTuple):
         keeps_limits = (ripples <= of_limits).all(1)
         best = np.where(keeps_limits, shares, np.inf).argmin() if keeps_limits.any() else -1
         return ripples[best], chatters[best]
+
+    def hunting(self, band: float, steps: np.ndarray) -> np.ndarray:
+        """Give the ripples where the plant could rest within a dead band, if its readings had no `steps`.
+
+        One step of a reading moves the actuator by the controller's gain, and the band keeps the next from taking that
+        back. That gain is at most the inverse of the plant's in the quickest cycle.
+        """
+        gain = self.gains[-1, self.signal]
+        move = steps[self.signal] / gain if gain else 0
+        return np.minimum(move * self.gains[0], band * self.ripples[-1])
 
 
 def _responses(problem: Problem, plant: Plant, signals: list[str]) -> _Responses:
