@@ -14,6 +14,7 @@ from surefoot._control.plants.cells import Shapes, scalar_cells
 from surefoot._control.plants.clock import CLOCK
 from surefoot._control.plants.double_precision import Widened, holds_arrays
 from surefoot._control.plants.dynamics import Drive, Dynamics, Rates
+from surefoot._control.plants.runge_kutta import in_a_loop, written_out
 from surefoot._control.plants.steps.finder import StepFinder
 from surefoot._control.plants.steps.graph import Graph
 from surefoot._control.plants.summation import Vector, added, evaluated, value_of, vector_of
@@ -95,15 +96,12 @@ class Equations(Dynamics):
             command = jnp.where(begins < drive.fraction, drive.older, drive.newer)
             step = (ends - begins) * self.dt / self.substeps
 
-            def slope_after(change: Array) -> Array:
-                return self._evaluated(Equations.slope, added(state, change), command, parameters)
+            def slope_after(change: Array, side: Any) -> Array:
+                moved = added(state, self._inside(state, change, side))
+                return self._evaluated(Equations.slope, moved, command, parameters)
 
-            first = slope_after(self._inside(state, change, 1))
-            second = slope_after(change + step / 2 * first)
-            third = slope_after(change + step / 2 * second)
-            fourth = slope_after(self._inside(state, change + step * third, -1))
-            change += step / 6 * (first + 2 * second + 2 * third + fourth)
-            is_too_long = step * jnp.abs(third - second) > self.extents
+            change, difference = (written_out if self.arrays is None else in_a_loop)(slope_after, change, step)
+            is_too_long = step * jnp.abs(difference) > self.extents
             return jnp.where(is_too_long, jnp.nan, self._above_floors(change, -value_of(state)))
 
         count = (self.cuts + 1) * self.substeps
@@ -197,12 +195,12 @@ class Equations(Dynamics):
         """Give `(x, u, p)` in shapes alone."""
         return [self._shapes.abstract(), *scalars_of(self.inputs, parameters)]
 
-    def _inside(self, state: Vector, change: Array, direction: int) -> Array:
-        """Give the change with the clock, if there is one, a hair later or earlier."""
+    def _inside(self, state: Vector, change: Array, side: Any) -> Array:
+        """Give the change with the clock, if there is one, a hair later where `side` is 1 and earlier at −1."""
         if CLOCK not in self.states:
             return change
         hair = _ROUNDINGS_INSIDE * jnp.finfo(change.dtype).eps * (jax.lax.stop_gradient(value_of(state)[-1]) + 1)
-        return change + jnp.where(np.array(self.states) == CLOCK, direction * hair, 0)
+        return change + jnp.where(np.array(self.states) == CLOCK, side * hair, 0)
 
     @property
     def _own_code(self) -> Callable[..., Any]:
