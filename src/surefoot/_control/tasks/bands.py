@@ -32,9 +32,13 @@ def regulated_outputs(problem: Problem) -> list[Signal]:
     """These are the outputs with a set point, or else those with limits, or else all that are no disturbance."""
     spec = problem.spec
     limited = [each for each in spec.outputs if each.name in problem.process.cost.limited]
+    return spec.tracked_outputs or limited or moved_outputs(problem) or list(spec.outputs)
+
+
+def moved_outputs(problem: Problem) -> list[Signal]:
+    """These are the outputs that are no parameter or disturbance."""
     given = {*problem.scenarios.parameters, *problem.scenarios.disturbances}
-    moved = [each for each in spec.outputs if each.name not in given]
-    return spec.tracked_outputs or limited or moved or list(spec.outputs)
+    return [each for each in problem.spec.outputs if each.name not in given]
 
 
 def with_setpoints(problem: Problem) -> Problem:

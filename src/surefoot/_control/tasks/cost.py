@@ -150,11 +150,16 @@ class Cost(PlainModule):
         excesses = self.excesses(signals)
         cost = self._weighted(errors)
         cost += self.move_cost * moves.sum() * (1 if self.tracked.names else self.unit)
-        cost += self.unit * _EXCESS_WEIGHT * jnp.maximum(excesses, 0).sum()
+        cost += self._excess_weight(tick) * jnp.maximum(excesses, 0).sum()
         for bill in self.bills(signals, parameters, command, tick).values():
             cost += bill
         excess = excesses.max(initial=-1.0)
         return Score(cost, excess, (errors < self.farthest).all() & (excess < LOST_AT))
+
+    def _excess_weight(self, tick: Any) -> Any:
+        """An excess at the end of a batch counts as if it had lasted throughout, or it might pay for itself."""
+        weight = self.unit * _EXCESS_WEIGHT
+        return weight if self.terminal is None else weight * jnp.where(tick == self.last_tick, self.last_tick + 1, 1)
 
     def _weighted(self, errors: Any) -> Any:
         return errors.sum() if self.weights is None else (self.weights * errors).sum()

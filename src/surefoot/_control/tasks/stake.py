@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from surefoot._control.namespace import namespace_of
 from surefoot._control.tasks.calibration import Calibration
 from surefoot._core.arrays import take_rows
 from surefoot._core.effort import Effort, jit
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 _SAMPLES = 2048
 # Tuning saves about this share of the spread between cheap ticks and dear ones.
 _SAVED_SHARE = 0.25
+# A large penalty compounds this many times, since a controller that ignores its criteria may gain many stakes by it.
+_COMPOUNDING = 8
 
 
 class Stake(NamedTuple):
@@ -43,6 +46,14 @@ class Stake(NamedTuple):
         The cost's own size would be 0 where a profit just pays a bill, and would grow with a fixed charge.
         """
         return abs(cost - self.usual) + self.amount
+
+    def penalised(self, cost: Any, share: Any) -> Any:
+        """Make a cost worse by a share of its size. The size follows it, so the cheaper of two stays the cheaper."""
+        xp = namespace_of(cost, share, self.amount)
+        amount = xp.where(self.amount > 0, self.amount, 1)
+        distance = (cost - self.usual) / amount
+        moved = xp.sinh(xp.arcsinh(distance) + _COMPOUNDING * xp.log1p(share / _COMPOUNDING))
+        return xp.where(self.amount > 0, self.usual + amount * moved, cost + abs(cost) * share)
 
 
 def measured_stake(cost: "Cost", calibration: Calibration, ticks: int) -> Stake:

@@ -65,7 +65,7 @@ class Descent(Tuner):
 
     def _improve(self, trials: Trials) -> None:
         cost, violation = self.standing()
-        merit = partial(self._merit, trials=jax.device_put(trials), unit=float(self.pool.size_of(cost)) or 1.0)
+        merit = partial(self._merit, trials=jax.device_put(trials), unit=float(self.pool.stake.size_of(cost)) or 1.0)
         if violation >= _ON_A_CLIFF:
             self._position = self._position._replace(point=self._after_random_steps(merit))
         self._position = bfgs(merit, self._position, _EVALUATIONS, _RADIUS, _TOLERANCE)
@@ -152,5 +152,5 @@ def _cost_and_shortfalls(
         scenario = trials.experiments.scenario._replace(fault=Amplified(jnp.ones(len(trials.experiments.is_load))))
         experiment = jax.vmap(partial(experiment_shortfalls, process, law, requirements), out_axes=1)
         of_experiments = experiment(trials.experiments._replace(scenario=scenario))
-    cost += process.cost.stake.size_of(cost) * fragility
+    cost = process.cost.stake.penalised(cost, fragility)
     return cost, Shortfalls(of_means, of_episodes, of_points, of_experiments), runaways

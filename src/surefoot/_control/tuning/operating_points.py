@@ -51,7 +51,8 @@ class OperatingPoints(PlainModule):
         scenarios = problem.scenarios.without_courses(points)
         rest = rest_points(problem, scenarios, problem.ticks)
         is_free = ~problem.spec.guard.is_at_bound(rest.command).all(1)
-        usable = np.flatnonzero(rest.is_reachable & is_free)
+        # A batch may rest only with its feed shut, but its loop is closed on the way there.
+        usable = np.flatnonzero(rest.is_reachable & (is_free | bool(problem.spec.batch_ticks)))
         if not len(usable):
             return None
         scenarios, rest = take_rows((scenarios, rest), np.resize(usable, len(points)))

@@ -9,7 +9,7 @@ import scipy.optimize
 
 from surefoot._control.controllers.spec import ControllerSpec
 from surefoot._control.ranges import check_known
-from surefoot._control.tasks.bands import regulated_outputs
+from surefoot._control.tasks.bands import moved_outputs, regulated_outputs
 from surefoot._control.tasks.problem import Problem
 from surefoot._control.tuning.operating_points import OperatingPoints
 from surefoot.errors import SettingError
@@ -20,7 +20,7 @@ _MOST_LOOPS_PAIRED = 4
 _PAIRINGS_TRIED = 2
 _SIGNS_TRIED = 4
 _SIGNS_TRIED_BLINDLY = 16
-# With no set point, a lone input is tried on this many of the outputs.
+# With no set point, a lone input is tried on this many of the outputs, and first on those with limits.
 _OUTPUTS_TRIED = 3
 # A pairing whose relative gains are this much further from 1 than the best one's is not tried.
 _CLEARLY_WORSE = 3.0
@@ -79,17 +79,28 @@ def _within_bands(problem: Problem, points: OperatingPoints | None) -> list[Pair
     spec = problem.spec
     outputs = [each.name for each in regulated_outputs(problem)]
     inputs = spec.input_names
-    # Without the plant's response, they are paired in the order in which they were given.
-    strengths = 1 / (1 + np.abs(np.arange(len(outputs))[:, None] - np.arange(len(inputs))))
-    if points is not None:
-        strengths = np.abs(_steady_gains(spec, points, outputs))
     if len(inputs) == 1:
-        strongest = np.argsort(-strengths[:, 0], stable=True)[:_OUTPUTS_TRIED]
-        return [[(outputs[row], inputs[0])] for row in strongest if strengths[row, 0] or row == strongest[0]]
+        others = [each.name for each in moved_outputs(problem) if each.name not in outputs]
+        ranked = [*_by_strength(spec, points, outputs), *_by_strength(spec, points, others)] or outputs
+        return [[(output, inputs[0])] for output in ranked[:_OUTPUTS_TRIED]]
+    strengths = _strengths(spec, points, outputs)
     held = strengths.argmax(0)
     rows, columns = scipy.optimize.linear_sum_assignment(np.log(np.maximum(strengths, 1e-30)), maximize=True)
     held[columns] = np.where(strengths[rows, columns] > 0, rows, held[columns])
     return [[(outputs[row], name) for row, name in zip(held, inputs, strict=True)]]
+
+
+def _by_strength(spec: ControllerSpec, points: OperatingPoints | None, outputs: list[str]) -> list[str]:
+    """Rank the outputs that a lone input moves."""
+    strengths = _strengths(spec, points, outputs)[:, 0]
+    return [outputs[row] for row in np.argsort(-strengths, stable=True) if strengths[row]]
+
+
+def _strengths(spec: ControllerSpec, points: OperatingPoints | None, outputs: list[str]) -> np.ndarray:
+    """They are [output, input]. Without the plant's response, the order in which they were given decides."""
+    if points is None:
+        return 1 / (1 + np.abs(np.arange(len(outputs))[:, None] - np.arange(len(spec.inputs))))
+    return np.abs(_steady_gains(spec, points, outputs))
 
 
 def _steady_gains(spec: ControllerSpec, points: OperatingPoints, outputs: list[str]) -> np.ndarray:

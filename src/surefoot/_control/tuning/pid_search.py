@@ -98,7 +98,7 @@ class PidSearch(Tuner):
                 search._evolve(trials, effort, strategies[search])
             searches.sort(key=lambda search: search._position.merit)
             best = searches[0]._position.merit
-            searches = [x for x in searches if x._position.merit <= best + (_HOPELESS - 1) * pool.size_of(best)]
+            searches = [x for x in searches if x._position.merit <= pool.stake.penalised(best, _HOPELESS - 1)]
             pool.survey(searches[0]._shortfalls)
         return searches[0]
 
@@ -121,7 +121,7 @@ class PidSearch(Tuner):
         [least] = self._merits(best[None], trials)
         for place in self._coordinates.optional_places:
             simpler = np.where(np.arange(len(best)) == place, -np.inf, best)
-            if self._merits(simpler[None], trials)[0] < least + _NEGLIGIBLE * self.pool.size_of(least):
+            if self._merits(simpler[None], trials)[0] < self.pool.stake.penalised(least, _NEGLIGIBLE):
                 best = simpler
         return best
 
@@ -154,7 +154,7 @@ class PidSearch(Tuner):
         finite = np.where(np.isfinite(candidates), candidates, 0)
         outside = ((finite - self._coordinates.clipped(finite)) ** 2).sum(1)
         lost = _FIRST_WEIGHT * violation + _OUTSIDE_WEIGHT * outside
-        return np.nan_to_num(costs + self.pool.size_of(costs) * lost, nan=np.inf)
+        return np.nan_to_num(self.pool.stake.penalised(costs, lost), nan=np.inf)
 
     def _measured(self, candidates: np.ndarray, trials: Trials) -> tuple[np.ndarray, Shortfalls]:
         """The candidates are the second axis of each shortfall."""

@@ -33,7 +33,7 @@ def from_lqg(pool: Pool) -> Descent:
             merits[weights] = np.inf
             with contextlib.suppress(SettingError):
                 cost, violation = descent_from(weights).standing()
-                merits[weights] = np.nan_to_num(cost + _WEIGHT * pool.size_of(cost) * violation, nan=np.inf)
+                merits[weights] = np.nan_to_num(pool.stake.penalised(cost, _WEIGHT * violation), nan=np.inf)
         return min(merits, key=merits.__getitem__)
 
     grid = itertools.product(_EFFORTS, _OBSERVERS, _SETPOINT_WEIGHTS)

@@ -12,6 +12,7 @@ from surefoot._control.tasks.bands import with_setpoints
 from surefoot._control.tasks.problem import Problem
 from surefoot._control.tasks.process import Process
 from surefoot._control.tasks.scenarios import Scenario, towards_corners
+from surefoot._control.tasks.stake import Stake
 from surefoot._control.tuning.experiments import Experiments, experiments_of
 from surefoot._control.tuning.operating_points import OperatingPoints
 from surefoot._control.tuning.requirements import Group, Requirements, Shortfalls
@@ -83,9 +84,9 @@ class Pool:
         other._noise[-len(hardest) :] = self._noise[hardest]
         return other
 
-    def size_of(self, cost: Any) -> Any:
-        """Give the size of a cost, of which penalties and tolerances are shares."""
-        return self.problem.process.cost.stake.size_of(cost)
+    @property
+    def stake(self) -> Stake:
+        return self.problem.process.cost.stake
 
     def trials(self, sizes: Sizes) -> Trials:
         """Before any survey they are the first of each kind, which are the middle and some corners."""
