@@ -15,6 +15,9 @@ _BY_NAME = {
     "inputs": "An FMU's inputs, with their bounds.",
     "parameters": "The range of each of an FMU's uncertain parameters.",
     "noise": "The standard deviation of the noise on each of an FMU's outputs.",
+    "resolution": "The step of the readings of each of an FMU's outputs, as NAME=X.",
+    "deadband": "The dead band of each of an FMU's inputs, as NAME=X.",
+    "levels": "The only values that each of an FMU's inputs takes, as in power=0,2,4.",
 }
 _NUMBERS = {
     "duration": "The duration of an episode.",
