@@ -48,6 +48,7 @@ RUN = {
     "model/error": "Under `trpo-model`, the model's error on steps that were new to it, in standard deviations.",
     "model/reward": "The mean reward per step inside the model, at the end of a round of updates.",
     "model/policy": "On a task, the number of the policy that ran the plant. The base is 0.",
+    "model/rung": "What that policy is: 0 for the base, 1 for the base with new gains, and 2 for a correction.",
     "model/authority": "The most that this policy could add to its base's command, as a share of each input's range.",
     "model/over_base": "The cost of the policy on trial as a share of the base's, as far as the real steps tell.",
     "model/rolled_back": "Whether it did measurably worse, and the one before it took over again.",

@@ -13,11 +13,16 @@ from numpy.testing import assert_allclose
 
 import surefoot
 from surefoot import PID, Learner, Plant, Status, Task
-from surefoot._control.controllers.monitor import Envelope
+from surefoot._control.controllers.monitor import Envelope, envelope_of
+from surefoot._control.controllers.retuning import Retuning
 from surefoot._control.tasks.task import problem_of
+from surefoot._design.deployment import law_on_task
 from surefoot._design.rig import plant_model_learner
 from surefoot._design.rig.authority import with_same_gain
 from surefoot._design.rig.plant_model_learner import PlantModelLearner
+from surefoot._design.rig.rehearsal import with_law
+from surefoot._design.rig.retuner import Retuner, _longest_step
+from surefoot._design.rig.soundness import Soundness
 from surefoot._design.rig.step_log import Steps
 from surefoot._design.rig.trials import Comparison, Trials
 from surefoot.errors import IncompatibleError, OrderError, RunFolderError, SettingError, SpaceError
@@ -26,6 +31,7 @@ from support.plants import lag
 
 SLOW = PID("y", "u", kp=0.3, ki=0.3, dt=0.25, bounds=(-2, 2))
 HOLD = 25
+RETUNE = PlantModelLearner._retune
 
 
 @functools.cache
@@ -53,8 +59,9 @@ class Rig:
         return self
 
 
-def log_of(controller, seed=1):
+def log_of(controller, seed=1, gain=1.0):
     rig, memory = Rig(seed), None
+    rig.gain = gain
     for _ in range(20 * HOLD):
         command, memory = controller.act(rig.readings, memory)
         rig.write(command)
@@ -86,7 +93,7 @@ def contrary(monkeypatch):
 
 def test_a_log_and_a_trial_give_a_better_controller_and_act_never_waits(tmp_path, monkeypatch):
     rig, log = Rig(), log_of(SLOW)
-    settings = {"steps": 500, "model_updates": 240, "authority": 1}  # the only trial has a fifth of that
+    settings = {"steps": 500, "authority": 1}
     with learner_of(replay_data=log, background=True, out=tmp_path, **settings) as learner:
         held, entered = threading.Event(), threading.Event()
         monkeypatch.setattr(PlantModelLearner, "_train", lambda *_: entered.set() or (held.wait(60) and {}))
@@ -100,14 +107,18 @@ def test_a_log_and_a_trial_give_a_better_controller_and_act_never_waits(tmp_path
     assert [line["model/policy"] > 0 for line in learner.metrics[:4]] == [False, False, True, True]
     assert error_of(learner.policy) < 0.6 * error_of(SLOW) and learner.metrics[3]["model/over_base"] < 0.8
     assert error_of(surefoot.load(tmp_path)) == error_of(learner.policy)
+    pid = surefoot.load(tmp_path).base
+    assert learner.metrics[3]["model/rung"] == 1 and pid.kp > 2 * SLOW.kp and error_of(pid) < 0.6 * error_of(SLOW)
     assert_allclose(surefoot.read_log(tmp_path / "steps.csv")[["y", "y_setpoint", "u"]], pd.DataFrame(rig.rows), 1e-6)
 
 
 def test_in_the_background_the_learning_is_done_in_another_process(monkeypatch):
+    """A PID with a schedule is not retuned, so the run begins with a correction."""
     monkeypatch.setattr(PlantModelLearner, "_train_here", None)
+    scheduled = PID("y", "u", ki=0.3, schedule={"y": [0, 1], "kp": [0.3, 0.3]})
     with (
         pytest.warns(UserWarning, match="No correction"),
-        learner_of(steps=500, model_updates=12, background=True) as learner,
+        learner_of(base=scheduled, steps=500, model_updates=12, background=True) as learner,
     ):
         Rig().drive(learner, 100)
     assert learner.metrics[-1]["policy/kl"] > 0 and error_of(learner.last_policy) < 0.98 * error_of(SLOW)
@@ -132,6 +143,7 @@ def test_a_policy_that_beat_the_base_is_not_given_up_for_one_that_seems_not_to(c
 
 def test_a_policy_that_loses_to_the_base_in_the_model_gets_no_trial(contrary, monkeypatch):
     spoil = PlantModelLearner._train
+    monkeypatch.setattr(PlantModelLearner, "_retune", lambda *_: False)
     monkeypatch.setattr(PlantModelLearner, "_improve", lambda self, *_: spoil_in_place(self))
     monkeypatch.setattr(PlantModelLearner, "_train", PlantModelLearner._train_here)
 
@@ -164,7 +176,8 @@ def saturating(monkeypatch):
     monkeypatch.setattr(PlantModelLearner, "_stretches", lambda *_: None)
     monkeypatch.setattr(plant_model_learner, "model_of", lambda *_, **__: fitted)
     monkeypatch.setattr(plant_model_learner, "in_model", lambda task, *_, **__: task)
-    monkeypatch.setattr(plant_model_learner, "beats_base", lambda *_: True)
+    monkeypatch.setattr(PlantModelLearner, "_retune", lambda *_: False)
+    monkeypatch.setattr(plant_model_learner, "deserves_trial", lambda *_: True)
     monkeypatch.setattr(
         plant_model_learner, "rehearsed_envelope", lambda *_: Envelope.unbounded(problem.spec, problem.ticks)
     )
@@ -208,6 +221,69 @@ def test_more_authority_leaves_a_small_correction_as_it_was(memory):
     for authority in rng.uniform(0.15, 1, 3):
         after = log_of(policy._with(model=with_same_gain(policy._model, authority)))["u"]
         assert (after - before).abs().max() < 0.05 * (before - base).abs().max()
+
+
+def bolder(factor):
+    """This changes the gains of `SLOW` by the factor."""
+    return Retuning(*np.float32([[0.3 * (factor - 1)], [0.3 * (factor - 1)], [0], [0]]))
+
+
+@pytest.mark.filterwarnings("ignore:No correction")
+def test_a_retuning_acts_as_its_pid_and_fades_to_the_base_s_gains_in_trouble(tmp_path):
+    with learner_of() as learner:
+        blank = learner.last_policy
+    policy = blank._with(model=with_law(blank._model, retuning=bolder(5)), calibration=None)
+    textbook = PID("y", "u", kp=1.5, ki=1.5, dt=0.25, bounds=(-2, 2))
+    assert_allclose(log_of(policy), log_of(textbook), atol=1e-4)
+    assert_allclose(list(policy.base.standard_form()), [1.5, 1, 0], 1e-6)
+    alone = policy._with(model=policy._model.with_authority(0))
+    assert_allclose(log_of(alone), log_of(SLOW), atol=1e-4)
+    assert alone.base.kp == SLOW.kp
+
+    calm = log_of(policy)
+    readings = {name: calm[name].to_numpy()[None] for name in ("y", "y_setpoint")}
+    guarded = policy._with(calibration=envelope_of(task()._spec, 2 * HOLD, readings, calm[["u"]].to_numpy()[None]))
+    # With eight times the gain, the retuned loop is unstable, and the base's is not.
+    swings = [log_of(each, gain=8)["u"].diff().abs().median() for each in (policy, guarded)]
+    assert swings[0] > 1 and swings[1] < 0.1
+    assert "END_FUNCTION_BLOCK" in surefoot.export(guarded, tmp_path / "loop.st").read_text()
+
+
+def test_a_retuning_that_fails_its_trial_is_rolled_back_and_the_next_is_smaller(saturating, monkeypatch, tmp_path):
+    """The first and the third pass. The model shows no fourth, so corrections follow, with the least authority."""
+    asked = []
+
+    def retuning(self, kept, most_factor):
+        asked.append((float(kept.kp[0]), most_factor))
+        return bolder(1 + len(asked)) if len(asked) < 4 else None
+
+    monkeypatch.setattr(PlantModelLearner, "_retune", RETUNE)
+    monkeypatch.setattr(Retuner, "retuning", retuning)
+    monkeypatch.setattr(Trials, "compared", lambda _, new, old: Comparison(0.8, new == 2))
+    with learner_of(steps=250, rollout_steps=50, out=tmp_path) as learner:
+        rig = Rig().drive(learner, 170)
+    with Learner.resume(tmp_path, task=task(), steps=400) as learner:
+        rig.drive(learner, 230)
+    assert_allclose(asked, [(0, 4), (0.3, 4), (0.3, 2), (0.9, 4)], 1e-6)
+    assert [line["model/rung"] for line in learner.metrics] == [0, 1, 1, 1, 1, 2, 2, 2]
+    assert saturating[:2] == [0.1, 0.2] and learner.policy.base.kp == pytest.approx(1.2)
+
+
+def test_no_gain_moves_by_more_than_the_factor_or_changes_its_sign():
+    rng = np.random.default_rng(0)
+    for old, new in rng.normal(size=(50, 2, 3)) * (rng.random((50, 2, 3)) < 0.8):
+        share = _longest_step(old, new, 3)
+        sizes = np.abs(np.log((old + share * (new - old))[old != 0] / old[old != 0]))
+        assert (sizes <= np.log(3) + 1e-9).all() and (share == 1 or sizes.max() == pytest.approx(np.log(3)))
+
+
+def test_only_gains_that_keep_their_margin_in_the_model_are_sound():
+    """The loop's pole is at a − (1 − a)·kp with a = exp(−1/4), so it is unstable from a kp of 8."""
+    plant = Plant(lag, dt=0.25, states={"y": 0}, inputs={"u": (-2, 2)}, parameters={"gain": 1})
+    problem = problem_of(Task(plant, setpoints={"y": (0.2, 1)}, duration=2 * HOLD * 0.25))
+    laws = [law_on_task(PID("y", "u", kp=kp, ki=0.3), problem.spec) for kp in (0.3, 3, 7, 10)]
+    assert [Soundness(problem, laws[0], 0).holds_for(law) for law in laws[1:]] == [True, False, False]
+    assert not Soundness(problem, laws[-1], 0).holds_for(laws[-1]), "even where the base is no better"
 
 
 def test_a_policy_that_came_too_late_for_its_trial_neither_acts_nor_is_handed_over(contrary):

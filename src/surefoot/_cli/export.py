@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     policy: Any = open_policy(arguments, arguments.folder)[0]
     if arguments.only_base:
-        policy = getattr(policy, "_base", None)
+        policy = policy.base if isinstance(policy, surefoot.Policy) else None
         if not isinstance(policy, surefoot.Controller):
             raise SettingError("--only-base needs a run that was trained on top of a PID or another Controller.")
     print(export_with_notes(policy, arguments.out, _review(arguments), arguments.mask, arguments.fixed_batch))

@@ -22,6 +22,7 @@ from surefoot._control.controllers.own_law import OwnLaw
 from surefoot._control.controllers.pid import PID, as_pid
 from surefoot._control.controllers.python_law import law_of_code
 from surefoot._control.controllers.residual import Correction, GivenCorrection, ResidualLaw
+from surefoot._control.controllers.retuning import Retuning
 from surefoot._control.controllers.spec import ControllerSpec
 from surefoot._control.controllers.state_space import as_state_space
 from surefoot._control.controllers.supervision import Supervision
@@ -36,6 +37,9 @@ from surefoot._learning.models.policy import Policy
 from surefoot._learning.models.wrapper import Wrapper, correction_layout
 from surefoot._learning.runs.policy_file import Wrapped
 from surefoot.errors import SpaceError
+
+RETUNING = "retuning"
+"""Saved files have the changes of a base's gains under this name."""
 
 
 class CorrectionWrapper(Wrapper):
@@ -124,18 +128,24 @@ class CorrectionWrapper(Wrapper):
     def with_authority(self, authority: ArrayLike) -> Self:
         return eqx.tree_at(lambda each: each.law.authority, self, jnp.asarray(authority, np.float32))
 
+    def base_in_use(self, base: Any) -> Any:
+        retuning = self.law.retuning
+        return base if retuning is None or not self.law.authority else retuning.pid(base, self.description.dt)
+
     def record(self) -> Any:
         return None if self.description is None else self.description.record()
 
     def saved(self) -> dict[str, PyTree]:
         base = self.law.base
-        return {"authority": self.law.authority, "base": base.arrays if isinstance(base, OwnLaw) else None}
+        saved = {"authority": self.law.authority, "base": base.arrays if isinstance(base, OwnLaw) else None}
+        return saved | {RETUNING: self.law.retuning}
 
     def restored(self, saved: dict[str, PyTree]) -> Self:
         base = self.law.base
         if isinstance(base, OwnLaw):
             base = dataclasses.replace(base, arrays=saved["base"])
-        return dataclasses.replace(self, law=dataclasses.replace(self.law, base=base, authority=saved["authority"]))
+        law = dataclasses.replace(self.law, base=base, authority=saved["authority"], retuning=saved[RETUNING])
+        return dataclasses.replace(self, law=law)
 
 
 def wrapper_of(
@@ -190,7 +200,12 @@ def rewrapped(
     """Make a saved policy's wrapper again."""
     spec = description and ControllerSpec.from_record(description)
     base = as_base(restored_base(base, arrays), spec)
-    wrapper = with_tracking(wrapper_of(base, 0.0, observations, actions, spec), tracking, observations, actions)
+    inner = wrapper_of(base, 0.0, observations, actions, spec)
+    if inner is not None and f"{RETUNING}.kp" in arrays:
+        inner = dataclasses.replace(
+            inner, law=dataclasses.replace(inner.law, retuning=Retuning.none_of(inner.law.base))
+        )
+    wrapper = with_tracking(inner, tracking, observations, actions)
     return Wrapped(wrapper, base, calibration and Envelope(*calibration))
 
 

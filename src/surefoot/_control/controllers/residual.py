@@ -10,6 +10,7 @@ from surefoot._control.controllers.features import Features
 from surefoot._control.controllers.guard import LARGEST_READING, saturated
 from surefoot._control.controllers.law import Law
 from surefoot._control.controllers.monitor import FallbackMonitor
+from surefoot._control.controllers.retuning import Retuning
 from surefoot._control.controllers.supervision import Supervision
 from surefoot._control.plain_module import PlainModule
 
@@ -58,6 +59,7 @@ class ResidualLaw(Law):
         features: What the correction is shown. Without them, it sees the readings as they are.
         monitor: What fades the correction out when the loop is not the one that it was trained in.
         supervision: If it is given, the action moves the base's set points, and is not added to its command.
+        retuning: A change of the base's gains. It fades out with the correction, and does nothing without authority.
     """
 
     base: Law | None
@@ -70,6 +72,7 @@ class ResidualLaw(Law):
     features: Features | None = None
     monitor: FallbackMonitor | None = None
     supervision: Supervision | None = None
+    retuning: Retuning | None = None
 
     def start(self, rest: Any) -> dict[str, PyTree]:
         return self._first_state(rest) | {"base": {} if self.base is None else self.base.start(rest)}
@@ -96,17 +99,22 @@ class ResidualLaw(Law):
         shown = self.shown(state, readings)
         action, after["network"] = self.correction(state["network"], shown)
         action = saturated(jnp.where(jnp.abs(action) < LARGEST_READING, action, 0.0), -1.0, 1.0)
+        share = 1.0
         if self.monitor is not None and self.features is not None:
             after["monitor"] = self.monitor.step(state["monitor"], readings, self.features.last_command(state))
-            action *= 1 - after["monitor"]["faded"]
+            share = 1 - after["monitor"]["faded"]
+            action *= share
         if self.base is None:
             unlimited = self.centre + self.half_range * action
         else:
+            base = self.base
+            if self.retuning is not None:
+                base = self.retuning.law(base, jnp.where(self.authority > 0, share, 0.0))
             if self.supervision is None:
-                proposed, after["base"] = self.base.propose(state["base"], readings)
+                proposed, after["base"] = base.propose(state["base"], readings)
             else:
                 proposed, after["base"] = self.supervision.propose(
-                    self.base, state["base"], readings, self.authority * action
+                    base, state["base"], readings, self.authority * action
                 )
                 action *= self.supervision.is_added
             unlimited = saturated(proposed, self.low, self.high) + 2 * self.authority * self.half_range * action

@@ -28,6 +28,8 @@ _DELAY_MARGIN = 0.1
 # These are the least that textbooks allow. They must hold at the worst point of the ranges.
 _GAIN_MARGIN = 1.5
 _PHASE_MARGIN = 30.0
+# A model's ranges cover what its log left open, and not what its form leaves out. So a PID is tuned in one to these.
+MARGINS_IN_A_MODEL = {"gain_margin": 2.0, "phase_margin": 45.0}
 # Of 100 operating points, this many may be left out as unreachable.
 _UNREACHABLE_POINTS = 50
 _BROKEN_RATE = 0.01

@@ -5,7 +5,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from surefoot._design.rig.candidates import Candidate
+from surefoot._design.rig.candidates import Candidates, Rung
 from surefoot._learning.models.exploration import Exploration
 from surefoot._learning.models.model import Model
 
@@ -13,6 +13,8 @@ from surefoot._learning.models.model import Model
 FIRST_SHARE = 0.2
 # A trial that passes multiplies the authority by this. It takes three of a default run's four to reach the ceiling.
 _GROWTH = 2.0
+# A retuning may double or halve a gain once for this much of the ceiling, which by default makes a factor of 4.
+_AUTHORITY_A_DOUBLING = 0.25
 
 
 def authority_of(model: Model) -> float:
@@ -20,16 +22,23 @@ def authority_of(model: Model) -> float:
     return float(str(model.saved()["authority"]))
 
 
-def next_authority(kept: Candidate, last_tried: int, ceiling: float) -> float:
+def next_authority(candidates: Candidates, last_tried: int, ceiling: float) -> float:
     """Give the authority of the next policy. `last_tried` is the number of the newest one that has run on the plant.
 
     After a roll-back, it is that of the policy which is kept, since that much has passed a trial.
     """
-    if not kept.number:
+    kept = candidates.kept
+    if candidates.rung_of(kept.number) < Rung.CORRECTION:
         return FIRST_SHARE * ceiling
     has_passed = last_tried == kept.number
     growth = _GROWTH if has_passed else 1.0
     return min(growth * authority_of(kept.model), ceiling)
+
+
+def most_factor(candidates: Candidates, ceiling: float) -> float:
+    """Give the factor by which the next retuning may move a gain. Each one that has failed takes its square root."""
+    doublings = ceiling / _AUTHORITY_A_DOUBLING / 2**candidates.failed_retunings
+    return float(2**doublings)
 
 
 def with_same_gain(model: Model, authority: float) -> Model:

@@ -1,12 +1,21 @@
 """Which policy runs on a real plant: the one that is kept, or a new one that is on trial."""
 
 import dataclasses
+import enum
 from typing import Any, NamedTuple
 
 from surefoot._control.controllers.monitor import Envelope
 from surefoot._core.named_arrays import host_arrays, restore
 from surefoot._design.rig.trials import Trials
 from surefoot._learning.models.model import Model
+
+
+class Rung(enum.IntEnum):
+    """A run climbs these in turn. A correction keeps the retuning under it."""
+
+    BASE = 0
+    RETUNING = 1
+    CORRECTION = 2
 
 
 class Candidate(NamedTuple):
@@ -30,6 +39,18 @@ class Candidates:
     is_on_trial: bool = False
     kept_over_base: float | None = None
     """This is the cost of the policy that is kept, as a share of the base's."""
+    retunings: list[int] = dataclasses.field(default_factory=list)
+    """These are the numbers of the policies that only changed the base's gains."""
+
+    def rung_of(self, number: int) -> Rung:
+        if not number:
+            return Rung.BASE
+        return Rung.RETUNING if number in self.retunings else Rung.CORRECTION
+
+    @property
+    def failed_retunings(self) -> int:
+        """So many have been rolled back since the last policy that was kept."""
+        return sum(number > self.kept.number for number in self.retunings)
 
     @property
     def has_new(self) -> bool:
@@ -53,7 +74,7 @@ class Candidates:
 
     def roll_back(self, learnt: Model) -> Model:
         """Go back to the policy that is kept, and give the model that learning goes on from."""
-        if not self.kept.number:  # the normaliser is set only once
+        if self.rung_of(self.kept.number) < Rung.CORRECTION:  # the normaliser is set only once
             self.kept = self.kept._replace(model=self.kept.model.with_normalizers(learnt.normalizers))
         self.newest = self.kept
         self.is_on_trial = False
@@ -65,6 +86,7 @@ class Candidates:
             "newest": [self.newest.number, self.newest.envelope],
             "is_on_trial": self.is_on_trial,
             "over_base": self.kept_over_base,
+            "retunings": self.retunings,
         }
 
     @classmethod
@@ -75,4 +97,4 @@ class Candidates:
         )
         number, envelope = snapshot["newest"]
         newest = kept if number == kept.number else Candidate(number, learnt, Envelope(*envelope))
-        return cls(kept, newest, snapshot["is_on_trial"], snapshot["over_base"])
+        return cls(kept, newest, snapshot["is_on_trial"], snapshot["over_base"], list(snapshot["retunings"]))

@@ -2,11 +2,13 @@ import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
 from concurrent.futures import BrokenExecutor
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from surefoot._control.controllers.monitor import Envelope
+from surefoot._control.controllers.pid_law import PidLaw
+from surefoot._control.controllers.retuning import Retuning
 from surefoot._control.identification.identify import check_bounds, model_of, read_stretches, signals_of
 from surefoot._control.identification.stretches import Stretches, stretches_in
 from surefoot._control.tasks.task import Task, in_model, problem_of
@@ -17,9 +19,18 @@ from surefoot._core.limits import Breach
 from surefoot._core.named_arrays import host_arrays, restore
 from surefoot._core.scheduling import at_progress
 from surefoot._core.seeds import Stream, integer
-from surefoot._design.rig.authority import FIRST_SHARE, authority_of, next_authority, with_same_gain, with_same_noise
-from surefoot._design.rig.candidates import Candidate, Candidates
-from surefoot._design.rig.rehearsal import beats_base, rehearsed_envelope
+from surefoot._design.correction import RETUNING
+from surefoot._design.rig.authority import (
+    FIRST_SHARE,
+    authority_of,
+    most_factor,
+    next_authority,
+    with_same_gain,
+    with_same_noise,
+)
+from surefoot._design.rig.candidates import Candidate, Candidates, Rung
+from surefoot._design.rig.rehearsal import deserves_trial, in_service, law_of, rehearsed_envelope, with_law
+from surefoot._design.rig.retuner import Retuner
 from surefoot._design.rig.step_log import StepLog, Steps
 from surefoot._design.rig.trials import Trials, step_scores
 from surefoot._design.sources import TaskSource
@@ -43,7 +54,10 @@ _ROUNDS = 4
 
 
 class PlantModelLearner(ModelLearner):
-    """On a task the base runs first, and then each new policy is on trial until it is kept or rolled back."""
+    """On a task the base runs first, and then each new policy is on trial until it is kept or rolled back.
+
+    A new policy retunes the base, for as long as that gains much in the model. After that it is a correction.
+    """
 
     def __init__(self, plan: Plan, spec: EnvSpec) -> None:
         self._task = _checked_task(plan, spec)
@@ -52,7 +66,9 @@ class PlantModelLearner(ModelLearner):
         self._signals = signals_of(None, None, (), self._task.plant)
         self._given = self._read(plan.run.replay_data)
         self.log = StepLog(self._problem.spec)
-        self.state = self.state._replace(model=self.state.model.with_authority(FIRST_SHARE * plan.run.authority))
+        model = self.state.model.with_authority(FIRST_SHARE * plan.run.authority)
+        # Every policy has the same arrays from the start, so that none compiles while the plant runs.
+        self.state = self.state._replace(model=with_law(model, retuning=Retuning.none_of(law_of(model).base)))
         base = Candidate(0, self.state.model, Envelope.unbounded(self._problem.spec, self._problem.ticks))
         self._candidates = Candidates(base, base)
 
@@ -69,7 +85,7 @@ class PlantModelLearner(ModelLearner):
 
     @property
     def policy(self) -> Policy:
-        return self._with_envelope(super().policy, self._candidates.newest)
+        return self._policy_of(self.state.model, self._candidates.newest)
 
     def judged_policy(self, history: Sequence[Line]) -> Policy:
         """It is one that has run on the plant, if there is any."""
@@ -78,17 +94,18 @@ class PlantModelLearner(ModelLearner):
         kept = self._candidates.kept
         over_base = self._candidates.kept_over_base
         if over_base is None:
-            reason = "No correction has passed a trial on the plant. Resume the run for more steps."
+            reason = "No correction has passed a trial on the plant, and no retuning. Resume the run for more steps."
             return self.policy._with(breach=Breach(reason, falls_back=True))
-        reason = f"On the plant the correction cost {over_base:.3g} times as much as its base."
-        policy = self._with_envelope(self.policy._with(model=kept.model), kept)
+        reason = f"On the plant the new policy cost {over_base:.3g} times as much as its base."
+        policy = self._policy_of(kept.model, kept)
         return policy._with(breach=None if over_base < 1 else Breach(reason, falls_back=True))
 
     def prepare(self) -> None:
-        """Learn from the log that was given, so that a correction is ready when the base has had its turn."""
+        """Learn from the log that was given, so that a policy is ready when the base has had its turn."""
         steps = self.log.steps()
         step_scores(self._problem, steps)  # so that no trial compiles
-        if self._given is not None and not self._inner_updates:
+        has_begun = self._inner_updates or self._candidates.retunings
+        if self._given is not None and not has_begun:
             self._train(steps)
 
     def learn(self, rollout: Batch | None) -> Line:
@@ -103,6 +120,7 @@ class PlantModelLearner(ModelLearner):
         turn = max(int(self.state.budget) // (_ROUNDS + 1), self._problem.ticks)
         has_had_turn = (steps.policy == self.acting.number).sum() >= turn
         metrics: Line = {"model/policy": self.acting.number, "model/authority": authority_of(self.acting.model)}
+        metrics["model/rung"] = int(candidates.rung_of(self.acting.number))
         verdict = candidates.judge(trials, has_had_turn or is_last)
         metrics |= {"model/over_base": verdict.over_base, "model/rolled_back": verdict.is_worse}
         if verdict.is_worse or (is_last and candidates.kept.number):
@@ -122,8 +140,13 @@ class PlantModelLearner(ModelLearner):
         return super().snapshot() | {"plant": own | self._candidates.snapshot()}
 
     def restore(self, snapshot: dict[str, Any]) -> None:
+        # A checkpoint with no retuning has the base's own gains.
+        unchanged = {RETUNING: Retuning.none_of(law_of(self.state.model).base)}
+        snapshot["learner"]["arrays"] = host_arrays({"model": unchanged}) | snapshot["learner"]["arrays"]
+        own = {"retunings": []} | snapshot["plant"]
+        number, arrays, envelope = own["kept"]
+        own["kept"] = number, host_arrays(unchanged) | arrays, envelope
         super().restore(snapshot)
-        own = snapshot["plant"]
         self._given = own["given"] and Stretches(**own["given"])
         self.log.restore(own["steps"])
         self._candidates = Candidates.restored(own, self.state.model)
@@ -151,9 +174,10 @@ class PlantModelLearner(ModelLearner):
             warnings.warn(f"An update was lost, so the policy stays as it is: {lost}.", stacklevel=1)
             return {}
         if found is not None:
-            self._inner_updates, arrays, envelope = found
-            self.state = self.state._restored(restore(self.state._saved(), arrays, "The update"))
-            self._candidates.newest = Candidate(self._inner_updates, self.state.model, envelope)
+            self._inner_updates = found.inner_updates
+            self.state = self.state._restored(restore(self.state._saved(), found.arrays, "The update"))
+            self._candidates.newest = Candidate(found.number, self.state.model, found.envelope)
+            self._candidates.retunings = found.retunings
         return metrics
 
     def _train_here(self, steps: Steps) -> Line:
@@ -164,23 +188,47 @@ class PlantModelLearner(ModelLearner):
             warnings.warn(f"There is no new model yet, so the policy stays as it is. {refusal}", stacklevel=1)
             return {}
         task = in_model(self._task, model)
-        authority = next_authority(self._candidates.kept, steps.policy.max(initial=0), self.plan.run.authority)
-        self.state = self.state._replace(model=with_same_gain(self.state.model, authority))
-        metrics = self._improve(self._copies_of(task), _ROUNDS)
-        self._put_forward(task, steps, seed)
+        self.state = self.state._replace(model=in_service(self.state.model, task))
+        metrics = {} if self._retune(task, steps, seed) else self._correct(task, steps, seed)
         errors = [error / model.fit.std[name] for name, error in model.fit.window_rmse.items()]
         return metrics | {"model/error": max(errors)}
 
-    def _put_forward(self, task: Task, steps: Steps, seed: int) -> None:
-        """A policy that loses to the base even in the model gets no trial."""
-        problem = problem_of(task)
-        model = self.state.model
-        if beats_base(self.policy, problem, seed):
-            envelope = rehearsed_envelope(model, self._exploration(model), problem, steps, seed)
-            self._candidates.newest = Candidate(self._inner_updates, model, envelope)
+    def _retune(self, task: Task, steps: Steps, seed: int) -> bool:
+        """Put a retuning forward, if the run is still on that rung and the model shows a good one. Say if it did."""
+        candidates = self._candidates
+        law = law_of(self.state.model)
+        # With no set point, the cost follows from where the PID holds the plant, which is a correction's business.
+        can_retune = law.retuning is not None and self._problem.spec.tracked
+        if not can_retune or candidates.rung_of(candidates.kept.number) == Rung.CORRECTION:
+            return False
+        retuner = Retuner(problem_of(task), cast(PidLaw, law.base), seed)
+        retuning = retuner.retuning(cast(Retuning, law.retuning), most_factor(candidates, self.plan.run.authority))
+        if retuning is None:
+            return False
+        self.state = self.state._replace(model=with_law(self.state.model, retuning=retuning))
+        self._put_forward(task, steps, seed)
+        candidates.retunings.append(candidates.newest.number)
+        return True
+
+    def _correct(self, task: Task, steps: Steps, seed: int) -> Line:
+        authority = next_authority(self._candidates, steps.policy.max(initial=0), self.plan.run.authority)
+        self.state = self.state._replace(model=with_same_gain(self.state.model, authority))
+        metrics = self._improve(self._copies_of(task), _ROUNDS)
+        if deserves_trial(self.policy, problem_of(task), seed):
+            self._put_forward(task, steps, seed)
         else:
-            warnings.warn("The new policy is no better than the base in the model, so it is dropped.", stacklevel=1)
+            reason = "The new policy is unsound, or no better than the base in the model, so it is dropped."
+            warnings.warn(reason, stacklevel=1)
             self._roll_back()
+        return metrics
+
+    def _put_forward(self, task: Task, steps: Steps, seed: int) -> None:
+        """A policy's number counts the updates that its network has had, unless an earlier policy has that number."""
+        model = self.state.model
+        number = max(self._inner_updates, int(steps.policy.max(initial=0)) + 1)
+        envelope = rehearsed_envelope(model, self._exploration(model), problem_of(task), steps, seed)
+        self.state = self.state._replace(model=with_law(model, base=law_of(self._candidates.kept.model).base))
+        self._candidates.newest = Candidate(number, self.state.model, envelope)
 
     def _stretches(self, steps: Steps) -> Stretches:
         signals = self._signals
@@ -208,22 +256,37 @@ class PlantModelLearner(ModelLearner):
             obs, action, age = take_rows((rollout.obs, rollout.action, rollout.time), (index, 0))
             self.log.add(obs, self.spec.actions.to_env(action), int(age), self.acting.number)
 
-    def _with_envelope(self, policy: Policy, candidate: Candidate) -> Policy:
-        """One from real episodes comes before one from the model."""
-        return policy._with(calibration=self.calibrations.get(self.step, candidate.envelope))
+    def _policy_of(self, model: Model, candidate: Candidate) -> Policy:
+        """An envelope from real episodes comes before the candidate's own, which is from the model."""
+        retuning = law_of(model).retuning
+        if retuning is not None and retuning.changes_nothing:
+            model = with_law(model, retuning=None)
+        return super().policy._with(model=model, calibration=self.calibrations.get(self.step, candidate.envelope))
 
 
-def _trained(
-    plan: Plan, spec: EnvSpec, snapshot: dict[str, Any], steps: Steps
-) -> tuple[Line, tuple[int, dict[str, np.ndarray], Envelope] | None]:
-    """Give the metrics of one round, and the number, the state and the envelope of the policy that it made, if any."""
+class _Made(NamedTuple):
+    """What another process sends back of the policy that it made."""
+
+    number: int
+    arrays: dict[str, np.ndarray]
+    envelope: Envelope
+    inner_updates: int
+    retunings: list[int]
+
+
+def _trained(plan: Plan, spec: EnvSpec, snapshot: dict[str, Any], steps: Steps) -> tuple[Line, _Made | None]:
+    """Give the metrics of one round, and the policy that it made, if any."""
     with compile_cache(plan.run.compile_cache):
         learner = PlantModelLearner(plan, spec)
         learner.restore(snapshot)
         metrics = learner._train_here(steps)
-    number, _, envelope = learner._candidates.newest
-    is_new = learner._candidates.has_new
-    return metrics, (number, host_arrays(learner.state._saved()), envelope) if is_new else None
+    candidates = learner._candidates
+    if not candidates.has_new:
+        return metrics, None
+    number, _, envelope = candidates.newest
+    return metrics, _Made(
+        number, host_arrays(learner.state._saved()), envelope, learner._inner_updates, candidates.retunings
+    )
 
 
 def _checked_task(plan: Plan, spec: EnvSpec) -> Task:

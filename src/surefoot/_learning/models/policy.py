@@ -90,6 +90,12 @@ class Policy:
         """It acts in this Gymnasium space."""
         return self._model.actions.space
 
+    @property
+    def base(self) -> Any:
+        """This is the controller that it corrects, if any. A PID has the gains to which a rig has retuned it."""
+        wrapper = self._model.wrapper
+        return self._base if wrapper is None else wrapper.base_in_use(self._base)
+
     def act(
         self,
         obs: Any,

@@ -97,6 +97,10 @@ class Wrapper(eqx.Module):
     def with_authority(self, authority: ArrayLike) -> Self:
         """Give it with another bound on what the network may add to its base."""
 
+    def base_in_use(self, base: Any) -> Any:
+        """Give the base as it acts in here, from the one that the wrapper was made with."""
+        return base
+
     def record(self) -> Any:
         """Give its description as JSON."""
         return None

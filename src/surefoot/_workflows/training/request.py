@@ -118,7 +118,7 @@ def _with_base(
     """Resolve the base controller. Unless a base is given, the run takes that of `init`, with its authority."""
     if init is not None and "base" not in general:
         authority = run.authority if "authority" in general else init._authority
-        run = dataclasses.replace(run, base=init._base, authority=authority)
+        run = dataclasses.replace(run, base=init.base, authority=authority)
     base = read_base(run.base, env, run.env_kwargs)
     if base is None and "authority" in general and not is_resumed:
         raise SettingError("authority bounds a correction, so it needs a base.")
