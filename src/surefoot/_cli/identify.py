@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config", metavar="FILE", help="Its table log has these options, and its plant is the output."
     )
-    parser.add_argument("--inputs", nargs="+", metavar="COLUMN=LOW,HIGH", help="The actuators, with their bounds.")
+    parser.add_argument("--inputs", nargs="+", metavar="COLUMN=LOW,HIGH", help="The actuators, with any bounds.")
     parser.add_argument("--outputs", nargs="+", metavar="COLUMN", help="The readings.")
     parser.add_argument("--disturbances", nargs="+", metavar="COLUMN", help="What is measured but cannot be set.")
     parser.add_argument("--dt", metavar="X", help="The time between rows, or a multiple of it to take as a tick.")
@@ -41,22 +41,35 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.config is not None:
         values, out = _in_config(Path(arguments.config).expanduser())
     if arguments.inputs:
-        arguments.inputs = named_values(arguments.inputs)
+        arguments.inputs = bounds_by_column(arguments.inputs)
     values |= given_values(arguments, _KEYS)
     if not values.get("files"):
         raise SettingError("Name the log's files, or a config file whose table log has files.")
     # A wrong name must not come to light only after the fit.
     path = arrays_path(arguments.out or out or "model.safetensors", "model")
     picture = arguments.plot and picture_path(arguments.plot)
+    model = identified(values)
+    print(f"{model.fit}\nSaved in {model.save(path)}")
+    if picture:
+        print(f"The plot is in {model.fit.plot(picture)}")
+
+
+def identified(values: dict[str, Any]) -> Any:
+    """Identify a model from the `files` and the options that flags or a config file gave."""
     log = values["files"]
     options = {name: values[name] for name in _IDENTIFY_OPTIONS if name in values}
     reading = {name: values[name] for name in (*OF_READING, "hold") if name in values}
     if reading:
         log = surefoot.read_log(log, time=options.pop("time", None), **reading)
-    model = surefoot.identify(log, **options)
-    print(f"{model.fit}\nSaved in {model.save(path)}")
-    if picture:
-        print(f"The plot is in {model.fit.plot(picture)}")
+    return surefoot.identify(log, **options)
+
+
+def bounds_by_column(words: list[str]) -> dict[str, Any]:
+    """Read words that are `COLUMN=LOW,HIGH`, or a column alone."""
+    bounds: dict[str, Any] = {}
+    for word in words:
+        bounds |= named_values([word]) if "=" in word else {word: None}
+    return bounds
 
 
 def _in_config(path: Path) -> tuple[dict[str, Any], Path | None]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self, cast
 import gymnasium
 import numpy as np
 
-from surefoot._control.identification.identified_plant import load_model
+from surefoot._control.identification.identified_plant import IdentifiedPlant, load_model
 from surefoot._control.plants.plant import Plant
 from surefoot._control.tasks.task import Task, is_compiled, keywords_of
 from surefoot._design.simulator_env import SimulatorEnv
@@ -39,7 +39,7 @@ def named_task(given: object) -> NamedTask | None:
         with contextlib.suppress(SettingError):  # it may be a Gymnasium id, whose own errors come later
             given = import_object(given)
     if isinstance(given, Plant):
-        return NamedTask(_remembered(partial(_task_of_plant, given)), is_compiled(given))
+        return NamedTask(_remembered(partial(task_of_plant, given)), is_compiled(given))
     if isinstance(given, Task):
         return NamedTask(_remembered(partial(_changed, given)), is_compiled(given))
     return None
@@ -95,21 +95,25 @@ def _environment_from(maker: Callable[..., object], /, **keywords: Any) -> objec
 
 
 def _changed(task: Task, **keywords: Any) -> Task:
-    return _task_of_plant(task.plant, **keywords_of(task) | keywords) if keywords else task
+    return task_of_plant(task.plant, **keywords_of(task) | keywords) if keywords else task
 
 
-def _task_of_plant(plant: Plant, **keywords: Any) -> Task:
+def task_of_plant(plant: Plant, **keywords: Any) -> Task:
+    """A model from a log knows what to ask for, so it fills in what is missing."""
+    is_model = isinstance(plant, IdentifiedPlant)
+    known = [*list(inspect.signature(Task).parameters)[1:], *["period"] * is_model]
+    for name in keywords:
+        if name not in known:
+            raise SettingError(f"A task takes no {name!r}.{nearest(name, known)}")
     missing = [] if keywords.keys() & {"setpoints", "limits", "cost", "terminal_cost"} else ["setpoints"]
     if "duration" not in keywords:
         missing.append("duration")
+    if is_model and (missing or "period" in keywords):
+        return cast(IdentifiedPlant, plant).task(**keywords)
     if missing:
         raise SettingError(
             f"A plant needs a task: give {' and '.join(missing)}, as to Task, in env_kwargs or as flags."
         )
-    known = list(inspect.signature(Task).parameters)[1:]
-    for name in keywords:
-        if name not in known:
-            raise SettingError(f"A task takes no {name!r}.{nearest(name, known)}")
     return Task(plant, **keywords)
 
 
@@ -117,7 +121,7 @@ def _task_of_fmu(path: Any, **keywords: Any) -> Task:
     if not {"dt", "inputs"} <= keywords.keys():
         raise SettingError(f"{path} needs dt and inputs, as for Plant.from_fmu, in env_kwargs or as flags.")
     own = {name: keywords.pop(name) for name in (*_OF_AN_FMU, "disturbances") if name in keywords}
-    return _task_of_plant(Plant.from_fmu(path, **own), **keywords)
+    return task_of_plant(Plant.from_fmu(path, **own), **keywords)
 
 
 def _remembered(make: Callable[..., Task]) -> Callable[..., Task]:

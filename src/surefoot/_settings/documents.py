@@ -5,7 +5,7 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,7 @@ _VERSION_DIRECTIVE = re.compile(r"^%YAML +[0-9.]+", re.MULTILINE)
 def read_document(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Read the names and values in a file, whose suffix gives its format."""
     path = Path(path).expanduser()
-    parsers = {".toml": _parse_toml, ".yaml": _parse_yaml, ".yml": _parse_yaml, ".json": parse_json}
+    parsers = _parsers()
     parse = parsers.get(path.suffix.lower())
     if parse is None:
         raise SettingError(f"{path} must end in one of {', '.join(parsers)}.")
@@ -68,6 +68,14 @@ def read_document(path: str | os.PathLike[str]) -> dict[str, Any]:
         kind = type(document).__name__
         raise SettingError(f"{path} must hold names with their values, not a {kind}.{_space_hint(text)}")
     return document or {}
+
+
+def is_document(path: str) -> bool:
+    return Path(path).suffix.lower() in _parsers()
+
+
+def _parsers() -> dict[str, Callable[[str], Any]]:
+    return {".toml": _parse_toml, ".yaml": _parse_yaml, ".yml": _parse_yaml, ".json": parse_json}
 
 
 def decoded(content: bytes) -> str:

@@ -1,5 +1,8 @@
 """A plant that was found from a log, and its file."""
 
+import copy
+import dataclasses
+import math
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,11 +13,13 @@ import numpy as np
 from surefoot._control.identification.ensembles import median_forecast
 from surefoot._control.identification.fit import Fit
 from surefoot._control.identification.fitting import rows_of
+from surefoot._control.identification.logged_bounds import around, note_on
 from surefoot._control.identification.own_equations import DELAY
 from surefoot._control.identification.process import OutputModel, StepResponse, forecast_of
 from surefoot._control.identification.process_plant import parts_of
 from surefoot._control.identification.regressors import Tap
 from surefoot._control.identification.stretches import Stretches
+from surefoot._control.identification.usual_task import UsualTask, noise_between
 from surefoot._control.plants.dead_time import DeadTime
 from surefoot._control.plants.dynamics import Dynamics
 from surefoot._control.plants.ensemble import MEMBER, MOMENT, Ensemble, Learnt, Units, Visited, gain_of, load_of
@@ -22,9 +27,12 @@ from surefoot._control.plants.lags import Lags
 from surefoot._control.plants.plant import Plant, series_of
 from surefoot._control.plants.predictor import Past, Predictor, Weights
 from surefoot._control.ranges import Range
+from surefoot._control.tasks.criteria import MARGINS_IN_A_MODEL
+from surefoot._control.tasks.task import Task
 from surefoot._core.arrays import take_rows
 from surefoot._files.outputs import arrays_path, make_folder_of
 from surefoot._files.storage import MODEL_FORMAT, read_arrays, write_arrays
+from surefoot._settings.kinds import Keywords, Real
 from surefoot.errors import RunFolderError, SettingError
 
 # A state-space model's gains may be wrong by the share that its error has of holding the last reading, within these.
@@ -65,6 +73,55 @@ class IdentifiedPlant(Plant):
         Beside a state-space model they are a summary, which leaves out each output that lags cannot describe.
         """
         return self.fit.process
+
+    def task(self, *, period: float | None = None, **keywords: Any) -> Task:
+        """Make a task on the model, in which what is not given follows from the log and from `process`.
+
+        Its set points lie around the middle of the log, and each input meets loads of a fifth of its logged range. It
+        asks for a gain margin of 2 and a phase margin of 45°, at the worst point of the model's ranges.
+
+        Args:
+            period: The time between two ticks of the controller. By default it is a round multiple of the log's, and
+                at most a sixth of the dead time and the second lag. A state-space model holds only for its own `dt`.
+            **keywords: Any of `Task`'s. `disturbances` and `criteria` go beside the usual ones, or in their place.
+
+        Returns:
+            The task. Its `plant` is the model at that period.
+        """
+        usual = UsualTask(self.fit, self.inputs, self.dt)
+        keywords = {name: value for name, value in keywords.items() if value is not None}
+        if period is None:
+            period = usual.period(keywords.get("duration"))
+        plant = self._at_period(Real(above=0).read("period", period))
+        if "duration" not in keywords:
+            keywords["duration"] = usual.duration()
+        if "setpoints" not in keywords:
+            keywords["setpoints"] = usual.setpoints()
+            # A start from afar would outweigh the rest of its episode.
+            plant._dynamics = plant._dynamics.starting_within(keywords["setpoints"])
+        loads = {name: each for name, each in usual.loads().items() if name in plant._disturbances}
+        for name, defaults in (("disturbances", loads), ("criteria", MARGINS_IN_A_MODEL)):
+            keywords[name] = defaults | Keywords().read(name, keywords.get(name, {}))
+        return Task(plant, **keywords)
+
+    def _at_period(self, period: float) -> "IdentifiedPlant":
+        if math.isclose(period, self.dt):
+            return copy.copy(self)
+        if not self._process_models:
+            raise SettingError(f"This model holds only for a period of {self.dt:g}. Identify it with dt={period:g}.")
+        models = [each.for_longer_rows(period / self.dt) for each in self._process_models]
+        fit = dataclasses.replace(self.fit, noise=noise_between(self.fit, max(round(period / self.dt), 1)))
+        return self._of_process(models, period, self.inputs, fit)
+
+    def _with_bounds_found(self, names: Sequence[str]) -> "IdentifiedPlant":
+        """Finish the bounds that were taken from the log, and say so in the fit."""
+        plant = self
+        if names and any(each.is_integrating for each in self._process_models):
+            balance = dict(zip(self.inputs, self._rest.tolist(), strict=True))
+            widened = {name: around(self.inputs[name], balance[name]) for name in names}
+            plant = self._of_process(self._process_models, self.dt, self.inputs | widened, self.fit)
+        notes = [*self.fit.notes, *(note_on(name, plant.inputs[name]) for name in names)]
+        return plant._with_fit(dataclasses.replace(self.fit, notes=notes))
 
     @classmethod
     def _of_process(

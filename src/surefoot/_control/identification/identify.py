@@ -11,6 +11,7 @@ from surefoot._control.identification.excitation import Excitation
 from surefoot._control.identification.fit import Fit
 from surefoot._control.identification.identified_plant import IdentifiedPlant
 from surefoot._control.identification.ladder import Ladder, Rung
+from surefoot._control.identification.logged_bounds import bounds_by_column, with_logged_ranges
 from surefoot._control.identification.own_equations import DELAY, fit_parameters
 from surefoot._control.identification.regressors import time_scale
 from surefoot._control.identification.stretches import Stretches, frames_of, sample_times, stretches_of
@@ -25,6 +26,8 @@ from surefoot.errors._hints import brief
 
 # The log may pass an input's bounds by this share of its range, as a noisy measurement of the input would.
 _BEYOND_BOUNDS = 0.02
+# An input that was only named has these bounds until the log is read.
+_STAND_IN_BOUNDS = (0, 1)
 # A model is useless if its error is this share of the output's standard deviation, or of holding the last reading.
 _USELESS = 0.9
 # For Gaussian noise, this factor turns the median absolute value into the standard deviation.
@@ -48,7 +51,7 @@ class Signals(NamedTuple):
 def identify(
     log: Any,
     *,
-    inputs: Mapping[str, Sequence[float]] | None = None,
+    inputs: Mapping[str, Sequence[float] | None] | Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     disturbances: Sequence[str] = (),
     time: str | Sequence[str] | None = None,
@@ -65,7 +68,8 @@ def identify(
     Args:
         log: A path, a list of paths or a frame, as `read_log` takes it. Files that each hold every signal are runs of
             their own. It may have up to 200,000 rows of `dt`.
-        inputs: The `(low, high)` of each actuator, by its column.
+        inputs: The `(low, high)` of each actuator, by its column. One that is only named is kept to its range in the
+            log, which on an integrating plant is widened to both sides of the command that holds it.
         outputs: The columns of the readings.
         disturbances: The columns of what moves the plant and is measured, but cannot be set.
         time: The column of the times, or those of a date and a clock.
@@ -91,15 +95,20 @@ def identify(
         assert round(model.process["PV", "OP"].gain, 2) == 1
         ```
     """
-    signals = signals_of(inputs, outputs, disturbances, plant)
+    given = bounds_by_column(inputs)
+    unbounded = [name for name, bounds in given.items() if bounds is None]
+    signals = signals_of(given | dict.fromkeys(unbounded, _STAND_IN_BOUNDS), outputs, disturbances, plant)
     if dt is None and plant is not None:
         dt = plant.dt
     dt = Optional(Real(above=0)).read("dt", dt)
     if plant is not None and dt != plant.dt:
         raise SettingError(f"dt is {dt:g}, but the plant's is {plant.dt:g}. Leave it out.")
     rows, notes, dt = read_stretches(log, signals, time, dt)
+    unbounded = unbounded if plant is None else []
+    signals = signals._replace(inputs=with_logged_ranges(signals.inputs, unbounded, rows))
     with compile_cache(True):
-        return model_of(rows, signals, dt, Integer(0).read("seed", seed), notes, plant)
+        model = model_of(rows, signals, dt, Integer(0).read("seed", seed), notes, plant)
+    return model._with_bounds_found(unbounded)
 
 
 def read_stretches(log: object, signals: Signals, time: object, dt: float | None) -> tuple[Stretches, list[str], float]:

@@ -137,6 +137,10 @@ class OutputModel(NamedTuple):
     def is_integrating(self) -> bool:
         return any(response.is_integrating for response in self.responses)
 
+    def for_longer_rows(self, factor: float) -> Self:
+        """Give the same model for rows that are so many times as far apart."""
+        return self._replace(bias=factor * self.bias) if self.is_integrating else self
+
     def steady_gains(self, dt: float) -> np.ndarray:
         """Give the effect of each input on what `bias` is: the level, or the change in a row."""
         if self.is_integrating:

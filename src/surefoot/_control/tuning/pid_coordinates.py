@@ -44,6 +44,7 @@ class PidCoordinates:
         unit_gains: The gain of each loop at the origin.
         signs: The sign of each loop's gains.
         duration: The length of an episode.
+        must_integrate: Whether the first loop on each input keeps a Ti of at most the duration.
     """
 
     spec: ControllerSpec
@@ -52,6 +53,7 @@ class PidCoordinates:
     unit_gains: np.ndarray
     signs: np.ndarray
     duration: float
+    must_integrate: bool = False
 
     @classmethod
     def of(
@@ -68,7 +70,9 @@ class PidCoordinates:
             plant_gains = np.median(np.abs(responses), 1).astype(float)
             unit_gains = np.where(plant_gains > 0, 1 / np.maximum(plant_gains, 1e-30), unit_gains)
         names = _OF_A_PID if has_derivative else _OF_A_PI
-        return cls(spec, pairs, names, unit_gains, signs, spec.dt * problem.ticks)
+        # The loads of a model from a log are a guess, so an offset that is small under them proves nothing.
+        must_integrate = bool(problem.logged and spec.tracked)
+        return cls(spec, pairs, names, unit_gains, signs, spec.dt * problem.ticks, must_integrate)
 
     @property
     def size(self) -> int:
@@ -77,13 +81,15 @@ class PidCoordinates:
     @property
     def optional_places(self) -> np.ndarray:
         """These are the coordinates of the terms that a loop can do without."""
-        return np.flatnonzero(np.isin(self.names * len(self.pairs), ("reset_rate", "derivative_time")))
+        is_optional = np.isin(self.names * len(self.pairs), ("reset_rate", "derivative_time"))
+        return np.flatnonzero(is_optional & ~self._is_needed_reset)
 
     def clipped(self, candidates: np.ndarray) -> np.ndarray:
         filters = np.log(np.array([_SHORTEST_FILTER, _LONGEST_FILTER]) / _FILTER) / np.log(_FACTOR)
         ends: dict[str, Any] = {"bias": (-0.5 / _BIAS_SHARE, 0.5 / _BIAS_SHARE), "filter_time": filters}
         ends["derivative_time"] = -_REACH, np.log(_LONGEST_DERIVATIVE / _DERIVATIVE_TIME) / np.log(_FACTOR)
         low, high = np.array([ends.get(name, (-_REACH, _REACH)) for name in self.names] * len(self.pairs)).T
+        low = np.where(self._is_needed_reset, np.log(_INTEGRAL_TIME) / np.log(_FACTOR), low)
         return np.where(np.isfinite(candidates), candidates.clip(low, high), candidates)
 
     def blank(self) -> PID:
@@ -127,6 +133,16 @@ class PidCoordinates:
                 gap[place] -= kp[:, loop] * (law.setpoint[loop] - points.readings[output])
         return ControllerResponse(to_readings, None, 0, gap)
 
+    @property
+    def _is_first(self) -> list[bool]:
+        """This flags the first loop on each input."""
+        inputs = [name for _, name in self.pairs]
+        return [name not in inputs[:index] for index, name in enumerate(inputs)]
+
+    @property
+    def _is_needed_reset(self) -> np.ndarray:
+        return np.outer(self._is_first, np.equal(self.names, "reset_rate")).ravel() & self.must_integrate
+
     def _settings(self, candidates: np.ndarray) -> dict[str, np.ndarray]:
         """Give each setting in the plant's units, as [candidate, loop]."""
         spec = self.spec
@@ -138,12 +154,11 @@ class PidCoordinates:
         driven = [spec.inputs[spec.input_names.index(name)] for name in inputs]
         centres, spans = np.array([(each.centre, each.span) for each in driven]).T
         bias = centres + _BIAS_SHARE * searched["bias"] * spans
-        # Where loops share an input, the first has its bias.
-        is_first = [name not in inputs[:index] for index, name in enumerate(inputs)]
         return {
             "kp": kp,
             "ki": kp * _FACTOR ** searched["reset_rate"] / (_INTEGRAL_TIME * self.duration) + 0.0,
             "kd": kp * derivative_time + 0.0,
             "derivative_filter": _FILTER * derivative_time * _FACTOR ** searched["filter_time"],
-            "bias": is_first * bias,
+            # Where loops share an input, the first has its bias.
+            "bias": self._is_first * bias,
         }

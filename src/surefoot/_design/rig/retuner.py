@@ -51,7 +51,7 @@ class Retuner:
 
     def _best(self) -> PidLaw:
         inputs = [self._problem.spec.input_names[place] for place in self._base.inputs]
-        loops = list(zip(self._base.outputs, inputs, strict=True))
+        loops = list(zip(map(str, self._base.outputs), inputs, strict=True))
         rng = np.random.default_rng(self._seed)
         pool = Pool(_with_wider_margins(self._problem), rng)
         search = PidSearch.best_of_pairings(pool, loops, rng)

@@ -52,6 +52,7 @@ def design(
         operations: The most arithmetic that a tick may take, with its guard, as an export counts it.
         seed: Decides the searches and the reviews.
         out: A folder for the table and the review's page, and if a controller passed, for that and its C.
+            A PID is also written as Structured Text.
         progress: Say on standard error what is being done.
 
     Returns:

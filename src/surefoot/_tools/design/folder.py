@@ -1,4 +1,4 @@
-"""A design's folder has its table and its review, and if a controller passed, that controller and its C."""
+"""A design's folder has its table and its review, and if a controller passed, that controller and its code."""
 
 import os
 import tempfile
@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from surefoot._control.controllers.controller import Controller, unbound
+from surefoot._control.controllers.pid import PID
 from surefoot._files.outputs import make_folder_of
 from surefoot._files.storage import Folder, write_json, writing
 from surefoot._learning.models.policy import Policy
@@ -24,6 +25,7 @@ from surefoot.errors._hints import import_extra
 
 _SOURCE_FILE = "controller.c"
 _HEADER_FILE = "controller.h"
+_TEXT_FILE = "controller.st"
 
 
 def check_folder(out: Folder) -> None:
@@ -33,7 +35,7 @@ def check_folder(out: Folder) -> None:
         raise RunFolderError(f"{folder} is a file, so it cannot be a design's folder.")
     if RunFolder(folder).holds_run:
         raise RunFolderError(f"{folder} already holds a run, which is unchanged. Choose another folder.")
-    for name in (DESIGN_FILE, PAGE_FILE, CONTROLLER_FILE, _SOURCE_FILE, _HEADER_FILE):
+    for name in (DESIGN_FILE, PAGE_FILE, CONTROLLER_FILE, _SOURCE_FILE, _HEADER_FILE, _TEXT_FILE):
         if os.path.lexists(folder / name):
             raise RunFolderError(f"{folder} already holds {name}, which is unchanged. Choose another folder.")
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
@@ -55,7 +57,7 @@ def write_folder(design: Design, out: Folder, source: Mapping[str, Any] | None =
     write_json(folder / DESIGN_FILE, _record(design) | {"arguments": to_record(arguments, exact=True)})
     write_review_page(folder / PAGE_FILE, design.assessment, arguments["env"], _choice(design))
     if controller is not None:
-        _write_code(controller, design, folder / _SOURCE_FILE)
+        _write_code(controller, design, folder)
 
 
 def _choice(design: Design) -> Choice:
@@ -103,8 +105,10 @@ def _own_code_of(controller: Policy | Controller | None) -> Any:
     return base if own_code_in(to_record(base)) else None
 
 
-def _write_code(controller: Policy | Controller, design: Design, path: Path) -> None:
+def _write_code(controller: Policy | Controller, design: Design, folder: Path) -> None:
     try:
-        export(controller, path, review=design.review)
+        export(controller, folder / _SOURCE_FILE, review=design.review)
+        if isinstance(controller, PID):
+            export(controller, folder / _TEXT_FILE, review=design.review)
     except IncompatibleError as error:
-        warnings.warn(f"{path.parent} has the controller and its review, but no C. {error}", stacklevel=4)
+        warnings.warn(f"{folder} has the controller and its review, but no C. {error}", stacklevel=4)

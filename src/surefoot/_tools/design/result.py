@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from surefoot._control.controllers.pid import PID
 from surefoot._control.review.review import Review, figure_text
 from surefoot._display.text import aligned, as_text
 from surefoot._workflows.evaluation.assessment import Assessment
@@ -89,7 +90,10 @@ class Design:
         name = as_text(self.structure or self._nearest)
         if self.passed:
             chosen = f"The design is {name}: the simplest that passes, and costs at most 5% more than the best."
-            return [chosen, *(f"  {as_text(caution)}" for caution in self.review.cautions)]
+            lines = [chosen, *(f"  {as_text(caution)}" for caution in self.review.cautions)]
+            if isinstance(self.controller, PID):
+                lines += ["", *map(as_text, str(self.controller.standard_form()).splitlines())]
+            return lines
         if not self._fits(self._nearest):
             least = min(self.operations.values())
             return [f"Nothing keeps to {self.budget:,} operations a tick. The simplest controller takes {least:,}."]
