@@ -33,6 +33,9 @@ nav:
       - getting-started.md
       - design.md
       - plants.md
+      - profiles.md
+      - servo.md
+      - batch.md
       - economy.md
       - pid.md
       - linear.md

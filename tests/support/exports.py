@@ -116,6 +116,6 @@ def in_onnx(path, script):
             start = [*script.take_overs[tick], 1]
             memory = np.zeros_like(memory)
             memory[0, : len(start)] = start
-        command, memory, status = run(dict(zip(names, [*readings[:, None], memory], strict=True)))
+        command, memory, status = run(dict(zip(names, [*(np.asarray(x)[None] for x in readings), memory], strict=True)))
         rows.append([*command[0], *status])
     return np.array(rows)

@@ -90,7 +90,8 @@ class Unit:
         for cells in self.temporaries:
             cells[:] = [None] * len(cells)
         for name, value in zip(self.inputs, inputs, strict=True):
-            self.values[name][0] = type(ZEROS[self.kinds[name]])(value)
+            cells = np.reshape(value, len(self.values[name]))
+            self.values[name][:] = map(type(ZEROS[self.kinds[name]]), cells)
         self.body()
         return self.values[self.name][0] if self.result else [self.values[name][0] for name in self.outputs]
 

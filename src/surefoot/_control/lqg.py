@@ -1,6 +1,7 @@
 """An LQG controller with integral action, for a task's linearised plant."""
 
 import contextlib
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -75,12 +76,16 @@ class Lqg:
             raise SettingError(f"The LQG's Riccati equations have no solution with {weights}.") from None
         return self._controller(design, self.references if is_scheduled else {})
 
+    def _spans(self, outputs: Sequence[str]) -> np.ndarray:
+        """An output that follows a profile is weighed by the size of its errors."""
+        return np.array([dict(self._spec.followed).get(name, self._spec.output(name).span) for name in outputs])
+
     def _whole_model(self, problem: Problem, system: Realization) -> Model:
         """Put the signals in spans. The disturbances become what the unmoved readings show of them, and the rest."""
         spec = self._spec
         outputs = problem.process.outputs
         inputs = len(spec.inputs)
-        spans = np.array([spec.output(name).span for name in outputs])[:, None]
+        spans = self._spans(outputs)[:, None]
         reaches = [each.span for each in spec.inputs] + [each.span for each in problem.scenarios.disturbances.values()]
         b = system.b * reaches
         c = system.c / spans
@@ -103,7 +108,7 @@ class Lqg:
         outputs = [*self._moved, *self._unmoved]
         readings = [error_of(name, spec.reading_names) for name in spec.tracked]
         readings += [*outputs[tracked:], *map(setpoint_of, spec.tracked)]
-        spans = np.array([spec.output(name).span for name in (*outputs, *spec.tracked)])
+        spans = self._spans([*outputs, *spec.tracked])
         signals = np.eye(len(readings))
         signals[:tracked] = signals[len(outputs) :] - signals[:tracked]
         signals /= spans
@@ -143,7 +148,12 @@ def _design_point(problem: Problem) -> tuple[RestPoints, Realization]:
     is_worse = growth.max() > max(_MORE_UNSTABLE * growth[0], 1 / problem.ticks)
     # A middle that cannot be reached has a command at a bound, which may have no slope.
     chosen = int(growth.argmax() if is_worse else rest.is_reachable.argmax())
-    return take_rows(rest, chosen), plants.system(chosen, _DELAY_ORDER)
+    passage = problem.passage
+    if passage is None or not len(passage.moments.command):
+        return take_rows(rest, chosen), plants.system(chosen, _DELAY_ORDER)
+    # Along a profile, the plant is taken at the moment at which it is least damped.
+    moving = linear_plants(problem, passage.scenarios, passage.moments, problem.ticks)
+    return take_rows(rest, chosen), moving.system(int(np.abs(moving.poles).sum(1).argmax()), _DELAY_ORDER)
 
 
 def _is_moved(system: Realization, inputs: int) -> np.ndarray:

@@ -19,6 +19,7 @@ from surefoot._control.tasks.process import Process
 from surefoot._control.tasks.scenarios import Scenario, towards_corners
 from surefoot._control.tasks.task import Task, problem_of
 from surefoot._control.tuning.legs import TOLERATED
+from surefoot._control.tuning.passages import needs_a_passage, with_passage
 from surefoot._control.tuning.requirements import Shortfalls
 from surefoot._control.tuning.trials import hard_points
 from surefoot._core.batch import Batch
@@ -71,6 +72,8 @@ class TaskLearner(PathwiseLearner):
         problem = problem_of(envs.env)
         if wrapper.law.base is not None:
             compile_ahead(self.policy, problem)
+            if needs_a_passage(problem) and wrapper.law.base.is_compiled:
+                problem = with_passage(problem, wrapper.law.base)
         penalties = tuple(criterion.penalty for criterion in problem.criteria if criterion.penalty is not None)
         criteria = TrainingCriteria.of(problem, wrapper.law, np.random.default_rng(self.plan.run.seed))
         self._episodes = TaskEpisodes(problem.process, wrapper.law, penalties, problem.ticks, criteria)

@@ -179,7 +179,7 @@ class Controller(eqx.Module):
     def _reading_shapes(self, readings: Any) -> dict[Any, tuple[int, ...]]:
         if self._spec is not None:
             return self._spec.reading_shapes
-        return shapes_of(readings) if isinstance(readings, Mapping) else {}
+        return shapes_of(readings, {}) if isinstance(readings, Mapping) else {}
 
     @functools.cached_property
     def _laws(self) -> dict[object, GuardedLaw]:
@@ -253,9 +253,9 @@ def guarded_law(controller: Controller) -> GuardedLaw:
     return GuardedLaw(controller._law(spec.typical_readings(), spec.guard.low, spec.guard.high), spec.guard)
 
 
-def shapes_of(keys: Iterable[Any]) -> dict[Any, tuple[int, ...]]:
-    """With no task to go by, a preview may have any length."""
-    return {key: (-1,) if is_preview(key) else () for key in keys}
+def shapes_of(keys: Iterable[Any], known: Mapping[str, tuple[int, ...]]) -> dict[Any, tuple[int, ...]]:
+    """Where no task has made its length known, a preview may have any."""
+    return {key: known.get(key, (-1,) if is_preview(key) else ()) for key in keys}
 
 
 def read_numbers(readings: Any, title: str, dtype: type, shapes: Mapping[Any, tuple[int, ...]]) -> PyTree:

@@ -8,7 +8,8 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from surefoot._control.controllers.controller import Controller, read_numbers
+from surefoot._control.controllers.anticipation import Anticipation, Term, read_terms
+from surefoot._control.controllers.controller import Controller, read_numbers, shapes_of
 from surefoot._control.controllers.guard import Guard, read_command
 from surefoot._control.controllers.guarded import GuardedLaw
 from surefoot._control.controllers.pid_law import Key, PidLaw, Proposal
@@ -21,7 +22,7 @@ from surefoot.errors import SettingError
 from surefoot.errors._hints import nearest
 
 # A record has these keywords only if a loop uses them.
-_OPTIONAL = ("setpoint_weight", "feedforward", "schedule", "hysteresis")
+_OPTIONAL = ("setpoint_weight", "derivative_weight", "feedforward", "schedule", "hysteresis")
 _UNBOUNDED = Range(-math.inf, math.inf)
 
 
@@ -47,12 +48,18 @@ class PID(Controller):
             is read from the observation, as `OUTPUT_setpoint`.
         setpoint_weight: The share of the set point that kp acts on. Below 1, a step overshoots less, and the response
             to a load stays as it is.
+        derivative_weight: The share of the set point that kd acts on. With 1, a smooth profile is followed without lag.
         feedforward: A gain for each of some readings, such as `{"inlet": -1.2}`. A set point is `OUTPUT_setpoint`.
         schedule: A table of gains by the value of one reading or set point, such as
             `{"level": [0.2, 0.9], "kp": [1, 4], "ki": [0.1, 0.2]}`. They are joined by lines and held beyond the ends,
             and the integrator takes up the bump of a change. An index is written as text here, such as `"2"`.
         hysteresis: The loop ignores this much of each reversal of its error. On an input that is on or off, kp and
             a bias in the middle then make a thermostat, which switches half of this to either side of its set point.
+        preview: Feedforward from a task's previews, as a dict or a list of them for the whole PID. Each names a
+            `reading`, such as `x_setpoint`, and the input that it goes `to`. It has gains on that reading's change of
+            `value`, its `speed`, its `acceleration` and the sign of its speed, `friction`, all taken a `lead` ahead
+            across a `window` of time. That sign is tanh(speed / `friction_speed`). One that goes to a reading says
+            what is expected of that, and only the rest is fed back.
         dt: The time between two calls. By default, that of the task that it is bound to.
         bounds: The `(low, high)` of the command, or a dict with that of each input. By default, the task's.
         spec: The signals and the guard of a task, which `bind` fills in.
@@ -76,15 +83,18 @@ class PID(Controller):
     derivative_filter: Any = eqx.field(default=None, kw_only=True)
     setpoint: Any = eqx.field(default=None, kw_only=True)
     setpoint_weight: Any = eqx.field(default=1.0, kw_only=True)
+    derivative_weight: Any = eqx.field(default=0.0, kw_only=True)
     feedforward: Any = eqx.field(default=None, kw_only=True)
     schedule: Any = eqx.field(default=None, kw_only=True)
     hysteresis: Any = eqx.field(default=0.0, kw_only=True)
+    preview: Any = eqx.field(default=None, kw_only=True)
     dt: float | None = eqx.field(default=None, kw_only=True)
     bounds: Any = eqx.field(default=None, kw_only=True)
     spec: ControllerSpec | None = eqx.field(default=None, kw_only=True, static=True)
 
     def __check_init__(self) -> None:
         self._loops()
+        self._terms()
         self._bounds()
         self._own_period()
         if not isinstance(self.spec, ControllerSpec | None):
@@ -102,6 +112,8 @@ class PID(Controller):
                 words.append(f"{name}={values!r}")
             elif values[0] != DEFAULTS[name]:
                 words.append(f"{name}={values[0]!r}")
+        if self._terms():
+            words.append(f"preview={self._terms()!r}")
         if self.dt is not None:
             words.append(f"dt={float(self.dt)!r}")
         bounds = {key: each.as_record() for key, each in self._bounds().items()}
@@ -118,7 +130,7 @@ class PID(Controller):
             that table: each loop, each breakpoint of a schedule, and then the outer loops of a cascade. With no
             integrator, `Ti` is infinite. Where kp is 0 and another gain is not, its time is NaN.
         """
-        return standard_form_of(self._all_loops())
+        return standard_form_of(self._all_loops(), self._all_terms())
 
     def init(self, command: Array) -> PyTree:
         """See `Controller.init`."""
@@ -143,7 +155,8 @@ class PID(Controller):
             The commands as an array, in the order of the inputs, and the memory for the next tick.
         """
         law = self._by_itself
-        readings = read_numbers(obs, "PID", float, dict.fromkeys(cast(PidLaw, law.law).keys, ()))
+        shapes = shapes_of(cast(PidLaw, law.law).keys, {} if self.spec is None else self.spec.reading_shapes)
+        readings = read_numbers(obs, "PID", float, shapes)
         command, memory = law.step(law.start(law.guard.rest) if memory is None else memory, readings)
         return command.copy(), memory
 
@@ -173,9 +186,9 @@ class PID(Controller):
         own = self._own_inputs()
         is_named = len(own) == len(ranges) and all(isinstance(key, str) for key in own)
         law = self._law_within(dict(zip(own if is_named else range(len(ranges)), ranges, strict=True)))
-        for key in law.keys:
+        for key, shape in shapes_of(law.keys, {}).items():
             try:
-                np.asarray(readings[key]).item()
+                np.asarray(readings[key]).reshape(shape)
             except (LookupError, TypeError, ValueError):
                 raise SettingError(f"The PID reads {key!r}, which is not one number of the observation.") from None
         return law
@@ -187,6 +200,8 @@ class PID(Controller):
         law = self._own_law()
         outputs = [key for key in law.keys if key not in law.tracked]
         inputs = self._own_inputs()
+        if self._all_terms():
+            raise SettingError("To leave Python, a PID must know the length of its preview. Give pid.bind(task).")
         has_names = all(isinstance(key, str) for key in (*outputs, *inputs))
         if not (has_names and np.isfinite([guard.low, guard.high]).all()):
             raise SettingError(
@@ -230,6 +245,7 @@ class PID(Controller):
         is_set = np.isin(np.arange(len(actuators)), places)
         weights = np.array([loop.setpoint_weight for loop in loops])
         hystereses = np.array([loop.hysteresis for loop in loops])
+        derivative_weights = np.array([loop.derivative_weight for loop in loops])
         outer = {}
         for place, loop in enumerate(loops):
             if isinstance(loop.setpoint, PID):
@@ -248,12 +264,15 @@ class PID(Controller):
             inputs=tuple(places),
             setpoint_weight=None if (weights == 1).all() else weights,
             **_feedforward_fields(loops),
+            derivative_weight=derivative_weights if derivative_weights.any() else None,
             outer=outer,
             hysteresis=hystereses if hystereses.any() else None,
         )
         if spec is not None:
-            check_known("The PID", cast(list[str], law.keys), spec.scalars, "output or set point")
-        return law
+            others = cast(list[str], [*law.feedforward_keys, *law.schedule_keys])
+            check_known("The PID", others, spec.scalars, "output or set point")
+        anticipation = Anticipation.of(self._terms(), list(actuators), law.keys, dt, spec)
+        return dataclasses.replace(law, anticipation=anticipation)
 
     def _period(self) -> float:
         own = self._own_period()
@@ -280,6 +299,12 @@ class PID(Controller):
         of_loops = split_by_loop({name: getattr(self, name) for name in DEFAULTS})
         return [read_loop(given, _read_outer(given["setpoint"])) for given in of_loops]
 
+    def _terms(self) -> list[Term]:
+        return read_terms("PID", self.preview)
+
+    def _all_terms(self) -> list[Term]:
+        return self._terms() + [term for pid in self._outer_pids() for term in pid._all_terms()]
+
     def _outer_pids(self) -> list["PID"]:
         return [loop.setpoint for loop in self._loops() if isinstance(loop.setpoint, PID)]
 
@@ -304,6 +329,8 @@ class PID(Controller):
         for name, values in lists_of(self._loops()).items():
             if name not in _OPTIONAL or any(value != DEFAULTS[name] for value in values):
                 record[name] = list(map(_as_json, values))
+        if self._terms():
+            record["preview"] = self._terms()
         bounds = {str(key): list(each.as_record()) for key, each in self._bounds().items()}
         return record | {"dt": self.dt, "bounds": bounds or None}
 
@@ -326,7 +353,8 @@ def as_pid(given: object) -> PID | None:
     specs = {pid.spec for pid in pids} - {None}
     if len(specs) > 1:
         raise SettingError("The loops are bound to different tasks. Bind them all to one.")
-    return PID(**lists, dt=dt, bounds=bounds, spec=next(iter(specs), None))
+    terms = [term for pid in pids for term in pid._terms()]
+    return PID(**lists, preview=terms or None, dt=dt, bounds=bounds, spec=next(iter(specs), None))
 
 
 def _shared_period(periods: Sequence[float | None]) -> float | None:

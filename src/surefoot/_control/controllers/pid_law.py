@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from surefoot._control.controllers.anticipation import Anticipation
 from surefoot._control.controllers.guard import saturated
 from surefoot._control.controllers.law import Law
 from surefoot._control.namespace import namespace_of
@@ -67,6 +68,8 @@ class PidLaw(Law):
         feedforward_keys: The key of each of those readings.
         breakpoints: The rising values at which the gains are given, as [loop, point] with at least two, or `None`.
         schedule_keys: The key of the reading that each loop's gains are scheduled on.
+        derivative_weight: The share of the set point that kd acts on, as [loop]. `None` stands for 0.
+        anticipation: Its feedforward from previews, if it has any.
         outer: In a cascade, the law of one input that gives a loop its set point, by the place of that loop.
         hysteresis: Each loop ignores this much of a reversal of its error, as [loop]. `None` stands for 0.
     """
@@ -88,6 +91,8 @@ class PidLaw(Law):
     feedforward_keys: tuple[Key, ...] = eqx.field(static=True, default=())
     breakpoints: Any = None
     schedule_keys: tuple[Key, ...] = eqx.field(static=True, default=())
+    derivative_weight: Any = None
+    anticipation: Anticipation | None = None
     outer: dict[int, "PidLaw"] = eqx.field(default_factory=dict)
     hysteresis: Any = None
 
@@ -95,6 +100,8 @@ class PidLaw(Law):
     def keys(self) -> list[Key]:
         """These are the keys of all that it reads."""
         keys = [*self.outputs, *filter(None, self.setpoint_keys), *self.feedforward_keys, *self.schedule_keys]
+        if self.anticipation is not None:
+            keys += self.anticipation.keys
         for law in self.outer.values():
             keys += law.keys
         return list(dict.fromkeys(keys))
@@ -115,6 +122,8 @@ class PidLaw(Law):
         sizes |= {"has_begun": 1} | self._sizes_of_previous
         if self.hysteresis is not None:
             sizes["error"] = len(self.outputs)
+        if self.derivative_weight is not None:
+            sizes["setpoint"] = len(self.outputs)
         state: dict[str, Any] = {name: np.zeros(size, np.float32) for name, size in sizes.items()}
         if self.outer:
             state["takes_over"] = np.zeros(1, np.float32)
@@ -149,6 +158,10 @@ class PidLaw(Law):
     ) -> tuple[Any, Proposal]:
         """A supervisor gives the set points that are `moved` from the PID's own."""
         xp = namespace_of(self.kp, state["integral"], *(readings[key] for key in self.outputs))
+        bias = self.bias
+        if self.anticipation is not None:
+            readings, anticipated = self.anticipation(readings)
+            bias = bias + anticipated
         outer = {loop: self._outer_proposal(loop, state, readings) for loop in self.outer}
         setpoints = [self._setpoint_of(loop, outer, readings) for loop in range(len(self.outputs))]
         if moved is not None:
@@ -160,7 +173,12 @@ class PidLaw(Law):
         change = state["has_begun"] * (reading - state["reading"])
         # A scheduled kd stands before the filter, which then smooths its changes.
         is_scheduled = self.breakpoints is not None
-        filter_input = kd * change if is_scheduled else change
+        filter_input = change
+        if self.derivative_weight is not None:
+            setpoint = _stacked(xp, setpoints)
+            filter_input = change - state["has_begun"] * self.derivative_weight * (setpoint - state["setpoint"])
+            state = state | {"setpoint": setpoint}
+        filter_input = kd * filter_input if is_scheduled else filter_input
         rate = (self.derivative_filter * state["rate"] + filter_input) / (self.derivative_filter + self.dt)
         after = state | {"reading": reading, "rate": rate}
         if self.hysteresis is not None:
@@ -173,7 +191,7 @@ class PidLaw(Law):
             added, transfer, previous = self._in_velocity_form(xp, state, readings, setpoint, reading, change, kp)
             integral = integral + added
             after |= previous
-        before_integration = self.bias + self.by_input(kp * error + integral - (rate if is_scheduled else kd * rate))
+        before_integration = bias + self.by_input(kp * error + integral - (rate if is_scheduled else kd * rate))
         integral_increment = ki * self.dt * error
         unlimited = before_integration + self.by_input(integral_increment)
         command = saturated(unlimited, self.low, self.high)
@@ -212,7 +230,9 @@ class PidLaw(Law):
 
     def identity(self) -> object:
         numbers = [np.asarray(leaf, np.float32) for leaf in jax.tree.leaves(self)]
-        plain = (numbers, self.outputs, self.setpoint_keys, self.inputs)
+        plain: tuple[Any, ...] = (numbers, self.outputs, self.setpoint_keys, self.inputs)
+        if self.derivative_weight is not None or self.anticipation is not None:
+            plain += (self.derivative_weight is None, self.anticipation and self.anticipation.identity())
         if not (self._sizes_of_previous or self.outer):
             return plain
         outer = {loop: law.identity() for loop, law in self.outer.items()}
@@ -320,7 +340,9 @@ class PidLaw(Law):
         xp = namespace_of(whole_cut, increment)
         push = xp.where((whole_cut > 0) == (increment > 0), increment, 0.0)
         whole_push = self._by_loop(self.by_input(push))
-        return whole_cut * (push / xp.where(whole_push == 0, 1.0, whole_push))
+        share = push / xp.where(whole_push == 0, 1.0, whole_push)
+        # At rest the pushes may be so small that the share's slope overflows.
+        return whole_cut * (share if xp is np else jax.lax.stop_gradient(share))
 
     def _by_loop(self, of_inputs: Any) -> Any:
         if self._is_diagonal:

@@ -46,6 +46,7 @@ class Loop:
     derivative_filter: float | None = None
     setpoint: "float | PID | None" = None
     setpoint_weight: float = 1.0
+    derivative_weight: float = 0.0
     feedforward: dict[Key, float] | None = None
     schedule: GainSchedule | None = None
     hysteresis: float = 0.0
@@ -94,6 +95,7 @@ def read_loop(given: Mapping[str, Any], outer: "PID | None") -> Loop:
         derivative_filter=Optional(Real(least=0)).read("PID's derivative_filter", given["derivative_filter"]),
         setpoint=outer or Optional(Real()).read("PID's setpoint", given["setpoint"]),
         setpoint_weight=Real(least=0).read("PID's setpoint_weight", given["setpoint_weight"]),
+        derivative_weight=Real(least=0).read("PID's derivative_weight", given["derivative_weight"]),
         feedforward=_read_feedforward(given["feedforward"], output),
         schedule=_read_schedule(given["schedule"], output, gains),
         hysteresis=Real(least=0).read("PID's hysteresis", given["hysteresis"]),

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from surefoot._control.controllers.anticipation import Term
 from surefoot._control.controllers.pid_loops import GAINS, Loop
 from surefoot._display.text import aligned
 
@@ -68,7 +69,7 @@ class StandardForm:
         return values if len(values) > 1 else values[0]
 
 
-def standard_form_of(loops: Sequence[Loop]) -> StandardForm:
+def standard_form_of(loops: Sequence[Loop], terms: Sequence[Term]) -> StandardForm:
     lines = []
     notes = []
     for loop in loops:
@@ -86,6 +87,9 @@ def standard_form_of(loops: Sequence[Loop]) -> StandardForm:
         others = _other_settings(loop)
         if others:
             notes.append(f"{name} also has {', '.join(others)}.")
+    for term in terms:
+        numbers = ", ".join(f"{name} {value:.4g}" for name, value in term.items() if isinstance(value, float))
+        notes.append(f"The preview of {term['reading']} goes to {term['to']}, with {numbers}.")
     return StandardForm(tuple(lines), tuple(notes))
 
 
@@ -96,6 +100,8 @@ def _other_settings(loop: Loop) -> list[str]:
         others.append(f"a derivative filter of {loop.filter_time(math.nan):.4g}")
     if loop.setpoint_weight != 1:
         others.append(f"a set-point weight of {loop.setpoint_weight:.4g}")
+    if loop.derivative_weight and any(loop.gain_at_breakpoints("kd")):
+        others.append(f"a derivative weight of {loop.derivative_weight:.4g}")
     for key, gain in (loop.feedforward or {}).items():
         others.append(f"feedforward of {gain:.4g} from {key}")
     if loop.bias:

@@ -9,6 +9,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from surefoot._control.controllers.anticipation import Anticipation, Term, read_terms
 from surefoot._control.controllers.controller import Controller
 from surefoot._control.controllers.linear_signals import check_rest, signals_of
 from surefoot._control.controllers.spec import ControllerSpec
@@ -71,6 +72,7 @@ class StateSpace(Controller):
             first signals. By default that state is 0.
         schedule: The `(low, high)` of each signal on which c, d and ki are scheduled. This needs `ki`.
         slopes: For each of those, how far c, d and ki, side by side, change from the middle of its range to its top.
+        preview: Feedforward from a task's previews, as for a `PID`. An observer does not hear it.
         spec: The signals and the guard of a task, which `bind` fills in.
 
     Example:
@@ -99,11 +101,13 @@ class StateSpace(Controller):
     first: Any = eqx.field(default=None, kw_only=True, converter=_numbers, static=True)
     schedule: Mapping[str, Sequence[float]] | None = eqx.field(default=None, kw_only=True)
     slopes: Any = eqx.field(default=None, kw_only=True, converter=_numbers, static=True)
+    preview: Any = eqx.field(default=None, kw_only=True)
     spec: ControllerSpec | None = eqx.field(default=None, kw_only=True, static=True)
 
     def __check_init__(self) -> None:
         Optional(Real(above=0)).read("StateSpace's dt", self.dt)
         self._rest()
+        self._terms()
         self._matrices()
         if Flag().read("StateSpace's is_continuous", self.is_continuous) and not self._is_plain:
             raise SettingError("A continuous StateSpace can have no ki, b_applied, first or schedule.")
@@ -114,7 +118,8 @@ class StateSpace(Controller):
         signals = f"{', '.join(self.readings)} → {', '.join(self.inputs)}"
         integrators = "" if self.ki is None else " and integral action"
         schedule = f", scheduled on {', '.join(self.schedule)}" if self.schedule else ""
-        return f"StateSpace({signals}, of order {len(self.a)}{integrators}{schedule})"
+        preview = ", with feedforward from a preview" if self._terms() else ""
+        return f"StateSpace({signals}, of order {len(self.a)}{integrators}{schedule}{preview})"
 
     @classmethod
     def from_system(
@@ -253,7 +258,13 @@ class StateSpace(Controller):
             signals=signals,
             scheduled_on=scheduled_on,
         )
+        if self._terms():
+            anticipation = Anticipation.of(self._terms(), inputs, law.keys, self._period(), spec)
+            law = dataclasses.replace(law, anticipation=anticipation)
         return law.with_take_over(law.settling())
+
+    def _terms(self) -> list[Term]:
+        return read_terms("StateSpace", self.preview)
 
     def _order_of(self, inputs: list[str]) -> list[int]:
         """Give the place among its own outputs of each of the plant's inputs."""
@@ -349,7 +360,10 @@ class StateSpace(Controller):
     def _record(self) -> dict[str, Any]:
         """Give its keywords as JSON. A saved run has the spec beside them."""
         matrices = {name: matrix.tolist() for name, matrix in self._matrices().items()}
-        return matrices | {
+        preview = {"preview": self._terms()} if self._terms() else {}
+        return {
+            **matrices,
+            **preview,
             "readings": list(self.readings),
             "inputs": list(self.inputs),
             "dt": self.dt and float(self.dt),

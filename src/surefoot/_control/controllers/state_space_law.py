@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from surefoot._control.controllers.anticipation import Anticipation
 from surefoot._control.controllers.guard import saturated
 from surefoot._control.controllers.law import Law
 from surefoot._control.controllers.linear_signals import Difference
@@ -25,6 +26,8 @@ class Proposal(NamedTuple):
     command: Any
     cut: Any
     """The inputs' bounds took this much off the command."""
+    bias: Any
+    """This has the feedforward from any previews."""
 
 
 class StateSpaceLaw(Law):
@@ -57,6 +60,7 @@ class StateSpaceLaw(Law):
         schedule_reaches: Half of each one's range.
         signals: What it reads.
         scheduled_on: The places among the signals of those on which its gains are scheduled.
+        anticipation: Its feedforward from previews, which adds to the bias.
     """
 
     TUNABLE: ClassVar = ("b", "b_applied", "c", "d", "ki", "slopes", "first")
@@ -80,14 +84,15 @@ class StateSpaceLaw(Law):
     schedule_reaches: Any
     signals: tuple[Difference, ...] = eqx.field(static=True)
     scheduled_on: tuple[int, ...] = eqx.field(static=True)
+    anticipation: Anticipation | None = None
 
     @property
     def keys(self) -> list[str]:
-        """These are the keys of all that it reads."""
+        """These are the keys of all that its signals are made of."""
         return list(dict.fromkeys(key for signal in self.signals for key in signal if key is not None))
 
     def used(self, readings: PyTree) -> dict[str, Any]:
-        return {key: readings[key] for key in self.keys}
+        return {key: readings[key] for key in self.keys + ([] if self.anticipation is None else self.anticipation.keys)}
 
     def start(self, rest: Any) -> dict[str, Any]:
         size = len(self.held_command)
@@ -102,6 +107,10 @@ class StateSpaceLaw(Law):
         return jax.tree.map(np.ones_like, fresh) | {"states": states, "rounding": fresh["rounding"]}
 
     def propose(self, state: dict[str, Any], readings: PyTree) -> tuple[Array, Proposal]:
+        bias = self.bias
+        if self.anticipation is not None:
+            readings, anticipated = self.anticipation(readings)
+            bias = bias + anticipated
         signals = self.values(readings)
         states = state["states"] + state["takes_over"] * _product(self.held_signals, signals)
         if self.first is not None:
@@ -118,9 +127,10 @@ class StateSpaceLaw(Law):
             states = jnp.concatenate([x, integral])
             feedback += scheduled
             integral_increment += _product(of_errors, errors)
-        unlimited = self.bias + (feedback if self.ki is None else feedback + integral + integral_increment)
+        unlimited = bias + (feedback if self.ki is None else feedback + integral + integral_increment)
         command = saturated(unlimited, self.low, self.high)
-        return command, Proposal(state | {"states": states}, signals, integral_increment, command, unlimited - command)
+        cut = unlimited - command
+        return command, Proposal(state | {"states": states}, signals, integral_increment, command, cut, bias)
 
     def track(self, pending: Proposal, applied: Any, cut: Any) -> dict[str, Any]:
         """This is the anti-windup: an observer follows the applied command, and an integrator stops at a limit."""
@@ -128,7 +138,7 @@ class StateSpaceLaw(Law):
         total_cut = cut + pending.cut
         change = _product(self.a, state["states"][: len(self.a)]) + _product(self.b, pending.signals)
         if self.b_applied is not None:
-            change += _product(self.b_applied, applied - self.bias)
+            change += _product(self.b_applied, applied - pending.bias)
         if self.b_cut is not None:
             change -= _product(self.b_cut, total_cut)
         if self.ki is not None:
@@ -144,7 +154,8 @@ class StateSpaceLaw(Law):
     def identity(self) -> object:
         numbers = jax.tree.leaves_with_path(self)
         named = {jax.tree_util.keystr(path): np.asarray(leaf, np.float32) for path, leaf in numbers}
-        return named, [list(signal) for signal in self.signals], self.scheduled_on
+        plain = named, [list(signal) for signal in self.signals], self.scheduled_on
+        return plain if self.anticipation is None else (plain, self.anticipation.identity())
 
     def values(self, readings: PyTree) -> Array:
         """Give the signals less their centres."""

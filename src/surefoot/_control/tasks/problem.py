@@ -10,6 +10,7 @@ from surefoot._control.controllers.spec import ControllerSpec
 from surefoot._control.plants.equations import checked_call, scalars_of
 from surefoot._control.ranges import Range
 from surefoot._control.tasks.criteria import Criterion
+from surefoot._control.tasks.passage import Passage
 from surefoot._control.tasks.process import Process
 from surefoot._control.tasks.scenarios import Scenarios
 from surefoot._control.user_code import fingerprint
@@ -28,6 +29,7 @@ class Problem:
         logged: If the plant was found from a log, the range of each signal in it.
         held_out_errors: If the plant was found from a log, the model's error in each output.
         hard_points: The points of scenarios at which a review has failed a controller. Tuning and training play them.
+        passage: What the plant goes through along its profiles, once a controller has shown that.
         unavoidable: What the sensors and the actuators force on any controller, by the key of each such figure.
     """
 
@@ -39,6 +41,7 @@ class Problem:
     logged: Mapping[str, Range]
     held_out_errors: Mapping[str, float]
     hard_points: tuple[tuple[float, ...], ...] = ()
+    passage: Passage | None = None
     unavoidable: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     @property

@@ -127,10 +127,11 @@ class Task:
         if not isinstance(plant, Plant):
             raise SettingError(f"A Task needs a Plant, not {brief(plant)}.")
         self.plant = plant
-        self._keywords = {"setpoints": setpoints, "duration": duration, "limits": limits, "disturbances": disturbances}
+        self._keywords: dict[str, Any] = {"setpoints": setpoints, "duration": duration, "limits": limits}
+        self._keywords |= {"disturbances": disturbances, "preview": preview}
         self._keywords |= {"rate_limits": rate_limits, "safe_command": safe_command, "hold_ticks": hold_ticks}
         self._keywords |= {"move_cost": move_cost, "cost": cost, "criteria": criteria}
-        self._keywords |= {"terminal_cost": terminal_cost, "weights": weights, "preview": preview}
+        self._keywords |= {"terminal_cost": terminal_cost, "weights": weights}
         shapes = plant._shapes
         setpoints = shapes.by_cell("setpoints", setpoints)
         preview = shapes.by_cell("preview", preview)
@@ -250,8 +251,8 @@ def is_compiled(given: Task | Plant) -> bool:
 
 
 def with_problem(task: Task, problem: Problem) -> Task:
-    """Give the task with other criteria and hard points."""
-    return task._with_problem(criteria=problem.criteria, hard_points=problem.hard_points)
+    """Give the task with the criteria, the hard points and the passage of another problem."""
+    return task._with_problem(criteria=problem.criteria, hard_points=problem.hard_points, passage=problem.passage)
 
 
 def keywords_of(task: Task) -> dict[str, Any]:

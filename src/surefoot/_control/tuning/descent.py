@@ -142,7 +142,7 @@ def _cost_and_shortfalls(
     episodes = at_the_margin(trials.episodes, requirements, first_hard=_SIZES.usual_episodes)
     figures = jax.vmap(partial(episode_figures, process, law, requirements, slot=jnp.int32(0)), out_axes=1)(episodes)
     cost, of_means, of_episodes = requirements.of_episodes(take_rows(figures, np.s_[:, :count]), trials.weights)
-    fragility, runaways = fragility_of(figures, count, process.cost.stake)
+    fragility, runaways = fragility_of(figures, count, process.cost.stake, requirements.is_following)
     of_points = {}
     of_experiments = {}
     if trials.points is not None:

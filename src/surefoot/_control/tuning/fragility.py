@@ -51,11 +51,16 @@ def at_the_margin(episodes: Scenario, requirements: Requirements, first_hard: in
     return take_rows(episodes, rows)._replace(fault=Amplified(gains))
 
 
-def fragility_of(figures: Group, count: int, stake: Stake) -> tuple[Array, Array]:
-    """Give it as a share of the cost, and the share of the hardest twins that ran away. They follow `count` others."""
+def fragility_of(figures: Group, count: int, stake: Stake, is_following: bool) -> tuple[Array, Array]:
+    """Give it as a share of the cost, and the share of the hardest twins that ran away. They follow `count` others.
+
+    Along a profile, more gain spoils the feedforward and multiplies the cost of even the calmest loop. There only the
+    movement counts.
+    """
     runaways = figures["is_lost"][:, count + _USUAL_TWINS :].mean()
     fragility = _RUNAWAY_WEIGHT * runaways
-    for kind, size_of in (("cost", stake.size_of), ("travel", abs)):
+    sizes: dict[str, Any] = {"travel": abs} if is_following else {"cost": stake.size_of, "travel": abs}
+    for kind, size_of in sizes.items():
         values = figures[kind].sum(0)
         usual = values[:_USUAL_TWINS].mean()
         growth = (values[count : count + _USUAL_TWINS].mean() - usual) / (size_of(usual) + 1e-12)

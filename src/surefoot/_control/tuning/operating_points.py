@@ -8,8 +8,9 @@ import numpy as np
 from surefoot._control.namespace import namespace_of
 from surefoot._control.plain_module import PlainModule
 from surefoot._control.tasks.problem import Problem
-from surefoot._control.tasks.rest_points import linear_plants, rest_points
-from surefoot._core.arrays import take_rows
+from surefoot._control.tasks.rest_points import RestPoints, linear_plants, rest_points
+from surefoot._control.tasks.scenarios import Scenario
+from surefoot._core.arrays import concatenate, take_rows
 
 # A pole is unstable if it grows by a factor of e within this many durations. The contour of the Nyquist criterion lies
 # that far outside the unit circle, so it passes through no integrator.
@@ -47,15 +48,29 @@ class OperatingPoints(PlainModule):
 
     @classmethod
     def of(cls, problem: Problem, points: np.ndarray) -> Self | None:
-        """Those at which the plant can rest take the others' places. Give `None` if it rests at none."""
+        """Those at which the plant can rest take the others' places. Give `None` if it rests at none.
+
+        Along a profile, every other point is a moment of the problem's passage.
+        """
         scenarios = problem.scenarios.without_courses(points)
         rest = rest_points(problem, scenarios, problem.ticks)
         is_free = ~problem.spec.guard.is_at_bound(rest.command).all(1)
         # A batch may rest only with its feed shut, but its loop is closed on the way there.
         usable = np.flatnonzero(rest.is_reachable & (is_free | bool(problem.spec.batch_ticks)))
+        command = rest.command
+        passage = problem.passage
+        if passage is not None and len(passage.calm_commands):
+            moving = (passage.scenarios, passage.moments, passage.calm_commands)
+            scenarios, rest, command = concatenate([(scenarios, rest, command), moving], 0)
+            moments = np.arange(len(points), len(rest.command))
+            usable = np.column_stack([np.resize(usable, len(moments)), moments]).ravel() if len(usable) else moments
         if not len(usable):
             return None
-        scenarios, rest = take_rows((scenarios, rest), np.resize(usable, len(points)))
+        return cls.at(problem, *take_rows((scenarios, rest, command), np.resize(usable, len(points))))
+
+    @classmethod
+    def at(cls, problem: Problem, scenarios: Scenario, rest: RestPoints, command: np.ndarray) -> Self:
+        """Linearise the plant at each of these. `command` is the one at which a controller is to be taken."""
         plants = linear_plants(problem, scenarios, rest, problem.ticks)
         poles = np.asarray(plants.poles)
         growth = 1 / (_SLOWEST_DURATIONS * problem.ticks)
@@ -66,7 +81,7 @@ class OperatingPoints(PlainModule):
             response=plants.response(frequencies - 1j * growth).transpose(2, 3, 0, 1).astype(np.complex64),
             unstable_poles=(np.abs(poles) > np.exp(growth)).sum(1).astype(np.float32),
             readings={name: np.asarray(values, np.float32) for name, values in rest.readings.items()},
-            command=np.asarray(rest.command, np.float32),
+            command=np.asarray(command, np.float32),
         )
 
     @property

@@ -103,6 +103,8 @@ class PidCoordinates:
         setpoints = [None if name in spec.tracked else spec.output(name).centre for name in columns["output"]]
         if any(setpoint is not None for setpoint in setpoints):
             columns["setpoint"] = setpoints
+        if spec.followed:
+            columns["derivative_weight"] = [float(name in dict(spec.followed)) for name in columns["output"]]
         of_loops = {name: values if len(values) > 1 else values[0] for name, values in columns.items()}
         return PID(**of_loops, dt=spec.dt, bounds={each.name: each.bounds for each in spec.inputs}, spec=spec)
 

@@ -20,11 +20,13 @@ from surefoot._control.tuning.experiments import Experiments, experiment_shortfa
 from surefoot._control.tuning.legs import Tuner
 from surefoot._control.tuning.loop_margins import margin_shortfalls
 from surefoot._control.tuning.pairings import Pairs, pairings, signs_to_try
+from surefoot._control.tuning.passages import needs_a_passage, with_passage
 from surefoot._control.tuning.pid_coordinates import PidCoordinates
 from surefoot._control.tuning.requirements import Group, Requirements, Shortfalls
 from surefoot._control.tuning.trials import Pool, Sizes, Trials, episode_figures
 from surefoot._core.arrays import concatenate, take_rows
 from surefoot._core.effort import Effort, jit
+from surefoot.errors import SettingError
 
 # The coarse search has a leg for each of these, in which at most so many pairings and signs are left.
 _SURVIVORS = (None, 3, 2, 1)
@@ -101,6 +103,10 @@ class PidSearch(Tuner):
             searches = [x for x in searches if x._position.merit <= pool.stake.penalised(best, _HOPELESS - 1)]
             pool.survey(searches[0]._shortfalls)
         return searches[0]
+
+    def law(self) -> PidLaw:
+        """Give the law at which the search stands."""
+        return cast(PidLaw, guarded_law(self._coordinates.pid(self._position.candidate)).law)
 
     def loses_the_plant(self) -> bool:
         """Say whether its best PID loses the plant in most episodes, or is unstable at most points."""
@@ -206,6 +212,17 @@ class ScheduleSearch(PidSearch):
 
     def _improve(self, trials: Trials) -> None:
         self._evolve(trials, self._fine, self._lasting)
+
+
+def with_a_pid_s_passage(problem: Problem, loops: Pairs | None, rng: np.random.Generator) -> Problem:
+    """Let a roughly tuned PID show what the plant goes through, if the task has a profile to follow."""
+    if not needs_a_passage(problem):
+        return problem
+    try:
+        search = PidSearch.best_of_pairings(Pool(problem, rng), loops, rng)
+    except SettingError:  # a task that no PID fits may still suit another structure
+        return problem
+    return with_passage(problem, search.law())
 
 
 def _of_every_pair(play: Callable[[Group, PyTree], Group], gains: Group, trials: PyTree, lanes: int) -> Group:

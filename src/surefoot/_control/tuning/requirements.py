@@ -105,6 +105,7 @@ class Requirements(PlainModule):
         places: Where those are among all the outputs.
         dt: The time between two ticks.
         levels: The levels of each input, if any has them.
+        is_following: Whether an output follows a smooth profile.
     """
 
     bounds: dict[str, Any]
@@ -112,6 +113,7 @@ class Requirements(PlainModule):
     dt: Any
     places: tuple[int, ...] = eqx.field(static=True)
     levels: Any = None
+    is_following: bool = eqx.field(static=True, default=False)
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
@@ -129,7 +131,8 @@ class Requirements(PlainModule):
                 of_signals = bounds.setdefault(criterion.kind, np.full(len(names), np.nan, np.float32))
                 of_signals[names.index(criterion.signal)] = _inside(criterion)
         places = tuple(problem.process.outputs.index(name) for name in spec.tracked)
-        return cls(bounds, Scaling.of(spec.tracked_outputs), np.array(spec.dt, np.float32), places, spec.guard.levels)
+        dt = np.array(spec.dt, np.float32)
+        return cls(bounds, Scaling.of(spec.tracked_outputs), dt, places, spec.guard.levels, bool(spec.followed))
 
     @property
     def has_margins(self) -> bool:

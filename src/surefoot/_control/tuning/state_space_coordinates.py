@@ -7,6 +7,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from surefoot._control.controllers.controller import bound_to, guarded_law
+from surefoot._control.controllers.linear_signals import Difference
 from surefoot._control.controllers.spec import setpoint_of
 from surefoot._control.controllers.state_space import StateSpace
 from surefoot._control.controllers.state_space_law import StateSpaceLaw
@@ -46,7 +47,7 @@ class StateSpaceCoordinates(PlainModule):
     def of(cls, problem: Problem, controller: StateSpace, names: Collection[str] = StateSpaceLaw.TUNABLE) -> Self:
         """Tune these of the matrices that the controller has. The plant must be compiled."""
         law = cast(StateSpaceLaw, guarded_law(bound_to(controller, problem.spec)).law)
-        at_rest, is_reference = _rest_directions(problem, law)
+        at_rest, is_reference = rest_directions(problem, law)
         units = _units(problem, law, is_reference)
         return cls(law, {name: units[name] for name in names if name in units}, at_rest, law.settling())
 
@@ -83,7 +84,7 @@ class StateSpaceCoordinates(PlainModule):
         return dataclasses.replace(origin, **matrices).with_take_over(self.settling)
 
 
-def _rest_directions(problem: Problem, law: StateSpaceLaw) -> tuple[np.ndarray, np.ndarray]:
+def rest_directions(problem: Problem, law: StateSpaceLaw) -> tuple[np.ndarray, np.ndarray]:
     """Give `at_rest`, and flag the references, which are the set points and the measured disturbances."""
     scenarios = problem.scenarios.without_courses(problem.scenarios.stratified(_REST_POINTS, np.random.default_rng(0)))
     rest = rest_points(problem, scenarios, 0)
@@ -107,7 +108,8 @@ def _rest_directions(problem: Problem, law: StateSpaceLaw) -> tuple[np.ndarray, 
 def _units(problem: Problem, law: StateSpaceLaw, is_reference: np.ndarray) -> dict[str, np.ndarray]:
     spec = problem.spec
     spans = {name: each.span for name, each in spec.scalars.items()}
-    of_signals = np.array([spans[signal.reading] for signal in law.signals])
+    followed = {Difference(setpoint_of(name), name): size for name, size in spec.followed}
+    of_signals = np.array([followed.get(signal, spans[signal.reading]) for signal in law.signals])
     of_inputs = np.array([each.span for each in spec.inputs])
     size = len(law.a)
     drives = law.b * of_signals

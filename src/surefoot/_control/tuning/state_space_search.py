@@ -6,6 +6,7 @@ import itertools
 import numpy as np
 
 from surefoot._control.lqg import Lqg, Weights
+from surefoot._control.tuning.anticipating import anticipating_state_space, first_terms
 from surefoot._control.tuning.descent import Descent
 from surefoot._control.tuning.trials import Pool
 from surefoot._control.tuning.tunables import tunable_of
@@ -23,10 +24,14 @@ _WEIGHT = 2.0
 def from_lqg(pool: Pool) -> Descent:
     """Give a descent that stands at the LQG with the best merit."""
     lqg = Lqg(pool.problem)
+    terms = first_terms(pool.problem)
     merits: dict[Weights, float] = {}
 
     def descent_from(weights: Weights) -> Descent:
-        return Descent(pool, tunable_of(lqg(weights, is_scheduled=True), pool.problem))
+        controller = lqg(weights, is_scheduled=True)
+        if terms:
+            controller = anticipating_state_space(pool.problem, controller, terms)
+        return Descent(pool, tunable_of(controller, pool.problem))
 
     def best_with(others: list[Weights]) -> Weights:
         for weights in others:

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from surefoot._control.controllers.anticipation import Term
 from surefoot._control.controllers.controller import Controller, bound_to, guarded_law, unbound
 from surefoot._control.controllers.law import Law
 from surefoot._control.controllers.own_law import OwnLaw
@@ -21,6 +22,7 @@ from surefoot._control.controllers.state_space import StateSpace
 from surefoot._control.namespace import namespace_of
 from surefoot._control.plain_module import PlainModule
 from surefoot._control.tasks.problem import Problem
+from surefoot._control.tuning.anticipation_coordinates import AnticipationCoordinates, tuned_terms
 from surefoot._control.tuning.state_space_coordinates import StateSpaceCoordinates
 from surefoot.errors import SettingError
 
@@ -100,6 +102,8 @@ def tunable_of(controller: Controller, problem: Problem) -> Tunable:
         tunable = _by_itself(law, _own_arrays, scales, partial(_own_controller, cast(OwnLaw, law), spec))
     else:
         raise SettingError(f"{name} has nothing to tune. Make each of its gains a float array, such as jnp.array(2.0).")
+    if isinstance(bound, PID | StateSpace) and bound._terms():
+        tunable = _with_anticipation(tunable, law, bound._terms(), spec)
     if tunable.coordinates.size > _MOST_NUMBERS:
         raise SettingError(
             f"{name} has {tunable.coordinates.size:,} numbers, and at most {_MOST_NUMBERS:,} can be tuned."
@@ -126,13 +130,24 @@ def scheduled(pid: PID, problem: Problem) -> PID:
         if varied:
             breakpoints = tuple(np.linspace(*ranges[varied[0]], _BREAKPOINTS).tolist())
             schedule = GainSchedule(varied[0], breakpoints, {x: (getattr(loop, x),) * _BREAKPOINTS for x in GAINS})
-        changes: dict[str, Any] = {"feedforward": dict.fromkeys([*unread, *moving] * is_first, 0.0) or None}
+        fed = dict.fromkeys([*unread, *moving] * is_first, 0.0)
+        changes: dict[str, Any] = {"feedforward": (fed | (loop.feedforward or {})) or None}
         changes |= {"schedule": schedule} | dict.fromkeys(GAINS * bool(schedule), 0.0)
-        if integrates and loop.output in varied:
+        if integrates and loop.output in varied and loop.output not in problem.scenarios.followed:
             # A weight of exactly 1 counts as none.
             changes["setpoint_weight"] = 0.99
         enlarged.append(dataclasses.replace(loop, **changes))
     return with_loops(pid, enlarged)
+
+
+def _with_anticipation(feedback: Tunable, law: Any, terms: list[Term], spec: ControllerSpec) -> Tunable:
+    coordinates = AnticipationCoordinates.of(feedback.coordinates, law.anticipation, terms, spec)
+
+    def controller(tuned: Any) -> Controller:
+        plain = cast(PID | StateSpace, feedback.controller(tuned))
+        return dataclasses.replace(plain, preview=tuned_terms(terms, tuned.anticipation, spec))
+
+    return Tunable(coordinates, controller, feedback.parameters + len(coordinates.places))
 
 
 def _by_itself(

@@ -9,9 +9,11 @@ import numpy as np
 from surefoot._control.controllers.pid import PID
 from surefoot._control.identification.experiment import surrogate_task
 from surefoot._control.tasks.task import Task, is_compiled, problem_of
+from surefoot._control.tuning.anticipating import anticipating_pid, can_anticipate
+from surefoot._control.tuning.legs import Tuner
 from surefoot._control.tuning.operating_points import OperatingPoints
 from surefoot._control.tuning.pairings import read_pairs
-from surefoot._control.tuning.pid_search import PidSearch
+from surefoot._control.tuning.pid_search import PidSearch, with_a_pid_s_passage
 from surefoot._control.tuning.requirements import Requirements
 from surefoot._control.tuning.trials import POINTS, Pool, operating_points, rest_points_of
 from surefoot._core.jax_settings import compile_cache
@@ -31,6 +33,9 @@ def tune_pid(task: Task, loops: Sequence[tuple[str, str]] | Mapping[str, str] | 
 
     On a task with no set point, each loop's own set point is tuned too, within the limits of its output. A loop on an
     input with levels also gets a hysteresis, so on one that is on or off it is a thermostat.
+
+    With set points and a `preview`, it then adds feedforward from that, and tunes all together by their gradient. An
+    FMU has none, so there only `design` does this.
 
     Args:
         task: A `Task`.
@@ -56,16 +61,22 @@ def tune_pid(task: Task, loops: Sequence[tuple[str, str]] | Mapping[str, str] | 
     if loops is not None:
         loops = read_pairs(problem_of(task).spec, loops)
     with compile_cache(True):
-        search = PidSearch.best_of_pairings(Pool(problem_of(task), rng, _points_of_a_model(task, rng)), loops, rng)
+        problem = with_a_pid_s_passage(problem_of(task), loops, rng)
+        search = PidSearch.best_of_pairings(Pool(problem, rng, _points_of_a_model(task, rng)), loops, rng)
         pid = cast(PID, search.refined())
-    if search.loses_the_plant():
+        loses_the_plant = search.loses_the_plant()
+        tuner: Tuner = search
+        if can_anticipate(problem) and not loses_the_plant:
+            tuner = anticipating_pid(search.pool, pid)
+            pid = cast(PID, tuner.refined())
+    if loses_the_plant:
         warnings.warn(
             "The best PID that was found does not hold the plant. Give loops that use more of the readings, "
             "or call design, which also tries a state-space law.",
             stacklevel=2,
         )
-    elif search.missed:
-        missed = ", ".join(_MISSED.get(kind, kind) for kind in search.missed)
+    elif tuner.missed:
+        missed = ", ".join(_MISSED.get(kind, kind) for kind in tuner.missed)
         warnings.warn(
             f"No PID was found that meets the task's criteria. This is the nearest, which misses: {missed}. "
             "Call assess to see where, or design to try richer controllers.",

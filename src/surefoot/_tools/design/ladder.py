@@ -12,11 +12,12 @@ from surefoot._control.controllers.controller import Controller
 from surefoot._control.controllers.deployment import Deployment
 from surefoot._control.review.experiments import ClosedLoop
 from surefoot._control.review.review import REVIEW_EPISODES, Review
-from surefoot._control.tasks.task import Task, problem_of
+from surefoot._control.tasks.task import Task, problem_of, with_problem
+from surefoot._control.tuning.anticipating import anticipating_pid, can_anticipate
 from surefoot._control.tuning.descent import Descent
 from surefoot._control.tuning.legs import Tuner
 from surefoot._control.tuning.lessons import can_mend, with_lessons
-from surefoot._control.tuning.pid_search import PidSearch, ScheduleSearch
+from surefoot._control.tuning.pid_search import PidSearch, ScheduleSearch, with_a_pid_s_passage
 from surefoot._control.tuning.state_space_search import from_lqg
 from surefoot._control.tuning.trials import Pool
 from surefoot._control.tuning.tunables import scheduled, tunable_of
@@ -36,6 +37,7 @@ _PID_STREAM = 1
 _DESCENT_STREAM = 2
 _REVIEW_STREAM = 3
 _COMPARISON_STREAM = 4
+_PASSAGE_STREAM = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,10 +95,18 @@ class Ladder:
     seed: int
     say: Callable[[str], None]
 
+    def __post_init__(self) -> None:
+        problem = with_a_pid_s_passage(problem_of(self.model), None, self._rng(_PASSAGE_STREAM))
+        self.model = with_problem(self.model, problem)
+
     def pid(self, has_derivative: bool) -> Tuned:
         self.say(f"Tuning {'pid' if has_derivative else 'pi'}.")
         rng = self._rng(_PID_STREAM)
-        return _searched(PidSearch.best_of_pairings(Pool(problem_of(self.model), rng), None, rng, has_derivative))
+        search = PidSearch.best_of_pairings(Pool(problem_of(self.model), rng), None, rng, has_derivative)
+        tuned = _searched(search)
+        if can_anticipate(search.pool.problem) and not tuned.loses_the_plant:
+            return _descended(anticipating_pid(search.pool, tuned.controller))
+        return tuned
 
     def scheduled_pid(self, pid: Tuned) -> Tuned:
         if pid.loses_the_plant:

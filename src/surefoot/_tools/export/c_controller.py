@@ -170,7 +170,7 @@ class _Source:
 
     def _readings(self, row: np.ndarray) -> str:
         parts = self._tick.deployment.spec.unflattened(row).values()
-        texts = [self.writer.initialiser(part) if part.ndim else self.writer.literal(part[()]) for part in parts]
+        texts = [self.writer.initialiser(part) if part.ndim else self.writer.literal(part.flat[0]) for part in parts]
         return "{" + ", ".join(texts) + "}"
 
     def _at(self, field: Field, place: int) -> str:
