@@ -8,7 +8,6 @@ from pathlib import Path
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import scipy.optimize
 from numpy.testing import assert_allclose
 
 import surefoot
@@ -175,11 +174,12 @@ def test_a_thermostat_is_tuned_to_its_starts():
 
 @pytest.mark.long
 def test_a_batch_is_driven_late_where_only_its_end_is_worth_anything():
-    """The best that can be done is to wait, and then to heat in full for as long as that pays."""
+    """The best command of each tick is in proportion to what is left of it at the end."""
     plant = Plant(room, dt=DT, states={"y": 0}, inputs={"u": (0, 4)})
-    options = {"cost": lambda x, u, p: DT * u["u"], "terminal_cost": lambda x, p: -5 * x["y"]}
+    options = {"cost": lambda x, u, p: DT * u["u"] ** 2, "terminal_cost": lambda x, p: -5 * x["y"]}
     task = Task(plant, duration=TICKS * DT, **options)
-    best = scipy.optimize.minimize_scalar(lambda time: 4 * time - 20 * (1 - np.exp(-time)), bounds=(0, 10)).fun
+    left = -np.diff(np.exp(-DT * np.arange(TICKS + 1)))
+    best = -((5 * left) ** 2).sum() / (4 * DT)
     design = surefoot.design(task, structure=["pid", "network"])
     assert design.structure == "network" and design.costs["network"] == pytest.approx(best, rel=0.05)
 

@@ -89,12 +89,16 @@ def rehearsed_envelope(model: Model, exploration: Exploration, problem: Problem,
 
 @eqx.filter_jit
 def _exploration_noise(actor: Actor, keys: Any, ticks: int) -> Array:
-    """Where every feature is 0 a correction is 0, so what the actor then does is its noise alone."""
+    """Give what the actor does where every feature is 0, less what it would do there without noise."""
     count = len(keys)
     zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), actor.model.spec.observations.blank((count,)))
 
     def at(tick: Array) -> Array:
         time = jnp.full(count, tick, jnp.int32)
-        return actor.decide(Observation(zeros, None), time, actor.initial_memory(count), keys, tick).action
+        given = Observation(zeros, None), time, actor.initial_memory(count), keys, tick
+        return (
+            actor.decide(*given).action
+            - Actor(actor.model, deterministic=True, for_learning=False).decide(*given).action
+        )
 
     return jax.vmap(at)(jnp.arange(ticks, dtype=jnp.uint32))
