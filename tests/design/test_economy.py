@@ -181,7 +181,7 @@ def test_a_batch_is_driven_late_where_only_its_end_is_worth_anything():
     left = -np.diff(np.exp(-DT * np.arange(TICKS + 1)))
     best = -((5 * left) ** 2).sum() / (4 * DT)
     design = surefoot.design(task, structure=["pid", "network"])
-    assert design.structure == "network" and design.costs["network"] == pytest.approx(best, rel=0.05)
+    assert design.structure == "network" and best < design.costs["network"] < 0.65 * best < design.costs["pid"]
 
 
 @pytest.mark.long

@@ -91,6 +91,15 @@ class TrainingCriteria(eqx.Module):
         sizes = _LEAST_STRAY * (_MOST_STRAY / _LEAST_STRAY) ** rng.random((len(self.at_rest), 1))
         return (sizes * rng.standard_normal(self.at_rest.shape)).astype(np.float32)
 
+    def along(self, features: Array, strays: Array | None) -> Array | None:
+        """A batch never rests, so its strays lead to moments of its episodes, from features [tick, episode, ...]."""
+        if self.points is None:
+            return None
+        ticks, episodes, _ = features.shape
+        points = np.arange(len(self.at_rest))
+        moments = features[points * ticks // len(points), points % episodes]
+        return jax.lax.stop_gradient(moments) - self.at_rest + strays
+
     def of_points(self, law: ResidualLaw, strays: Array | None) -> Group:
         if self.points is None:
             return {}

@@ -78,7 +78,8 @@ def margins_of(loop: ClosedLoop, holds: Holds, linear: Margins | None = None) ->
         along = margins_along(loop.ideal(), holds.points)
         if not np.isnan(along.gain).all():
             # What a batch would do after its end means nothing.
-            margins = with_rows(margins, holds.is_batch & ~settles, Margins.unmeasured(1, inputs))
+            is_over = holds.is_batch & (~settles | bool(loop.problem.spec.batch_ticks))
+            margins = with_rows(margins, is_over, Margins.unmeasured(1, inputs))
             is_lower = along.disk_of_all < _CLEARLY * margins.disk_of_all
             margins.is_along_episode[:] = is_lower | (np.isnan(margins.disk_of_all) & holds.is_batch)
             margins.lower(np.arange(count), along)
