@@ -202,7 +202,8 @@ class ScheduleSearch(PidSearch):
         candidate = plain._position.candidate
         coordinates = cast(BandCoordinates, plain._coordinates).with_a_schedule(pool.problem, pool.points, candidate)
         super().__init__(pool, coordinates, plain._rng)
-        self._position = _Found(np.inf, np.pad(candidate, (0, coordinates.size - len(candidate))))
+        self.added_parameters = coordinates.size - len(candidate)
+        self._position = _Found(np.inf, np.pad(candidate, (0, self.added_parameters)))
         self._fine = self._fine._replace(generations=_SCHEDULE_GENERATIONS)
         self._lasting = self._strategy(self._fine._replace(std=_SCHEDULE_STD))
 

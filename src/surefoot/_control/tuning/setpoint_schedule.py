@@ -15,6 +15,8 @@ from surefoot._control.tuning.operating_points import OperatingPoints
 from surefoot._core.arrays import take_rows
 from surefoot.errors import SettingError
 
+# A set point answers to how far a load will have changed after these shares of its preview.
+_LEADS = (0.1, 0.25, 0.5, 1.0)
 # One unit of a coordinate moves an end of a set point's range by this share of its band.
 _END_SHARE = 0.1
 # With one unit, a span of a load moves a set point by this share of its band, or a command by this share of its range.
@@ -28,6 +30,7 @@ class _Settings(NamedTuple):
     bias: np.ndarray
     ends: np.ndarray
     to_setpoint: np.ndarray
+    of_previews: np.ndarray
     to_command: np.ndarray
 
 
@@ -39,12 +42,14 @@ class SetpointSchedule:
 
     Attributes:
         loads: The readings that no input moves, in the order of their names.
+        leads: Each has a load that is previewed, and how far ahead it is read.
         ends: The lower and the upper end of each set point at the origin, as [loop, end].
         bands: The span of each loop's band.
         commands: The range of each loop's input. It is 0 where nothing is fed to the command.
     """
 
     loads: list[Signal]
+    leads: list[tuple[Signal, float]]
     ends: np.ndarray
     bands: np.ndarray
     commands: np.ndarray
@@ -56,12 +61,17 @@ class SetpointSchedule:
         loads = _loads(problem, points)
         if not loads:
             raise SettingError("No disturbance is measured or previewed, so a set point would have nothing to follow.")
+        leads: list[tuple[Signal, float]] = []
+        for preview in spec.previews:
+            leads += [
+                (preview, spec.dt * ticks) for ticks in np.unique(np.ceil(preview.ticks * np.array(_LEADS))).tolist()
+            ]
         low, span = bands
         usual = np.array([loop.setpoint for loop in loops], float)
         ends = np.sort(np.column_stack([usual, 2 * low + span - usual]))
         ranges = {each.name: each.span for each in spec.inputs}
         commands = np.array([ranges[str(loop.input)] * bool(loop.ki) for loop in loops])
-        return cls(loads, ends, span, commands)
+        return cls(loads, leads, ends, span, commands)
 
     @property
     def size(self) -> int:
@@ -75,12 +85,16 @@ class SetpointSchedule:
         for place, loop in enumerate(loops):
             own = take_rows(settings, (0, place))
             label = setpoint_of(str(loop.output))
+            terms = []
+            for (load, lead), gain in zip(self.leads, own.of_previews.tolist(), strict=True):
+                terms.append({"reading": load.name, "to": label, "value": gain, "lead": lead})
             outer = PID(
                 loop.output,
                 label,
                 bias=float(own.bias),
                 setpoint=0.0,
                 feedforward=dict(zip(names, own.to_setpoint.tolist(), strict=True)),
+                preview=terms or None,
                 bounds=own.ends.tolist(),
             )
             to_command = dict(zip(names, own.to_command.tolist(), strict=True)) if self.commands[place] else None
@@ -94,6 +108,8 @@ class SetpointSchedule:
         for place, blank in law.outer.items():
             own = take_rows(settings, np.s_[:, place : place + 1])
             repeated = jax.tree.map(lambda array: np.repeat(array[None], len(candidates), 0), blank)
+            if repeated.anticipation is not None:
+                repeated.anticipation.settings["value"] = own.of_previews[:, 0]
             outer[place] = dataclasses.replace(
                 repeated, bias=own.bias, low=own.ends[..., 0], high=own.ends[..., 1], feedforward=own.to_setpoint
             )
@@ -101,11 +117,11 @@ class SetpointSchedule:
 
     @property
     def _sizes(self) -> list[int]:
-        return [2, len(self.loads), len(self.loads) * bool(self.commands.any())]
+        return [2, len(self.loads), len(self.leads), len(self.loads) * bool(self.commands.any())]
 
     def _settings(self, usual: np.ndarray, candidates: np.ndarray) -> _Settings:
         of_loops = candidates.reshape(len(candidates), len(self.bands), -1)
-        ends, of_loads, of_commands = np.split(of_loops, np.cumsum(self._sizes)[:-1], -1)
+        ends, of_loads, of_leads, of_commands = np.split(of_loops, np.cumsum(self._sizes)[:-1], -1)
         centres, spans = np.array([(load.centre, load.span) for load in self.loads]).T
         bands = self.bands[:, None]
         to_setpoint = _SETPOINT_SHARE * bands * of_loads / spans
@@ -113,6 +129,7 @@ class SetpointSchedule:
             bias=usual - to_setpoint @ centres,
             ends=np.sort(self.ends + _END_SHARE * bands * ends),
             to_setpoint=to_setpoint,
+            of_previews=_SETPOINT_SHARE * bands * of_leads / [load.span for load, _ in self.leads],
             to_command=_COMMAND_SHARE * self.commands[:, None] * of_commands / spans[: of_commands.shape[-1]],
         )
 

@@ -116,7 +116,7 @@ class Ladder:
             return self.own("scheduled-pid", scheduled(pid.controller, problem))
         search = ScheduleSearch(cast(PidSearch, pid.tuner))
         self.say("Tuning scheduled-pid.")
-        return _searched(search)
+        return _searched(search)._replace(parameters=pid.parameters + search.added_parameters)
 
     def state_space(self) -> Tuned:
         if not problem_of(self.model).spec.tracked:
