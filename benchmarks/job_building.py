@@ -1,4 +1,4 @@
-"""The office of `examples/building`: its bill under a design, a PI, a rule for preheating, an MPC and a thermostat."""
+"""The office of `examples/building`: its bill under a design, beside a PI, a rule for preheating and an MPC."""
 
 import functools
 import sys
@@ -25,13 +25,11 @@ EPISODES = 40
 # The MPC plans this many ticks ahead. Beyond the forecast, it expects the lowest price in it and the last weather.
 HORIZON = 36
 # It aims this many kelvin inside the band. The first of these that keeps the band on those days is taken.
-BACKOFFS = (0.15, 0.2, 0.25, 0.3)
+BACKOFFS = (0.15, 0.2, 0.25)
 # A kelvin outside its aim costs it this many euros a tick.
 SLACK_PRICE = 10.0
 
 PI = surefoot.PID("air", "power", kp=0.8, ki=0.6, bias=1, setpoint=20.3)
-# It switches on below 20.8 and off above 21.8.
-THERMOSTAT = surefoot.PID("air", "power", kp=1, bias=2, setpoint=21.3, hysteresis=1)
 
 
 class Preheating(surefoot.Controller):
@@ -120,8 +118,18 @@ def best_mpc(task):
 
 
 @functools.cache
-def on_off_task():
-    """It may start as often as the thermostat does, on other days than those that are scored."""
-    plant = building.plant_with(levels={"power": [0, MOST_POWER]})
-    study = surefoot.assess({"thermostat": THERMOSTAT}, building.task_of(plant))
-    return building.task_of(plant, criteria={"starts": study.cells[0].review.figures["starts/power"]})
+def baselines():
+    task = building.task
+    return {"pi": scores(PI, task), "preheating": scores(Preheating(), task), "mpc": best_mpc(task)}
+
+
+def designed(task, seed):
+    design = surefoot.design(task, seed=seed, progress=False)
+    rungs = {}
+    for name, controller in design.controllers.items():
+        rungs[name] = scores(controller, task) | {"passed": design.reviews[name].passed}
+    return {"chosen": design.structure} | rungs
+
+
+def measure(seed):
+    return designed(building.task, seed) | baselines()

@@ -78,6 +78,12 @@ class BandCoordinates:
     def optional_places(self) -> np.ndarray:
         return self.loops.optional_places
 
+    @property
+    def looks_ahead(self) -> np.ndarray:
+        """It flags the coordinates that are gains on a preview."""
+        of_schedule = np.zeros(0, bool) if self.schedule is None else self.schedule.looks_ahead
+        return np.pad(of_schedule, (self.size - len(of_schedule), 0))
+
     def with_a_schedule(self, problem: Problem, points: OperatingPoints | None, candidate: np.ndarray) -> Self:
         """Add coordinates at whose origin the set points are still those of this candidate."""
         schedule = SetpointSchedule.of(problem, points, self.pid(candidate)._loops(), self.bands)

@@ -5,11 +5,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Self, cast
 
+import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from surefoot._control.controllers.controller import Controller, guarded_law
+from surefoot._control.controllers.controller import guarded_law
 from surefoot._control.controllers.pid import PID
 from surefoot._control.controllers.pid_law import PidLaw
 from surefoot._control.tasks.problem import Problem
@@ -40,9 +41,6 @@ _OUTSIDE_WEIGHT = 0.01
 _NEGLIGIBLE = 0.003
 # The experiments of this many candidates are played side by side.
 _EXPERIMENT_LANES = 256
-# The search for a schedule of set points has this many generations in a leg, and begins with this spread.
-_SCHEDULE_GENERATIONS = 40
-_SCHEDULE_STD = 0.3
 
 
 class _Effort(NamedTuple):
@@ -56,6 +54,12 @@ class _Effort(NamedTuple):
 # A coarse search on few trials finds the valley, and a fine one on many finds its floor.
 _EFFORTS = (_Effort(Sizes(9, 3, 8, 4), 64, 5, 0.9), _Effort(Sizes(84, 12, 12, 8), 16, 14, 0.12))
 _EFFORTS_ON_A_SIMULATOR = (_Effort(Sizes(3, 0, 8, 0), 16, 6, 0.9), _Effort(Sizes(10, 2, 8, 0), 8, 8, 0.12))
+# A schedule of set points has more coordinates, and presses on the limits in more ways.
+_SCHEDULE_EFFORT = _Effort(Sizes(24, 24, 12, 8), 16, 40, 0.15)
+# It first has a leg in which the gains on a preview have this share of that variance.
+_FROZEN = 1e-8
+# Once that strategy has shrunk, each leg mends what a survey or a review has found, with a new one of this spread.
+_MENDING_STD = 0.03
 
 
 class _Found(NamedTuple):
@@ -131,11 +135,13 @@ class PidSearch(Tuner):
                 best = simpler
         return best
 
-    def _strategy(self, effort: _Effort) -> Any:
+    def _strategy(self, effort: _Effort, covariance: np.ndarray | None = None) -> Any:
         import cmaes  # only now, since it imports much of SciPy
 
         seed = int(self._rng.integers(2**31))
-        return cmaes.CMA(self._position.candidate, effort.std, seed=seed, population_size=effort.candidates)
+        return cmaes.CMA(
+            self._position.candidate, effort.std, seed=seed, population_size=effort.candidates, cov=covariance
+        )
 
     def _evolve(self, trials: Trials, effort: _Effort, strategy: Any) -> None:
         """Let CMA-ES run, and keep the best on these trials."""
@@ -192,7 +198,7 @@ class PidSearch(Tuner):
 class ScheduleSearch(PidSearch):
     """On a task with no set point, it goes on from a PID with set points that follow the loads and their previews.
 
-    That has too many coordinates to learn their scales anew in each leg, so one strategy serves all the legs.
+    That has too many coordinates to learn their scales anew in each leg, so one strategy serves the first legs.
     """
 
     _least_legs = 5
@@ -204,15 +210,19 @@ class ScheduleSearch(PidSearch):
         super().__init__(pool, coordinates, plain._rng)
         self.added_parameters = coordinates.size - len(candidate)
         self._position = _Found(np.inf, np.pad(candidate, (0, self.added_parameters)))
-        self._fine = self._fine._replace(generations=_SCHEDULE_GENERATIONS)
-        self._lasting = self._strategy(self._fine._replace(std=_SCHEDULE_STD))
-
-    def again(self, problem: Problem) -> Controller:
-        self._lasting = self._strategy(self._fine)
-        return super().again(problem)
+        self._sizes = _SCHEDULE_EFFORT.sizes
+        # The present loads come first. Among all the coordinates, a search would sooner flee to an end of its range.
+        of_the_present = self._strategy(_SCHEDULE_EFFORT, np.diag(np.where(coordinates.looks_ahead, _FROZEN, 1)))
+        pool.survey(self._shortfalls)
+        self._evolve(pool.trials(self._sizes), _SCHEDULE_EFFORT, of_the_present)
+        self._lasting = self._strategy(_SCHEDULE_EFFORT)
+        self._legs_taken = 0
 
     def _improve(self, trials: Trials) -> None:
-        self._evolve(trials, self._fine, self._lasting)
+        self._legs_taken += 1
+        if self._legs_taken > self._least_legs:
+            self._lasting = self._strategy(_SCHEDULE_EFFORT._replace(std=_MENDING_STD))
+        self._evolve(trials, _SCHEDULE_EFFORT, self._lasting)
 
 
 def with_a_pid_s_passage(problem: Problem, loops: Pairs | None, rng: np.random.Generator) -> Problem:
@@ -224,6 +234,11 @@ def with_a_pid_s_passage(problem: Problem, loops: Pairs | None, rng: np.random.G
     except SettingError:  # a task that no PID fits may still suit another structure
         return problem
     return with_passage(problem, search.law())
+
+
+def _with_gains(law: PidLaw, gains: Group) -> PidLaw:
+    """The law keeps its own arrays wherever the gains have `None`."""
+    return dataclasses.replace(law, **{name: eqx.combine(own, getattr(law, name)) for name, own in gains.items()})
 
 
 def _of_every_pair(play: Callable[[Group, PyTree], Group], gains: Group, trials: PyTree, lanes: int) -> Group:
@@ -244,7 +259,7 @@ def lane_figures(
     process: Process, law: PidLaw, requirements: Requirements, slot: Array, gains: Group, scenario: Scenario
 ) -> Group:
     """Measure each stacked scenario, under the law with that scenario's own gains."""
-    return episode_figures(process, dataclasses.replace(law, **gains), requirements, scenario, slot)
+    return episode_figures(process, _with_gains(law, gains), requirements, scenario, slot)
 
 
 @partial(jit, effort=Effort.SOME)
@@ -252,4 +267,4 @@ def lane_figures(
 def _experiments(
     process: Process, law: PidLaw, requirements: Requirements, gains: Group, experiment: Experiments
 ) -> Group:
-    return experiment_shortfalls(process, dataclasses.replace(law, **gains), requirements, experiment)
+    return experiment_shortfalls(process, _with_gains(law, gains), requirements, experiment)

@@ -48,6 +48,8 @@ _SPARE_OF_A_MEAN = 0.04
 # It aims this far inside each limit, and this much excess counts as a whole bound's, both in the limit's span.
 _SPARE_EXCESS = 0.005
 _WHOLE_EXCESS = 0.25
+# With no set point, the cheapest controller presses on a limit in every episode, so it aims this far inside.
+_SPARE_EXCESS_IN_A_BAND = 0.012
 # An episode whose shortfall is below this is far from its limits.
 _FAR_INSIDE = -0.7
 # An overshoot is compared with its bound after this is added to both, since that bound may be 0.
@@ -124,7 +126,8 @@ class Requirements(PlainModule):
             if criterion.kind in OF_EXCESS:
                 bound = criterion.bound if criterion.kind == "worst_case_excess" else 0
                 if criterion.kind == "worst_case_excess" or "excess" not in bounds:
-                    bounds["excess"] = np.array([bound - _SPARE_EXCESS], np.float32)
+                    spare = _SPARE_EXCESS if spec.tracked else _SPARE_EXCESS_IN_A_BAND
+                    bounds["excess"] = np.array([bound - spare], np.float32)
             elif criterion.key == "disk_margin":
                 bounds["disk_of_all"] = np.array([_inside(criterion)], np.float32)
             elif criterion.kind in (*_OF_OUTPUTS, *_OF_INPUTS):

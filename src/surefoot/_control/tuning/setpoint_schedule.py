@@ -16,7 +16,7 @@ from surefoot._core.arrays import take_rows
 from surefoot.errors import SettingError
 
 # A set point answers to how far a load will have changed after these shares of its preview.
-_LEADS = (0.1, 0.25, 0.5, 1.0)
+_LEADS = (0.125, 0.25, 0.5, 0.75, 1.0)
 # One unit of a coordinate moves an end of a set point's range by this share of its band.
 _END_SHARE = 0.1
 # With one unit, a span of a load moves a set point by this share of its band, or a command by this share of its range.
@@ -77,6 +77,10 @@ class SetpointSchedule:
     def size(self) -> int:
         return len(self.bands) * sum(self._sizes)
 
+    @property
+    def looks_ahead(self) -> np.ndarray:
+        return np.tile(np.repeat([False, False, True, False], self._sizes), len(self.bands))
+
     def scheduled(self, loops: list[Loop], candidate: np.ndarray) -> list[Loop]:
         """Give the loops with the schedule of one candidate in place of their fixed set points."""
         settings = self._settings(np.array([[loop.setpoint for loop in loops]], float), candidate[None])
@@ -102,16 +106,16 @@ class SetpointSchedule:
         return changed
 
     def fields(self, usual: np.ndarray, candidates: np.ndarray, law: PidLaw) -> dict[str, Any]:
-        """Give the fields of the law that the schedule decides, for each candidate."""
+        """Give the fields of the law that differ among the candidates. Within those, what all share is `None`."""
         settings = self._settings(usual, candidates)
         outer = {}
         for place, blank in law.outer.items():
             own = take_rows(settings, np.s_[:, place : place + 1])
-            repeated = jax.tree.map(lambda array: np.repeat(array[None], len(candidates), 0), blank)
-            if repeated.anticipation is not None:
-                repeated.anticipation.settings["value"] = own.of_previews[:, 0]
+            shared = jax.tree.map(lambda _: None, blank)
+            if shared.anticipation is not None:
+                shared.anticipation.settings["value"] = own.of_previews[:, 0]
             outer[place] = dataclasses.replace(
-                repeated, bias=own.bias, low=own.ends[..., 0], high=own.ends[..., 1], feedforward=own.to_setpoint
+                shared, bias=own.bias, low=own.ends[..., 0], high=own.ends[..., 1], feedforward=own.to_setpoint
             )
         return {"outer": outer, "feedforward": settings.to_command if self.commands.any() else None}
 

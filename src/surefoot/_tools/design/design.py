@@ -17,7 +17,7 @@ from surefoot._settings.kinds import COUNT, Flag, Integer, Optional
 from surefoot._tools.design.folder import check_folder, write_folder
 from surefoot._tools.design.ladder import Base, Ladder, Rung, Tuned
 from surefoot._tools.design.network import hidden_layers
-from surefoot._tools.design.result import NEARLY_AS_GOOD, Design
+from surefoot._tools.design.result import Allowance, Design
 from surefoot._workflows.evaluation.assessment import Assessment, Cell
 from surefoot.errors import SettingError
 from surefoot.errors._hints import brief, nearest
@@ -82,7 +82,8 @@ def design(
             say("Running an experiment on the simulator, and fitting a model to it.")
         ladder = Ladder(task, task if is_compiled(task) else surrogate_task(task, seed), seed, say)
         rungs, skipped = _climbed(ladder, wanted, budget, progress)
-    result = _design_of({name: rungs[name] for name in wanted if name in rungs}, budget, skipped)
+    asked = {name: rungs[name] for name in wanted if name in rungs}
+    result = _design_of(asked, budget, skipped, Allowance.of(problem_of(task)))
     if out is not None:
         write_folder(result, out)
     return result
@@ -134,7 +135,7 @@ def _climbed(
             skipped["network"] = f"None fits in {budget:,} operations beside its base."
         else:
             has_rival = not base.missed and bool(classical)
-            most_cost = base.cost - NEARLY_AS_GOOD * abs(base.cost) if has_rival else math.inf
+            most_cost = base.cost - Allowance.of(problem_of(ladder.task)).beside(base.cost) if has_rival else math.inf
             rungs["network"] = ladder.reviewed("network", ladder.network(base.controller, hidden, progress), most_cost)
     if wanted.keys().isdisjoint(rungs):
         raise SettingError(" ".join(f"There is no {name}. {reason}" for name, reason in skipped.items()))
@@ -166,7 +167,7 @@ def _classical(
             skipped[name] = str(error)
 
 
-def _design_of(rungs: dict[str, Rung], budget: int | None, skipped: dict[str, str]) -> Design:
+def _design_of(rungs: dict[str, Rung], budget: int | None, skipped: dict[str, str], allowance: Allowance) -> Design:
     def by_name(field: str) -> dict[str, Any]:
         return {name: getattr(rung, field) for name, rung in rungs.items()}
 
@@ -180,6 +181,7 @@ def _design_of(rungs: dict[str, Rung], budget: int | None, skipped: dict[str, st
         budget=budget,
         skipped=skipped,
         assessment=Assessment([cell._against(cells[0]) for cell in cells], cells[0].controller, {}),
+        _allowance=allowance,
     )
 
 

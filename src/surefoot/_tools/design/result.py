@@ -3,15 +3,34 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from surefoot._control.controllers.pid import PID
 from surefoot._control.review.review import Review, figure_text
+from surefoot._control.tasks.problem import Problem
+from surefoot._control.tasks.stake import Stake
 from surefoot._display.text import aligned, as_text
 from surefoot._workflows.evaluation.assessment import Assessment
 
 # A simpler controller is preferred while it costs at most this share more than the best.
-NEARLY_AS_GOOD = 0.05
+_NEARLY_AS_GOOD = 0.05
+# With no set point, most of a bill must be paid under any controller, and all that the best saves may be 5% of it.
+_NEARLY_AS_CHEAP = 0.005
+
+
+class Allowance(NamedTuple):
+    """How much more than the best a simpler controller may cost."""
+
+    share: float = _NEARLY_AS_GOOD
+    stake: Stake = Stake.none()
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        return cls(_NEARLY_AS_GOOD if problem.spec.tracked else _NEARLY_AS_CHEAP, problem.process.cost.stake)
+
+    def beside(self, cost: float) -> float:
+        """A cost may have either sign, and a large fixed charge in it allows no more."""
+        return self.share * min(abs(cost), float(self.stake.size_of(cost)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,15 +56,19 @@ class Design:
     budget: int | None
     skipped: dict[str, str]
     assessment: Assessment = dataclasses.field(repr=False)
+    _allowance: Allowance = dataclasses.field(repr=False, default_factory=Allowance)
 
     @property
     def structure(self) -> str | None:
-        """The name of the simplest that passes and costs at most 5% more than the best that passes, if any passes."""
+        """The name of the simplest that passes and costs at most 5% more than the best that passes, if any passes.
+
+        On a task with no set point, it may cost only 0.5% more.
+        """
         passing = [name for name, review in self.reviews.items() if review.passed and self._fits(name)]
         if not passing:
             return None
         best = min(self.costs[name] for name in passing)
-        good = [name for name in passing if self.costs[name] <= best + NEARLY_AS_GOOD * abs(best)]
+        good = [name for name in passing if self.costs[name] <= best + self._allowance.beside(best)]
         return min(good, key=lambda name: (self.operations[name], self.parameters[name]))
 
     @property
@@ -89,7 +112,8 @@ class Design:
     def _conclusion(self) -> list[str]:
         name = as_text(self.structure or self._nearest)
         if self.passed:
-            chosen = f"The design is {name}: the simplest that passes, and costs at most 5% more than the best."
+            share = f"{100 * self._allowance.share:g}%"
+            chosen = f"The design is {name}: the simplest that passes, and costs at most {share} more than the best."
             lines = [chosen, *(f"  {as_text(caution)}" for caution in self.review.cautions)]
             if isinstance(self.controller, PID):
                 lines += ["", *map(as_text, str(self.controller.standard_form()).splitlines())]
