@@ -165,11 +165,11 @@ class _Cycles(NamedTuple):
         """Give the ripples where the plant could rest within a dead band, if its readings had no `steps`.
 
         One step of a reading moves the actuator by the controller's gain, and the band keeps the next from taking that
-        back. That gain is at most the inverse of the plant's in the quickest cycle.
+        back. That gain is at most the inverse of the plant's in the quickest cycle, and the hunt goes to both sides.
         """
         gain = self.gains[-1, self.signal]
         move = steps[self.signal] / gain if gain else 0
-        return np.minimum(move * self.gains[0], band * self.ripples[-1])
+        return np.minimum(2 * move * self.gains[0], band * self.ripples[-1])
 
 
 def _responses(problem: Problem, plant: Plant, signals: list[str]) -> _Responses:
