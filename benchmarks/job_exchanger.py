@@ -48,8 +48,8 @@ def measure(seed):
     """The task allows twice the movement that the baseline has, on other episodes than those that are scored."""
     most_movement = 2 * scores(BASELINE, seed)["movement"]
     design = surefoot.design(task(criteria={"movement": most_movement}), seed=seed)
+    if not design.passed:
+        return {"passed": False}
     baseline = scores(BASELINE)
     shares = {key: value / baseline[key] for key, value in scores(design.controller).items()}
-    chosen = next(name for name, each in design.controllers.items() if each is design.controller)
-    of_each = {name: [each.passed, each.figures["iae/T"] / baseline["iae"]] for name, each in design.reviews.items()}
-    return {"structure": chosen, "passed": design.passed, **shares, "passed_and_iae_of_each": of_each}
+    return {"structure": design.structure, "passed": True, **shares}
