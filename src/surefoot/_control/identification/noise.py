@@ -25,10 +25,12 @@ class Spectrum:
     The cosine transform of a stretch makes each of those nearly independent from one frequency to the next. The mean of
     each stretch is left out, so each has a level of its own. Weighing errors by their spectrum is the prediction error
     method, which is why feedback does not bias the fit.
+
+    That needs the true spectrum, so only an open loop leaves out the smoothest noise, which could pass for a response.
     """
 
-    def __init__(self, lengths: Sequence[int], output_std: float, is_random_walk: bool) -> None:
-        """`lengths` count the readings in each stretch. Until it is fitted, it is white or a random walk."""
+    def __init__(self, lengths: Sequence[int], output_std: float, is_closed_loop: bool) -> None:
+        """`lengths` count the readings in each stretch. Until it is fitted, it is white."""
         self._stretches = _slices_of(lengths)
         self.stretches = _slices_of([length - 1 for length in lengths])
         """These are the rows of each stretch once it is whitened."""
@@ -37,14 +39,21 @@ class Spectrum:
         lowest = frequencies.min()
         corners = lowest * _CORNER_RATIO ** np.arange(-np.log(lowest) / np.log(_CORNER_RATIO) + 0.5)
         through_a_lag = 1 / (1 + (frequencies / corners[:, None]) ** 2)
-        self._shapes = np.vstack([np.ones(len(angles)), (lowest / frequencies) ** 2, through_a_lag, through_a_lag**2])
+        through_two_lags = through_a_lag[0 if is_closed_loop else 1 :] ** 2
+        self._shapes = np.vstack([np.ones(len(angles)), (lowest / frequencies) ** 2, through_a_lag, through_two_lags])
+        self.is_closed_loop = is_closed_loop
         self._floor = (_LEAST_NOISE * output_std) ** 2
-        self.power = output_std**2 * self._shapes[_RANDOM_WALK if is_random_walk else _WHITE]
+        self.power = output_std**2 * self._shapes[_WHITE]
 
     def whitened(self, columns: np.ndarray) -> np.ndarray:
         """Transform [reading, column], so that this noise would be independent and of unit variance."""
         parts = [scipy.fft.dct(columns[rows], axis=0, norm="ortho")[1:] for rows in self._stretches]
         return np.concatenate(parts) / np.sqrt(self.power)[:, None]
+
+    def as_random_walk(self) -> Self:
+        walk = copy.copy(self)
+        walk.power = self.power.max() * self._shapes[_RANDOM_WALK]
+        return walk
 
     def refitted(self, residual: np.ndarray, leverage: np.ndarray) -> Self:
         """Fit the spectrum to a whitened residual, by restricted maximum likelihood.

@@ -51,7 +51,7 @@ class StepResponse:
         lags: The time constants, the slowest first. There are at most two, or one beside an integrator.
         dead_time: The time before the output begins to move.
         is_integrating: It is true where the log shows the output to ramp, and not to settle.
-        is_determined: It is false where the log does not tell the gain well from 0. Only the gain then has an interval.
+        is_determined: It is false where the log does not tell the gain well from 0. Its lags and dead time are guesses.
     """
 
     gain: Estimate
@@ -111,12 +111,6 @@ class Timing(NamedTuple):
         move = -np.expm1(-self.rate) / self.rate if self.rate else 1.0
         return scipy.signal.lfilter([0, move], [1, -np.exp(-self.rate)], drive)
 
-    def transients(self, age: np.ndarray) -> np.ndarray:
-        """Give, as [row, 3], the ways in which an unknown start dies away. It includes what was in the dead time."""
-        late = np.maximum(age - self.dead_time, 0)
-        quick = np.exp(-np.minimum(late / self.quick_lag, 50)) if self.quick_lag else 0 * late
-        return np.column_stack([np.exp(-np.minimum(self.rate * np.array([age, late]), 50)).T, quick])
-
 
 class OutputModel(NamedTuple):
     """One output is its bias and the sum of its responses to the inputs.
@@ -168,7 +162,7 @@ class OutputModel(NamedTuple):
             known = min(memory, log.age[window.start])
             past = slice(window.start - known, window.start)
             if self.is_integrating:
-                simulated[window] += unexplained[past].mean()
+                simulated[window] += unexplained[past][-_LEAST_MEMORY:].mean()
                 continue
             # Each cause is scaled by its likely size, so that ridge regression weighs it against the error.
             age = np.arange(window.stop - past.start)

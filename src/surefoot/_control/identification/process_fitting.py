@@ -1,11 +1,13 @@
 """This finds one output's gains, lags and dead times, says how well the log shows them, and what they leave."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import numpy as np
 import scipy.signal
 
+from surefoot._control.identification.noise import Spectrum
 from surefoot._control.identification.process import Estimate, OutputModel, StepResponse, Timing
 from surefoot._control.identification.process_regression import (
     DEAD_TIME,
@@ -28,9 +30,11 @@ _WORTH_AN_UNKNOWN = 6.0
 # An effect must lower them by this, since the scan gives chance many tries. It is four standard errors.
 _SIGNIFICANT = 16.0
 # In standard errors. A 95% interval is wider than 1.96, since the spectrum and the form come from the same log.
-_INTERVAL = 2.3
-# A gain is determined if its interval reaches no farther than this share of it to each side.
-_WIDEST = 0.6
+_INTERVAL = 2.5
+# A gain is determined if its interval reaches no farther than this factor to each side.
+_WIDEST = 2.2
+# In lags. A shorter log shows only a ramp, and any bend in that is as likely the fault of the model.
+_LEAST_SETTLING = 0.5
 _ONE_LAG = (True, False, True)
 _TWO_LAGS = (True, True, True)
 
@@ -41,7 +45,7 @@ class ProcessFit(NamedTuple):
     Attributes:
         model: What was found.
         regression: The fit itself, from which another can start.
-        drift: How far the output drifts over the log, or 0 if that may be chance.
+        drift: How far the output drifts over the log, or 0 if that is not clear.
         misfit: The root mean square of what the model and that drift leave.
         has_more: It flags each input that explains more of the residual than chance would.
         open_gains: The gains while every lag and dead time was free, which is what the log determines of them.
@@ -57,51 +61,58 @@ class ProcessFit(NamedTuple):
 
 def fit_process(log: Stretches, output: int, dt: float, is_closed_loop: bool) -> ProcessFit:
     """Fit one output. In a closed loop an unweighed scan may find the controller, so a weighed one is tried too."""
-    starts = [_scanned(log, output, is_at_rest=True), _scanned(log, output)]
+    white = spectrum_for(log, output, is_closed_loop)
+    starts = [_scanned(log, output, white, is_at_rest) for is_at_rest in (True, False)]
     if is_closed_loop:
-        starts.append(_scanned(log, output, is_random_walk=True))
+        starts.append(_scanned(log, output, white.as_random_walk(), is_at_rest=False))
     fit = min(map(_with_its_lags, starts), key=_deviance)
+    for flag in ("has_ramp", "is_at_rest"):
+        fit = min(fit, _converged(dataclasses.replace(fit, **{flag: not getattr(fit, flag)})), key=_deviance)
+    fit = _with_its_lags(fit)
     sources = range(len(fit.unknowns))
-    for source in sources:
-        fit = _integrating_if_unsettled(fit, source)
+    ramping = functools.reduce(_integrating_if_as_good, sources, fit)
+    open_gains = [_response_of(ramping, source, dt).gain for source in sources]
+    settled = _with_doubts_fixed(fit)
+    fit = settled if ramping is fit else _with_doubts_fixed(ramping)
+    # An output that settles after one input is taken to settle after all, unless that is clearly worse.
+    is_mixed = fit.is_free[:, RATE].any() and settled.is_free.any()
+    if is_mixed and settled.deviance < fit.deviance + _SIGNIFICANT:
+        fit = settled
 
-    responses = [_response_of(fit, source, dt) for source in sources]
-    is_determined = [response.is_determined for response in responses]
-    if not all(is_determined):
-        fit = _with_fixed_timing(fit, is_determined)
-
-    model, rest = _model_of(fit, dt, is_determined)
-    drifts = _significances(fit)[-1] > _SIGNIFICANT and not model.is_integrating
-    drift = float(fit.solution.coefficients[-1]) if drifts else 0.0
+    model, rest = _model_of(fit, dt)
+    drift = 0.0 if model.is_integrating else float(fit.solution.coefficients[-1])
     misfit = float(np.std(rest - drift * fit.ramp[log.is_read[:, output]]))
     has_more = np.array([_explains_more(fit, source) for source in sources])
-    return ProcessFit(model, fit, drift, misfit, has_more, [response.gain for response in responses])
+    return ProcessFit(model, fit, drift, misfit, has_more, open_gains)
 
 
 def refitted_to(log: Stretches, fit: ProcessFit, dt: float) -> OutputModel:
     """Fit a model of the same form to other readings of the same rows."""
-    regression = dataclasses.replace(fit.regression, log=log, spectrum=spectrum_for(log, fit.regression.output))
-    is_determined = [response.is_determined for response in fit.model.responses]
-    return _model_of(_converged(regression.reweighed()), dt, is_determined)[0]
+    spectrum = spectrum_for(log, fit.regression.output, fit.regression.spectrum.is_closed_loop)
+    regression = dataclasses.replace(fit.regression, log=log, spectrum=spectrum)
+    return _model_of(_converged(regression.reweighed()), dt)[0]
 
 
-def _scanned(log: Stretches, output: int, is_random_walk: bool = False, is_at_rest: bool = False) -> Regression:
+def _scanned(log: Stretches, output: int, spectrum: Spectrum, is_at_rest: bool) -> Regression:
     """Find one lag and a dead time for each input in turn, over the whole plausible range. At rest is no drift."""
     count = log.inputs.shape[1]
     longest = log.age.max() + 1
     is_free = np.tile(_ONE_LAG, (count, 1))
-    fit = Regression(log, output, spectrum_for(log, output, is_random_walk), np.zeros((count, 3)), is_free, is_at_rest)
+    fit = Regression(log, output, spectrum, np.zeros((count, 3)), is_free, is_at_rest, not is_at_rest)
     fit.unknowns[:, RATE] = fit.unknown_of(10 / longest)
     rows = np.arange(len(log.age))
-    for source in [*range(count)] * min(count, 2):  # one input's response can hide another's
+    for source in range(count):
         dead_times = np.unique([*np.geomspace(1, longest / 3, _DEAD_TIMES_SCANNED).astype(int) - 1, _echo(fit, source)])
-        others = [fit.forced(other, fit.unknowns[other]) for other in range(count) if other != source]
+        # The other inputs' timing is not known yet, so each stands in with lags of several lengths.
+        timings = [np.array([fit.unknown_of(1 / lag), 0, 0]) for lag in np.geomspace(2, longest / 2, 3)]
+        others = [fit.forced(other, each) for other in range(count) if other != source for each in timings]
+        others += [fit.forced(other, fit.unknowns[other]) for other in range(source)]
         found = []
         for lag in np.geomspace(1, longest, _LAGS_SCANNED):
             trial = fit.changed(source, (fit.unknown_of(1 / lag), 0, 0), _ONE_LAG)
             delayed = trial.forced(source, trial.unknowns[source])[np.maximum(rows[:, None] - dead_times, 0)]
-            basis, _ = orthonormal(trial.projected(np.column_stack([fit.ramp * (not is_at_rest), *others])))
-            columns = trial.projected(np.column_stack([log.outputs[:, output], delayed]))
+            basis, _ = orthonormal(trial.whitened(np.column_stack([fit.ramp, *others])))
+            columns = trial.whitened(np.column_stack([log.outputs[:, output], delayed]))
             columns -= basis @ (basis.T @ columns)
             sizes = (columns**2).sum(0)
             squares = sizes[0] - (columns[:, 0] @ columns[:, 1:]) ** 2 / (sizes[1:] + 1e-100)
@@ -127,7 +138,7 @@ def _converged(fit: Regression) -> Regression:
 def _with_its_lags(fit: Regression) -> Regression:
     """Give each input a second lag, where that is worth it."""
     fit = _converged(fit)
-    for source in range(len(fit.unknowns)):
+    for source in np.flatnonzero(~fit.is_free[:, QUICK_LAG]):
         timing = fit.timing(fit.unknowns[source])
         quick_lag = min(timing.dead_time / 2 + SHORTEST_LAG, 0.5 / timing.rate)
         start = (fit.unknowns[source, RATE], quick_lag, max(timing.dead_time - quick_lag, 0))
@@ -147,40 +158,35 @@ def _slowest_first(fit: Regression, source: int) -> Regression:
 
 
 def _deviance(fit: Regression) -> float:
-    """Give minus twice the log-likelihood, with a price on each unknown, on an unknown start, and on a large drift.
-
-    A lag on a steep drift looks much like an integrator of the opposite sign, which is the likelier plant.
-    """
-    *gains, drift = fit.solution.coefficients
-    response = sum(gain * fit.forced(source, fit.unknowns[source]) for source, gain in enumerate(gains))
-    price = _WORTH_AN_UNKNOWN * (fit.is_free.sum() + np.log1p((drift / (np.ptp(response) + 1e-100)) ** 2))
-    return fit.squares + np.log(fit.spectrum.power).sum() + price + _SIGNIFICANT * (not fit.is_at_rest)
+    """Give what forms are compared by, which has a price on each lag and dead time, on a start and on a ramp."""
+    return fit.deviance + _WORTH_AN_UNKNOWN * (fit.is_free.sum() + (not fit.is_at_rest) + fit.has_ramp)
 
 
-def _integrating_if_unsettled(fit: Regression, source: int) -> Regression:
+def _integrating_if_as_good(fit: Regression, source: int) -> Regression:
     """Where the log does not show where a response ends, it may still show how fast it goes."""
-    settles = fit.timing(fit.unknowns[source]).rate * fit.log.age.max() > 1
-    if settles and _response_of(fit, source, 1).is_determined:
+    lags_in_log = fit.timing(fit.unknowns[source]).rate * fit.log.age.max()
+    if lags_in_log > 1 and _response_of(fit, source, 1).is_determined:
         return fit
     ramping = (fit.unknown_of(0), *fit.unknowns[source, QUICK_LAG:])
     integrating = _converged(fit.changed(source, ramping, (False, *fit.is_free[source, QUICK_LAG:])))
     keeps_sign = integrating.solution.coefficients[source] * fit.solution.coefficients[source] > 0
-    is_as_good = _deviance(integrating) < _deviance(fit) + _WORTH_AN_UNKNOWN
+    is_as_good = lags_in_log < _LEAST_SETTLING or _deviance(integrating) < _deviance(fit) + _WORTH_AN_UNKNOWN
     return integrating if keeps_sign and is_as_good and _response_of(integrating, source, 1).is_determined else fit
 
 
-def _with_fixed_timing(fit: Regression, is_determined: list[bool]) -> Regression:
-    """Fix the timing of each response that is not determined, so that its gain has an interval of some use.
+def _with_doubts_fixed(fit: Regression) -> Regression:
+    """Fix the timing of each response that is not determined, the vaguest first, so that it blurs no other.
 
     That of an input with no clear effect would only be fitted to the noise, so it takes the clearest input's.
     """
-    significances = _significances(fit)[:-1]
-    usual = fit.unknowns[significances.argmax()]
+    gains = [_response_of(fit, source, 1).gain for source in range(len(fit.unknowns))]
     slowest = fit.unknown_of(2 / fit.log.age.max())
-    for source in np.flatnonzero(np.logical_not(is_determined)):
-        own = fit.unknowns[source] if significances[source] > _SIGNIFICANT else usual
-        fit = fit.changed(source, (max(own[RATE], slowest), *own[QUICK_LAG:]), False)
-    return _converged(fit)
+    for source in np.argsort([abs(gain) / (gain.high - gain.low) for gain in gains]):
+        if not _response_of(fit, source, 1).is_determined:
+            significances = _significances(fit)
+            own = fit.unknowns[source if significances[source] > _SIGNIFICANT else significances.argmax()]
+            fit = _converged(fit.changed(source, (max(own[RATE], slowest), *own[QUICK_LAG:]), False))
+    return fit
 
 
 def _covariance(fit: Regression) -> np.ndarray:
@@ -192,9 +198,9 @@ def _covariance(fit: Regression) -> np.ndarray:
 
 
 def _significances(fit: Regression) -> np.ndarray:
-    """Give the square of each coefficient over its standard error, where the lags and dead times are as found."""
+    """Give the square of each gain over its standard error, where the lags and dead times are as found."""
     fixed = dataclasses.replace(fit, is_free=np.zeros_like(fit.is_free))
-    return fit.solution.coefficients**2 / _covariance(fixed).diagonal()
+    return (fit.solution.coefficients**2 / _covariance(fixed).diagonal())[:-1]
 
 
 def _response_of(fit: Regression, source: int, dt: float) -> StepResponse:
@@ -216,7 +222,7 @@ def _response_of(fit: Regression, source: int, dt: float) -> StepResponse:
     gain = fit.solution.coefficients[source] * factor
     gain_reach = reach(factor, (gain * (1 - scale / rate), 0, 0))
 
-    # No part of the timing is less certain than the whole is long.
+    # The dead time is no less certain than the whole response is long.
     whole = dead_time + quick_lag + (0 if is_integrating else 1 / rate) + SHORTEST_LAG
     of_slow = np.array([-scale / rate**2, 0, 0])
     of_quick = np.array([0, 1, 0])
@@ -226,25 +232,31 @@ def _response_of(fit: Regression, source: int, dt: float) -> StepResponse:
         of_difference = np.sqrt(2 * abs(1 / rate - quick_lag) * reach(0, of_slow - of_quick))
         lags = [(lag, min(own, (of_difference + reach(0, of_slow + of_quick)) / 2)) for lag, own in lags]
 
-    def duration(rows: float, half: float, least: float) -> Estimate:
-        half = min(half, whole)
-        return Estimate(dt * rows, dt * max(rows - half, least), dt * (rows + half))
-
+    is_determined = bool(gain_reach < np.log(_WIDEST) * abs(gain) and _significances(fit)[source] > _SIGNIFICANT)
+    late = min(reach(0, np.arange(3) == DEAD_TIME), whole)
     return StepResponse(
-        gain=Estimate(gain, gain - gain_reach, gain + gain_reach),
-        lags=tuple(duration(lag, half, lag / 10) for lag, half in lags),
-        dead_time=duration(dead_time, reach(0, np.arange(3) == DEAD_TIME), 0),
+        gain=_by_a_factor(gain, gain_reach) if is_determined else Estimate(gain, gain - gain_reach, gain + gain_reach),
+        lags=tuple(_by_a_factor(dt * lag, dt * min(half, lag)) for lag, half in lags),
+        dead_time=Estimate(dt * round(dead_time, 6), dt * max(dead_time - late, 0), dt * (dead_time + late)),
         is_integrating=is_integrating,
-        is_determined=bool(gain_reach < _WIDEST * abs(gain) and _significances(fit)[source] > _SIGNIFICANT),
+        is_determined=is_determined,
     )
 
 
-def _model_of(fit: Regression, dt: float, is_determined: list[bool]) -> tuple[OutputModel, np.ndarray]:
+def _by_a_factor(value: float, reach: float) -> Estimate:
+    """A gain or a lag that a log leaves open is more likely far above its estimate than far below."""
+    return Estimate(value, *sorted(value * np.exp(np.array([-reach, reach]) / value)))
+
+
+def _model_of(fit: Regression, dt: float) -> tuple[OutputModel, np.ndarray]:
     """Give the model, whose bias is the log's mean one, and what it leaves of each reading."""
-    responses = [
-        dataclasses.replace(_response_of(fit, source, dt), is_determined=flag)
-        for source, flag in enumerate(is_determined)
-    ]
+    responses = []
+    for source, flag in enumerate(fit.is_free.any(1).tolist()):
+        response = _response_of(fit, source, dt)
+        gain = response.gain
+        reach = max(abs(gain), (gain.high - gain.low) / 2)
+        doubtful = Estimate(gain, gain - reach, gain + reach)
+        responses.append(dataclasses.replace(response, gain=gain if flag else doubtful, is_determined=flag))
     log = fit.log
     model = OutputModel(responses, 0.0, 0.0, float(log.outputs[:, fit.output].std()))
     cause = log.age if model.is_integrating else np.ones(len(log.age))
@@ -263,7 +275,7 @@ def _explains_more(fit: Regression, source: int) -> bool:
     curves = [signal**2, signal**3, signal * level, level**2, level**3]
     curved = [timing.forced(curve, log.age) for curve in curves]
     known, _ = orthonormal(fit.jacobian)
-    columns = fit.projected(np.column_stack([*straight, *curved]))
+    columns = fit.whitened(np.column_stack([*straight, *curved]))
     basis, _ = orthonormal(np.hstack([known, columns]))
     residual = fit.solution.residual
     explained = ((basis.T @ residual) ** 2).sum() - ((known.T @ residual) ** 2).sum()

@@ -20,6 +20,8 @@ SHORTEST_LAG = 0.2
 _LONGEST_LAG = 100
 # In lengths of the log. This lag stands for an integrator, so that one formula serves both.
 _INTEGRATOR_LAG = 1e7
+# In lags. A transient is cut off here, since numbers near the underflow are slow.
+_DIED_AWAY = 50
 # Of columns of one size, a combination that is smaller than this is taken for rounding.
 _RANK_TOLERANCE = 1e-5
 # The slopes are forward differences over this step, which suits double precision.
@@ -30,8 +32,25 @@ _LEAST_IMPROVEMENT = 0.02
 _MOST_EVALUATIONS = 30
 
 
+class _Start(NamedTuple):
+    """The unknown start of a stretch is one more kind of noise, made of transients as large as the output's range."""
+
+    basis: np.ndarray
+    """These are its principal directions, as [whitened row, direction]."""
+    variances: np.ndarray
+    combinations: np.ndarray
+    """These sizes of the transients make each direction."""
+
+    def whitened(self, columns: np.ndarray) -> np.ndarray:
+        return columns - self.basis * (1 - (1 + self.variances) ** -0.5) @ (self.basis.T @ columns)
+
+    def sizes(self, errors: np.ndarray) -> np.ndarray:
+        """Give the likeliest size of each transient, from errors that are whitened but for this start."""
+        return self.combinations @ (self.variances / (1 + self.variances) * (self.basis.T @ errors))
+
+
 class Solution(NamedTuple):
-    """The linear part of a fit. All its rows are whitened, and are free of what the unknown starts can explain."""
+    """The linear part of a fit. All its rows are whitened."""
 
     coefficients: np.ndarray
     """These belong to each input, and then to the drift."""
@@ -52,6 +71,7 @@ class Regression:
         unknowns: The lags and the dead time of each input, as [input, 3].
         is_free: It flags the unknowns that are fitted.
         is_at_rest: It is true where the log is taken to begin at rest. Later stretches may begin anywhere.
+        has_ramp: It is true where the output drifts steadily, beside the random drift that the spectrum has.
     """
 
     log: Stretches
@@ -60,6 +80,7 @@ class Regression:
     unknowns: np.ndarray
     is_free: np.ndarray
     is_at_rest: bool
+    has_ramp: bool
 
     def unknown_of(self, rate: float) -> float:
         """Give the unknown that stands for a slow lag's rate. A rate of 0 is an integrator's."""
@@ -84,36 +105,34 @@ class Regression:
     @property
     def ramp(self) -> np.ndarray:
         """A steady drift rises by 1 over the log."""
-        return np.linspace(-0.5, 0.5, len(self.log.age))
+        return self.has_ramp * np.linspace(-0.5, 0.5, len(self.log.age))
 
     def whitened(self, columns: np.ndarray) -> np.ndarray:
-        return self.spectrum.whitened(columns[self._readings])
-
-    def projected(self, columns: np.ndarray) -> np.ndarray:
-        """Whiten [row, column], and take from it what the unknown starts can explain."""
-        whitened = self.whitened(columns)
-        for rows, (basis, _) in zip(self.spectrum.stretches, self._start_bases, strict=True):
-            whitened[rows] -= basis @ (basis.T @ whitened[rows])
-        return whitened
+        """Whiten [row, column] by the spectrum, and then by the unknown starts."""
+        return self._past_the_starts(self.spectrum.whitened(columns[self._readings]))
 
     @functools.cached_property
     def solution(self) -> Solution:
         columns = np.column_stack([self._forced, self.ramp, self.log.outputs[:, self.output]])
-        whitened = self.whitened(columns)
-        starts = []
-        for rows, (basis, sizes) in zip(self.spectrum.stretches, self._start_bases, strict=True):
-            shares = basis.T @ whitened[rows]
-            whitened[rows] -= basis @ shares
-            starts.append(sizes @ shares)
-        design = whitened[:, :-1]
-        basis, sizes = orthonormal(design)
-        coefficients = sizes @ (basis.T @ whitened[:, -1])
-        residual = whitened[:, -1] - design @ coefficients
-        return Solution(coefficients, design, residual, np.array(starts) @ np.append(-coefficients, 1))
+        with_starts = self.spectrum.whitened(columns[self._readings])
+        design, target = np.split(self._past_the_starts(with_starts), [-1], 1)
+        basis, combinations = orthonormal(design)
+        coefficients = combinations @ (basis.T @ target[:, 0])
+        errors = with_starts @ np.append(-coefficients, 1)
+        starts = [start.sizes(errors[rows]) for rows, start in zip(self.spectrum.stretches, self._starts, strict=True)]
+        return Solution(coefficients, design, target[:, 0] - design @ coefficients, np.array(starts))
 
     @property
     def squares(self) -> float:
         return float(self.solution.residual @ self.solution.residual)
+
+    @property
+    def deviance(self) -> float:
+        """This is minus twice the log-likelihood. A ramp is taken to be as large as the output's range, as a start is."""
+        size = self.solution.coefficients[-1] / self._range
+        of_ramp = size**2 + np.log1p(self._range**2 * (self.solution.design[:, -1] ** 2).sum())
+        of_starts = sum(np.log1p(start.variances).sum() for start in self._starts)
+        return float(self.squares + np.log(self.spectrum.power).sum() + of_starts + of_ramp)
 
     @functools.cached_property
     def jacobian(self) -> np.ndarray:
@@ -125,10 +144,10 @@ class Regression:
         for column, (source, place) in enumerate(np.argwhere(self.is_free)):
             nudged = self.unknowns[source] + _DIFFERENCE * (np.arange(3) == place)
             own = slice(3 * source, 3 * source + 3)
-            of_start = (self.timing(nudged).transients(self.log.age) - self._transients[:, own]) * starts[:, own]
+            of_start = (self._transients_of(nudged) - self._transients[:, own]) * starts[:, own]
             of_input = solution.coefficients[source] * (self.forced(source, nudged) - self._forced[:, source])
             slopes[:, column] = (of_input + of_start.sum(1)) / _DIFFERENCE
-        return np.hstack([solution.design, self.projected(slopes)])
+        return np.hstack([solution.design, self.whitened(slopes)])
 
     def optimised(self) -> Self:
         """Fit the free unknowns by variable projection, with Kaufman's slopes."""
@@ -163,7 +182,7 @@ class Regression:
 
     def reweighed(self) -> Self:
         """Fit the spectrum to the residual."""
-        of_starts = np.concatenate([(basis**2).sum(1) for basis, _ in self._start_bases])
+        of_starts = np.concatenate([start.basis**2 @ (1 - 1 / (1 + start.variances)) for start in self._starts])
         leverage = of_starts + (orthonormal(self.jacobian)[0] ** 2).sum(1)
         return dataclasses.replace(self, spectrum=self.spectrum.refitted(self.solution.residual, leverage))
 
@@ -186,15 +205,39 @@ class Regression:
 
     @functools.cached_property
     def _transients(self) -> np.ndarray:
+        return np.hstack([self._transients_of(unknowns) for unknowns in self.unknowns])
+
+    def _transients_of(self, unknowns: np.ndarray) -> np.ndarray:
+        """Give, as [row, 3], the ways in which an unknown start dies away, at once and after the dead time.
+
+        Among inputs that are set by hand, the late ones of an input with little effect could pass for another's step.
+        """
+        rate, quick_lag, dead_time = self.timing(unknowns)
         ages = np.arange(self.log.age.max() + 1)
-        return np.hstack([self.timing(unknowns).transients(ages) for unknowns in self.unknowns])[self.log.age]
+        late = np.maximum(ages - dead_time, 0) if self.spectrum.is_closed_loop or len(self.unknowns) == 1 else ages
+        decays = np.column_stack([rate * ages, rate * late, late / (quick_lag or np.inf)])
+        return (np.exp(-np.minimum(decays, _DIED_AWAY)) * [1, 1, bool(quick_lag)])[self.log.age]
 
     @functools.cached_property
-    def _start_bases(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        whitened = self.whitened(self._transients)
+    def _starts(self) -> list[_Start]:
+        whitened = self._range * self.spectrum.whitened(self._transients[self._readings])
         if self.is_at_rest:
             whitened[self.spectrum.stretches[0]] = 0
-        return [orthonormal(whitened[rows]) for rows in self.spectrum.stretches]
+        starts = []
+        for rows in self.spectrum.stretches:
+            variances, vectors = np.linalg.eigh(whitened[rows].T @ whitened[rows])
+            is_kept = variances > _RANK_TOLERANCE**2 * max(variances.max(), 1)
+            combinations = vectors[:, is_kept] / np.sqrt(variances[is_kept])
+            starts.append(_Start(whitened[rows] @ combinations, variances[is_kept], self._range * combinations))
+        return starts
+
+    def _past_the_starts(self, columns: np.ndarray) -> np.ndarray:
+        stretches = zip(self.spectrum.stretches, self._starts, strict=True)
+        return np.concatenate([start.whitened(columns[rows]) for rows, start in stretches])
+
+    @property
+    def _range(self) -> float:
+        return float(np.ptp(self.log.outputs[:, self.output]))
 
     @property
     def _readings(self) -> np.ndarray:
@@ -205,10 +248,10 @@ class Regression:
         return [rows.stop - rows.start + 1 for rows in self.spectrum.stretches]
 
 
-def spectrum_for(log: Stretches, output: int, is_random_walk: bool = False) -> Spectrum:
+def spectrum_for(log: Stretches, output: int, is_closed_loop: bool) -> Spectrum:
     """The readings on both sides of a dropout are taken to follow each other."""
     lengths = [int(log.is_read[rows, output].sum()) for rows in log.pieces()]
-    return Spectrum([length for length in lengths if length], log.outputs[:, output].std(), is_random_walk)
+    return Spectrum([length for length in lengths if length], log.outputs[:, output].std(), is_closed_loop)
 
 
 def orthonormal(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,6 +8,8 @@ _CODE_DISTANCE = 10.0
 _CODE_SHARE = 0.05
 # A value is also a code if the signal jumps to it and back, by this many times its usual move.
 _JUMP = 12.0
+# The jump must also be this share of the range of its middle readings. A smaller one is only noise.
+_LEAST_JUMP = 0.2
 # A reading is frozen if it stays this many times as long as those just before it did.
 _FROZEN = 8
 # So many readings before a run show how the signal was moving.
@@ -50,7 +52,8 @@ def _are_spikes(values: np.ndarray) -> np.ndarray:
     sizes = np.pad(np.abs(moves), _RECENT, "reflect")
     around = np.lib.stride_tricks.sliding_window_view(sizes, 2 * _RECENT + 2)
     usual = np.maximum(np.median(around, 1), np.median(sizes))
-    is_spike = (moves[:-1] * moves[1:] < 0) & (np.minimum(abs(moves[:-1]), abs(moves[1:])) > _JUMP * usual)
+    least = np.maximum(_JUMP * usual, _LEAST_JUMP * np.ptp(np.quantile(values, [0.1, 0.9])))
+    is_spike = (moves[:-1] * moves[1:] < 0) & (np.minimum(abs(moves[:-1]), abs(moves[1:])) > least)
     return np.pad(is_spike, 1)
 
 
