@@ -2,19 +2,20 @@
 
 import numpy as np
 
-from surefoot._control.identification.ensembles import Family
+from surefoot._control.identification.ensembles import LINEAR, SECOND_ORDER, Family, Member
 from surefoot._control.identification.validation import Forecast, Validation
 from surefoot._control.plants.predictor import Weights
 
 PROCESS = "process"
 # As a share of an output's standard deviation. No richer model is fitted to gain less than this.
 NEGLIGIBLE = 0.03
-# A model is clearly better than a simpler one if its held-out error is under this share of the simpler one's.
+# A model is clearly better than another if its error is under this share of the other's. That is the geometric mean
+# of the shares on the held-out rows, where a drift may favour either, and on the whole log, where overfitting pays.
 _CLEARLY_BETTER = 0.8
 # Where nothing could be held out, a richer model gains by fitting the drift too, so it must reach this share.
-_CLEARLY_BETTER_IN_SAMPLE = 0.5
+_BETTER_IN_SAMPLE = 0.5
 # A member of an ensemble may have this many times the best one's error. Many middling ones err less than the best few.
-_MOST_MEMBER_ERROR = 2.0
+_MOST_MEMBER_ERROR = 3.0
 # These are places in the list of windows.
 _SHORTEST = 0
 _LONGEST = -1
@@ -31,53 +32,63 @@ class Climb:
         self._validation = validation
         self._process = process
         self._is_closed_loop = is_closed_loop
-        self._weights = dict(family.linear)
-        simpler, richer = family.linear
-        self._base = richer if self._is_clearly_better([richer], [simpler]) else simpler
-        self._linear = family.finished(self._weights[self._base], self._base)
-        self._signs = np.where(signs != 0, signs, family.signs(self._linear)[0])
+        self._members = dict(family.linear)
+        # Feedback lives on the quick response, which a model of too low an order gives up for the slow one.
+        self._linear = SECOND_ORDER if self._is_clearly_better([SECOND_ORDER], [LINEAR]) else LINEAR
+        self._signs = np.where(signs != 0, signs, family.signs(self._members[self._linear].finished)[0])
 
     @property
     def tried(self) -> dict[str, Forecast]:
-        return {name: self._forecast([name]) for name in (PROCESS, *self._weights)}
+        return {name: self._forecast([name]) for name in (PROCESS, *self._members)}
 
     def members(self, has_process: bool) -> dict[str, Weights]:
         """Give the members of the best choice, fitted to all rows. There are none if that is the first rung."""
-        best = {}
-        if self._is_sound(self._linear) and (not has_process or self._is_clearly_better([self._base], [PROCESS])):
-            best = {self._base: self._linear}
-        rivals = list(best) or [PROCESS]
-        errors = self._validation.errors(self._forecast(rivals), self._family.windows[_LONGEST])
-        if self._validation.held_out is None or (errors < NEGLIGIBLE * self._validation.log.outputs.std(0)).all():
-            return best
+        best = [PROCESS]
+        if self._is_sound(self._linear) and (not has_process or self._is_clearly_better([self._linear], best)):
+            best = [self._linear]
+        for fit in (self._family.scheduled, self._family.networks):
+            errors = self._validation.errors(self._forecast(best), self._family.windows[_LONGEST])
+            if not self._validation.held_out or (errors < NEGLIGIBLE * self._validation.log.outputs.std(0)).all():
+                break
+            ensemble = self._ensemble_of(fit(self._linear))
+            if ensemble and self._is_clearly_better(ensemble, best):
+                best = ensemble
+        return {name: self._members[name].finished for name in best if name != PROCESS}
 
-        nonlinear = self._family.nonlinear(self._base)
-        self._weights |= nonlinear
-        scores = {name: self._error([name], _LONGEST) for name in nonlinear}
-        names = [name for name, score in scores.items() if score <= _MOST_MEMBER_ERROR * min(scores.values())]
-        if not self._is_clearly_better(names, rivals):
-            return best
-        finished = {name: self._family.finished(nonlinear[name], self._base) for name in names}
-        sound = {name: weights for name, weights in finished.items() if self._is_sound(weights)}
-        return sound if sound and self._is_clearly_better(list(sound), rivals) else best
+    def _ensemble_of(self, nonlinear: dict[str, Member]) -> list[str]:
+        """Give those of these models that are sound, and fit the whole log nearly as well as the best."""
+        self._members |= nonlinear
+        errors = {}
+        for name in filter(self._is_sound, nonlinear):
+            errors[name] = self._error(self._family.forecast([nonlinear[name].finished]), _LONGEST, is_whole=True)
+        return [name for name, error in errors.items() if error <= _MOST_MEMBER_ERROR * min(errors.values())]
 
-    def _is_sound(self, weights: Weights) -> bool:
+    def _is_sound(self, name: str) -> bool:
         """A model is sound if no gain has the wrong sign, and it runs away only where the linear one does."""
-        if (self._family.signs(weights) * self._signs < 0).any():
+        family = self._family
+        weights = self._members[name].finished
+        if (family.signs(weights) * self._signs < 0).any():
             return False
-        return self._family.runs_away(self._linear) or not self._family.runs_away(weights)
+        return not family.runs_away(weights) or family.runs_away(self._members[self._linear].finished)
 
     def _is_clearly_better(self, names: list[str], rivals: list[str]) -> bool:
-        """Under feedback, a model can gain over a long window by guessing the loads from the commands."""
-        if self._is_closed_loop and self._error(names, _SHORTEST) > self._error(rivals, _SHORTEST):
-            return False
-        share = _CLEARLY_BETTER if self._validation.held_out else _CLEARLY_BETTER_IN_SAMPLE
-        return self._error(names, _LONGEST) < share * self._error(rivals, _LONGEST)
+        def ratio(stage: int, is_whole: bool) -> float:
+            own, rival = (self._error(self._forecast(each), stage, is_whole) for each in (names, rivals))
+            return own / rival
 
-    def _error(self, names: list[str], stage: int) -> float:
+        # Under feedback, a model can gain over a long window by guessing the loads from the commands.
+        stages = (_SHORTEST, _LONGEST) if self._is_closed_loop else (_LONGEST,)
+        held_out = [ratio(stage, is_whole=False) for stage in stages]
+        whole = [ratio(stage, is_whole=True) for stage in stages]
+        share = _CLEARLY_BETTER if self._validation.held_out else _BETTER_IN_SAMPLE
+        return bool(held_out[0] < 1 and np.exp(np.log([*held_out, *whole]).mean()) < share)
+
+    def _error(self, forecast: Forecast, stage: int, is_whole: bool) -> float:
         """Give the geometric mean of the outputs' errors, over one of the windows."""
-        errors = self._validation.errors(self._forecast(names), self._family.windows[stage])
+        errors = self._validation.errors(forecast, self._family.windows[stage], is_whole)
         return float(np.exp(np.log(np.nan_to_num(errors, nan=np.inf) + 1e-100).mean()))
 
     def _forecast(self, names: list[str]) -> Forecast:
-        return self._process if names == [PROCESS] else self._family.forecast([self._weights[name] for name in names])
+        if names == [PROCESS]:
+            return self._process
+        return self._family.forecast([self._members[name].early for name in names])

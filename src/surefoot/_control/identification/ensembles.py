@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,14 @@ from surefoot._core.arrays import stack, take_rows
 from surefoot._core.units import Units
 from surefoot._remote.resources import usable_cores
 
+SECOND_ORDER = "second-order"
+LINEAR = "linear"
 # The hidden units of each network. A log has too few separate events to fit more.
 _HIDDEN_UNITS = 4
+# A short log leaves more open, and its networks are cheap. So each is drawn several times, while the draws times the
+# readings times the taps stay under this.
+_SIZE_OF_ALL_DRAWS = 5000
+_MOST_DRAWS = 4
 # The log is cut into this many blocks, and each gives episodes one start.
 _START_BLOCKS = 24
 # A response has no clear sign if it ends within this share of its own peak.
@@ -30,12 +36,18 @@ QUICKEST = np.eye(SCALES)[0]
 _ALL_ROWS = slice(0, None)
 
 
+class Member(NamedTuple):
+    early: Weights
+    """These are its weights before it has learnt from the held-out rows."""
+    finished: Weights
+
+
 class Family:
     """It fits the state-space models of one log, which share their state, and simulates them in the plant's units.
 
     Attributes:
         windows: The lengths of the windows over which they are fitted. An unstable plant allows only short ones.
-        linear: The linear models, the simpler first.
+        linear: A linear model of second order, and one with every time scale.
     """
 
     def __init__(self, log: Stretches, drifts: np.ndarray, is_learnt: np.ndarray, scale: float, seed: int) -> None:
@@ -57,33 +69,35 @@ class Family:
         self._starts: Past = take_rows(self._rows.pasts, _starting_rows(self._rows, self._predictor.rates))
         self._fitter = Fitter(self._predictor, self._rows, scale, warm_up=max(tap.delay for tap in self._taps) + 2)
         fits = [self._fitter.fit_lengthening(guess, is_learnt) for guess in guesses]
-        self.linear = {"second-order": fits[0][0], "linear": fits[1][0]}
         self.windows = max((windows for _, windows in fits), key=len)
-        self._guesses = dict(zip(self.linear, guesses, strict=True))
+        self._guesses = dict(zip((SECOND_ORDER, LINEAR), guesses, strict=True))
+        self.linear = {name: self._member(weights) for name, (weights, _) in zip(self._guesses, fits, strict=True)}
 
-    def nonlinear(self, base: str) -> dict[str, Weights]:
-        """Fit models that add to a linear one. A log has few separate events, so each network sees little."""
+    def scheduled(self, base: str) -> dict[str, Member]:
+        """Fit a model whose speed varies with the outputs' levels, as a tank's does whose area varies."""
+        # The linear model's longer windows have bent it to make up for the speed, so this one starts afresh.
         start = self._fitter.fit(self._guesses[base], self.windows[0], self._is_learnt)
-        # The fit leaves a weight that is exactly 0 alone.
-        starts = {"scheduled": start._replace(schedule=start.schedule + 1e-6)}
-        views = [self._mask(outputs=1, inputs=1), self._mask(output_leads=QUICKEST)]
-        views += [self._mask(outputs=1, output_leads=own, inputs=1, input_leads=1 - own) for own in np.eye(SCALES)]
-        for number, view in enumerate(views, 1):
-            rng = np.random.default_rng([self._seed, number])
-            starts[f"network {number}"] = with_network(start, _HIDDEN_UNITS, rng, view)
+        start = start._replace(schedule=start.schedule + 1e-6)  # the fit leaves a weight that is exactly 0 alone
+        return {"scheduled": self._corrected(self.linear[base].early, start, 0)}
 
-        def fitted(weights: Weights, number: int) -> Weights:
-            phases = np.random.default_rng([self._seed, number, 1]).random(len(self.windows))
-            for window, phase in zip(self.windows, phases, strict=True):
-                weights = self._fitter.fit(weights, window, self._is_learnt, phase, self.linear[base])
-            return weights
+    def networks(self, base: str) -> dict[str, Member]:
+        """Fit networks that correct a linear model. A log has few separate events, so each sees little."""
+        if base == SECOND_ORDER:
+            # A valve's curve depends on the levels, and friction on the rates.
+            views = [self._mask(outputs=1, inputs=1), self._mask(output_leads=QUICKEST)] * 2
+        else:
+            draws = int(np.clip(_SIZE_OF_ALL_DRAWS // (self._log.outputs.size * len(self._taps)), 1, _MOST_DRAWS))
+            scales = np.tile(np.eye(SCALES), (draws, 1))
+            views = [self._mask(outputs=1, output_leads=own, inputs=1, input_leads=1 - own) for own in scales]
+        linear = self.linear[base].early
+
+        def fitted(number: int) -> Member:
+            rng = np.random.default_rng([self._seed, number])
+            return self._corrected(linear, with_network(linear, _HIDDEN_UNITS, rng, views[number]), number)
 
         with ThreadPoolExecutor(usable_cores()) as pool:
-            return dict(zip(starts, pool.map(fitted, starts.values(), range(len(starts))), strict=True))
-
-    def finished(self, weights: Weights, base: str) -> Weights:
-        """Fit a model to all rows."""
-        return self._fitter.fit(weights, self.windows[-1], _ALL_ROWS, rival=self.linear[base])
+            members = pool.map(fitted, range(len(views)))
+            return {f"network {number}": member for number, member in enumerate(members, 1)}
 
     def forecast(self, members: Sequence[Weights]) -> Forecast:
         return functools.partial(self._forecast, members)
@@ -108,6 +122,16 @@ class Family:
         taps = np.array(self._taps)
         rest = recent_inputs(take_rows(self._starts, 0), taps, self._inputs)
         return Learnt(self._predictor, stack(alike), self._starts, self._inputs, self._outputs, rest, taps)
+
+    def _corrected(self, linear: Weights, weights: Weights, number: int) -> Member:
+        """Fit over each window in turn. Each member has its windows begin at other rows."""
+        phases = np.random.default_rng([self._seed, number, 1]).random(len(self.windows))
+        for window, phase in zip(self.windows, phases, strict=True):
+            weights = self._fitter.fit(weights, window, self._is_learnt, phase, linear)
+        return self._member(weights, linear)
+
+    def _member(self, early: Weights, base: Weights | None = None) -> Member:
+        return Member(early, self._fitter.fit(early, self.windows[-1], _ALL_ROWS, base=base))
 
     def _forecast(self, members: Sequence[Weights], windows: Sequence[slice]) -> np.ndarray:
         outputs = self._outputs.raw(median_forecast(self._predictor, members, self._rows, windows))

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from surefoot._control.identification.regressors import residual_rms, running_means
+from surefoot._control.identification.regressors import residual_rms, residuals, running_means
 from surefoot._control.identification.stretches import Stretches
 from surefoot._control.ranges import Range
 from surefoot.errors import SettingError
@@ -31,6 +31,9 @@ _SHORT_BLOCKS = 40
 _FLAT_SHARE = 0.25
 # It visits several levels if its slow part has over this share, or rises and falls by as much.
 _LEVELS_SHARE = 0.5
+# A controller answers a reading at once if what is new in each has this correlation.
+_PROMPT_ANSWER = 0.5
+_ONLY_FEEDBACK = "the inputs only follow the outputs, so a fit would give the controller's inverse"
 
 # The advised step test moves each input by this share of its range.
 _STEP_SIZE = 0.1
@@ -61,6 +64,7 @@ class Excitation:
         self._notes = notes
         self._scale = scale
         self._commands = log.inputs[:, : len(inputs)]
+        self._moves = np.diff(self._commands, axis=0, prepend=self._commands[:1])
 
     def check(self) -> None:
         """Refuse a log that cannot tell how the plant responds."""
@@ -81,6 +85,14 @@ class Excitation:
     @property
     def is_closed_loop(self) -> bool:
         return bool((self._exogenous_shares(_CALM_ROWS) < _FEEDBACK_SHARE).any())
+
+    def check_sign(self, gain: float) -> None:
+        """Refuse the gain of a single loop if the controller in the log would have driven such a plant away."""
+        rows, input_history, output_history = self._histories(_CALM_ROWS)
+        known = np.hstack([input_history, output_history[:, 1:]])
+        surprise, answer = residuals(known, np.hstack([output_history[:, :1], self._moves[rows]])).T
+        if gain * (surprise @ answer) > _PROMPT_ANSWER * abs(gain) * np.linalg.norm(surprise) * np.linalg.norm(answer):
+            raise self.refusal(_ONLY_FEEDBACK, list(self._inputs))
 
     def _check_signals_move(self) -> None:
         for (name, bounds), values in zip(self._inputs.items(), self._commands.T, strict=True):
@@ -111,8 +123,7 @@ class Excitation:
         goes_both_ways = np.minimum(moves.clip(0).sum(0), -moves.clip(None, 0).sum(0)) > 2 * _LEVELS_SHARE
         visits_levels = (goes_both_ways & (slow_outputs.std(0) > _LEVELS_SHARE)).any()
         if (self._exogenous_shares() < _ECHO_SHARE).all() and (not visits_levels or self._integrates_one_error()):
-            cause = "the inputs only follow the outputs, so a fit would give the controller's inverse"
-            raise self.refusal(cause, names)
+            raise self.refusal(_ONLY_FEEDBACK, names)
 
     def _integrates_one_error(self) -> bool:
         """Tell whether the commands' slow moves follow the outputs' levels, as they do only under one set point."""
@@ -121,7 +132,7 @@ class Excitation:
             return False
         blocks = rows[: len(rows) // _SHORT_BLOCKS * _SHORT_BLOCKS].reshape(_SHORT_BLOCKS, -1)
         outputs = self._log.outputs
-        moves = (self._commands[blocks] - self._commands[blocks - 1]).sum(1)
+        moves = self._moves[blocks].sum(1)
         changes = np.hstack([(outputs[blocks - lag] - outputs[blocks - lag - 1]).sum(1) for lag in range(3)])
         with_levels = np.hstack([changes, outputs[blocks].sum(1)])
         return bool((residual_rms(with_levels, moves) < residual_rms(changes, moves) / 3).all())
@@ -135,13 +146,16 @@ class Excitation:
         return np.flatnonzero((log.age > _LAGS) & (is_plain | (is_plain.mean() < _LEAST_PLAIN_SHARE)))
 
     def _exogenous_shares(self, calmest: float = 1.0) -> np.ndarray:
-        """Give the share of each command's next move that the readings so far do not explain.
+        """Give the share of each command's next move that the readings so far do not explain."""
+        rows, input_history, output_history = self._histories(calmest)
+        without_readings = residual_rms(input_history, self._moves[rows])
+        with_readings = residual_rms(np.hstack([input_history, output_history]), self._moves[rows])
+        return (with_readings + 1e-30) / (without_readings + 1e-30)
 
-        Only the share `calmest` of the rows counts, which are those with the smallest moves.
-        """
+    def _histories(self, calmest: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Give the share `calmest` of the rows with the smallest moves, and the inputs and the outputs before each."""
         log = self._log
-        moves = np.diff(self._commands, axis=0, prepend=self._commands[:1])
-        move_sizes = (np.abs(moves) / self._commands.std(0)).sum(1)
+        move_sizes = (np.abs(self._moves) / self._commands.std(0)).sum(1)
         rows = self._plain_rows()
         rows = rows[move_sizes[rows] <= np.quantile(move_sizes[rows], calmest)]
         rates = 1 / np.geomspace(2, 4 * self._scale, 3)[:, None]
@@ -151,11 +165,7 @@ class Excitation:
             means = running_means(log, signals, rates)[rows]
             return np.hstack([*lagged, means.reshape(len(rows), -1)])
 
-        input_history = history(log.inputs, first_lag=1)
-        output_history = history(log.outputs, first_lag=0)
-        without_readings = residual_rms(input_history, moves[rows])
-        with_readings = residual_rms(np.hstack([input_history, output_history]), moves[rows])
-        return (with_readings + 1e-30) / (without_readings + 1e-30)
+        return rows, history(log.inputs, first_lag=1), history(log.outputs, first_lag=0)
 
 
 def _slow_parts(signals: np.ndarray) -> np.ndarray:

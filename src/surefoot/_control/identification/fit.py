@@ -42,8 +42,8 @@ class Fit:
             before there was a ladder is an `ensemble`.
         process: The `StepResponse` of each pair of an output and an input, as `model.process` gives it.
         holding_rmse: The error of holding the last reading over each window, which a model should be well under.
-        held_out: The times at which that quarter begins and ends. It is the latest in which the inputs move. If they
-            move at one place alone, this is `None`, and the errors are those of the rows that were learnt from.
+        held_out: The times at which that quarter begins and ends. It is one in which the inputs move. If they move
+            at one place alone, this is `None`, and the errors are those of the rows that were learnt from.
     """
 
     rmse: dict[str, float]

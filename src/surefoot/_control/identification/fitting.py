@@ -28,7 +28,10 @@ _LEAST_SATURATED_ROWS = 10
 
 # Each is what a weight of 1 costs, beside the squared error of one row. Small inner weights keep a network smooth.
 _WEIGHT_DECAYS = Weights(linear=0.1, inner=3.0, outer=0.003, schedule=1.0)
-# An error under this share of the rival's is not worth chasing.
+# This is what a linear weight costs for leaving its anchor. Else a model may learn an unstable map, which its
+# network cancels only within the log.
+_ANCHOR_DECAY = 100.0
+# An error under this share of the base's is not worth chasing.
 _ERROR_FLOOR = 0.3
 # The rows of one window err together, so up to this many of them count as one.
 _CORRELATED_ROWS = 10
@@ -194,19 +197,24 @@ class Fitter:
         return weights, reached
 
     def fit(
-        self, weights: Weights, window: int, rows: slice | np.ndarray, phase: float = 0, rival: Weights | None = None
+        self, weights: Weights, window: int, rows: slice | np.ndarray, phase: float = 0, base: Weights | None = None
     ) -> Weights:
         """Lower the simulation error over windows of one length, which are shifted by the share `phase` of it.
 
         The shortest window always counts too, or a long one would bend quick dynamics to explain slow disturbances.
-        An error well under that of `rival` is not worth chasing. A weight that is 0 stays so, unless it is in the
-        network's outer layer.
+        An error well under that of a `base` is not worth chasing, and a network's linear map stays near the base's. A
+        weight that is 0 stays so, unless it is in the network's outer layer.
         """
         windows = np.array([self._windows[0], window])
         masks = stack([self._masks(length, rows, phase) for length in windows])
         error_floors: Any = 1e-7
-        if rival is not None:
-            error_floors = _ERROR_FLOOR * np.array([[self.errors(rival, length, rows)] for length in windows])
+        decays = _WEIGHT_DECAYS
+        anchor = jax.tree.map(np.zeros_like, weights)
+        if base is not None and weights.outer.size:
+            decays = decays._replace(linear=_ANCHOR_DECAY)
+            anchor = anchor._replace(linear=base.linear)
+        if base is not None:
+            error_floors = _ERROR_FLOOR * np.array([[self.errors(base, length, rows)] for length in windows])
 
         flat, unravel = ravel_pytree(weights)
         sizes = [part.size for part in weights]
@@ -219,7 +227,8 @@ class Fitter:
             jacobian_at=lambda values: _simulation_jacobian(np.float32(values), *fixed_arguments),
             weigh=lambda errors: _robust_weights(errors, masks.counted, error_floors, windows),
             parameters=np.asarray(flat, float)[free],
-            decays=np.repeat(_WEIGHT_DECAYS, sizes)[free],
+            decays=np.repeat(decays, sizes)[free],
+            anchor=np.concatenate([part.ravel() for part in anchor])[free],
         )
         return jax.device_get(unravel(flat.at[free].set(parameters)))
 
@@ -259,11 +268,12 @@ def _levenberg_marquardt(
     weigh: Callable[[np.ndarray], np.ndarray],
     parameters: np.ndarray,
     decays: np.ndarray,
+    anchor: np.ndarray,
 ) -> np.ndarray:
-    """Minimise the weighted squared errors plus the weight decay. The errors are weighed anew before each step."""
+    """Minimise the weighted squared errors plus a decay to the anchor. The errors are weighed anew at each step."""
 
     def loss_of(parameters: np.ndarray, errors: np.ndarray, factors: np.ndarray) -> float:
-        return ((factors * errors.ravel()) ** 2).sum() + decays @ parameters**2
+        return ((factors * errors.ravel()) ** 2).sum() + decays @ (parameters - anchor) ** 2
 
     errors = errors_at(parameters)
     damping = _FIRST_DAMPING
@@ -273,7 +283,7 @@ def _levenberg_marquardt(
         curvature = jacobian.T @ jacobian + np.diag(decays)
         if not np.isfinite(curvature).all():
             break
-        gradient = jacobian.T @ (factors * errors.ravel()) + decays * parameters
+        gradient = jacobian.T @ (factors * errors.ravel()) + decays * (parameters - anchor)
         loss = loss_of(parameters, errors, factors)
 
         for _ in range(_DAMPING_TRIALS):

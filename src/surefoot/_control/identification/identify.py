@@ -145,6 +145,8 @@ def model_of(
         if cause := ladder.doubt_about(name, rung):
             raise excitation.refusal(cause, [name])
     fit = _report(rung, ladder.validation, signals, dt, notes)
+    if len(signals.inputs) == len(signals.outputs) == 1 and (*signals.outputs, *signals.inputs) in fit.process:
+        excitation.check_sign(fit.process[*signals.outputs, *signals.inputs].gain)
     if rung.learnt is None:
         return IdentifiedPlant._of_process(ladder.process_models, dt, signals.inputs, fit)
     _check_predicts(fit, excitation, signals)

@@ -10,13 +10,15 @@ import numpy as np
 from surefoot._control.identification.climb import NEGLIGIBLE, PROCESS, Climb
 from surefoot._control.identification.ensembles import Family
 from surefoot._control.identification.process import StepResponse, forecast_of
-from surefoot._control.identification.process_fitting import fit_process, refitted_to
+from surefoot._control.identification.process_fitting import ProcessFit, fit_process, refitted_to
 from surefoot._control.identification.stretches import Stretches
 from surefoot._control.identification.validation import Forecast, Validation
 from surefoot._control.plants.ensemble import Learnt
 
 # Lags describe an output if they leave under this share of its standard deviation.
-_DESCRIBED = 0.6
+_DESCRIBED = 0.4
+# Where they leave over this share, richer models are tried even if nothing shows what is missing.
+_POOR = 0.25
 # A state-space model starts from its readings, so at least this share of the rows must have them.
 _LEAST_READ = 0.5
 
@@ -71,8 +73,7 @@ class Ladder:
         """Give the simplest model that is not clearly worse. `scale` is the log's time scale, in rows."""
         first = self._first_rung()
         log = self.validation.log.split_at_dropouts()
-        has_room = any(fit.has_more.any() and fit.misfit > NEGLIGIBLE * fit.model.spread for fit in self._fits)
-        if not has_room or log.is_read.mean() < _LEAST_READ:
+        if not any(map(self._leaves_room, self._fits)) or log.is_read.mean() < _LEAST_READ:
             return first
 
         summary = {pair: each for pair, each in first.process.items() if self._is_described(*pair)}
@@ -114,10 +115,16 @@ class Ladder:
             f"may be anything from {low:.2g} to {high:.2g}"
         )
 
+    def _leaves_room(self, fit: ProcessFit) -> bool:
+        if fit.has_more.any():
+            return fit.misfit > NEGLIGIBLE
+        is_determined = any(response.is_determined for response in fit.model.responses)
+        return is_determined and self.validation.held_out is not None and fit.misfit > _POOR
+
     def _is_described(self, output: str, source: str) -> bool:
         fit = self._fits[self._outputs.index(output)]
         is_determined = fit.model.responses[self._inputs.index(source)].is_determined
-        return is_determined and fit.misfit < _DESCRIBED * fit.model.spread
+        return is_determined and fit.misfit < _DESCRIBED
 
     def _notes_on_drift(self) -> list[str]:
         drifts = {name: fit.drift for name, fit in zip(self._outputs, self._fits, strict=True) if fit.drift}

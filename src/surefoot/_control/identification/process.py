@@ -171,7 +171,10 @@ class OutputModel(NamedTuple):
             is_read = log.is_read[past, output]
             seen = causes[:known][is_read]
             curvature = seen.T @ seen + self.error**2 * np.eye(seen.shape[1])
-            simulated[window] += causes[known:] @ np.linalg.solve(curvature, seen.T @ unexplained[past][is_read])
+            explained = causes @ np.linalg.solve(curvature, seen.T @ unexplained[past][is_read])
+            # What the last few readings still differ by is a load, which is taken to pass as a response does.
+            load = (unexplained[past] - explained[:known])[-_LEAST_MEMORY // 2 :].mean()
+            simulated[window] += explained[known:] + load * np.exp(-age[:-known] / slowest)
         return simulated
 
 

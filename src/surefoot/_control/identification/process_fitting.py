@@ -46,7 +46,7 @@ class ProcessFit(NamedTuple):
         model: What was found.
         regression: The fit itself, from which another can start.
         drift: How far the output drifts over the log, or 0 if that is not clear.
-        misfit: The root mean square of what the model and that drift leave.
+        misfit: What the model and that drift leave beside white noise, as a share of the output's standard deviation.
         has_more: It flags each input that explains more of the residual than chance would.
         open_gains: The gains while every lag and dead time was free, which is what the log determines of them.
     """
@@ -81,8 +81,11 @@ def fit_process(log: Stretches, output: int, dt: float, is_closed_loop: bool) ->
 
     model, rest = _model_of(fit, dt)
     drift = 0.0 if model.is_integrating else float(fit.solution.coefficients[-1])
-    misfit = float(np.std(rest - drift * fit.ramp[log.is_read[:, output]]))
+    variance = np.var(rest - drift * fit.ramp[log.is_read[:, output]]) - fit.spectrum.power.min()
+    misfit = float(np.sqrt(max(variance, 0)) / model.spread)
     has_more = np.array([_explains_more(fit, source) for source in sources])
+    if has_more.any():
+        model = model._replace(responses=[_widened(response, misfit) for response in model.responses])
     return ProcessFit(model, fit, drift, misfit, has_more, open_gains)
 
 
@@ -143,7 +146,8 @@ def _with_its_lags(fit: Regression) -> Regression:
         quick_lag = min(timing.dead_time / 2 + SHORTEST_LAG, 0.5 / timing.rate)
         start = (fit.unknowns[source, RATE], quick_lag, max(timing.dead_time - quick_lag, 0))
         richer = fit.changed(source, start, _TWO_LAGS).optimised()
-        if richer.squares < fit.squares - _WORTH_AN_UNKNOWN:
+        is_a_lag = richer.unknowns[source, QUICK_LAG] > 2 * SHORTEST_LAG  # a shorter one only shapes the dead time
+        if is_a_lag and richer.squares < fit.squares - _WORTH_AN_UNKNOWN:
             fit = _converged(_slowest_first(richer, source))
     for source in range(len(fit.unknowns)):
         fit = _slowest_first(fit, source)
@@ -243,6 +247,13 @@ def _response_of(fit: Regression, source: int, dt: float) -> StepResponse:
     )
 
 
+def _widened(response: StepResponse, misfit: float) -> StepResponse:
+    """The covariance holds only if the model's form is right. Where it is not, a gain may be off by the misfit."""
+    gain = response.gain
+    least = _by_a_factor(gain, min(misfit, 1) * gain)
+    return dataclasses.replace(response, gain=Estimate(gain, min(gain.low, least.low), max(gain.high, least.high)))
+
+
 def _by_a_factor(value: float, reach: float) -> Estimate:
     """A gain or a lag that a log leaves open is more likely far above its estimate than far below."""
     return Estimate(value, *sorted(value * np.exp(np.array([-reach, reach]) / value)))
@@ -265,7 +276,7 @@ def _model_of(fit: Regression, dt: float) -> tuple[OutputModel, np.ndarray]:
 
 
 def _explains_more(fit: Regression, source: int) -> bool:
-    """Tell whether the residual follows other responses to an input, straight or curved. This is a score test."""
+    """Tell whether the residual follows other responses to an input, straight or curved."""
     log = fit.log
     timing = fit.timing(fit.unknowns[source])
     signal = log.inputs[:, source] - log.inputs[0, source]
@@ -274,9 +285,12 @@ def _explains_more(fit: Regression, source: int) -> bool:
     level = fit.forced(source, fit.unknowns[source])
     curves = [signal**2, signal**3, signal * level, level**2, level**3]
     curved = [timing.forced(curve, log.age) for curve in curves]
+    further = np.column_stack([*straight, *curved])
+    # The spectrum has taken up whatever the model missed, so it is fitted again to what these leave.
+    for _ in range(_ROUNDS):
+        fit = fit.reweighed(further)
     known, _ = orthonormal(fit.jacobian)
-    columns = fit.whitened(np.column_stack([*straight, *curved]))
-    basis, _ = orthonormal(np.hstack([known, columns]))
+    basis, _ = orthonormal(np.hstack([known, fit.whitened(further)]))
     residual = fit.solution.residual
     explained = ((basis.T @ residual) ** 2).sum() - ((known.T @ residual) ** 2).sum()
     return bool(explained > 2 * (basis.shape[1] - known.shape[1]) + _SIGNIFICANT)

@@ -180,11 +180,15 @@ class Regression:
         )
         return at(*found.x)
 
-    def reweighed(self) -> Self:
-        """Fit the spectrum to the residual."""
+    def reweighed(self, further: np.ndarray | None = None) -> Self:
+        """Fit the spectrum to the residual, or to what these further columns leave of it."""
+        columns = self.jacobian if further is None else np.hstack([self.jacobian, self.whitened(further)])
+        basis, _ = orthonormal(columns)
+        residual = self.solution.residual
+        if further is not None:
+            residual = residual - basis @ (basis.T @ residual)
         of_starts = np.concatenate([start.basis**2 @ (1 - 1 / (1 + start.variances)) for start in self._starts])
-        leverage = of_starts + (orthonormal(self.jacobian)[0] ** 2).sum(1)
-        return dataclasses.replace(self, spectrum=self.spectrum.refitted(self.solution.residual, leverage))
+        return dataclasses.replace(self, spectrum=self.spectrum.refitted(residual, of_starts + (basis**2).sum(1)))
 
     def unexplained(self, simulated: np.ndarray, cause: np.ndarray) -> tuple[float, np.ndarray]:
         """Regress what a simulation leaves on one cause and the starts, unweighed. Give its size, and the rest."""

@@ -1,6 +1,7 @@
 """A sensor that has failed still gives numbers. This module finds them, before anything is fitted."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 # A few values are codes if the gap to all others is this many times the others' range.
 _CODE_DISTANCE = 10.0
@@ -50,7 +51,7 @@ def _are_spikes(values: np.ndarray) -> np.ndarray:
     """Flag the runs of one value that stand far out from both their neighbours, beside the moves around those."""
     moves = np.diff(values)
     sizes = np.pad(np.abs(moves), _RECENT, "reflect")
-    around = np.lib.stride_tricks.sliding_window_view(sizes, 2 * _RECENT + 2)
+    around = sliding_window_view(sizes, 2 * _RECENT + 2)
     usual = np.maximum(np.median(around, 1), np.median(sizes))
     least = np.maximum(_JUMP * usual, _LEAST_JUMP * np.ptp(np.quantile(values, [0.1, 0.9])))
     is_spike = (moves[:-1] * moves[1:] < 0) & (np.minimum(abs(moves[:-1]), abs(moves[1:])) > least)
@@ -63,10 +64,10 @@ def _are_frozen(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     resolution = moves.min()
 
     def recent(series: np.ndarray) -> np.ndarray:
-        return np.convolve(series, np.ones(_RECENT) / _RECENT)[: len(series)]
+        return sliding_window_view(np.pad(series, (_RECENT - 1, 0), constant_values=np.inf), _RECENT)
 
-    is_long = lengths >= _FROZEN * recent(np.append(np.inf, lengths[:-1]))
-    was_moving = recent(moves) > 1.5 * resolution
+    is_long = lengths >= _FROZEN * recent(np.append(np.inf, lengths[:-1])).mean(1)
+    was_moving = np.median(recent(moves), 1) > 1.5 * resolution
     ends_in_a_jump = np.append(moves[1:] > _JUMP * np.median(moves), False)
     # A signal that comes back from its very highest or lowest value had saturated, as an overflowing tank does.
     saturates = (values == values.max()) | (values == values.min())

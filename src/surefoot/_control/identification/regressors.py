@@ -88,12 +88,16 @@ def moves_of(log: Stretches, skipped: int = 0) -> tuple[np.ndarray, np.ndarray]:
 
 
 def residual_rms(regressors: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Give the root mean square of what a linear regression with a constant leaves of each target."""
+    return residuals(regressors, targets).std(0)
+
+
+def residuals(regressors: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Give what a linear regression with a constant leaves of each target."""
     centred = regressors - regressors.mean(0)
     standardised = centred / np.maximum(centred.std(0), 1e-12)
     targets = targets - targets.mean(0)
     coefficients, *_ = np.linalg.lstsq(standardised.T @ standardised, standardised.T @ targets, rcond=1e-13)
-    return (targets - standardised @ coefficients).std(0)
+    return targets - standardised @ coefficients
 
 
 def find_taps(log: Stretches, scale: float) -> list[Tap]:

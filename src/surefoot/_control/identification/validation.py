@@ -64,9 +64,9 @@ class Validation:
                 windows += [slice(first, min(first + stride, last)) for first in firsts]
         return windows
 
-    def errors(self, forecast: Forecast, length: float = math.inf) -> np.ndarray:
-        """Give each output's root mean square error over windows of this length."""
-        windows = self.windows(length)
+    def errors(self, forecast: Forecast, length: float = math.inf, is_whole: bool = False) -> np.ndarray:
+        """Give each output's root mean square error over those windows."""
+        windows = self.windows(length, is_whole)
         return rms(forecast(windows) - self.log.outputs, self.log.is_read & self.flags_of(windows)[:, None])
 
     def flags_of(self, windows: Sequence[slice]) -> np.ndarray:
@@ -84,18 +84,28 @@ class Validation:
 
 
 def _held_out_rows(log: Stretches) -> slice | None:
-    """Give the latest quarter that has its share of the inputs' moves, and of the time in which they take effect."""
+    """Give a quarter that has its share of the inputs' moves, and of the time in which they take effect.
+
+    Of those it is the most like the whole log. One with levels of its own would judge only how a model extrapolates.
+    """
     count = len(log.age)
     moves = np.abs(np.diff(log.inputs, axis=0, prepend=log.inputs[:1])) * (log.age > 0)[:, None]
     departures = (log.inputs - running_means(log, log.inputs, np.array([[40 / count]]))[:, 0]) ** 2
     movement = np.stack([moves, departures], 1)
     movement /= movement.sum(0) + 1e-100
     length = round(_HELD_OUT_SHARE * count)
+    signals = np.hstack([log.inputs, log.outputs])
+    signals = signals / (signals.std(0) + 1e-100)
+    levels = np.linspace(0.05, 0.95, 10)
+    unlikeness = {}
     for start in np.linspace(count - length, length, _PLACES).astype(int).tolist():
         rows = slice(start, start + length)
         shares = movement[rows].sum(0)
         is_read = log.is_read[rows].sum(0) / log.is_read.sum(0)
         is_fair = (is_read > _LEAST_MOVEMENT).all() and (is_read < _MOST_MOVEMENT).all()
         if is_fair and shares.min(0).mean() >= _LEAST_MOVEMENT and shares.max() <= _MOST_MOVEMENT:
-            return rows
-    return None
+            unlikeness[start] = np.abs(np.quantile(signals[rows], levels, 0) - np.quantile(signals, levels, 0)).sum()
+    if not unlikeness:
+        return None
+    start = min(unlikeness, key=unlikeness.__getitem__)
+    return slice(start, start + length)
