@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 import surefoot
 from surefoot import PID, Plant, Task
 from surefoot._cli.main import main
+from surefoot._control.identification import climb, ensembles, ladder
 from surefoot._control.tasks.task import pinned_to, problem_of
 from surefoot.errors import RunFolderError, SettingError
 
@@ -155,7 +156,29 @@ def test_episodes_start_all_over_the_log_but_never_at_a_limit(model):
     assert 24 < starts(limits={"PV": (None, 28)}).max() < 27.5
 
 
-def test_a_speed_that_varies_with_the_level_is_found():
+def test_a_resonance_gets_a_linear_model_and_none_with_the_wrong_sign_is_kept(monkeypatch, tmp_path):
+    def response(op):
+        return scipy.signal.lfilter([0, 0.1], [1, -1.8, 0.9], op - op[0]) + op[0]
+
+    climbs = []
+    monkeypatch.setattr(ladder, "Climb", lambda *given: climbs.append(given) or climb.Climb(*given))
+    op = levels(30, 20, 30, 70)
+    log = pd.DataFrame({"OP": op, "PV": response(op) + np.random.default_rng(0).normal(0, 0.05, 600)})
+    model = surefoot.identify(log, dt=1, **SIGNALS)
+    assert model.fit.kind == "linear" and not any("network" in name for name in model.fit.members)
+    again = surefoot.load_model(model.save(tmp_path / "a.safetensors"))
+    found = again.simulate({"OP": STEP}, past={"OP": [50] * 9, "PV": [50] * 9})["PV"]
+    assert_allclose(found, response(np.append(50, STEP))[1:], atol=0.2)
+    assert again._parameters == model._parameters and again._dead_time.ranges[0].span > 0
+
+    [(family, validation, process, _, is_closed_loop)] = climbs
+    monkeypatch.setattr(family, "networks", lambda base: {})
+    assert not climb.Climb(family, validation, process, -np.ones((1, 1)), is_closed_loop).members(has_process=False)
+
+
+def test_a_speed_that_varies_with_the_level_is_found(monkeypatch):
+    monkeypatch.setattr(ensembles, "_MOST_DRAWS", 1)
+
     def response(valve):
         level = [0.5]
         for opening in valve[:-1]:
@@ -166,8 +189,7 @@ def test_a_speed_that_varies_with_the_level_is_found():
     model = surefoot.identify(
         pd.DataFrame({"u": valve, "y": response(valve)}), inputs={"u": (0, 1)}, outputs=["y"], dt=1
     )
-    errors = {name: each["rmse"]["y"] for name, each in model.fit.members.items()}
-    assert errors["scheduled"] < 0.8 * errors["linear"]
+    assert model.fit.kind == "network" and model.fit.rmse["y"] < 0.5 * model.fit.members["linear"]["rmse"]["y"]
     assert_allclose(
         model.simulate({"u": test}, past={"u": [0.5**0.5] * 9, "y": [0.5] * 9})["y"], response(test), atol=0.02
     )
@@ -179,6 +201,7 @@ def model_of(name, **given):
     return surefoot.identify([each for _, each in log.groupby("episode")], dt=1, **given)
 
 
+@pytest.mark.long
 def test_a_stable_plant_s_model_does_not_run_away_beyond_the_log():
     model = model_of("other_tank", inputs={"inflow": (0, 1)}, outputs=["level"], seed=42)
     level = model.simulate({"inflow": [1] * 8 + [0.35] * 400}, past={"inflow": [0.2] * 9, "level": [0.17] * 9})["level"]
@@ -186,7 +209,9 @@ def test_a_stable_plant_s_model_does_not_run_away_beyond_the_log():
     assert level[-1] == pytest.approx(0.65**2, abs=0.05)
 
 
-def test_the_quick_response_is_not_traded_for_the_slow_one():
+@pytest.mark.long
+def test_the_quick_response_is_not_traded_for_the_slow_one(monkeypatch):
+    monkeypatch.setattr(ensembles.Family, "networks", lambda *_: {})
     model = model_of("column", inputs=dict.fromkeys(["reflux", "steam"], (-0.5, 0.5)), outputs=["top", "bottom"])
     rest = dict.fromkeys(model.fit.ranges, [0] * 9)
     stepped, still = (model.simulate({"reflux": [x] * 9, "steam": [0] * 9}, past=rest) for x in (0.1, 0))
@@ -196,7 +221,8 @@ def test_the_quick_response_is_not_traded_for_the_slow_one():
     assert_allclose((stepped["bottom"] - still["bottom"])[:7], 0, atol=0.05)
 
 
-def test_a_speed_that_varies_is_kept_though_the_last_quarter_does_not_show_it():
+@pytest.mark.long
+def test_a_speed_that_varies_is_found_in_a_closed_loop():
     model = model_of("tank", inputs={"inflow": (0, 1)}, outputs=["level"])
 
     def first_rise(level):

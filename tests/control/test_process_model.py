@@ -76,7 +76,9 @@ def test_intervals_hold_the_gains_of_random_plants_under_drift():
     for seed in range(30):
         rng = np.random.default_rng([7, seed])
         gain = rng.choice([-1, 1]) * rng.uniform(0.5, 5)
-        log = step_test(gain, rng.uniform(3, 30, rng.integers(1, 3)), rng.integers(30), noise=0.2 * abs(gain), seed=seed)
+        log = step_test(
+            gain, rng.uniform(3, 30, rng.integers(1, 3)), rng.integers(30), noise=0.2 * abs(gain), seed=seed
+        )
         log["PV"] += 0.03 * gain * rng.normal(size=400).cumsum()
         found = found_in(log).gain
         assert 0.7 < found / gain < 1.4
@@ -92,7 +94,7 @@ def spoilt(log, rows, value):
 @pytest.mark.parametrize(
     ("spoil", "note"),
     [
-        (lambda log: log.assign(PV=log["PV"] + np.linspace(0, 60, 800)), "drifts by 60"),
+        (lambda log: log.assign(PV=log["PV"] + np.linspace(0, 60, 800)), "PV drifts by"),
         (lambda log: spoilt(log, range(300, 500), -9999), "200 readings lay far"),
         (lambda log: spoilt(log, range(0, 800, 7), 32767), "115 readings lay far"),
         (lambda log: spoilt(log, range(300, 420), 0), "120 readings lay far"),

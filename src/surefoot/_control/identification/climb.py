@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from surefoot._control.identification.ensembles import LINEAR, SECOND_ORDER, Family, Member
+from surefoot._control.identification.ensembles import LINEAR, SECOND_ORDER, Family
 from surefoot._control.identification.validation import Forecast, Validation
 from surefoot._control.plants.predictor import Weights
 
@@ -15,7 +15,7 @@ _CLEARLY_BETTER = 0.8
 # Where nothing could be held out, a richer model gains by fitting the drift too, so it must reach this share.
 _BETTER_IN_SAMPLE = 0.5
 # A member of an ensemble may have this many times the best one's error. Many middling ones err less than the best few.
-_MOST_MEMBER_ERROR = 3.0
+_MOST_MEMBER_ERROR = 2.0
 # These are places in the list of windows.
 _SHORTEST = 0
 _LONGEST = -1
@@ -46,17 +46,16 @@ class Climb:
         best = [PROCESS]
         if self._is_sound(self._linear) and (not has_process or self._is_clearly_better([self._linear], best)):
             best = [self._linear]
-        for fit in (self._family.scheduled, self._family.networks):
-            errors = self._validation.errors(self._forecast(best), self._family.windows[_LONGEST])
-            if not self._validation.held_out or (errors < NEGLIGIBLE * self._validation.log.outputs.std(0)).all():
-                break
-            ensemble = self._ensemble_of(fit(self._linear))
+        errors = self._validation.errors(self._forecast(best), self._family.windows[_LONGEST])
+        if self._validation.held_out and (errors > NEGLIGIBLE * self._validation.log.outputs.std(0)).any():
+            ensemble = self._ensemble()
             if ensemble and self._is_clearly_better(ensemble, best):
                 best = ensemble
         return {name: self._members[name].finished for name in best if name != PROCESS}
 
-    def _ensemble_of(self, nonlinear: dict[str, Member]) -> list[str]:
-        """Give those of these models that are sound, and fit the whole log nearly as well as the best."""
+    def _ensemble(self) -> list[str]:
+        """Fit the networks, and give those that are sound, and fit the whole log nearly as well as the best."""
+        nonlinear = self._family.networks(self._linear)
         self._members |= nonlinear
         errors = {}
         for name in filter(self._is_sound, nonlinear):

@@ -70,18 +70,11 @@ class Family:
         self._fitter = Fitter(self._predictor, self._rows, scale, warm_up=max(tap.delay for tap in self._taps) + 2)
         fits = [self._fitter.fit_lengthening(guess, is_learnt) for guess in guesses]
         self.windows = max((windows for _, windows in fits), key=len)
-        self._guesses = dict(zip((SECOND_ORDER, LINEAR), guesses, strict=True))
-        self.linear = {name: self._member(weights) for name, (weights, _) in zip(self._guesses, fits, strict=True)}
-
-    def scheduled(self, base: str) -> dict[str, Member]:
-        """Fit a model whose speed varies with the outputs' levels, as a tank's does whose area varies."""
-        # The linear model's longer windows have bent it to make up for the speed, so this one starts afresh.
-        start = self._fitter.fit(self._guesses[base], self.windows[0], self._is_learnt)
-        start = start._replace(schedule=start.schedule + 1e-6)  # the fit leaves a weight that is exactly 0 alone
-        return {"scheduled": self._corrected(self.linear[base].early, start, 0)}
+        self.linear = {SECOND_ORDER: self._member(fits[0][0]), LINEAR: self._member(fits[1][0])}
 
     def networks(self, base: str) -> dict[str, Member]:
         """Fit networks that correct a linear model. A log has few separate events, so each sees little."""
+        linear = self.linear[base].early
         if base == SECOND_ORDER:
             # A valve's curve depends on the levels, and friction on the rates.
             views = [self._mask(outputs=1, inputs=1), self._mask(output_leads=QUICKEST)] * 2
@@ -89,11 +82,16 @@ class Family:
             draws = int(np.clip(_SIZE_OF_ALL_DRAWS // (self._log.outputs.size * len(self._taps)), 1, _MOST_DRAWS))
             scales = np.tile(np.eye(SCALES), (draws, 1))
             views = [self._mask(outputs=1, output_leads=own, inputs=1, input_leads=1 - own) for own in scales]
-        linear = self.linear[base].early
 
         def fitted(number: int) -> Member:
             rng = np.random.default_rng([self._seed, number])
-            return self._corrected(linear, with_network(linear, _HIDDEN_UNITS, rng, views[number]), number)
+            weights = with_network(linear, _HIDDEN_UNITS, rng, views[number])
+            # In every other draw the speed may vary with the levels too, as a tank's does whose area varies.
+            if base == LINEAR and number // SCALES % 2 == 0:
+                weights = weights._replace(schedule=weights.schedule + 1e-6)  # the fit leaves a weight of 0 alone
+            for window in self.windows:
+                weights = self._fitter.fit(weights, window, self._is_learnt, rng.random(), linear)
+            return self._member(weights, linear)
 
         with ThreadPoolExecutor(usable_cores()) as pool:
             members = pool.map(fitted, range(len(views)))
@@ -115,20 +113,9 @@ class Family:
         return bool(np.abs(ends - ends[:, 1:2]).max() > _RUNAWAY)
 
     def learnt(self, members: Sequence[Weights]) -> Learnt:
-        """Every member gets the shapes of a network, so that they can be stacked."""
-        units = max(len(weights.outer) for weights in members)
-        rng = np.random.default_rng(0)
-        alike = [each if len(each.outer) == units else with_network(each, units, rng) for each in members]
         taps = np.array(self._taps)
         rest = recent_inputs(take_rows(self._starts, 0), taps, self._inputs)
-        return Learnt(self._predictor, stack(alike), self._starts, self._inputs, self._outputs, rest, taps)
-
-    def _corrected(self, linear: Weights, weights: Weights, number: int) -> Member:
-        """Fit over each window in turn. Each member has its windows begin at other rows."""
-        phases = np.random.default_rng([self._seed, number, 1]).random(len(self.windows))
-        for window, phase in zip(self.windows, phases, strict=True):
-            weights = self._fitter.fit(weights, window, self._is_learnt, phase, linear)
-        return self._member(weights, linear)
+        return Learnt(self._predictor, stack(members), self._starts, self._inputs, self._outputs, rest, taps)
 
     def _member(self, early: Weights, base: Weights | None = None) -> Member:
         return Member(early, self._fitter.fit(early, self.windows[-1], _ALL_ROWS, base=base))

@@ -202,7 +202,7 @@ class Fitter:
         """Lower the simulation error over windows of one length, which are shifted by the share `phase` of it.
 
         The shortest window always counts too, or a long one would bend quick dynamics to explain slow disturbances.
-        An error well under that of a `base` is not worth chasing, and a network's linear map stays near the base's. A
+        An error well under that of a `base` is not worth chasing, and the linear map stays near the base's. A
         weight that is 0 stays so, unless it is in the network's outer layer.
         """
         windows = np.array([self._windows[0], window])
@@ -210,10 +210,9 @@ class Fitter:
         error_floors: Any = 1e-7
         decays = _WEIGHT_DECAYS
         anchor = jax.tree.map(np.zeros_like, weights)
-        if base is not None and weights.outer.size:
+        if base is not None:
             decays = decays._replace(linear=_ANCHOR_DECAY)
             anchor = anchor._replace(linear=base.linear)
-        if base is not None:
             error_floors = _ERROR_FLOOR * np.array([[self.errors(base, length, rows)] for length in windows])
 
         flat, unravel = ravel_pytree(weights)

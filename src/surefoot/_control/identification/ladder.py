@@ -17,7 +17,8 @@ from surefoot._control.plants.ensemble import Learnt
 
 # Lags describe an output if they leave under this share of its standard deviation.
 _DESCRIBED = 0.4
-# Where they leave over this share, richer models are tried even if nothing shows what is missing.
+# Where they leave over this share, richer models are tried even if nothing shows what is missing. That is not so
+# in a closed loop, which hides its loads from the output but not from the misfit.
 _POOR = 0.25
 # A state-space model starts from its readings, so at least this share of the rows must have them.
 _LEAST_READ = 0.5
@@ -119,7 +120,8 @@ class Ladder:
         if fit.has_more.any():
             return fit.misfit > NEGLIGIBLE
         is_determined = any(response.is_determined for response in fit.model.responses)
-        return is_determined and self.validation.held_out is not None and fit.misfit > _POOR
+        can_be_judged = self.validation.held_out is not None and not self._is_closed_loop
+        return is_determined and can_be_judged and fit.misfit > _POOR
 
     def _is_described(self, output: str, source: str) -> bool:
         fit = self._fits[self._outputs.index(output)]
