@@ -1,25 +1,26 @@
 """Controllers for the eight plants from their PIDs' logs: by `design` in a model, and by a `Learner` on the plant.
 
-    python benchmarks/from_log.py design|pid|rig [--plants tank motor] [--seeds 161 162 163]
+    python benchmarks/from_log.py design|pid|rig|short [--plants tank motor] [--seeds 161 162 163]
     python benchmarks/from_log.py table
 
-`design` tries every structure, and `pid` that one alone. Each plant and seed has a process of its own, and those that
-are already in the results are left out. The logged PIDs are those that release 0.2.0 tuned, with no margins.
+The PIDs are those that release 0.2.0 tuned, with no margins. `design` tries every structure, and `pid` that one alone.
+Under `rig` the `Learner` gets the log too. Under `short` it gets none, and a PID with a quarter of the gains. Each
+plant and seed has a process of its own, and those that are already in the results are left out.
 """
 
 import argparse
 import copy
+import dataclasses
 import itertools
 import json
+import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import jax
 import numpy as np
 import pandas as pd
-from planted import TUNED
 from plants import EPISODES, EVALUATION_SEED, TASKS, record
 
 import surefoot
@@ -27,6 +28,8 @@ from surefoot._control.tasks.task import keywords_of
 
 SEEDS = (161, 162, 163)
 LOGGED_EPISODES = 10
+DETUNING = 4
+TUNED = Path(__file__).parents[1] / "tests" / "fixtures" / "pinned-loops"
 RESULTS = Path(__file__).with_name("results") / "from_log.jsonl"
 
 
@@ -68,7 +71,7 @@ def designed(task, pid, seed, structure):
     return line | {"passed": cell.review.passed, "reasons": cell.review.reasons}
 
 
-def on_rig(task, pid, seed):
+def on_rig(task, pid, seed, log):
     """The rig's clock stops during an update, as if its ticks were long. The PID then plays the same episodes."""
     reset = jax.jit(task.reset)
     step = jax.jit(task.step)
@@ -90,11 +93,11 @@ def on_rig(task, pid, seed):
         return command
 
     kept = {}
-    log = log_of(pid, task, seed)
     with surefoot.Learner("trpo-model", task, base=pid, replay_data=log, seed=seed, background=False) as learner:
         spent = cost_with(lambda obs, is_first: learner.act(obs), learner.observe)
     return {
         "over_pid": cost_of(learner.policy, task) / cost_of(pid, task),
+        "retuned_over_pid": cost_of(learner.policy.base, task) / cost_of(pid, task),
         "while_learning": spent / cost_with(by_pid, lambda obs, truncated: None),
         "trials": [(x["model/rung"], x["model/over_base"], x["model/rolled_back"]) for x in learner.metrics],
     }
@@ -104,10 +107,16 @@ def measure(way, name, seed):
     task = nominal(TASKS[name]())
     pid = surefoot.PID(**json.loads((TUNED / f"{name}.json").read_text())["keywords"])
     try:
-        line = on_rig(task, pid, seed) if way == "rig" else designed(task, pid, seed, "pid" if way == "pid" else None)
+        if way == "rig":
+            line = on_rig(task, pid, seed, log_of(pid, task, seed))
+        elif way == "short":
+            gains = {name: np.divide(getattr(pid, name), DETUNING) for name in ("kp", "ki", "kd")}
+            line = on_rig(task, dataclasses.replace(pid, **gains), seed, None)
+        else:
+            line = designed(task, pid, seed, "pid" if way == "pid" else None)
     except surefoot.SurefootError as error:
         line = {"refused": str(error)}
-    record("from_log", {"way": way, "plant": name, "seed": seed} | line | {"processor_seconds": time.process_time()})
+    record("from_log", {"way": way, "plant": name, "seed": seed} | line | {"processor_seconds": sum(os.times()[:4])})
 
 
 def results():
@@ -126,7 +135,7 @@ def print_tables():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("way", choices=["design", "pid", "rig", "table"])
+    parser.add_argument("way", choices=["design", "pid", "rig", "short", "table"])
     parser.add_argument("--plants", nargs="+", default=list(TASKS))
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
     given = parser.parse_args()
