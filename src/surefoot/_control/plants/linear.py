@@ -148,7 +148,8 @@ class Linear(Dynamics):
     def known_at(self, shares: np.ndarray) -> "Linear":
         if self.rates is None:
             return self
-        system = Realization(*self.rates, self.c, self.d)
+        a, b = self.rates
+        system = Realization(a, b, self.c, self.d)
         within = WithinTick.of(system, self.fractions, partial(_change_over, system, samples=None), shares)
         return dataclasses.replace(self, within=within)
 

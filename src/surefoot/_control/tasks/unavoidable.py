@@ -96,7 +96,7 @@ def _of_actuators(problem: Problem, plant: Plant) -> dict[str, float]:
     steps = np.array([problem.process.hardware.resolution.get(name, 0) for name in watched])
     ripples = np.zeros((len(responses.values), len(watched)))
     unavoidable = {}
-    for place in np.flatnonzero(gaps + bands):
+    for place in np.flatnonzero(gaps + bands).tolist():
         key = f"chatter/{spec.input_names[place]}"
         chatters = []
         for point in range(len(ripples)):
