@@ -74,7 +74,7 @@ class Guard(PlainModule):
             safe=np.array(safe, float),
             most_move=moves if (moves < LARGEST_READING).any() else None,
             hold_ticks=np.array(hold_ticks, float),
-            levels=levels and tuple(None if own is None else np.array(own, float) for own in levels),
+            levels=tuple(None if own is None else np.array(own, float) for own in levels) if levels else None,
         )
 
     def record(self) -> dict[str, Any]:
