@@ -176,6 +176,14 @@ def test_a_resonance_gets_a_linear_model_and_none_with_the_wrong_sign_is_kept(mo
     assert not climb.Climb(family, validation, process, -np.ones((1, 1)), is_closed_loop).members(has_process=False)
 
 
+def test_one_step_of_a_plant_that_first_goes_the_wrong_way_gives_its_gain():
+    op = 10.0 * (np.arange(400) >= 20)
+    _, pv, _ = scipy.signal.lsim(([-20, 1], [300, 40, 1]), op, np.arange(400.0), interp=False)
+    model = surefoot.identify(pd.DataFrame({"OP": op, "PV": pv + levels(400, 1, -0.2, 0.2)}), dt=1, **SIGNALS)
+    low, high = model.simulate({"OP": [0] * 400 + [10] * 400})["PV"][[399, -1]]
+    assert high - low == pytest.approx(10, rel=0.2)
+
+
 def test_a_speed_that_varies_with_the_level_is_found(monkeypatch):
     monkeypatch.setattr(ensembles, "_MOST_DRAWS", 1)
 

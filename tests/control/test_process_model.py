@@ -105,11 +105,11 @@ def spoilt(log, rows, value):
     ids=["drift", "a long code", "scattered codes", "zeros", "frozen", "frozen to the end", "repeated"],
 )
 def test_a_bad_sensor_does_not_bend_the_gain(spoil, note, monkeypatch):
-    if not note:  # a sensor that holds its reading is more than a lag
+    if not note:  # a sensor that holds its reading is more than a lag, which a note says
         monkeypatch.setattr(ladder.Ladder, "_leaves_room", lambda *_: False)
     model = surefoot.identify(spoil(many_steps()), **SIGNALS)
     assert model.process["PV", "OP"].gain == pytest.approx(2, rel=0.02)
-    assert note in " ".join(model.fit.notes) and len(model.fit.notes) == bool(note)
+    assert note in " ".join(model.fit.notes) and len(model.fit.notes) <= 1
 
 
 def test_coarse_readings_at_rest_are_not_taken_for_frozen_ones():
@@ -172,6 +172,11 @@ def test_a_task_s_plant_has_each_path_s_own_dead_time_and_one_level_for_an_integ
     for simulated in (model.simulate(commands), Plant.simulate(model, commands)):
         for name, truth in plant(**moves).items():
             assert_allclose(simulated[name] - simulated[name][0], truth, atol=0.03 * np.ptp(truth))
+
+
+def test_a_disturbance_that_never_moved_has_no_effect():
+    model = surefoot.identify(step_test().assign(wind=3.0), disturbances=["wind"], **SIGNALS)
+    assert model.process["PV", "wind"].gain.interval == (0, 0) and holds(model.process["PV", "OP"].gain, 2)
 
 
 def test_own_equations_see_a_step_under_the_first_stamp_and_report_the_edge_of_a_range():

@@ -111,6 +111,16 @@ def test_a_rig_s_run_keeps_its_steps_and_its_trial(tmp_path):
     assert len(steps) == 201 and steps["policy"].iloc[-1] == steps["policy"].iloc[-2] > 0
 
 
+@pytest.mark.parametrize("kind", ["process", "linear"])
+def test_a_model_of_format_2_gives_the_same_response_and_ranges(kind):
+    folder = FIXTURES.with_name("format-2")
+    expected = json.loads((folder / f"{kind}.json").read_text())
+    model = surefoot.load_model(folder / f"{kind}.safetensors")
+    assert model.simulate({"u": [1.0] * 12})["y"] == pytest.approx(expected["y"], abs=1e-4)
+    assert {name: list(ends) for name, ends in model._parameters.items()} == expected["parameters"]
+    assert model.fit.kind == kind and str(model.fit) == expected["print"]
+
+
 def test_a_model_of_a_log_gives_the_same_response():
     expected, model = (
         json.loads((FIXTURES / "model.json").read_text()),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from surefoot._control.identification.fitting import Fitter, Rows, first_guesses, rows_of, simulated, with_network
-from surefoot._control.identification.regressors import SCALES, find_taps
+from surefoot._control.identification.regressors import SCALES, Tap, find_taps
 from surefoot._control.identification.stretches import Stretches
 from surefoot._control.identification.validation import Forecast
 from surefoot._control.plants.ensemble import Learnt, recent_inputs
@@ -121,7 +121,7 @@ class Family:
         return Member(early, self._fitter.fit(early, self.windows[-1], _ALL_ROWS, base=base))
 
     def _forecast(self, members: Sequence[Weights], windows: Sequence[slice]) -> np.ndarray:
-        outputs = self._outputs.raw(median_forecast(self._predictor, members, self._rows, windows))
+        outputs = self._outputs.raw(_median_forecast(self._predictor, members, self._rows, windows))
         for window in windows:
             outputs[window] += self._drifts[window.start - 1]
         return outputs
@@ -144,7 +144,15 @@ class Family:
         return feature_mask(self._log.outputs.shape[1], len(self._taps), **flags)
 
 
-def median_forecast(
+def ensemble_forecast(learnt: Learnt, log: Stretches, window: slice) -> np.ndarray:
+    """Simulate one window of a log that is in the plant's units."""
+    log = log._replace(inputs=learnt.inputs.standard(log.inputs), outputs=learnt.outputs.standard(log.outputs))
+    rows = rows_of(log, [Tap(*each) for each in learnt.taps], learnt.predictor.rates)
+    members = [take_rows(learnt.members, index) for index in range(len(learnt.members.linear))]
+    return learnt.outputs.raw(_median_forecast(learnt.predictor, members, rows, [window]))
+
+
+def _median_forecast(
     predictor: Predictor, members: Sequence[Weights], rows: Rows, windows: Sequence[slice]
 ) -> np.ndarray:
     """Simulate each window from the row before it, and give the members' median."""

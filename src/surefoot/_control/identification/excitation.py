@@ -72,10 +72,11 @@ class Excitation:
         self._check_inputs_are_independent()
         self._check_inputs_are_not_only_feedback()
 
-    def refusal(self, cause: str, names: Sequence[str]) -> SettingError:
+    def refusal(self, cause: str, names: Sequence[str], least_step: float = 0) -> SettingError:
         """Make the error that gives the cause, and advises a step test on the inputs `names`."""
+        sizes = {name: max(_STEP_SIZE * self._inputs[name].span, least_step) for name in names}
         hold = self._dt * max(round(_HOLD_SCALES * self._scale), _LEAST_HOLD_ROWS)
-        steps = " and then ".join(f"{name} by about {_STEP_SIZE * self._inputs[name].span:.3g}" for name in names)
+        steps = " and then ".join(f"{name} by about {size:.3g}" for name, size in sizes.items())
         return SettingError(
             f"The log cannot tell how the plant responds: {cause}. Log an experiment: step {steps}, up and down "
             f"{_STEP_COUNT} times, and hold each step until the plant settles, for at least {hold:.4g}. If the loop "

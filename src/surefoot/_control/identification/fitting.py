@@ -1,4 +1,4 @@
-"""The members of an ensemble are fitted by their simulation error, over windows that lengthen."""
+"""State-space models are fitted by their simulation error, over windows that lengthen."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple

@@ -10,14 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from surefoot._control.identification.ensembles import median_forecast
+from surefoot._control.identification.ensembles import ensemble_forecast
 from surefoot._control.identification.fit import Fit
-from surefoot._control.identification.fitting import rows_of
 from surefoot._control.identification.logged_bounds import around, note_on
 from surefoot._control.identification.own_equations import DELAY
 from surefoot._control.identification.process import OutputModel, StepResponse, forecast_of
 from surefoot._control.identification.process_plant import parts_of
-from surefoot._control.identification.regressors import Tap
 from surefoot._control.identification.stretches import Stretches
 from surefoot._control.identification.usual_task import UsualTask, noise_between
 from surefoot._control.plants.dead_time import DeadTime
@@ -29,7 +27,6 @@ from surefoot._control.plants.predictor import Past, Predictor, Weights
 from surefoot._control.ranges import Range
 from surefoot._control.tasks.criteria import MARGINS_IN_A_MODEL
 from surefoot._control.tasks.task import Task
-from surefoot._core.arrays import take_rows
 from surefoot._files.outputs import arrays_path, make_folder_of
 from surefoot._files.storage import MODEL_FORMAT, read_arrays, write_arrays
 from surefoot._settings.kinds import Keywords, Real
@@ -237,7 +234,7 @@ class IdentifiedPlant(Plant):
         if isinstance(dynamics, Lags):
             simulated = forecast_of(self._process_models, log, self.dt, [window])
         else:
-            simulated = _ensemble_forecast(dynamics.learnt, log, window)
+            simulated = ensemble_forecast(dynamics.learnt, log, window)
         measured = {name: coming[name] for name in dynamics.disturbances}
         return dict(zip(dynamics.outputs, simulated[window].T, strict=True)) | measured
 
@@ -319,13 +316,6 @@ def load_model(path: str | os.PathLike[str], *, plant: Plant | None = None) -> I
     if not isinstance(plant, Plant) or list(plant.inputs) != list(record["inputs"]):
         raise SettingError(f"{path} holds the parameters of your own equations, so pass that Plant again as plant=.")
     return IdentifiedPlant._of_equations(plant, fit)
-
-
-def _ensemble_forecast(learnt: Learnt, log: Stretches, window: slice) -> np.ndarray:
-    log = log._replace(inputs=learnt.inputs.standard(log.inputs), outputs=learnt.outputs.standard(log.outputs))
-    rows = rows_of(log, [Tap(*each) for each in learnt.taps], learnt.predictor.rates)
-    members = [take_rows(learnt.members, index) for index in range(len(learnt.members.linear))]
-    return learnt.outputs.raw(median_forecast(learnt.predictor, members, rows, [window]))
 
 
 def _columns(past: Any, names: list[str]) -> np.ndarray:

@@ -141,12 +141,14 @@ def model_of(
 
     ladder = Ladder(rows, signals.driven, signals.outputs, dt, is_closed_loop or excitation.is_closed_loop)
     rung = ladder.climbed(list(signals.inputs), scale, seed)
-    for name in signals.inputs:
-        if cause := ladder.doubt_about(name, rung):
-            raise excitation.refusal(cause, [name])
+    for name, logged in zip(signals.inputs, rows.inputs.T, strict=False):
+        cause = ladder.doubt_about(name, rung)
+        if cause is not None:
+            raise excitation.refusal(cause, [name], least_step=np.ptp(logged))
     fit = _report(rung, ladder.validation, signals, dt, notes)
-    if len(signals.inputs) == len(signals.outputs) == 1 and (*signals.outputs, *signals.inputs) in fit.process:
-        excitation.check_sign(fit.process[*signals.outputs, *signals.inputs].gain)
+    pair = (*signals.outputs, *signals.inputs)
+    if pair in fit.process:  # it is a single loop
+        excitation.check_sign(fit.process[pair].gain)
     if rung.learnt is None:
         return IdentifiedPlant._of_process(ladder.process_models, dt, signals.inputs, fit)
     _check_predicts(fit, excitation, signals)

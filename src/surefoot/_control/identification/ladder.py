@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from surefoot._control.identification.climb import NEGLIGIBLE, PROCESS, Climb
-from surefoot._control.identification.ensembles import Family
+from surefoot._control.identification.ensembles import Family, ensemble_forecast
 from surefoot._control.identification.process import StepResponse, forecast_of
 from surefoot._control.identification.process_fitting import ProcessFit, fit_process, refitted_to
 from surefoot._control.identification.stretches import Stretches
 from surefoot._control.identification.validation import Forecast, Validation
 from surefoot._control.plants.ensemble import Learnt
+from surefoot._core.arrays import take_rows
 
 # Lags describe an output if they leave under this share of its standard deviation.
 _DESCRIBED = 0.4
@@ -78,17 +79,17 @@ class Ladder:
             return first
 
         summary = {pair: each for pair, each in first.process.items() if self._is_described(*pair)}
-        signs = np.array(
-            [[np.sign(summary[y, u].gain) if (y, u) in summary else 0 for u in self._inputs] for y in self._outputs]
-        )
+        signs = np.array([np.sign(each.gain) * (pair in summary) for pair, each in first.process.items()])
+        signs = signs.reshape(len(self._outputs), len(self._inputs))
         drifts = np.column_stack([fit.drift * fit.regression.ramp for fit in self._fits])
         family = Family(log, drifts, self.validation.is_learnt, scale, seed)
         climb = Climb(family, self.validation, first.forecast, signs, self._is_closed_loop)
-        members = climb.members(has_process=all(name in first.delays for name in commands))
-        if not members:
+        is_misleading = any(fit.has_more.any() and fit.misfit > _DESCRIBED for fit in self._fits)
+        members = climb.members(has_process=not is_misleading and all(name in first.delays for name in commands))
+        learnt = family.learnt(list(members.values())) if members else None
+        if learnt is None or self._leaves_its_rest(learnt):
             return first._replace(tried=climb.tried)
 
-        learnt = family.learnt(list(members.values()))
         places, ticks = learnt.taps.T
         return Rung(
             kind="linear" if members.keys() <= family.linear.keys() else "network",
@@ -123,6 +124,15 @@ class Ladder:
         can_be_judged = self.validation.held_out is not None and not self._is_closed_loop
         return is_determined and can_be_judged and fit.misfit > _POOR
 
+    def _leaves_its_rest(self, learnt: Learnt) -> bool:
+        """A single step shows one of its two levels only briefly, so a rich model may fit it and yet not rest there."""
+        log = self.validation.log
+        if self.validation.held_out is not None or not all(fit.regression.is_at_rest for fit in self._fits):
+            return False
+        still = take_rows(log, np.zeros(len(log.age), int))._replace(age=np.arange(len(log.age)))
+        end = ensemble_forecast(learnt, still, slice(1, len(log.age)))[-1]
+        return bool((np.abs(end - log.outputs[0]) > _POOR * log.outputs.std(0)).any())
+
     def _is_described(self, output: str, source: str) -> bool:
         fit = self._fits[self._outputs.index(output)]
         is_determined = fit.model.responses[self._inputs.index(source)].is_determined
@@ -146,6 +156,8 @@ class Ladder:
             process |= {(output, name): each for name, each in zip(self._inputs, fit.model.responses, strict=True)}
             if fit.model.is_integrating:
                 notes.append(f"The log does not show {output} to settle, so it is taken to integrate.")
+            if fit.has_more.any() and fit.misfit > NEGLIGIBLE:
+                notes.append(f"Lags miss a part of {output}, but no richer model was clearly better. See the plot.")
         delays: dict[str, float] = {}
         for (_, name), response in process.items():
             if response.is_determined:

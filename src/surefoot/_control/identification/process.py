@@ -14,6 +14,10 @@ from surefoot._display.text import aligned, as_text
 _LEAST_MEMORY = 10
 # It looks back over this many times the output's slowest response, since older readings show only the drift.
 _MEMORY_IN_RESPONSES = 2
+# In lags. A transient is cut off here, since numbers near the underflow are slow.
+_DIED_AWAY = 50
+# In standard deviations of the output. An unknown start may be as large as the output's range.
+_START_SIZE = 3
 
 
 class Estimate(float):
@@ -111,6 +115,13 @@ class Timing(NamedTuple):
         move = -np.expm1(-self.rate) / self.rate if self.rate else 1.0
         return scipy.signal.lfilter([0, move], [1, -np.exp(-self.rate)], drive)
 
+    def transients(self, age: np.ndarray) -> np.ndarray:
+        """Give, as [row, 4], the ways in which an unknown start dies away: by each lag, at once and delayed."""
+        times = np.column_stack([age, np.maximum(age - self.dead_time, 0)])
+        slow = np.exp(-np.minimum(times * self.rate, _DIED_AWAY))
+        quick = np.exp(-np.minimum(times / self.quick_lag, _DIED_AWAY)) if self.quick_lag else 0 * times
+        return np.hstack([slow, quick])
+
 
 class OutputModel(NamedTuple):
     """One output is its bias and the sum of its responses to the inputs.
@@ -166,7 +177,11 @@ class OutputModel(NamedTuple):
                 continue
             # Each cause is scaled by its likely size, so that ridge regression weighs it against the error.
             age = np.arange(window.stop - past.start)
-            states = [self.spread * np.exp(-timing.rate * age) for timing in timings]
+            is_from_the_start = known == log.age[window.start]
+            states = [
+                _START_SIZE * self.spread * each.transients(age)[:, : None if is_from_the_start else 1]
+                for each in timings
+            ]
             causes = np.column_stack([np.full(len(age), self.error), *states])
             is_read = log.is_read[past, output]
             seen = causes[:known][is_read]

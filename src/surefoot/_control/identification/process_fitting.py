@@ -18,6 +18,7 @@ from surefoot._control.identification.process_regression import (
     orthonormal,
     spectrum_for,
 )
+from surefoot._control.identification.regressors import residual_rms
 from surefoot._control.identification.stretches import Stretches
 
 # The scan tries so many lags, and so many dead times up to a third of the longest stretch, in geometric series.
@@ -35,6 +36,8 @@ _INTERVAL = 2.5
 _WIDEST = 2.2
 # In lags. A shorter log shows only a ramp, and any bend in that is as likely the fault of the model.
 _LEAST_SETTLING = 0.5
+# In rows. Fewer do not show whether the plant was at rest.
+_LEAST_REST = 5
 _ONE_LAG = (True, False, True)
 _TWO_LAGS = (True, True, True)
 
@@ -65,8 +68,13 @@ def fit_process(log: Stretches, output: int, dt: float, is_closed_loop: bool) ->
     starts = [_scanned(log, output, white, is_at_rest) for is_at_rest in (True, False)]
     if is_closed_loop:
         starts.append(_scanned(log, output, white.as_random_walk(), is_at_rest=False))
+    flags = ["has_ramp", "is_at_rest"]
+    # A start that is free could be fitted to pass for a part of the first response, even where the log shows none.
+    if _shows_rest(log, output):
+        starts = [dataclasses.replace(start, is_at_rest=True) for start in starts]
+        flags.remove("is_at_rest")
     fit = min(map(_with_its_lags, starts), key=_deviance)
-    for flag in ("has_ramp", "is_at_rest"):
+    for flag in flags:
         fit = min(fit, _converged(dataclasses.replace(fit, **{flag: not getattr(fit, flag)})), key=_deviance)
     fit = _with_its_lags(fit)
     sources = range(len(fit.unknowns))
@@ -94,6 +102,17 @@ def refitted_to(log: Stretches, fit: ProcessFit, dt: float) -> OutputModel:
     spectrum = spectrum_for(log, fit.regression.output, fit.regression.spectrum.is_closed_loop)
     regression = dataclasses.replace(fit.regression, log=log, spectrum=spectrum)
     return _model_of(_converged(regression.reweighed()), dt)[0]
+
+
+def _shows_rest(log: Stretches, output: int) -> bool:
+    """Tell whether the log begins with rows in which no input moves, and the output has no trend."""
+    is_still = np.logical_and.accumulate((log.inputs == log.inputs[0]).all(1) & (log.age == np.arange(len(log.age))))
+    rows = np.flatnonzero(is_still & log.is_read[:, output])
+    if len(rows) < _LEAST_REST:
+        return False
+    readings = log.outputs[rows, output]
+    scatter = residual_rms(rows[:, None], readings) ** 2
+    return bool((readings.var() - scatter) * len(rows) <= _SIGNIFICANT * scatter)
 
 
 def _scanned(log: Stretches, output: int, spectrum: Spectrum, is_at_rest: bool) -> Regression:
@@ -249,6 +268,8 @@ def _response_of(fit: Regression, source: int, dt: float) -> StepResponse:
 
 def _widened(response: StepResponse, misfit: float) -> StepResponse:
     """The covariance holds only if the model's form is right. Where it is not, a gain may be off by the misfit."""
+    if not response.is_determined:
+        return response
     gain = response.gain
     least = _by_a_factor(gain, min(misfit, 1) * gain)
     return dataclasses.replace(response, gain=Estimate(gain, min(gain.low, least.low), max(gain.high, least.high)))
@@ -265,7 +286,8 @@ def _model_of(fit: Regression, dt: float) -> tuple[OutputModel, np.ndarray]:
     for source, flag in enumerate(fit.is_free.any(1).tolist()):
         response = _response_of(fit, source, dt)
         gain = response.gain
-        reach = max(abs(gain), (gain.high - gain.low) / 2)
+        # A disturbance that never moved is left without effect.
+        reach = max(abs(gain), (gain.high - gain.low) / 2) if np.ptp(fit.log.inputs[:, source]) else 0
         doubtful = Estimate(gain, gain - reach, gain + reach)
         responses.append(dataclasses.replace(response, gain=gain if flag else doubtful, is_determined=flag))
     log = fit.log

@@ -20,8 +20,6 @@ SHORTEST_LAG = 0.2
 _LONGEST_LAG = 100
 # In lengths of the log. This lag stands for an integrator, so that one formula serves both.
 _INTEGRATOR_LAG = 1e7
-# In lags. A transient is cut off here, since numbers near the underflow are slow.
-_DIED_AWAY = 50
 # Of columns of one size, a combination that is smaller than this is taken for rounding.
 _RANK_TOLERANCE = 1e-5
 # The slopes are forward differences over this step, which suits double precision.
@@ -128,7 +126,7 @@ class Regression:
 
     @property
     def deviance(self) -> float:
-        """This is minus twice the log-likelihood. A ramp is taken to be as large as the output's range, as a start is."""
+        """This is minus twice the log-likelihood. A ramp, like a start, may be as large as the output's range."""
         size = self.solution.coefficients[-1] / self._range
         of_ramp = size**2 + np.log1p(self._range**2 * (self.solution.design[:, -1] ** 2).sum())
         of_starts = sum(np.log1p(start.variances).sum() for start in self._starts)
@@ -143,7 +141,7 @@ class Regression:
         slopes = np.zeros((len(starts), self.is_free.sum()))
         for column, (source, place) in enumerate(np.argwhere(self.is_free)):
             nudged = self.unknowns[source] + _DIFFERENCE * (np.arange(3) == place)
-            own = slice(3 * source, 3 * source + 3)
+            own = np.split(np.arange(starts.shape[1]), len(self.unknowns))[source]
             of_start = (self._transients_of(nudged) - self._transients[:, own]) * starts[:, own]
             of_input = solution.coefficients[source] * (self.forced(source, nudged) - self._forced[:, source])
             slopes[:, column] = (of_input + of_start.sum(1)) / _DIFFERENCE
@@ -212,15 +210,11 @@ class Regression:
         return np.hstack([self._transients_of(unknowns) for unknowns in self.unknowns])
 
     def _transients_of(self, unknowns: np.ndarray) -> np.ndarray:
-        """Give, as [row, 3], the ways in which an unknown start dies away, at once and after the dead time.
-
-        Among inputs that are set by hand, the late ones of an input with little effect could pass for another's step.
-        """
-        rate, quick_lag, dead_time = self.timing(unknowns)
-        ages = np.arange(self.log.age.max() + 1)
-        late = np.maximum(ages - dead_time, 0) if self.spectrum.is_closed_loop or len(self.unknowns) == 1 else ages
-        decays = np.column_stack([rate * ages, rate * late, late / (quick_lag or np.inf)])
-        return (np.exp(-np.minimum(decays, _DIED_AWAY)) * [1, 1, bool(quick_lag)])[self.log.age]
+        """In an open loop none is delayed, since one could then pass for a part of the answer to an early step."""
+        timing = self.timing(unknowns)
+        if not self.spectrum.is_closed_loop:
+            timing = timing._replace(dead_time=0)
+        return timing.transients(np.arange(self.log.age.max() + 1))[self.log.age]
 
     @functools.cached_property
     def _starts(self) -> list[_Start]:
