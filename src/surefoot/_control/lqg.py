@@ -149,7 +149,7 @@ def _design_point(problem: Problem) -> tuple[RestPoints, Realization]:
     # A middle that cannot be reached has a command at a bound, which may have no slope.
     chosen = int(growth.argmax() if is_worse else rest.is_reachable.argmax())
     passage = problem.passage
-    if passage is None or not len(passage.moments.command):
+    if passage is None:
         return take_rows(rest, chosen), plants.system(chosen, _DELAY_ORDER)
     # Along a profile, the plant is taken at the moment at which it is least damped.
     moving = linear_plants(problem, passage.scenarios, passage.moments, problem.ticks)

@@ -9,7 +9,7 @@ from surefoot._control.review import measures
 from surefoot._control.review.banded_holds import within_bands
 from surefoot._control.review.cases import Case
 from surefoot._control.review.experiments import ClosedLoop
-from surefoot._control.review.reach import is_out_of_reach, runs_on
+from surefoot._control.review.reach import is_out_of_reach, rests_only_when_shut, runs_on
 from surefoot._control.review.restless import against_a_twin, as_a_batch, is_driven, mean_of_a_wave
 from surefoot._control.simulation import LoopState, Trace
 from surefoot._control.tasks.cost import LOST_AT
@@ -220,13 +220,14 @@ def _with_the_plant_s_part(loop: ClosedLoop, holds: Holds, trace: Trace) -> Hold
     if was_lost.any():
         is_beyond[was_lost] |= is_out_of_reach(loop, points[was_lost], NEVER, durations, last[was_lost])
     own = take_rows(holds, rows)
-    never_rests = runs_on(loop, points)
+    never_rests = runs_on(loop, points) | rests_only_when_shut(loop, points)
     may_be_batch = (is_beyond | never_rests) & ~own.is_driven
     # A periodic load has a clock too, but the plant stays in service under it.
     if may_be_batch.any() and not (never_rests.any() and is_driven(loop, points, own.command, durations)):
         batch = as_a_batch(loop, points)
         is_calm: Any = (batch.ripple <= calm_ripple(loop)).all(1)
-        follows = is_calm & (batch.offset <= NOTICEABLE).all(1)
+        # A profile may still be on its way in the last quarter.
+        follows = is_calm & (batch.offset <= (CALM if loop.problem.scenarios.followed else NOTICEABLE)).all(1)
         is_batch = may_be_batch & (never_rests | follows)
         along = own._replace(
             offset=batch.offset * loop.spans,

@@ -65,6 +65,17 @@ def runs_on(loop: ClosedLoop, points: np.ndarray) -> np.ndarray:
     return has_no_rest & ((ratios > _STEADY.low) & (ratios < _STEADY.high)).any(1)
 
 
+def rests_only_when_shut(loop: ClosedLoop, points: np.ndarray) -> np.ndarray:
+    """Flag the points at which a plant that follows a profile has no rest but with an actuator at its bound.
+
+    That is the rest of a fed batch whose feed is shut and in which nothing reacts, and no loop is ever asked for it.
+    """
+    if not (loop.problem.is_compiled and loop.problem.scenarios.followed):
+        return np.zeros(len(points), bool)
+    rest = _rest_after(loop, points, 0, 1)
+    return rest.is_reachable & rest.is_saturated
+
+
 def _rest_after(loop: ClosedLoop, points: np.ndarray, step_at: int, durations: int) -> RestPoints:
     scenarios = loop.scenarios(points, has_noise=False, step_at=step_at)
     return rest_points(loop.problem, scenarios, durations * loop.problem.ticks - 1)

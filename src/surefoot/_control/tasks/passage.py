@@ -20,6 +20,7 @@ class Passage(NamedTuple):
         moments: The plant's state and the command at each, in the place of a rest point. Its readings are calm ones.
         calm_commands: These and the calm readings are of the rest at that moment's set points, if there is one. A
             controller's slopes are taken there, since its feedforward and its errors on the way could saturate it.
+        progresses: It is true where the batch grows of itself while it is held, as a culture does.
     """
 
     signals: dict[str, np.ndarray]
@@ -27,3 +28,4 @@ class Passage(NamedTuple):
     scenarios: Scenario
     moments: "RestPoints"
     calm_commands: np.ndarray
+    progresses: bool = False

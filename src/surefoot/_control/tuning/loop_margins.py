@@ -63,7 +63,7 @@ def margin_shortfalls(controller: ControllerResponse, points: OperatingPoints, r
     if "disk_of_all" in bounds:
         largest = _balanced_gain(sensitivity - identity / 2).max(-1)
         found["disk_of_all"] = shortfall(1 / (largest * bound("disk_of_all", _TINY)))
-    if "offset" in bounds:
+    if "offset" in bounds and points.shows_offsets:
         # The contour starts at the slowest growth that counts, so there an integrator has not quite closed the gap.
         steady = _product(plant[np.array(requirements.places), ..., 0], sensitivity[..., 0]).real
         offsets = xp.abs((steady * controller.gap).sum(1))

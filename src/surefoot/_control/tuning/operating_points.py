@@ -3,10 +3,12 @@
 import dataclasses
 from typing import Any, Self
 
+import equinox as eqx
 import numpy as np
 
 from surefoot._control.namespace import namespace_of
 from surefoot._control.plain_module import PlainModule
+from surefoot._control.review.margins.trajectory import PROGRESS
 from surefoot._control.tasks.problem import Problem
 from surefoot._control.tasks.rest_points import RestPoints, linear_plants, rest_points
 from surefoot._control.tasks.scenarios import Scenario
@@ -37,6 +39,7 @@ class OperatingPoints(PlainModule):
         unstable_poles: How many poles lie outside the contour at each point.
         readings: What a controller is shown at each point.
         command: The command that holds each point.
+        shows_offsets: It is false where the contour passes outside a batch's own progress, far from any steady state.
     """
 
     frequencies: Any
@@ -45,6 +48,7 @@ class OperatingPoints(PlainModule):
     unstable_poles: Any
     readings: dict[str, Any]
     command: Any
+    shows_offsets: bool = eqx.field(static=True, default=True)
 
     @classmethod
     def of(cls, problem: Problem, points: np.ndarray) -> Self | None:
@@ -59,7 +63,7 @@ class OperatingPoints(PlainModule):
         usable = np.flatnonzero(rest.is_reachable & (is_free | bool(problem.spec.batch_ticks)))
         command = rest.command
         passage = problem.passage
-        if passage is not None and len(passage.calm_commands):
+        if passage is not None:
             moving = (passage.scenarios, passage.moments, passage.calm_commands)
             scenarios, rest, command = concatenate([(scenarios, rest, command), moving], 0)
             moments = np.arange(len(points), len(rest.command))
@@ -73,7 +77,8 @@ class OperatingPoints(PlainModule):
         """Linearise the plant at each of these. `command` is the one at which a controller is to be taken."""
         plants = linear_plants(problem, scenarios, rest, problem.ticks)
         poles = np.asarray(plants.poles)
-        growth = 1 / (_SLOWEST_DURATIONS * problem.ticks)
+        progresses = problem.passage is not None and problem.passage.progresses
+        growth = PROGRESS / problem.ticks if progresses else 1 / (_SLOWEST_DURATIONS * problem.ticks)
         frequencies = _frequencies(poles.ravel(), growth, problem.ticks)
         return cls(
             frequencies=frequencies.astype(np.float32),
@@ -82,6 +87,7 @@ class OperatingPoints(PlainModule):
             unstable_poles=(np.abs(poles) > np.exp(growth)).sum(1).astype(np.float32),
             readings={name: np.asarray(values, np.float32) for name, values in rest.readings.items()},
             command=np.asarray(command, np.float32),
+            shows_offsets=not progresses,
         )
 
     @property

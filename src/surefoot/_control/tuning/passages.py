@@ -58,11 +58,9 @@ def with_passage(problem: Problem, law: Law) -> Problem:
     calm_commands, calm_readings = _calm(problem, scenarios, command, readings)
     flags = np.ones(POINTS, bool)
     found = RestPoints(take_rows(plants, (rows, moments)), command, calm_readings, flags, ~flags)
-    is_clear = ~_is_progress(problem, law, OperatingPoints.at(problem, scenarios, found, calm_commands))
-    kept = np.resize(np.flatnonzero(is_clear), POINTS * is_clear.any())
     signals, commands = take_rows((whole.signals, whole.command), is_followed)
-    passage = Passage(signals, commands, *take_rows((scenarios, found, calm_commands), kept))
-    return dataclasses.replace(problem, passage=passage)
+    passage = Passage(signals, commands, scenarios, found, calm_commands)
+    return dataclasses.replace(problem, passage=_allowing_for_progress(problem, law, passage))
 
 
 def _frozen(stepping: Scenario, played: Scenario, ticks: np.ndarray) -> Scenario:
@@ -87,12 +85,25 @@ def _calm(
     return with_rows((command, own), rests, take_rows((rest.command, rest.readings), rests))
 
 
-def _is_progress(problem: Problem, law: Law, points: OperatingPoints) -> np.ndarray:
-    """Flag where a mode grows even under a law that has followed. That is a batch's own progress, and no fault."""
-    grows = points.unstable_poles > 0
-    if not grows.any():
-        return grows
-    return grows & np.asarray(_is_unstable(problem.process, law, Requirements.of(problem), points))
+def _allowing_for_progress(problem: Problem, law: Law, passage: Passage) -> Passage:
+    """What grows slowly under a law that has followed is the batch's own progress, which no tuning could stop.
+
+    If it shows at most moments, all margins allow for it, as a review's do. Otherwise those moments are left out.
+    """
+    at_moments = (passage.scenarios, passage.moments, passage.calm_commands)
+
+    def is_unstable(passage: Passage) -> np.ndarray:
+        points = OperatingPoints.at(dataclasses.replace(problem, passage=passage), *at_moments)
+        return np.array(_is_unstable(problem.process, law, Requirements.of(problem), points))
+
+    progressing = passage._replace(progresses=True)
+    is_progress = is_unstable(passage)
+    if is_progress.any():
+        is_progress &= ~is_unstable(progressing)
+    if is_progress.mean() > 0.5:
+        return progressing
+    kept = np.resize(np.flatnonzero(~is_progress), len(is_progress))
+    return Passage(passage.signals, passage.commands, *take_rows(at_moments, kept))
 
 
 @partial(jit, effort=Effort.LEAST)

@@ -34,7 +34,7 @@ _APART = 0.25
 # A plant is another if one of its slopes differs by this share.
 _DIFFERENT = 0.1
 # A batch's own progress, such as a culture's growth, is no instability up to this many e-folds in a duration.
-_PROGRESS = 5
+PROGRESS = 5
 
 
 def keeps_changing(loop: ClosedLoop, holds: Holds, at_rest: LinearLoop) -> bool:
@@ -88,7 +88,7 @@ def _of_a_moment(loop: ClosedLoop, opened: OpenLoop | None) -> Margins:
         return unmeasured
     margins = margins_of_open_loop(opened, loop.problem.ticks, spec.dt)
     if not margins.gain.any():
-        margins = margins_of_open_loop(opened, loop.problem.ticks, spec.dt, _PROGRESS)
+        margins = margins_of_open_loop(opened, loop.problem.ticks, spec.dt, PROGRESS)
     # An actuator that is at a bound for a moment may leave the plant unstable for that moment.
     return margins if margins.gain.any() or opened.is_closed.all() else unmeasured
 
