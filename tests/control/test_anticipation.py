@@ -179,6 +179,30 @@ def test_a_policy_trains_on_a_preview_and_is_saved_and_exported(task, recipe, tm
     run = surefoot.train(recipe, task, base=CASCADE, hidden=(8,), out=tmp_path / "run", progress=False, **settings)
     assert json.loads((tmp_path / "run" / "run.json").read_text())["task"]["preview"] == {"x": pytest.approx(6 * DT)}
     obs = {"x": 0.5, "v": 0, "x_setpoint": 0.5, "x_preview": 0.5 + 1e-4 * np.arange(1, 7) ** 2}
-    loaded = surefoot.load(tmp_path / "run", best=False)
+    loaded = surefoot.load(tmp_path / "run", last=True)
     assert loaded.act(obs)[0] == pytest.approx(run.last_policy.act(obs)[0], abs=1e-4)
     surefoot.export(loaded, tmp_path / "policy.c")
+
+
+@pytest.mark.long
+def test_a_fed_batch_that_never_rests_passes_along_its_profile():
+    def culture(x, u, p):
+        growth = p["rate"] * x["sugar"] / (0.5 + x["sugar"])
+        dilution = u["feed"] / x["volume"]
+        sugar = dilution * (100 - x["sugar"]) - 2 * growth * x["cells"]
+        return {"cells": (growth - dilution) * x["cells"], "sugar": sugar, "volume": u["feed"]}
+
+    plant = surefoot.Plant(
+        culture,
+        dt=0.05,
+        states={"cells": (0.9, 1.1), "sugar": 1, "volume": 10},
+        inputs={"feed": (0, 2)},
+        parameters={"rate": (0.25, 0.3)},
+        outputs=["sugar"],
+        noise={"sugar": 0.005},
+    )
+    recipe = surefoot.Profile([0, (2, 4), 10], [1, (1.5, 2), (0.8, 1.2)])
+    task = surefoot.Task(plant, setpoints={"sugar": recipe}, preview={"sugar": 0.5}, duration=10)
+    design = surefoot.design(task, structure="pid", progress=False)
+    assert design.passed and design.controller.preview
+    assert any("never comes to rest" in note for note in design.review.notes)

@@ -195,10 +195,9 @@ class TaskEpisodes(Episodes):
         requirements = self.criteria.requirements
         figures = jax.vmap(requirements.episode_figures, 1, 1)(trace._replace(report=None))
         _, of_means, _ = requirements.of_episodes(figures, 1 / time.shape[1])
-        is_batch = self.process.cost.terminal is not None
-        at_rest = self.shortfalls_at_rest(
-            model, self.criteria.along(features, draws.strays) if is_batch else draws.strays
-        )
+        never_rests = self.process.cost.terminal is not None or requirements.is_following
+        strays = self.criteria.along(features, draws.strays) if never_rests else draws.strays
+        at_rest = self.shortfalls_at_rest(model, strays)
         penalty = sum(at_rest._replace(of_means=of_means).penalties(_PENALTY_REACH).values(), 0.0)
         # The means of a few hard episodes are too uncertain to refuse a step on.
         return _with_rows(episodes, {CRITERIA_PENALTY: penalty, SHORTFALL: at_rest.worst()})

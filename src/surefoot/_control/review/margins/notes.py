@@ -18,7 +18,7 @@ def margin_notes(loop: ClosedLoop, holds: Holds, margins: Margins) -> list[str]:
         notes.append(
             f"At {saturated} of {len(holds.points)} operating points an actuator is saturated, so there is no margin."
         )
-    is_idle = spec.guard.is_at_bound(holds.command).all(0) & ~is_unmeasured.all()
+    is_idle = spec.guard.is_at_bound(holds.command).all(0) & ~(is_unmeasured | margins.is_along_episode).all()
     for name in np.array(spec.input_names)[is_idle]:
         notes.append(f"The input {name} rests at a bound at every operating point, so its margins say nothing of it.")
     if margins.is_simulated.any():
