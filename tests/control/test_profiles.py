@@ -66,6 +66,11 @@ def test_each_range_of_a_profile_is_drawn_and_none_repeats_a_value():
     assert set((values == values[:, 60:61]).argmax(1)) == set(range(21, 31))
 
 
+def test_a_profile_s_range_is_that_of_the_knots_that_an_episode_reaches():
+    days = Profile([-5, -1, 3, 20], [9, 1, 2, 7], steps=True)
+    assert Signals.read({"y": days}, None, None, 1, 10).setpoints["y"] == (1, 2)
+
+
 def test_a_list_is_drawn_from():
     days = np.random.default_rng(0).normal(size=(7, 5))
     values = drawn([Profile(range(5), day) for day in days], 1, 4, count=200)
@@ -150,10 +155,35 @@ def test_a_hold_takes_a_smooth_course_s_own_way_and_steps_across_one_that_jumps(
     assert (np.diff(prices).nonzero()[1] == 199).all() and np.abs(np.diff(prices)).max() == 3
 
 
+def test_a_review_gives_the_following_error_and_no_figures_of_steps(task):
+    review = surefoot.assess({"pi": PI}, task).cells[0].review
+    episodes = surefoot.evaluate(PI, task, episodes=100, record=True).episodes
+    peak = max(np.abs(episode.obs["y_setpoint"] - episode.obs["y"]).max() for episode in episodes)
+    assert review.figures["following_error/y"] == pytest.approx(peak, rel=0.25)
+    assert review.passed and review.figures["overshoot/y"] is None
+    assert any("price has 2 fixed profiles" in note for note in review.notes)
+
+
 def test_a_record_makes_the_same_courses_again():
     given = {"a": MOVES, "b": TARIFFS, "c": Profile([0, (1, 2), 3], [(0, 1), 2, None], start=(0, 1))}
     for name, recorded in json.loads(json.dumps(to_record(given), allow_nan=False)).items():
         np.testing.assert_array_equal(drawn(recorded, 0.1, 100), drawn(given[name], 0.1, 100))
+
+
+def test_a_config_file_gives_profiles_and_a_preview(tmp_path):
+    (tmp_path / "config.yaml").write_text(
+        """
+        task:
+          setpoints: {y: {times: [0, [2, 3], 9], values: [0.1, [0.5, 1], null]}}
+          disturbances: {load: {positions: [-1, 1], speed: 1, acceleration: 5e0}}
+          preview: {y: 0.5}
+          duration: 10
+        """
+    )
+    keywords = surefoot.read_config(tmp_path / "config.yaml")["env_kwargs"]
+    description = problem_of(surefoot.Task(LAG, **keywords)).description()
+    assert description["preview"] == {"y": 0.5} and description["disturbances"] == {"load": [-1, 1]}
+    assert description["courses"]["y"] == [{"times": [0, [2, 3], 9], "values": [0.1, [0.5, 1], None]}]
 
 
 def test_a_controller_holds_its_command_through_a_bad_preview(task):

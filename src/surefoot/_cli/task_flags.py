@@ -11,6 +11,7 @@ _BY_NAME = {
     "setpoints": "The range of each output's set points, or one number.",
     "limits": "The limits on outputs and states. One end may be left out, as in level=,1.",
     "disturbances": "The range of each parameter that steps within an episode. A log's measured ones are only named.",
+    "preview": "How far ahead each of some set points and disturbances is shown, as NAME=X.",
     "rate_limits": "The most that each input may move in one unit of time, as NAME=X.",
     "safe_command": "What each input goes to when readings stay bad, as NAME=X.",
     "inputs": "An FMU's or a log's inputs, with their bounds. A log's may be only named.",

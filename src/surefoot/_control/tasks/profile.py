@@ -123,8 +123,9 @@ class _Knots(NamedTuple):
     def of(cls, profile: Profile, dt: float, length: int) -> Self:
         ticks = np.round((profile._times - profile._start.low) / dt, _DECIMALS)
         first = max(np.searchsorted(ticks[:, 1], 0, "right") - 1, 0)
-        last = np.searchsorted(ticks[:, 0], profile._start.span / dt + length)
-        reached = np.arange(first, min(last + 1, len(ticks)))
+        beyond = int(np.searchsorted(ticks[:, 0], profile._start.span / dt + length))
+        # A line leads towards the first knot beyond, and a step does not.
+        reached = np.arange(first, np.clip(beyond + (not profile._has_steps), first + 1, len(ticks)))
         own_knots = np.maximum.accumulate(np.where(profile._is_repeat, 0, np.arange(len(ticks))))
         sources, of_knots = np.unique(own_knots[reached], return_inverse=True)
         # The first draw chooses among a list of profiles.

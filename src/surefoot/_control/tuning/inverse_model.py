@@ -37,7 +37,7 @@ def followed_previews(spec: ControllerSpec) -> list[Preview]:
 def command_terms(spec: ControllerSpec, passage: Passage, place: int) -> list[Term]:
     """Give the terms of one input, for each set point that is followed and previewed."""
     previews = followed_previews(spec)
-    longest = max(min(each.ticks for each in previews) - 1, 1)
+    longest = max(_horizon(spec, passage) - 1, 1)
     fits = {}
     for lead, share in itertools.product(np.unique(np.geomspace(1, longest, _LEADS).round(1)), _FRICTION_SPEEDS):
         fits[float(lead), share] = _fitted(spec, passage, passage.commands[..., place], lead, share, GAINS)
@@ -70,13 +70,18 @@ def speed_factor(passage: Passage, reading: str, output: str, dt: float) -> floa
     return float(product / (speed @ speed)) if product**2 > _IS_SPEED * (speed @ speed) * (values @ values) else None
 
 
+def _horizon(spec: ControllerSpec, passage: Passage) -> int:
+    """No lead is longer than this many ticks, which leaves most of each episode to fit."""
+    return min(passage.commands.shape[1] // 4, *(each.ticks for each in followed_previews(spec)))
+
+
 def _fitted(
     spec: ControllerSpec, passage: Passage, effect: np.ndarray, lead: float, friction_share: float, kinds: Sequence[str]
 ) -> _Fit:
     """Fit an effect, [episode, tick], to the motion so many ticks later. Each episode has an offset of its own."""
     previews = followed_previews(spec)
     count, ticks = effect.shape
-    now = np.arange(1, max(ticks - 2 - max(each.ticks for each in previews), 2), 1 + count * ticks // _MOST_ROWS)
+    now = np.arange(1, max(ticks - 2 - _horizon(spec, passage), 2), 1 + count * ticks // _MOST_ROWS)
     columns = []
     for preview in previews:
         values = passage.signals[preview.name].astype(float)

@@ -79,7 +79,7 @@ def rehearsed_envelope(model: Model, exploration: Exploration, problem: Problem,
     played = jax.tree.map(lambda x: np.swapaxes(np.asarray(x), 0, 1), played)
     spec = model.description
     envelope = usual_envelope(spec, played.readings, played.command, (played.excess > 0).sum(1))
-    is_usual = (steps.policy == 0) & np.isfinite(list(steps.obs.values())).all(0)
+    is_usual = (steps.policy == 0) & np.isfinite(np.column_stack(list(steps.obs.values()))).all(1)
     if not is_usual.any():
         return envelope
     return envelope.including(

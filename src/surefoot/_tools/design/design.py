@@ -40,6 +40,8 @@ def design(
     `state-space`, which starts from an LQG of the linearised plant; and `network`, which corrects the best of those.
     The criteria are constraints of each tuning. What a failed review finds is tuned on, and the next review draws anew.
 
+    With a `preview`, each classical structure also feeds that forward, and the network sees it.
+
     On a task with no set point, `pid` has its own set points tuned within the limits, and is a thermostat on an input
     that is on or off. Those of `scheduled-pid` follow the measured and previewed loads, and `network` moves them on.
 
