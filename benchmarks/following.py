@@ -3,6 +3,10 @@
 import numpy as np
 
 import surefoot
+from surefoot._control.review.experiments import ClosedLoop
+from surefoot._control.tasks.task import problem_of
+from surefoot._design.deployment import law_on_task
+from surefoot._design.playing import play_task
 
 # Every controller is scored on these episodes.
 EPISODES_SEED = 4242
@@ -10,9 +14,10 @@ EPISODES = 300
 
 
 def errors_of(controller, task, output):
-    """Give the sizes of the errors that were read, as [episode, tick]."""
-    played = surefoot.evaluate(controller, task, episodes=EPISODES, seed=EPISODES_SEED, record=True)
-    return np.abs([episode.obs[f"{output}_setpoint"] - episode.obs[output] for episode in played.episodes])
+    """Give the sizes of the true errors, as [episode, tick]. What `evaluate` records would have the sensor's noise."""
+    problem = problem_of(task)
+    loop = ClosedLoop(problem, law_on_task(controller, problem.spec), EPISODES_SEED)
+    return np.abs(play_task(loop, EPISODES).trace.error(output))
 
 
 def beside_a_baseline(task, seed, baseline, trials, score):
