@@ -11,6 +11,7 @@ import pytest
 import scipy.signal
 
 import surefoot
+from surefoot._cli import design_from_log
 from surefoot._cli.main import main
 from surefoot._control.tasks.task import keywords_of, problem_of
 from surefoot.errors import SettingError
@@ -98,6 +99,19 @@ def test_a_model_at_a_longer_period_has_the_same_response_and_a_task_of_a_bearab
         bounds = {criterion.key: criterion.bound for criterion in problem_of(task).criteria}
         assert (bounds["gain_margin/OP"], bounds["phase_margin/OP"]) == (2, 60)
         assert log["PV"].min() < keywords_of(task)["setpoints"]["PV"].middle < log["PV"].max()
+
+
+@pytest.mark.long
+def test_a_state_space_model_is_fitted_again_at_the_controller_s_period():
+    """No lags describe a plant that rings."""
+    command = np.random.default_rng(0).uniform(30, 50, 30).repeat(60)
+    _, reading, _ = scipy.signal.lsim(([1], [100, 4, 1]), command - 40, np.arange(len(command)), interp=False)
+    pd.DataFrame({"OP": command, "PV": reading}).to_csv("ringing.csv", index=False)
+    values = {"files": "ringing.csv", "inputs": {"OP": None}, "outputs": ["PV"], "dt": "0.5"}
+    model, period = design_from_log.model_of(values, {"period": "1.5"})
+    assert model.fit.kind != "process" and model.dt == period == 1.5
+    with pytest.raises(SettingError, match="Identify it with dt=3"):
+        model.task(period=3, duration=300)
 
 
 def test_what_is_missing_is_named(capsys):
