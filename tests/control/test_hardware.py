@@ -15,6 +15,7 @@ from surefoot._control.controllers.deployment import deployment_of
 from surefoot._control.controllers.guard import Guard
 from surefoot._control.plants.hardware import Hardware
 from surefoot._control.tasks.task import problem_of
+from surefoot._control.tuning.hunting import hunting_shortfalls
 from surefoot.errors import SettingError
 
 from support.exports import Script, bound, in_c, in_onnx, in_python, in_structured_text
@@ -204,3 +205,28 @@ def test_a_guard_must_fit_the_levels():
         Task(plant, setpoints={"y": 1}, duration=9, safe_command={"a": 0.5})
     with pytest.raises(SettingError, match="could never cross"):
         Task(plant, setpoints={"y": 1}, duration=9, rate_limits={"a": 0.5})
+
+
+@pytest.mark.parametrize(("kp", "ki"), [(3, 0.1), (1, 0.2), (0.5, 0.15)])
+def test_tuning_foresees_the_hunting_behind_a_dead_band(kp, ki):
+    pole = np.exp(-1 / 50)
+    y = integral = position = 0
+    outputs = []
+    line = [0] * 3
+    for _ in range(6000):
+        integral += ki * (20 - y)
+        position = np.clip(position, *(kp * (20 - y) + integral + np.array([-1, 1])))
+        line.append(position)
+        y = pole * y + (1 - pole) * line.pop(0)
+        outputs.append(y)
+    ripple = np.ptp(outputs[-1000:])
+
+    z = np.exp(1j * np.geomspace(1e-4, np.pi, 400))
+    plant = (1 - pole) / (z - pole) / z**3
+    sensitivity = 1 / (1 + (kp + ki * z / (z - 1)) * plant)
+
+    def is_foreseen(bound):
+        return hunting_shortfalls(sensitivity[None], np.abs(plant)[None, None], np.array([[1 / bound]])) > 0
+
+    assert is_foreseen(max(0.8 * ripple, 0.05)) == (ki > 0.1) == (ripple > 0.05)
+    assert ki == 0.1 or not is_foreseen(3 * ripple)

@@ -19,7 +19,7 @@ _MOST_FACTOR = 1.15
 # A limit is, by at least and at most these shares of its span.
 _LEAST_EXCESS = 0.004
 _MOST_EXCESS = 0.04
-# Tuning does not measure these. They fail where a loop is too bold, so its margins are widened by this factor.
+# Tuning sees little of these. They fail where a loop is too bold, so its margins are widened by this factor.
 _OF_BOLDNESS = ("ripple", "guard_share")
 _BOLDNESS_FACTOR = 1.1
 _TUNABLE = (*OF_MARGINS, *OF_STEPS, *OF_LOADS, *OF_MEANS, *OF_EXCESS, *_OF_BOLDNESS, "offset")

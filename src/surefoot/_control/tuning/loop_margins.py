@@ -9,6 +9,7 @@ import numpy as np
 
 from surefoot._control.namespace import namespace_of
 from surefoot._control.tuning.controller_response import ControllerResponse
+from surefoot._control.tuning.hunting import hunting_shortfalls
 from surefoot._control.tuning.operating_points import OperatingPoints
 from surefoot._control.tuning.requirements import Group, Requirements
 
@@ -63,6 +64,9 @@ def margin_shortfalls(controller: ControllerResponse, points: OperatingPoints, r
     if "disk_of_all" in bounds:
         largest = _balanced_gain(sensitivity - identity / 2).max(-1)
         found["disk_of_all"] = shortfall(1 / (largest * bound("disk_of_all", _TINY)))
+    if requirements.bands is not None:
+        gains = _size(plant[np.array(requirements.places)])
+        found["ripple"] = hunting_shortfalls(of_each_loop, gains, requirements.bands)
     if "offset" in bounds and points.shows_offsets:
         # The contour starts at the slowest growth that counts, so there an integrator has not quite closed the gap.
         steady = _product(plant[np.array(requirements.places), ..., 0], sensitivity[..., 0]).real

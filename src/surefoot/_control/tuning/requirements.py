@@ -21,12 +21,14 @@ from surefoot._control.tasks.cost import LOST_AT
 from surefoot._control.tasks.criteria import Criterion, blamed_excess
 from surefoot._control.tasks.figures import OF_LOADS, OF_MARGINS, OF_STEPS
 from surefoot._control.tasks.problem import Problem
+from surefoot._control.tuning.hunting import bands_in_ripples
 
 KINDS = (
     "margins",
     "disk_of_all",
     "excess",
     "offset",
+    "ripple",
     *OF_MARGINS,
     *OF_STEPS,
     *OF_LOADS,
@@ -108,6 +110,7 @@ class Requirements(PlainModule):
         dt: The time between two ticks.
         levels: The levels of each input, if any has them.
         is_following: Whether an output follows a smooth profile.
+        bands: What `bands_in_ripples` gives.
     """
 
     bounds: dict[str, Any]
@@ -116,6 +119,7 @@ class Requirements(PlainModule):
     places: tuple[int, ...] = eqx.field(static=True)
     levels: Any = None
     is_following: bool = eqx.field(static=True, default=False)
+    bands: Any = None
 
     @classmethod
     def of(cls, problem: Problem) -> Self:
@@ -135,7 +139,15 @@ class Requirements(PlainModule):
                 of_signals[names.index(criterion.signal)] = _inside(criterion)
         places = tuple(problem.process.outputs.index(name) for name in spec.tracked)
         dt = np.array(spec.dt, np.float32)
-        return cls(bounds, Scaling.of(spec.tracked_outputs), dt, places, spec.guard.levels, bool(spec.followed))
+        return cls(
+            bounds,
+            Scaling.of(spec.tracked_outputs),
+            dt,
+            places,
+            spec.guard.levels,
+            bool(spec.followed),
+            bands=bands_in_ripples(problem),
+        )
 
     @property
     def has_margins(self) -> bool:
