@@ -93,6 +93,7 @@ PHASE = {
     "surrogate": "`Surrogate`: the gain that it maximises.",
     "clip": "`Surrogate`: the ε in force.",
     "clip_fraction": "`Surrogate`: the fraction of ratios beyond 1 ± ε.",
+    "pathwise_share": "`trpo-diff`: the mean weight of the pathwise gradient. The likelihood ratio's has the rest.",
     "expected_advantage": "`AllActions`: the gain that it maximises.",
     "soft_value": "`SoftValue`: the value that it maximises, in the critic's units.",
     "entropy_weight": "`Entropy`: its weight.",

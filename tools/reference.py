@@ -77,8 +77,9 @@ def general_defaults(recipe):
     defaults = dict(algorithm.defaults)
     if isinstance(algorithm, Pathwise):
         updates, _ = algorithm._default_lengths(Lengths(1, 1, 1, frozenset()), time_limit=1, num_envs=1)
-        defaults["steps"] = f"as many as make {updates} updates"
-        defaults["rollout_steps"] = "the time limit"
+        steps, _ = algorithm.windowed._default_lengths(Lengths(1, 1, 1, frozenset()), time_limit=1, num_envs=1)
+        defaults["steps"] = f"as many as make {steps} updates, or {updates} on whole episodes"
+        defaults["rollout_steps"] = f"{defaults['rollout_steps']}, or the time limit on whole episodes"
     if isinstance(algorithm, ModelBased):
         episodes, _ = algorithm.differentiable._default_lengths(Lengths(1, 1, 1, frozenset()), time_limit=1, num_envs=1)
         defaults["steps"] = f"{defaults['steps']}, or {episodes} episodes of a task"

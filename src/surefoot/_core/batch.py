@@ -41,6 +41,8 @@ class Batch:
         replayed: This is true in rows that are older than the newest rollout.
         span: A row stands for so many steps, if not for one. Then `reward` is their discounted sum, and `next_obs`
             is what the last of them led to.
+        action_gradient: Under `trpo-diff`, this is the gradient of the return that follows each action, with respect to
+            that action. It is in the critic's units, for actions whose bounds are ±1.
     """
 
     obs: PyTree
@@ -60,6 +62,7 @@ class Batch:
     behaviour: PyTree = None
     replayed: Flags | None = None
     span: Int[Array, "time env"] | None = None
+    action_gradient: PyTree = None
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy in which the fields that are named have new values."""

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from surefoot._core.arrays import Tree
+from surefoot._core.arrays import Number, Tree
 
 
 def with_finite_gradients(tree: Tree) -> Tree:
@@ -33,6 +33,23 @@ def with_slope_of(value: Array, other: Array) -> Array:
 @with_slope_of.defjvp
 def _slope_of_the_other(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     return with_slope_of(*primals), tangents[1]
+
+
+def with_discounted_gradients(tree: Tree, discount: Number) -> Tree:
+    """Do as `with_finite_gradients` does, and also multiply the gradient by a discount."""
+    return jax.tree.map(lambda x: _discounted_gradient(x, discount) if eqx.is_inexact_array(x) else x, tree)
+
+
+@jax.custom_vjp
+def _discounted_gradient(x: Array, discount: Number) -> Array:
+    return x
+
+
+def _discount_slope(discount: Number, slope: Array) -> tuple[Array, None]:
+    return jnp.where(jnp.isfinite(slope), discount * slope, 0).astype(slope.dtype), None
+
+
+_discounted_gradient.defvjp(lambda x, discount: (x, discount), _discount_slope)
 
 
 def without_gradient(tree: Tree) -> Tree:

@@ -14,12 +14,15 @@ from jaxtyping import Array, ArrayLike, PyTree
 
 from surefoot._control.controllers.features import WEIGHT_SCALE, Features
 from surefoot._control.controllers.spec import Scaling, setpoint_of
+from surefoot._core.effort import Effort, jit
 from surefoot._core.spaces import ActionLayout, ObservationLayout
 from surefoot._core.spaces.entries import Entry
 from surefoot._learning.models.wrapper import Wrapper
 
 # A feature counts as varying by this many spans. Those of the commands stand still under a blank policy.
 _LEAST_SPREAD = 0.15
+# An error is also shown on a scale that is even below this many spans and logarithmic above, so each halving counts.
+_FINE_ERROR = 0.003
 
 
 class TrackingWrapper(Wrapper):
@@ -46,7 +49,11 @@ class TrackingWrapper(Wrapper):
 
     def features(self, memory: PyTree, obs: PyTree) -> PyTree:
         observed = [leaf.features(leaf.pick(obs)) for leaf in self.observations.leaves]
-        return jnp.concatenate([*observed, self.filters(memory["filters"], self._readings(obs))])
+        readings = self._readings(obs)
+        tracked = self.filters.tracked
+        errors = (tracked.setpoints(readings) - tracked.values(readings)) / tracked.spans
+        fine_errors = jnp.arcsinh(errors / _FINE_ERROR)
+        return jnp.concatenate([*observed, self.filters(memory["filters"], readings), fine_errors])
 
     def command(self, memory: PyTree, obs: PyTree, action: Array) -> tuple[Array, PyTree]:
         inner_memory = None
@@ -65,6 +72,12 @@ class TrackingWrapper(Wrapper):
         [count] = cast(spaces.Box, self.layouts_for_learning()[0].space).shape
         observed = sum(math.prod(leaf.feature_shape) for leaf in self.observations.leaves)
         return np.where(np.arange(count) < observed, 0, _LEAST_SPREAD).astype(np.float32)
+
+    def remembered(self) -> np.ndarray:
+        """A NaN in the memory reaches just the features that depend on it."""
+        unknown = jax.tree.map(lambda x: np.full_like(x, np.nan), self.initial_memory()["filters"])
+        features = jit(lambda memory: self.features(memory, self.observations.blank(())), Effort.LEAST)
+        return np.isnan(features({"filters": unknown}))
 
     @property
     def neutral(self) -> None:

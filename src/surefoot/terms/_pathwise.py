@@ -4,8 +4,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from surefoot._core.arrays import Metrics, Rows, Scalar
+from surefoot._core.arrays import Metrics, Rows, Scalar, Scheduled
 from surefoot._core.batch import Batch
+from surefoot._core.component import checked
+from surefoot._settings.kinds import FRACTION, Optional
 from surefoot.terms._base import Term
 from surefoot.terms._signals import Signals
 
@@ -38,18 +40,26 @@ _LEEWAY = 10.0
 
 
 class EpisodeCost(Term):
-    """The mean cost of an episode, in medians of the batch before the step."""
+    """The mean cost of an episode, in medians of the batch before the step. With a `gamma`, it is discounted."""
+
+    gamma: Scheduled = checked(Optional(FRACTION), None)
 
     def prepare(self, s: Signals) -> Rows:
-        median = jnp.median(jnp.abs(_costs(s.batch))) + s.batch.info.get(STAKE, jnp.zeros((1, 1)))[0, 0]
+        median = jnp.median(jnp.abs(self._costs(s.batch))) + s.batch.info.get(STAKE, jnp.zeros((1, 1)))[0, 0]
         return jnp.broadcast_to(jnp.where(median > 0, median, 1), s.batch.valid.shape)
 
     def __call__(self, s: Signals, median: Rows) -> tuple[Scalar, Metrics]:
-        costs = _costs(s.batch) / median[0]
+        costs = self._costs(s.batch) / median[0]
         # One episode that blows up must not swamp the rest. Its gradient is clipped instead, so it keeps its slope.
         logarithmic = _OUTLYING_COST * (1 + jnp.log(jnp.maximum(costs, _OUTLYING_COST) / _OUTLYING_COST))
         tamed = jnp.where(costs > _OUTLYING_COST, logarithmic, costs)
         return (jax.lax.stop_gradient(tamed) + (costs - jax.lax.stop_gradient(costs))).mean(), {}
+
+    def _costs(self, episodes: Batch) -> Array:
+        rewards = episodes.reward + episodes.info.get(USUAL_COST, 0)
+        if self.gamma is not None:
+            rewards *= self.gamma**episodes.time
+        return -jnp.where(episodes.valid, rewards, 0).sum(0)
 
 
 class PricedLimits(Term):
@@ -89,7 +99,3 @@ class KeptCriteria(Term):
 def peak_excess(episodes: Batch) -> Array:
     """Give the largest excess of each episode. It is −1 where there are no limits."""
     return episodes.info.get(EXCESS, 0 * episodes.time - 1.0).max(0)
-
-
-def _costs(episodes: Batch) -> Array:
-    return -jnp.where(episodes.valid, episodes.reward + episodes.info.get(USUAL_COST, 0), 0).sum(0)

@@ -113,11 +113,19 @@ class Signals:
             raise IncompatibleError("These observations are no steps of the batch, so they have no action or target.")
         return self._data.rows
 
+    @property
+    def _action(self) -> PyTree:
+        if self._rows.batch.action is None:
+            raise IncompatibleError("Whole episodes of trpo-diff sample no action. Use differentiable_action.")
+        return self._rows.batch.action
+
     # Frozen
 
     @property
     def targets(self) -> Targets:
         """The estimator gave these targets for these rows."""
+        if self._rows.batch.action is None:
+            raise IncompatibleError("Whole episodes of trpo-diff have no advantages or targets.")
         if self._rows.targets is None:
             raise IncompatibleError("There are no advantages or targets yet at this point of an update.")
         return self._rows.targets
@@ -169,12 +177,12 @@ class Signals:
     @property
     def old_distribution(self) -> Distribution:
         """π₀ is the policy at the start of the update."""
-        return self._old_distribution
+        return self._old.distribution if self._old_distribution is None else self._old_distribution
 
     @cached_property
     def old_log_prob(self) -> Rows:
         """This is log π₀ at the action taken."""
-        return self.old_distribution.log_prob(self._rows.batch.action)
+        return self.old_distribution.log_prob(self._action)
 
     @property
     def behaviour(self) -> Distribution:
@@ -213,7 +221,7 @@ class Signals:
     @cached_property
     def log_prob(self) -> Rows:
         """This is log π at the action taken."""
-        return self.distribution.log_prob(self._rows.batch.action)
+        return self.distribution.log_prob(self._action)
 
     @cached_property
     def ratio(self) -> Rows:
@@ -254,7 +262,7 @@ class Signals:
     @cached_property
     def q(self) -> Rows:
         """This is Q(s, a) at the action taken."""
-        return self._live.q(self.old_distribution.to_action(self._rows.batch.action))
+        return self._live.q(self.old_distribution.to_action(self._action))
 
     @property
     def all_q(self) -> Float[Array, "time env action"]:

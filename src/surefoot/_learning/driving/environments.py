@@ -16,7 +16,7 @@ from surefoot._learning.driving.source import Source
 from surefoot._learning.envs.env_request import EnvSpec
 from surefoot._learning.envs.jax.gradient_check import check_gradient
 from surefoot._learning.learners.base_learner import BaseLearner
-from surefoot._learning.learners.pathwise_learner import NO_GRADIENT
+from surefoot._learning.learners.pathwise_learner import NO_GRADIENT, PathwiseLearner
 from surefoot._learning.listeners.envs import Envs
 from surefoot._learning.listeners.evaluator import Evaluator, evaluation_request, open_for_evaluation
 from surefoot._learning.planning.plan import Plan
@@ -52,6 +52,9 @@ class Environments(Source):
         self._evaluation_request = None if plan.run.eval_every is None else evaluation_request(plan)
         collector, workers = _open_training_envs(plan, stack)
         self._collector = collector
+        spec = collector.spec
+        algorithm = plan.algorithm._for_environment(spec.description is not None, spec.time_limit)
+        plan = dataclasses.replace(plan, algorithm=algorithm)
         self.notes = {"loop": collector.loop}
         self.envs = Envs(collector)
         can_split = plan.algorithm._learns_from_each_rollout or plan.algorithm.population is not None
@@ -73,7 +76,8 @@ class Environments(Source):
         collector = self._collector
         is_differentiated = self._plan.algorithm._needs_gradient and isinstance(collector, ScanCollector)
         if is_differentiated and collector.spec.description is None:
-            check_gradient(cast(ScanCollector, collector).envs, learner.plan.run.rollout_steps)
+            horizon = learner.plan.run.rollout_steps if self._begins_new_episodes else collector.spec.time_limit
+            check_gradient(cast(ScanCollector, collector).envs, cast(int, horizon))
         evaluator = self._evaluator(stack)
         if save is not None:  # from another thread, which may save only while the run's own is stuck in a simulator
             stack.enter_context(signals_held(when_stuck=lambda: save() if self._is_ahead else None))
@@ -105,7 +109,7 @@ class Environments(Source):
         return self._plan.extension.against_base(self._learner, self._collector)
 
     def snapshot(self) -> Snapshot | None:
-        return None if self._is_ahead or self._plan.algorithm._needs_gradient else self._collector.snapshot()
+        return None if self._is_ahead or self._begins_new_episodes else self._collector.snapshot()
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
         learner = self._learner
@@ -119,7 +123,7 @@ class Environments(Source):
         if changes and run.callback is None:
             message = "A callback steered this run's environments. Pass it again, or they stay as they are."
             warnings.warn(message, stacklevel=1)
-        if self._plan.algorithm._needs_gradient:  # it begins new episodes
+        if self._begins_new_episodes:
             collector.make_again(learner.actor(), changes)
             return
         reason: str | None = "it had stopped in the middle of a rollout"
@@ -134,6 +138,11 @@ class Environments(Source):
 
     def info_names(self) -> set[str]:
         return self._collector.info_names()
+
+    @property
+    def _begins_new_episodes(self) -> bool:
+        """It is true where no episode goes on from one update to the next."""
+        return isinstance(self._learner, PathwiseLearner)
 
     @functools.cached_property
     def _lookahead(self) -> Lookahead | None:

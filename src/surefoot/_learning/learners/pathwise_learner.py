@@ -48,6 +48,7 @@ NO_GRADIENT = (
     "trpo-diff needs a gradient, which only equations, a python-control system and other JAX environments have. "
     "For an FMU or a Gymnasium environment, use trpo-model with the same base, or trpo if its steps are quick."
 )
+NO_REWARD_GRADIENT = "The environment's reward has no gradient with respect to the actions. Use trpo."
 
 
 class EpisodeSource(NamedTuple):
@@ -68,18 +69,7 @@ class PathwiseLearner(BaseLearner[ScanCollector]):
 
     def __init__(self, plan: Plan, spec: EnvSpec) -> None:
         super().__init__(plan, spec)
-        model = self.state.model
-        if model.spec.actions.mask_sizes or any(getattr(leaf, "whole", False) for leaf in model.actions.leaves):
-            raise IncompatibleError(f"No gradient flows through the choices of {model.actions.space}. Use trpo.")
-        if model.wrapper is not None and not model.wrapper.is_compiled:
-            raise IncompatibleError(
-                "A gradient through the environment needs a base that is a Controller, a policy, or a "
-                "function in jax.numpy."
-            )
-        if plan.model.distribution == "deterministic":
-            raise IncompatibleError(
-                "trpo-diff measures its steps by the KL, so it needs a distribution with a density."
-            )
+        check_differentiable(plan, self.state.model)
         self.state = self.state._replace(hard_episodes=np.zeros((int(_HARD_SHARE * plan.run.num_envs), 2), np.uint32))
         self._updater = functools.lru_cache(1)(self._updater_for)
         self._envs: JaxEnvs | None = None
@@ -112,7 +102,7 @@ class PathwiseLearner(BaseLearner[ScanCollector]):
         if not np.isfinite(episodes.reward[episodes.valid]).all():
             raise non_finite("reward", f"update {self.updates + 1}")
         if not self.updates and result.metrics["policy/gradient_norm"] == 0 and self.spec.description is None:
-            raise IncompatibleError("The environment's reward has no gradient with respect to the actions. Use trpo.")
+            raise IncompatibleError(NO_REWARD_GRADIENT)
         self.count_episodes(episodes.replace(truncated=episodes.truncated | (episodes.time + 1 == run.rollout_steps)))
         state = state._replace(
             model=state.model.with_parameters(result.params),
@@ -146,6 +136,19 @@ class PathwiseLearner(BaseLearner[ScanCollector]):
 
     def _fresh_keys(self, rng: np.random.Generator) -> np.ndarray:
         return rng.integers(1, 2**32, (self.plan.run.num_envs, 2), np.uint32)
+
+
+def check_differentiable(plan: Plan, model: Model) -> None:
+    """Refuse a model that no gradient passes through, or whose steps have no KL."""
+    if model.spec.actions.mask_sizes or any(getattr(leaf, "whole", False) for leaf in model.actions.leaves):
+        raise IncompatibleError(f"No gradient flows through the choices of {model.actions.space}. Use trpo.")
+    if model.wrapper is not None and not model.wrapper.is_compiled:
+        raise IncompatibleError(
+            "A gradient through the environment needs a base that is a Controller, a policy, or a "
+            "function in jax.numpy."
+        )
+    if plan.model.distribution == "deterministic":
+        raise IncompatibleError("trpo-diff measures its steps by the KL, so it needs a distribution with a density.")
 
 
 class _Fixed(NamedTuple):

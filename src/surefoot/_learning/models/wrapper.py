@@ -4,6 +4,7 @@ import abc
 from typing import Any, Self
 
 import equinox as eqx
+import numpy as np
 from gymnasium import spaces
 from jaxtyping import Array, ArrayLike, PyTree
 
@@ -57,6 +58,10 @@ class Wrapper(eqx.Module):
     def least_spread(self) -> ArrayLike:
         """A normaliser that is set once and for all takes each feature to vary by at least this much."""
         return 0.0
+
+    def remembered(self) -> np.ndarray | None:
+        """Mark the features that depend on its memory, for a critic whose gradient is followed to leave out."""
+        return None
 
     @property
     @abc.abstractmethod

@@ -12,6 +12,7 @@ from surefoot._learning.models.build import settled
 from surefoot._learning.models.heads import BetaHead, DeterministicHead, GammaHead, GaussianHead
 from surefoot._learning.models.model import Model
 from surefoot._learning.planning.plan import Plan
+from surefoot._learning.update.pathwise import Pathwise
 from surefoot._settings.run import ALL_SETTINGS, ModelSettings, RunSettings
 from surefoot._settings.setting import values_of
 
@@ -89,6 +90,11 @@ def _learning_rules(plan: Plan, model: Model, spec: EnvSpec, has_folder: bool) -
         algorithm.population is not None,
         ["rollout_steps", "normalize_rewards", "initial_std", "temperature", "epsilon"],
         "a population search ranks whole episodes of deterministic policies",
+    )
+    yield (
+        isinstance(algorithm, Pathwise),
+        ["explore_scale", "critic_weight", "critic_learning_rate", "stagger"],
+        "whole episodes have no noise and no critic",
     )
     yield spec.time_limit is not None, ["episode_steps"], "the environment has a time limit"
     yield recipe.get("priority_alpha") == 0, ["priority_beta"], "replay is uniform unless priority_alpha is set"

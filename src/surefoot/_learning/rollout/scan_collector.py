@@ -22,7 +22,7 @@ from surefoot._learning.models.actor import Actor
 from surefoot._learning.rollout.collector import LocalCollector, RolloutState, Snapshot, batch_row, keys_by_environment
 from surefoot._learning.rollout.curriculum import Curriculum
 
-_Carry: TypeAlias = tuple[PyTree, RolloutState, Array | None]
+Carry: TypeAlias = tuple[PyTree, RolloutState, Array | None]
 _keys_at = jax.vmap(key_at, (0, None))
 
 
@@ -69,12 +69,16 @@ class ScanCollector(LocalCollector):
 
     def arguments(self, actor: Actor, steps: int, active: np.ndarray | None = None) -> tuple[PyTree, ...]:
         """Return the arguments of `scan_rollout`, whose results go to `accept`. Vectorised seeds share one call."""
+        keys, start = self.begin_rollout(steps, active)
+        return self.envs, self.devices.copied(actor), steps, keys, start
+
+    def begin_rollout(self, steps: int, active: np.ndarray | None = None) -> tuple[list[Array], Carry]:
+        """Cut the episodes that are to be staggered now, and return the rollout's keys and its start."""
         due = self._due_for_cut(steps)
         if due.any():
             self._abandon(due)
         keys, env_state, state, active = self.devices.split((self._keys, self.env_state, self.state[:3], active))
-        start = (env_state, RolloutState(*state, np.asarray(self.state.tick)), active)
-        return self.envs, self.devices.copied(actor), steps, keys, start
+        return keys, (env_state, RolloutState(*state, np.asarray(self.state.tick)), active)
 
     def _fresh_episodes(self) -> tuple[PyTree, Observation]:
         _, _, reset_keys = self._keys
@@ -87,7 +91,7 @@ class ScanCollector(LocalCollector):
         self.env_state, observation, time = _compiled_select(rows, fresh, current)
         self.state = self.state._replace(observation=observation, time=time)
 
-    def accept(self, end: _Carry, batch: Batch) -> Batch:
+    def accept(self, end: Carry, batch: Batch) -> Batch:
         batch = jax.tree.map(np.asarray, batch)
         self._check(batch, int(self.state.tick))
         self.env_state, self.state, _ = end
@@ -174,19 +178,22 @@ def _step(
 _compiled_step = eqx.filter_jit(_step)
 
 
-@eqx.filter_jit
-def scan_rollout(envs: JaxEnvs, actor: Actor, steps: int, keys: list[Array], start: _Carry) -> tuple[_Carry, Batch]:
+def rollout_step(envs: JaxEnvs, actor: Actor, keys: list[Array], carry: Carry) -> tuple[Carry, Batch]:
     action_keys, *env_keys = keys
+    env_state, state, active = carry
+    output = actor.decide(state.observation, state.time, state.memory, action_keys, state.tick)
+    env_state, result = _step(envs, env_keys, env_state, output.action, state.time, state.tick)
+    if active is not None:
+        result = result._replace(valid=active)
+        active = active & ~(result.terminated | result.truncated)
+    next_state = state.after(output.memory, result, jnp)
+    return (env_state, next_state, active), Batch(**batch_row(state, output, result))
 
-    def step(carry: _Carry, _: None) -> tuple[_Carry, Batch]:
-        env_state, state, active = carry
-        output = actor.decide(state.observation, state.time, state.memory, action_keys, state.tick)
-        env_state, result = _step(envs, env_keys, env_state, output.action, state.time, state.tick)
-        if active is not None:
-            result = result._replace(valid=active)
-            active = active & ~(result.terminated | result.truncated)
-        next_state = state.after(output.memory, result, jnp)
-        return (env_state, next_state, active), Batch(**batch_row(state, output, result))
+
+@eqx.filter_jit
+def scan_rollout(envs: JaxEnvs, actor: Actor, steps: int, keys: list[Array], start: Carry) -> tuple[Carry, Batch]:
+    def step(carry: Carry, _: None) -> tuple[Carry, Batch]:
+        return rollout_step(envs, actor, keys, carry)
 
     # A reset may give other types than a step does, and the carry of a scan must keep its types.
     carry_types, _ = jax.eval_shape(step, start, None)

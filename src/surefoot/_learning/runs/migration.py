@@ -28,6 +28,7 @@ _ADDED_FIELDS = {
     "Algorithm.pacing": 0.0,
     "Algorithm.terminating_gamma": 1.0,
     "Entropy.dilution": 0.0,
+    "Pathwise.whole_episodes": True,
 }
 _ADDED_ARRAYS = dict.fromkeys(
     ("advantage_variance", "tally.ended", "tally.terminated", "tally.pairs", "tally.flat"), np.zeros((), np.float32)
@@ -93,6 +94,8 @@ def run_record(record: dict[str, Any]) -> dict[str, Any]:
             own["entropy_weight"] = _ENTROPY_OF_NONE.get(recipe, _FIRST_ENTROPY)
         if recipe.lower() == "trpo":
             own = {"pacing": 0.0} | own
+        if recipe.lower().replace("_", "-") == "trpo-diff":
+            own = {"whole_episodes": True} | own
     return record | {"settings": _ADDED_SETTINGS | record["settings"], "recipe_settings": own}
 
 

@@ -244,14 +244,16 @@ class Algorithm(Component):
     def _with_policy_terms(self, terms: Sequence[TermFunction]) -> "Algorithm":
         if not terms:
             return self
-        if self._needs_gradient:
-            raise IncompatibleError("trpo-diff has no advantages for extra_terms to read, so it takes none.")
         phases = list(self.phases)
         index = next((index for index, phase in enumerate(phases) if "policy" in phase.parts), None)
         if index is None:
             raise IncompatibleError("extra_terms go to the phase that trains the policy, and this algorithm has none.")
         phases[index] = dataclasses.replace(phases[index], terms=[*phases[index].terms, *map(as_term, terms)])
         return dataclasses.replace(self, phases=phases)
+
+    def _for_environment(self, is_task: bool, time_limit: int | None) -> "Algorithm":
+        """Return the algorithm that is to run, now that the environment is open."""
+        return self
 
     @property
     def _needs_gradient(self) -> bool:

@@ -6,7 +6,7 @@ search plays them again, and an accepted step has lowered their true cost.
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,19 +14,25 @@ import numpy as np
 import optax
 from jaxtyping import Array, PyTree
 
-from surefoot._core.arrays import Metrics, Scalar, masked_mean, take_rows
+from surefoot._core.arrays import Metrics, Scalar, Scheduled, masked_mean, take_rows
 from surefoot._core.batch import Batch
+from surefoot._core.component import checked
 from surefoot._learning.models.forward import Forward, Inputs
 from surefoot._learning.models.model import Model
 from surefoot._learning.update.algorithm import Algorithm, Lengths, Phase
+from surefoot._learning.update.diagnostics import reserved_names
+from surefoot._learning.update.objective import PhaseObjective
 from surefoot._learning.update.state import PhaseState
+from surefoot._settings.kinds import FRACTION, Flag
 from surefoot.distributions import Distribution, Gaussian
 from surefoot.errors import IncompatibleError
 from surefoot.terms import Signals
 from surefoot.terms._base import TermFunction
 from surefoot.terms._data import UpdateData, UpdateRows
 
+# By default a run makes this many updates on whole episodes, or this many on windows.
 _UPDATES = 600
+_WINDOW_UPDATES = 2000
 # An episode's gradient is clipped at this many times the median.
 _OUTLYING_GRADIENT = 3.0
 
@@ -34,12 +40,8 @@ Play: TypeAlias = Callable[[Model, PyTree], Batch]
 """It gives the fixed episodes under a model, with an offset added to each of its network's actions."""
 
 
-class Pathwise(Algorithm):
-    """Its one phase is lowered on whole episodes of the deterministic policy, through which the gradient runs."""
-
-    def __check_init__(self) -> None:
-        if len(self.phases) != 1 or self.replay is not None:
-            raise IncompatibleError("A pathwise step has one phase, and no replay or population.")
+class _Differentiating(Algorithm):
+    """The environment is played inside its update, which differentiates it."""
 
     @property
     def _needs_gradient(self) -> bool:
@@ -49,10 +51,50 @@ class Pathwise(Algorithm):
     def _learns_from_each_rollout(self) -> bool:
         return False
 
+
+class Windowed(_Differentiating):
+    """Its phases meet rollouts that end in the critic, and in which each action has the gradient of its return.
+
+    Attributes:
+        critic_weight: The critic's value has this weight in that return.
+    """
+
+    critic_weight: Scheduled = checked(FRACTION, 1.0)
+
+    def _default_lengths(self, asked: Lengths, time_limit: int | None, num_envs: int) -> tuple[int, int]:
+        return _WINDOW_UPDATES * num_envs * asked.rollout_steps, asked.rollout_steps
+
+
+class Pathwise(_Differentiating):
+    """Its one phase is lowered on whole episodes of the deterministic policy, through which the gradient runs.
+
+    Attributes:
+        windowed: This takes its place in an environment that has a time limit and is no task.
+        whole_episodes: If true, nothing takes its place.
+    """
+
+    windowed: Windowed | None = None
+    whole_episodes: bool = checked(Flag(), False, static=True)
+
+    def __check_init__(self) -> None:
+        if len(self.phases) != 1 or self.replay is not None:
+            raise IncompatibleError("A pathwise step has one phase, and no replay or population.")
+
+    def _for_environment(self, is_task: bool, time_limit: int | None) -> Algorithm:
+        if self.windowed is None or self.whole_episodes or is_task or time_limit is None:
+            return self
+        return self.windowed
+
+    def _with_policy_terms(self, terms: Sequence[TermFunction]) -> Algorithm:
+        windowed = self.windowed and self.windowed._with_policy_terms(terms)
+        return dataclasses.replace(cast(Pathwise, super()._with_policy_terms(terms)), windowed=windowed)
+
     def _default_lengths(self, asked: Lengths, time_limit: int | None, num_envs: int) -> tuple[int, int]:
         steps = asked.rollout_steps if "rollout_steps" in asked.given else time_limit
         if steps is None:
-            raise IncompatibleError("trpo-diff plays whole episodes. Give max_episode_steps, or set rollout_steps.")
+            raise IncompatibleError(
+                "Here trpo-diff plays whole episodes. Give max_episode_steps, or set rollout_steps."
+            )
         return _UPDATES * num_envs * steps, steps
 
 
@@ -96,7 +138,10 @@ def pathwise_step(
     objective = _EpisodesObjective(model, episodes, _with_first_order(replayed_loss, loss, gradient), chatter_weight)
     params, rule_state, metrics = phase.rule.step(objective, start, state.rule, key)
     adapted = tuple(term.adapt(before, own) for term, own in zip(phase._terms, state.terms, strict=True))
-    named = {f"policy/{name}": value for name, value in metrics.items()}
+    after = _signals(phase, model.with_parameters(params), model, episodes, key)
+    reported = PhaseObjective(model, phase, after._data.with_rows(prepared=tuple(prepared)), state.terms, key)
+    _, term_metrics = reported.evaluate(after, reserved_names(phase) | metrics.keys())
+    named = {f"policy/{name}": value for name, value in (term_metrics | metrics).items()}
     return PathwiseResult(params, PhaseState(rule_state, adapted), episodes, named)
 
 
@@ -161,7 +206,9 @@ def _with_first_order(
 
 
 def _signals(phase: Phase, model: Model, old_model: Model, episodes: Batch, key: Array) -> Signals:
-    rows = UpdateRows(episodes, *[None] * 3, {}, {})  # type: ignore[call-arg, arg-type]
+    # An episode's final observation is not kept, so the one before stands in for it.
+    next_obs = jax.tree.map(lambda obs: jnp.concatenate([obs[1:], obs[-1:]]), episodes.obs)
+    rows = UpdateRows(episodes.replace(next_obs=next_obs), *[None] * 3, {}, {})  # type: ignore[call-arg, arg-type]
     return Signals(model, UpdateData(rows, old_model, 1.0, {}), phase.parts, key)
 
 

@@ -50,7 +50,7 @@ def starting_policy(settings: Mapping[str, Any]) -> Policy | None:
 
 def starting_settings(init: Policy | None, accepted: Collection[str], given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the defaults that replace a built-in recipe's, for a run that starts from something that works."""
-    if not {"gamma", "population"} & set(accepted):  # it does not explore
+    if "whole_episodes" in accepted:  # the steps and the noise of trpo-diff are gentle already
         return {}
     if init is not None:
         defaults = _fine_tuning_defaults(init, accepted, given)

@@ -127,7 +127,7 @@ def _later_sums(envs: JaxEnvs, actions: PyTree, weights: PyTree, horizons: np.nd
     start = first_state, jnp.ones(_EPISODES, bool)
     given = jnp.arange(steps), keys[1:], actions
     carry_types, _ = jax.eval_shape(step, start, take_rows(given, 0))
-    _, sums = jax.lax.scan(step, with_types_of(carry_types, start), given)
+    _, sums = jax.lax.scan(jax.checkpoint(step, prevent_cse=False), with_types_of(carry_types, start), given)
     return sums.sum(0)
 
 

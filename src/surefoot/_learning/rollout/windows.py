@@ -1,0 +1,54 @@
+"""A rollout of a JAX environment, with the gradient of the return that follows each action."""
+
+import dataclasses
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PyTree
+
+from surefoot._core.arrays import Number, Rows, Scalar, take_rows, with_types_of
+from surefoot._core.batch import Batch
+from surefoot._core.gradients import with_discounted_gradients, with_finite_gradients
+from surefoot._learning.envs.jax.jax_envs import JaxEnvs
+from surefoot._learning.models.actor import Actor
+from surefoot._learning.models.forward import Forward, Inputs
+from surefoot._learning.models.model import Model
+from surefoot._learning.rollout.scan_collector import Carry, rollout_step
+
+_Result: TypeAlias = tuple[Carry, Batch]
+
+
+def differentiated_rollout(
+    envs: JaxEnvs, actor: Actor, steps: int, keys: list[Array], start: Carry, gamma: Number, critic_weight: Number
+) -> _Result:
+    """Do as `scan_rollout` does, and give each action the gradient of its own return, in the critic's units.
+
+    That return ends with its episode or with the rollout. Unless the episode has terminated, it then has the critic's
+    value times `critic_weight`. The gradient shrinks by γ at each step back, so one pass serves all the rows.
+    """
+
+    def step(carry: Carry, offset: PyTree) -> _Result:
+        offset_actor = dataclasses.replace(actor, offset=with_finite_gradients(offset))
+        return rollout_step(envs, offset_actor, keys, with_discounted_gradients(carry, gamma))
+
+    zero_offsets = jax.tree.map(lambda x: jnp.zeros((steps, *x.shape)), actor.model.spec.actions.blank(envs.count))
+    carry_types, _ = jax.eval_shape(step, start, take_rows(zero_offsets, 0))
+    first = with_types_of(carry_types, start)
+
+    def total(offsets: PyTree) -> tuple[Scalar, _Result]:
+        # Making each step again on the way back both compiles and runs sooner than storing all that it worked out.
+        end, rollout = jax.lax.scan(jax.checkpoint(step, prevent_cse=False), first, offsets)
+        rewards = rollout.reward / actor.model.normalizers.scale()
+        return (rewards + gamma * critic_weight * _final_values(actor.model, rollout)).sum(), (end, rollout)
+
+    gradients, (end, rollout) = jax.grad(total, has_aux=True)(zero_offsets)
+    return end, rollout.replace(action_gradient=gradients)
+
+
+def _final_values(model: Model, rollout: Batch) -> Rows:
+    """Return the critic's value after each step at which an episode is cut off, and 0 after the others."""
+    batch = model.as_learnt(rollout).cleaned()
+    next_values = Forward(model, Inputs.of(batch)).following(batch).value()
+    is_cut_off = batch.truncated.at[-1].set(True) & ~batch.terminated
+    return jnp.where(is_cut_off, next_values, 0)
