@@ -124,7 +124,7 @@ def test_the_help_of_a_recipe_lists_no_false_length_and_no_refused_term(name, ca
     with pytest.raises(SystemExit):
         main(["train", name, "--help"])
     page = " ".join(capsys.readouterr().out.split())
-    assert ("--extra-terms" in page) == (name not in ("cem", "retrace-q", "trpo-diff"))
+    assert ("--extra-terms" in page) == (name not in ("cem", "retrace-q"))
     limits = {"cost_limits": "cost=1"} if "--cost-limits" in page else {}
     plan = make_plan(name, None, limits)
     for setting, taken in zip(["steps", "rollout-steps"], plan._lengths(77, plan.run.num_envs), strict=True):

@@ -42,7 +42,6 @@ RECIPE_GROUPS = {
         ),
         "gae_lambda": Setting(FRACTION, "λ of the estimator: 0 trusts the critic, 1 trusts the rewards."),
         "whole_episodes": Setting(Flag(), "Differentiate whole episodes with no critic or noise, as on a task."),
-        "critic_weight": Setting(FRACTION, "The weight of the critic's value at the end of a differentiated window."),
         "n_step": Setting(N_STEP, "Rewards that a target sums before it bootstraps."),
         "importance_clip": Setting(RATIO_CLIP, "Where the policy term truncates importance weights; inf never does."),
         "trace_clip": Setting(RATIO_CLIP, "Where the estimator truncates importance weights; inf never does."),

@@ -15,7 +15,8 @@ from surefoot.terms._windowed import BlendedGradient
 
 _DEFAULTS = {
     "num_envs": 16,
-    "rollout_steps": 32,
+    # The late rows of a window count for less. With a prime length, they fall on other steps in each episode.
+    "rollout_steps": 61,
     "stagger": True,
     "hidden": (32, 32),
     "distribution": "auto",
@@ -36,14 +37,13 @@ def trpo_diff(
     damping: Scheduled = 30.0,
     gamma: Scheduled = None,
     whole_episodes: bool = False,
-    explore_scale: Scheduled = "exponential:0.1,0.005",
-    critic_weight: Scheduled = "piecewise:0.3=0,0.6=1",
+    explore_scale: Scheduled = "exponential:0.1,0.003",
     critic_learning_rate: Scheduled = "linear:2e-3,2e-4",
 ) -> Algorithm:
     """TRPO's step on the exact gradient through a differentiable JAX environment.
 
     The gradient runs back through windows of `rollout_steps` steps that end in a critic's value, and where it explodes
-    the likelihood ratio's takes over. On a task, each update plays whole episodes with the deterministic policy instead,
+    the likelihood ratio's takes over. On a task, each update plays whole episodes with the deterministic policy,
     and a step must lower their cost and keep the task's criteria. Either way, it keeps the KL limit.
     """
     rule = MomentumStep(max_kl, cg_steps, damping, search=LineSearch(shrink=0.4, trials=2))
@@ -57,7 +57,6 @@ def trpo_diff(
         standardize_advantages=False,
         exploration=Exploration(scale=explore_scale),
         defaults=_DEFAULTS,
-        critic_weight=critic_weight,
     )
     cost = EpisodeCost(None if gamma == 1 else gamma)
     return Pathwise(

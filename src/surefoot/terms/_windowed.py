@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
 from surefoot._core.arrays import Metrics, Rows, Scalar
+from surefoot._core.batch import Batch
 from surefoot.distributions import Distribution, Product, SquashedGaussian
 from surefoot.terms._base import Term
 from surefoot.terms._signals import Signals
@@ -30,7 +31,10 @@ class BlendedGradient(Term):
     """This moves each action's mode up a blend of two estimates of the gradient of its return.
 
     One is the pathwise gradient, and the other is the likelihood ratio's, A·noise/σ². Each counts in inverse proportion
-    to its square, so the second takes over in the rows where the first explodes (after Parmas et al. 2018).
+    to its square, so the second takes over in the rows where the first explodes.
+
+    A row has the weight of the square of its steps to the critic. A critic is most wrong about the quick parts of the
+    state, and an action's effect on those has died down after some steps.
     """
 
     def prepare(self, s: Signals) -> _Prepared:
@@ -44,7 +48,8 @@ class BlendedGradient(Term):
 
         variance = _nonzero(s.mean((likelihood_ratio**2).sum(-1)))
         share = variance / (variance + (pathwise**2).sum(-1))
-        blend = _clipped(share[..., None] * pathwise + (1 - share[..., None]) * likelihood_ratio)
+        blend = share[..., None] * pathwise + (1 - share[..., None]) * likelihood_ratio
+        blend = _clipped(_steps_to_critic(s.batch)[..., None] ** 2 * blend)
         size = jnp.sqrt(s.mean(((blend * noise_std) ** 2).sum(-1)))
         return _Prepared(blend / _nonzero(size), jnp.broadcast_to(noise_std, blend.shape), share)
 
@@ -53,6 +58,13 @@ class BlendedGradient(Term):
         gain = prepared.gradient * shift
         penalty = _SATURATION_WEIGHT * _saturation(s.distribution) ** 2 / prepared.noise_std
         return s.mean((penalty - gain).sum(-1)), {"pathwise_share": s.mean(prepared.pathwise_share)}
+
+
+def _steps_to_critic(batch: Batch) -> Rows:
+    """Count the steps to a truncation or the rollout's end. To heed a termination would weigh rows by their luck."""
+    rows = jnp.arange(len(batch.valid))[:, None]
+    cuts = jax.lax.cummin(jnp.where(batch.truncated, rows, rows[-1]), reverse=True)
+    return cuts - rows + 1.0
 
 
 def _clipped(gradients: Float[Array, "time env action"]) -> Array:

@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -24,9 +24,7 @@ from surefoot._learning.rollout.windows import differentiated_rollout
 from surefoot._learning.runs.metrics_file import Line
 from surefoot._learning.update.algorithm import Algorithm
 from surefoot._learning.update.learn import learn
-from surefoot._learning.update.pathwise import Windowed
 from surefoot._learning.update.refusals import check_combination
-from surefoot._learning.update.state import State
 from surefoot.errors import IncompatibleError
 
 
@@ -73,8 +71,7 @@ class WindowLearner(BaseLearner[ScanCollector]):
     def _updater(self, envs: JaxEnvs) -> Callable[..., _Result]:
         """Bind the update to the environments' numbers, anew whenever a curriculum has changed them."""
         if self._bound is None or self._bound[0] is not envs:
-            algorithm = cast(Windowed, self.algorithm)
-            fixed = _Fixed(algorithm, envs, self._form, self.plan.run.rollout_steps, self._remembered)
+            fixed = _Fixed(self.algorithm, envs, self._form, self.plan.run.rollout_steps, self._remembered)
             self._bound = envs, bind(_update, fixed, effort=Effort.SOME)
         return self._bound[1]
 
@@ -82,7 +79,7 @@ class WindowLearner(BaseLearner[ScanCollector]):
 class _Fixed(NamedTuple):
     """This stays the same from one update to the next."""
 
-    algorithm: Windowed
+    algorithm: Algorithm
     envs: JaxEnvs
     state_form: Form
     steps: int
@@ -93,11 +90,9 @@ def _update(fixed: _Fixed, state_arrays: list[Array], keys: list[Array], start: 
     state = fixed.state_form.filled(state_arrays)
     if fixed.remembered is not None:
         state = state._replace(model=_with_forgetful_critic(state.model, fixed.remembered))
-    current = at_progress(fixed.algorithm, state._progress)
+    gamma = at_progress(fixed.algorithm.gamma, state._progress)
     actor = _actor(fixed.algorithm, state.model, state._progress)
-    end, rollout = differentiated_rollout(
-        fixed.envs, actor, fixed.steps, keys, start, current.gamma, current.critic_weight
-    )
+    end, rollout = differentiated_rollout(fixed.envs, actor, fixed.steps, keys, start, gamma)
     state, metrics = learn(fixed.algorithm, state, rollout)
     _, state_arrays = Form.split(state)
     return _Result(state_arrays, end, rollout, metrics)

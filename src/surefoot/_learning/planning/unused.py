@@ -93,7 +93,7 @@ def _learning_rules(plan: Plan, model: Model, spec: EnvSpec, has_folder: bool) -
     )
     yield (
         isinstance(algorithm, Pathwise),
-        ["explore_scale", "critic_weight", "critic_learning_rate", "stagger"],
+        ["explore_scale", "critic_learning_rate", "stagger"],
         "whole episodes have no noise and no critic",
     )
     yield spec.time_limit is not None, ["episode_steps"], "the environment has a time limit"

@@ -20,12 +20,12 @@ _Result: TypeAlias = tuple[Carry, Batch]
 
 
 def differentiated_rollout(
-    envs: JaxEnvs, actor: Actor, steps: int, keys: list[Array], start: Carry, gamma: Number, critic_weight: Number
+    envs: JaxEnvs, actor: Actor, steps: int, keys: list[Array], start: Carry, gamma: Number
 ) -> _Result:
     """Do as `scan_rollout` does, and give each action the gradient of its own return, in the critic's units.
 
     That return ends with its episode or with the rollout. Unless the episode has terminated, it then has the critic's
-    value times `critic_weight`. The gradient shrinks by γ at each step back, so one pass serves all the rows.
+    value. The gradient shrinks by γ at each step back, so one pass serves all the rows.
     """
 
     def step(carry: Carry, offset: PyTree) -> _Result:
@@ -40,7 +40,7 @@ def differentiated_rollout(
         # Making each step again on the way back both compiles and runs sooner than storing all that it worked out.
         end, rollout = jax.lax.scan(jax.checkpoint(step, prevent_cse=False), first, offsets)
         rewards = rollout.reward / actor.model.normalizers.scale()
-        return (rewards + gamma * critic_weight * _final_values(actor.model, rollout)).sum(), (end, rollout)
+        return (rewards + gamma * _final_values(actor.model, rollout)).sum(), (end, rollout)
 
     gradients, (end, rollout) = jax.grad(total, has_aux=True)(zero_offsets)
     return end, rollout.replace(action_gradient=gradients)

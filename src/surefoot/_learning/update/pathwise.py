@@ -14,7 +14,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, PyTree
 
-from surefoot._core.arrays import Metrics, Scalar, Scheduled, masked_mean, take_rows
+from surefoot._core.arrays import Metrics, Scalar, masked_mean, take_rows
 from surefoot._core.batch import Batch
 from surefoot._core.component import checked
 from surefoot._learning.models.forward import Forward, Inputs
@@ -23,7 +23,7 @@ from surefoot._learning.update.algorithm import Algorithm, Lengths, Phase
 from surefoot._learning.update.diagnostics import reserved_names
 from surefoot._learning.update.objective import PhaseObjective
 from surefoot._learning.update.state import PhaseState
-from surefoot._settings.kinds import FRACTION, Flag
+from surefoot._settings.kinds import Flag
 from surefoot.distributions import Distribution, Gaussian
 from surefoot.errors import IncompatibleError
 from surefoot.terms import Signals
@@ -32,7 +32,7 @@ from surefoot.terms._data import UpdateData, UpdateRows
 
 # By default a run makes this many updates on whole episodes, or this many on windows.
 _UPDATES = 600
-_WINDOW_UPDATES = 2000
+_WINDOW_UPDATES = 1200
 # An episode's gradient is clipped at this many times the median.
 _OUTLYING_GRADIENT = 3.0
 
@@ -53,13 +53,7 @@ class _Differentiating(Algorithm):
 
 
 class Windowed(_Differentiating):
-    """Its phases meet rollouts that end in the critic, and in which each action has the gradient of its return.
-
-    Attributes:
-        critic_weight: The critic's value has this weight in that return.
-    """
-
-    critic_weight: Scheduled = checked(FRACTION, 1.0)
+    """Its phases meet rollouts that end in the critic, and in which each action has the gradient of its return."""
 
     def _default_lengths(self, asked: Lengths, time_limit: int | None, num_envs: int) -> tuple[int, int]:
         return _WINDOW_UPDATES * num_envs * asked.rollout_steps, asked.rollout_steps

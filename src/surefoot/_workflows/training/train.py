@@ -52,7 +52,7 @@ def train(
             an environment; a Gymnasium `Env` or `VectorEnv`; a gymnax environment, or a pair of one and its
             parameters; a `JaxEnv`; or a `Task`.
         steps: Environment steps to train for, rounded up to whole rollouts. Schedules run over this budget. By
-            default 100,000. Under `trpo-diff` it is as many as make 2,000 updates, or 600 on a task, and under
+            default 100,000. Under `trpo-diff` it is as many as make 1,200 updates, or 600 on a task, and under
             `trpo-model` 10,000 real ones, or on a task ten episodes.
         seed: The seed of every random choice in the run.
         out: A folder to save the run in, from which it can be resumed. Without one, nothing is written.
