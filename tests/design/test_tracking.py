@@ -46,8 +46,11 @@ def test_the_features_hold_the_error_its_fine_scale_and_its_bounded_integral():
         error = (obs["goal"][0] - obs["levels"][1]) / 4
         assert action == 1 and np.array_equal(features[:4], [*obs["goal"], *obs["levels"]])
         assert np.asarray(features[8:11]) == pytest.approx([integral, error, np.tanh(5 * error)], abs=1e-5)
+        assert features[-1] == pytest.approx(np.arcsinh(error / 0.003), abs=1e-3)
         integral = np.clip(integral + 0.05 * error, -1, 1)
     assert integral == 1
+    # The observation, the set point, the output, and the error on its three scales need no memory.
+    assert np.flatnonzero(~wrapper.remembered()).tolist() == [0, 1, 2, 3, 4, 5, 9, 10, len(features) - 1]
 
 
 def test_it_learns_to_cancel_a_load_and_is_saved_and_resumed(tmp_path):
@@ -71,7 +74,7 @@ def test_it_learns_to_cancel_a_load_and_is_saved_and_resumed(tmp_path):
 def test_every_kind_of_learner_takes_it(recipe):
     own = {"cem": {"population": 2}, "trpo-model": {"model_updates": 2}}.get(recipe, {})
     policy = quick_train(recipe, Loaded(), tracking=[(0, 1, 8)], **own).policy
-    assert policy._model.spec.observations.space.shape == (17,) and policy.act([300, 301])[1] is not None
+    assert policy._model.spec.observations.space.shape == (18,) and policy.act([300, 301])[1] is not None
 
 
 @pytest.mark.long

@@ -139,11 +139,14 @@ def test_each_setting_of_the_recipe(recipe):
 def test_each_setting_of_trpo_diff():
     """Its update plays an environment, and takes no rollout. So each setting is followed into the trained weights."""
 
+    sizes = {"steps": 96, "num_envs": 4, "rollout_steps": 8}
+
     def weights(**settings):
-        return surefoot.train("trpo-diff", JaxCart, steps=64, num_envs=4, **settings).last_policy.get_weights()
+        return surefoot.train("trpo-diff", JaxCart, **sizes, **settings).last_policy.get_weights()
 
     usual = weights()
-    others = {"max_kl": 0.001, "cg_steps": 1, "damping": 0.37}
+    others = {"max_kl": 0.001, "cg_steps": 1, "damping": 0.37, "gamma": 0.5, "whole_episodes": True}
+    others |= {"explore_scale": 0.5, "critic_learning_rate": 0.1}
     assert others.keys() == inspect.signature(recipes.trpo_diff).parameters.keys()
     assert [name for name, value in others.items() if np.array_equal(weights(**{name: value}), usual)] == []
 

@@ -7,6 +7,9 @@ from jaxtyping import Array
 
 from surefoot._core.arrays import Number, Tree
 
+# A slope that explodes stays at this size. If it overflowed, it would pass as 0, and look sound.
+_LARGEST_SLOPE = 1e15
+
 
 def with_finite_gradients(tree: Tree) -> Tree:
     """Give the same values, through which a gradient that is NaN or infinite passes as 0.
@@ -46,7 +49,8 @@ def _discounted_gradient(x: Array, discount: Number) -> Array:
 
 
 def _discount_slope(discount: Number, slope: Array) -> tuple[Array, None]:
-    return jnp.where(jnp.isfinite(slope), discount * slope, 0).astype(slope.dtype), None
+    bounded = jnp.clip(slope, -_LARGEST_SLOPE, _LARGEST_SLOPE)
+    return jnp.where(jnp.isfinite(slope), discount * bounded, 0).astype(slope.dtype), None
 
 
 _discounted_gradient.defvjp(lambda x, discount: (x, discount), _discount_slope)

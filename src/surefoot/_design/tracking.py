@@ -76,7 +76,8 @@ class TrackingWrapper(Wrapper):
     def remembered(self) -> np.ndarray:
         """A NaN in the memory reaches just the features that depend on it."""
         unknown = jax.tree.map(lambda x: np.full_like(x, np.nan), self.initial_memory()["filters"])
-        features = jit(lambda memory: self.features(memory, self.observations.blank(())), Effort.LEAST)
+        obs = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), self.observations.blank(()))
+        features = jit(lambda memory: self.features(memory, obs), Effort.LEAST)
         return np.isnan(features({"filters": unknown}))
 
     @property

@@ -22,8 +22,9 @@ _SATURATION_WEIGHT = 0.3
 
 class _Prepared(NamedTuple):
     gradient: Float[Array, "time env action"]
-    """This is the gradient with respect to the mode, scaled so that the noise's advantages have a deviation of 1."""
-    noise_std: Float[Array, "time env action"]
+    """This is the gradient with respect to the mode, in the reward's units."""
+    usual_size: Float[Array, "time env action"]
+    """Every row has the size of that gradient over the whole batch."""
     pathwise_share: Rows
 
 
@@ -49,14 +50,15 @@ class BlendedGradient(Term):
         variance = _nonzero(s.mean((likelihood_ratio**2).sum(-1)))
         share = variance / (variance + (pathwise**2).sum(-1))
         blend = share[..., None] * pathwise + (1 - share[..., None]) * likelihood_ratio
-        blend = _clipped(_steps_to_critic(s.batch)[..., None] ** 2 * blend)
-        size = jnp.sqrt(s.mean(((blend * noise_std) ** 2).sum(-1)))
-        return _Prepared(blend / _nonzero(size), jnp.broadcast_to(noise_std, blend.shape), share)
+        weight = _steps_to_critic(s.batch) ** 2
+        gradient = _clipped(weight[..., None] * blend) * s._live.model.normalizers.scale() / s.mean(weight)
+        usual_gain = jnp.sqrt(s.mean(((gradient * noise_std) ** 2).sum(-1)))
+        return _Prepared(gradient, jnp.broadcast_to(usual_gain / noise_std, gradient.shape), share)
 
     def __call__(self, s: Signals, prepared: _Prepared) -> tuple[Scalar, Metrics]:
         shift = _joined(s.distribution.mode()) - _joined(s.old_distribution.mode())
         gain = prepared.gradient * shift
-        penalty = _SATURATION_WEIGHT * _saturation(s.distribution) ** 2 / prepared.noise_std
+        penalty = _SATURATION_WEIGHT * prepared.usual_size * _saturation(s.distribution) ** 2
         return s.mean((penalty - gain).sum(-1)), {"pathwise_share": s.mean(prepared.pathwise_share)}
 
 

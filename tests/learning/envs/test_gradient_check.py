@@ -100,7 +100,6 @@ def test_gymnax_lets_the_gradient_through_and_keeps_its_wrappers():
 
 
 @pytest.mark.long
-def test_on_gymnax_s_pendulum_it_beats_zero_torque():
+def test_on_gymnax_s_pendulum_it_swings_up():
     policy = surefoot.train("trpo-diff", "gymnax/Pendulum-v1").policy
-    trained, idle = (surefoot.evaluate(x, "gymnax/Pendulum-v1", episodes=40).mean for x in (policy, lambda obs: [0.0]))
-    assert trained > idle + 200
+    assert surefoot.evaluate(policy, "gymnax/Pendulum-v1", episodes=100).mean > -200

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
-from surefoot._core.arrays import Number, Rows, Scalar, take_rows, with_types_of
+from surefoot._core.arrays import Number, Rows, Scalar, select, take_rows, with_types_of
 from surefoot._core.batch import Batch
 from surefoot._core.gradients import with_discounted_gradients, with_finite_gradients
 from surefoot._learning.envs.jax.jax_envs import JaxEnvs
@@ -24,8 +24,8 @@ def differentiated_rollout(
 ) -> _Result:
     """Do as `scan_rollout` does, and give each action the gradient of its own return, in the critic's units.
 
-    That return ends with its episode or with the rollout. Unless the episode has terminated, it then has the critic's
-    value. The gradient shrinks by γ at each step back, so one pass serves all the rows.
+    That return ends in the critic's value, where its episode or the rollout ends. The gradient shrinks by γ at each
+    step back, so one pass serves all the rows.
     """
 
     def step(carry: Carry, offset: PyTree) -> _Result:
@@ -47,8 +47,13 @@ def differentiated_rollout(
 
 
 def _final_values(model: Model, rollout: Batch) -> Rows:
-    """Return the critic's value after each step at which an episode is cut off, and 0 after the others."""
-    batch = model.as_learnt(rollout).cleaned()
+    """Return the critic's value after each step that ends an episode or the rollout, and 0 after the others.
+
+    Only its slope is used. The value is 0 at a termination, but its slope says what it is worth to put that off, which
+    no reward shows. The critic has never seen a terminal observation, so the one before stands in for it.
+    """
+    batch = model.as_learnt(rollout)
+    batch = batch.replace(next_obs=select(batch.terminated, batch.obs, batch.next_obs))
     next_values = Forward(model, Inputs.of(batch)).following(batch).value()
-    is_cut_off = batch.truncated.at[-1].set(True) & ~batch.terminated
-    return jnp.where(is_cut_off, next_values, 0)
+    is_last = (batch.terminated | batch.truncated).at[-1].set(True)
+    return jnp.where(is_last, next_values, 0)
