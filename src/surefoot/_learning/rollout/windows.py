@@ -16,6 +16,9 @@ from surefoot._learning.models.forward import Forward, Inputs
 from surefoot._learning.models.model import Model
 from surefoot._learning.rollout.scan_collector import Carry, rollout_step
 
+# A termination counts for at most the inverse of this many visits, since the critic's errors grow with it.
+_LEAST_CHANCE = 0.1
+
 _Result: TypeAlias = tuple[Carry, Batch]
 
 
@@ -47,13 +50,23 @@ def differentiated_rollout(
 
 
 def _final_values(model: Model, rollout: Batch) -> Rows:
-    """Return the critic's value after each step that ends an episode or the rollout, and 0 after the others.
+    """Return what has the slope of the value that follows an episode's or the rollout's last step, and 0 elsewhere.
 
-    Only its slope is used. The value is 0 at a termination, but its slope says what it is worth to put that off, which
-    no reward shows. The critic has never seen a terminal observation, so the one before stands in for it.
+    No reward shows what it is worth to put a termination off, but the slope of the value just before it does. A
+    termination at the time limit cannot be put off.
     """
     batch = model.as_learnt(rollout)
     batch = batch.replace(next_obs=select(batch.terminated, batch.obs, batch.next_obs))
-    next_values = Forward(model, Inputs.of(batch)).following(batch).value()
-    is_last = (batch.terminated | batch.truncated).at[-1].set(True)
-    return jnp.where(is_last, next_values, 0)
+    values = Forward(model, Inputs.of(batch)).following(batch).value()
+    is_cut_off = batch.truncated.at[-1].set(True) & ~batch.terminated
+    ends_early = batch.terminated & ~batch.truncated
+    return jnp.select([is_cut_off, ends_early], [values, values / _chance_of_ending(values)], 0)
+
+
+def _chance_of_ending(values: Rows) -> Rows:
+    """Estimate it by the share of the usual value that is missing.
+
+    Each visit to a risky state should count its slope. Only a visit that terminates does, so it counts for them all.
+    """
+    missing = jnp.nan_to_num(1 - values / values.mean(), nan=1)
+    return jax.lax.stop_gradient(jnp.clip(missing, _LEAST_CHANCE, 1))
