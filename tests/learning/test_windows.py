@@ -61,7 +61,9 @@ def test_each_action_has_the_gradient_of_its_own_discounted_return():
     actor = Actor(model.with_parameters(weights), deterministic=True)
     collector = open_collector(EnvRequest(EnvSource.of(env), 3, 0))
     collector.reset(actor)
-    collector.env_state = collector.env_state.at[0].set(1.5)  # which terminates at once, so that no action can put it off
+    collector.env_state = collector.env_state.at[0].set(
+        1.5
+    )  # which terminates at once, so that no action can put it off
     keys, start = collector.begin_rollout(steps)
     _, rollout = eqx.filter_jit(differentiated_rollout)(collector.envs, actor, steps, keys, start, gamma)
     assert rollout.terminated[0, 0] and rollout.truncated[3, 1]

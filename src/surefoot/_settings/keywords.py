@@ -90,10 +90,12 @@ class LearnerKeywords(TypedDict, total=False):
     """Scale rewards by the standard deviation of the discounted return."""
     gamma: Scheduled | None
     """The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
-    terminate, and trpo-q uses 0.99, or 0.996 with cost_limits.
+    terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
     """
     gae_lambda: Scheduled
     """λ of the estimator: 0 trusts the critic, 1 trusts the rewards."""
+    whole_episodes: bool
+    """Differentiate whole episodes with no critic or noise, as on a task."""
     n_step: Whole | ByDimensions
     """Rewards that a target sums before it bootstraps."""
     importance_clip: Scheduled

@@ -56,7 +56,7 @@ def a2c(
         learning_rate: The policy's step size.
         max_grad_norm: Gradients are clipped to this norm.
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
-            terminate, and trpo-q uses 0.99, or 0.996 with cost_limits.
+            terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
@@ -135,7 +135,7 @@ def cpo(
         cost_integral: How fast a cost that stays off its aim changes the pressure on it.
         cost_margin: How far below a limit to aim, in standard deviations of the cost's estimate.
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
-            terminate, and trpo-q uses 0.99, or 0.996 with cost_limits.
+            terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
@@ -227,7 +227,7 @@ def npg(
 
     Args:
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
-            terminate, and trpo-q uses 0.99, or 0.996 with cost_limits.
+            terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
@@ -287,7 +287,7 @@ def ppo(
     Args:
         clip: ε of the clipped surrogate.
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
-            terminate, and trpo-q uses 0.99, or 0.996 with cost_limits.
+            terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
@@ -347,7 +347,7 @@ def ppo_lagrangian(
     Args:
         clip: ε of the clipped surrogate.
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
-            terminate, and trpo-q uses 0.99, or 0.996 with cost_limits.
+            terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
@@ -404,7 +404,7 @@ def ppo_lbfgs(
         iterations: The policy's L-BFGS iterations.
         holdout: The fraction of the batch kept from the policy and only measured.
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
-            terminate, and trpo-q uses 0.99, or 0.996 with cost_limits.
+            terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
@@ -457,7 +457,7 @@ def ppo_penalty(
     Args:
         holdout: The fraction of the batch kept from the policy and only measured.
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
-            terminate, and trpo-q uses 0.99, or 0.996 with cost_limits.
+            terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
@@ -527,7 +527,7 @@ def ppo_replay(
         importance_clip: Where the policy term truncates importance weights; inf never does.
         trace_clip: Where the estimator truncates importance weights; inf never does.
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
-            terminate, and trpo-q uses 0.99, or 0.996 with cost_limits.
+            terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
@@ -602,7 +602,7 @@ def retrace_q(
         target_period: Updates between moves of the target network.
         trace_clip: Where the estimator truncates importance weights; inf never does.
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
-            terminate, and trpo-q uses 0.99, or 0.996 with cost_limits.
+            terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         learning_rate: The policy's step size.
         epochs: Passes over the batch for the policy.
@@ -658,7 +658,7 @@ def trpo(
 
     Args:
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
-            terminate, and trpo-q uses 0.99, or 0.996 with cost_limits.
+            terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
@@ -696,17 +696,27 @@ def trpo_diff(
     max_kl: Scheduled = ...,
     cg_steps: Whole = ...,
     damping: Scheduled = ...,
+    gamma: Scheduled | None = ...,
+    whole_episodes: bool = ...,
+    explore_scale: Scheduled | None = ...,
+    critic_learning_rate: Scheduled = ...,
     extra_terms: Function | Sequence[Function] = ...,
 ) -> Algorithm:
     """TRPO's step on the exact gradient through a differentiable JAX environment.
 
-    Each update plays fresh episodes with the deterministic policy, and a step is taken only if it lowers their cost
-    and keeps the KL limit. A task's limits, margins and other criteria are constraints of the step.
+    The gradient runs back through windows of `rollout_steps` steps that end in a critic's value, and where it explodes
+    the likelihood ratio's takes over. On a task, each update plays whole episodes with the deterministic policy,
+    and a step must lower their cost and keep the task's criteria. Either way, it keeps the KL limit.
 
     Args:
         max_kl: The KL limit of one update.
         cg_steps: Conjugate-gradient steps.
         damping: Added to the diagonal of the Fisher matrix.
+        gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
+            terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
+        whole_episodes: Differentiate whole episodes with no critic or noise, as on a task.
+        explore_scale: A fixed Gaussian standard deviation for the behaviour policy.
+        critic_learning_rate: The critic's step size.
         extra_terms: Terms to add to the phase that trains the policy.
 
     Returns:
@@ -747,7 +757,7 @@ def trpo_lagrangian(
 
     Args:
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
-            terminate, and trpo-q uses 0.99, or 0.996 with cost_limits.
+            terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
@@ -798,7 +808,7 @@ def trpo_model(
         model_updates: Updates inside the model, over the whole run. Time goes with their number.
         max_kl: The KL limit of one update.
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
-            terminate, and trpo-q uses 0.99, or 0.996 with cost_limits.
+            terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         explore_scale: A fixed Gaussian standard deviation for the behaviour policy.
@@ -828,7 +838,7 @@ def trpo_paper(
 
     Args:
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
-            terminate, and trpo-q uses 0.99, or 0.996 with cost_limits.
+            terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         max_kl: The KL limit of one update.
         cg_steps: Conjugate-gradient steps.
         damping: Added to the diagonal of the Fisher matrix.
@@ -881,7 +891,7 @@ def trpo_q(
 
     Args:
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
-            terminate, and trpo-q uses 0.99, or 0.996 with cost_limits.
+            terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         target_entropy: The entropy that α is steered to. None: −0.5 per dimension, or 0.4·ln n for n choices.
         entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
@@ -967,7 +977,7 @@ def trpo_replay(
         importance_clip: Where the policy term truncates importance weights; inf never does.
         trace_clip: Where the estimator truncates importance weights; inf never does.
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
-            terminate, and trpo-q uses 0.99, or 0.996 with cost_limits.
+            terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
         entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.

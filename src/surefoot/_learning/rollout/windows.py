@@ -18,6 +18,8 @@ from surefoot._learning.rollout.scan_collector import Carry, rollout_step
 
 # A termination counts for at most the inverse of this many visits, since the critic's errors grow with it.
 _LEAST_CHANCE = 0.1
+# A critic is believed up to this many times the discounted sum of the rollout's mean reward.
+_PLAUSIBLE_VALUE = 3.0
 
 _Result: TypeAlias = tuple[Carry, Batch]
 
@@ -43,23 +45,39 @@ def differentiated_rollout(
         # Making each step again on the way back both compiles and runs sooner than storing all that it worked out.
         end, rollout = jax.lax.scan(jax.checkpoint(step, prevent_cse=False), first, offsets)
         rewards = rollout.reward / actor.model.normalizers.scale()
-        return (rewards + gamma * _final_values(actor.model, rollout)).sum(), (end, rollout)
+        values = _next_values(actor.model, rollout)
+        final_values = _trust(values, rewards, gamma) * _final_values(values, rollout)
+        return (rewards + gamma * final_values).sum(), (end, rollout)
 
     gradients, (end, rollout) = jax.grad(total, has_aux=True)(zero_offsets)
     return end, rollout.replace(action_gradient=gradients)
 
 
-def _final_values(model: Model, rollout: Batch) -> Rows:
+def _next_values(model: Model, rollout: Batch) -> Rows:
+    """The critic has never seen a terminal observation, so the one before stands in for it."""
+    batch = model.as_learnt(rollout)
+    batch = batch.replace(next_obs=select(batch.terminated, batch.obs, batch.next_obs))
+    return Forward(model, Inputs.of(batch)).following(batch).value()
+
+
+def _trust(values: Rows, rewards: Rows, gamma: Number) -> Scalar:
+    """Return 1, or less for a critic whose values are far more than such rewards could add up to.
+
+    While a policy lets the state diverge, so does its critic, and it stays wrong long after the policy has mended.
+    """
+    plausible = _PLAUSIBLE_VALUE * jnp.abs(rewards).mean()
+    claimed = (1 - gamma) * jnp.abs(values).mean()
+    return jax.lax.stop_gradient(jnp.where(claimed > plausible, (plausible / claimed) ** 2, 1))
+
+
+def _final_values(values: Rows, rollout: Batch) -> Rows:
     """Return what has the slope of the value that follows an episode's or the rollout's last step, and 0 elsewhere.
 
     No reward shows what it is worth to put a termination off, but the slope of the value just before it does. A
     termination at the time limit cannot be put off.
     """
-    batch = model.as_learnt(rollout)
-    batch = batch.replace(next_obs=select(batch.terminated, batch.obs, batch.next_obs))
-    values = Forward(model, Inputs.of(batch)).following(batch).value()
-    is_cut_off = batch.truncated.at[-1].set(True) & ~batch.terminated
-    ends_early = batch.terminated & ~batch.truncated
+    is_cut_off = rollout.truncated.at[-1].set(True) & ~rollout.terminated
+    ends_early = rollout.terminated & ~rollout.truncated
     return jnp.select([is_cut_off, ends_early], [values, values / _chance_of_ending(values)], 0)
 
 
