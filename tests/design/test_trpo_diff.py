@@ -126,9 +126,11 @@ class Regulator:
         return after, after, -(state @ state) - action[0] ** 2 - rare, False, False, {}
 
 
-def test_on_a_linear_quadratic_problem_it_reaches_the_riccati_cost():
+@pytest.mark.parametrize("whole_episodes", [True, pytest.param(False, marks=pytest.mark.long)])
+def test_on_a_linear_quadratic_problem_it_reaches_the_riccati_cost(whole_episodes):
+    """The plant is unstable, so on windows the critic diverges at first."""
     riccati = scipy.linalg.solve_discrete_are(A, B[:, None], np.eye(2), 1)
-    policy = surefoot.train("trpo-diff", Regulator()).policy
+    policy = surefoot.train("trpo-diff", Regulator(), whole_episodes=whole_episodes).policy
     result = surefoot.evaluate(policy, Regulator(), episodes=100, record=True)
     best = np.mean([episode.obs[0] @ riccati @ episode.obs[0] for episode in result.episodes])
     assert -result.mean == pytest.approx(best, rel=0.02)
