@@ -267,7 +267,7 @@ def test_the_standard_form():
         "x -> u, at y = 0   1   2   0",
         "x -> u, at y = 1   4   8   0",
         "y -> x_setpoint    2   2   0",
-        "x -> u also has a set-point weight of 0.8.",
+        "x -> u also has a set-point weight of 0.8, a set point between -3 and 3.",
     ]
 
 

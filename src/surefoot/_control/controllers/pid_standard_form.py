@@ -102,6 +102,13 @@ def _other_settings(loop: Loop) -> list[str]:
         others.append(f"a set-point weight of {loop.setpoint_weight:.4g}")
     if loop.derivative_weight and any(loop.gain_at_breakpoints("kd")):
         others.append(f"a derivative weight of {loop.derivative_weight:.4g}")
+    if isinstance(loop.setpoint, float) and any(any(loop.gain_at_breakpoints(name)) for name in GAINS):
+        others.append(f"a set point of {loop.setpoint:.7g}")
+    if loop.hysteresis:
+        others.append(f"a hysteresis of {loop.hysteresis:.4g}")
+    if loop.setpoint is not None and not isinstance(loop.setpoint, float):
+        for low, high in loop.setpoint._bounds().values():
+            others.append(f"a set point between {low:.7g} and {high:.7g}")
     for key, gain in (loop.feedforward or {}).items():
         others.append(f"feedforward of {gain:.4g} from {key}")
     if loop.bias:

@@ -11,6 +11,7 @@ from surefoot._control.simulation import play, start
 from surefoot._control.tasks.bands import with_setpoints
 from surefoot._control.tasks.problem import Problem
 from surefoot._control.tasks.process import Process
+from surefoot._control.tasks.rest_points import rest_points
 from surefoot._control.tasks.scenarios import Scenario, towards_corners
 from surefoot._control.tasks.stake import Stake
 from surefoot._control.tuning.experiments import Experiments, experiments_of
@@ -32,6 +33,8 @@ _FAR = -0.5
 _FORGETTING = 1.5
 # A criterion that is met with a whole bound to spare gets this many times fewer of the trials.
 _SLACK_WEIGHT = 10.0
+# An output is held within this share of its span.
+_HELD = 1e-3
 
 
 class Trials(NamedTuple):
@@ -155,7 +158,20 @@ def rest_points_of(problem: Problem, steps: np.ndarray, rng: np.random.Generator
     if problem.spec.tracked:
         return OperatingPoints.of(problem, steps)
     held = with_setpoints(problem)
-    return OperatingPoints.of(held, operating_points(held, len(steps), rng))
+    points = operating_points(held, len(steps), rng)
+    return OperatingPoints.of(held, points) or _with_the_clock_stopped(held, points)
+
+
+def _with_the_clock_stopped(problem: Problem, points: np.ndarray) -> OperatingPoints | None:
+    """A plant with a daily load never rests, but it would if its clock stood still."""
+    scenarios = problem.scenarios.without_courses(points)
+    rest = rest_points(problem, scenarios, problem.ticks)
+    tracked = problem.process.cost.tracked
+    errors = np.abs(tracked.setpoints(rest.readings) - tracked.values(rest.readings)) / tracked.spans
+    usable = np.flatnonzero((errors < _HELD).all(1) & ~rest.is_saturated)
+    if not len(usable) or problem.spec.batch_ticks:
+        return None
+    return OperatingPoints.at(problem, *take_rows((scenarios, rest, rest.command), np.resize(usable, len(points))))
 
 
 def episode_figures(process: Process, law: Law, requirements: Requirements, scenario: Scenario, slot: Any) -> Group:
