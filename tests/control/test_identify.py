@@ -166,6 +166,8 @@ def test_a_resonance_gets_a_linear_model_and_none_with_the_wrong_sign_is_kept(mo
     log = pd.DataFrame({"OP": op, "PV": response(op) + np.random.default_rng(0).normal(0, 0.05, 600)})
     model = surefoot.identify(log, dt=1, **SIGNALS)
     assert model.fit.kind == "linear" and not any("network" in name for name in model.fit.members)
+    with pytest.raises(KeyError, match="lags cannot describe"):
+        model.process["PV", "OP"]
     again = surefoot.load_model(model.save(tmp_path / "a.safetensors"))
     found = again.simulate({"OP": STEP}, past={"OP": [50] * 9, "PV": [50] * 9})["PV"]
     assert_allclose(found, response(np.append(50, STEP))[1:], atol=0.2)

@@ -14,7 +14,7 @@ from surefoot._control.identification.ensembles import ensemble_forecast
 from surefoot._control.identification.fit import Fit
 from surefoot._control.identification.logged_bounds import around, note_on
 from surefoot._control.identification.own_equations import DELAY
-from surefoot._control.identification.process import OutputModel, StepResponse, forecast_of
+from surefoot._control.identification.process import OutputModel, Responses, StepResponse, forecast_of
 from surefoot._control.identification.process_plant import parts_of
 from surefoot._control.identification.stretches import Stretches
 from surefoot._control.identification.usual_task import UsualTask, noise_between
@@ -69,7 +69,7 @@ class IdentifiedPlant(Plant):
 
         Beside a state-space model they are a summary, which leaves out each output that lags cannot describe.
         """
-        return self.fit.process
+        return Responses(self.fit.process)
 
     def task(self, *, period: float | None = None, **keywords: Any) -> Task:
         """Make a task on the model, in which what is not given follows from the log and from `process`.

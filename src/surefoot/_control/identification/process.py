@@ -74,6 +74,16 @@ class StepResponse:
         return cls(gain, tuple(lags), dead_time, record["is_integrating"], record["is_determined"])
 
 
+class Responses(dict[tuple[str, str], StepResponse]):
+    """These are a model's responses by `[output, input]`, which say why one is missing."""
+
+    def __missing__(self, pair: object) -> StepResponse:
+        raise KeyError(
+            f"The model has no gain and lags for {pair!r}, but for {list(self)}. Own equations have none, and nor has "
+            "an output that lags cannot describe. Use linearize for those."
+        )
+
+
 def table_of(process: Mapping[tuple[str, str], StepResponse]) -> str:
     """Give a row for each pair of an output and an input."""
 
@@ -177,11 +187,9 @@ class OutputModel(NamedTuple):
                 continue
             # Each cause is scaled by its likely size, so that ridge regression weighs it against the error.
             age = np.arange(window.stop - past.start)
-            is_from_the_start = known == log.age[window.start]
-            states = [
-                _START_SIZE * self.spread * each.transients(age)[:, : None if is_from_the_start else 1]
-                for each in timings
-            ]
+            # Long after a start, only the slow lag's state is still in doubt.
+            kinds = slice(None if known == log.age[window.start] else 1)
+            states = [_START_SIZE * self.spread * timing.transients(age)[:, kinds] for timing in timings]
             causes = np.column_stack([np.full(len(age), self.error), *states])
             is_read = log.is_read[past, output]
             seen = causes[:known][is_read]
