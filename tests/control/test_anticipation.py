@@ -13,7 +13,7 @@ from surefoot._control.controllers.controller import guarded_law
 from surefoot._control.controllers.deployment import deployment_of
 from surefoot._control.controllers.pid import as_pid
 from surefoot._control.tasks.task import problem_of
-from surefoot._control.tuning.anticipating import first_terms
+from surefoot._control.tuning.anticipating import _reading_the_unmeasured, first_terms
 from surefoot._control.tuning.inverse_model import speed_factor
 from surefoot._control.tuning.operating_points import OperatingPoints
 from surefoot._control.tuning.passages import with_passage
@@ -113,6 +113,20 @@ def test_each_number_that_goes_to_an_input_is_tuned(task):
     term, expected = tuned.preview
     assert expected == SPEED and term.keys() == CASCADE.preview[0].keys()
     assert all(term[name] > CASCADE.preview[0][name] for name in ("acceleration", "friction", "friction_speed", "lead"))
+
+
+def test_a_state_space_law_comes_to_read_a_load_that_only_its_preview_shows(task):
+    spec = problem_of(task).spec
+    load = dataclasses.replace(spec.previews[0], name="load", centre=3.0, is_setpoint=False)
+    plain = surefoot.StateSpace([[0.5]], [[1]], [[2]], [[3]], "x_error", "force", first=[[4]])
+    assert _reading_the_unmeasured(plain, spec).b == plain.b
+    wider = _reading_the_unmeasured(plain, dataclasses.replace(spec, previews=(load,)))
+    assert (wider.readings, wider.d, wider.first, wider.rest) == (
+        ("x_error", "load"),
+        ((3, 0),),
+        ((4, 0),),
+        {"load": 3},
+    )
 
 
 def test_the_terms_are_saved_shown_and_in_the_digest(task):

@@ -107,6 +107,20 @@ def test_a_move_takes_the_textbook_time():
     np.testing.assert_allclose(times[is_whole], distances[is_whole] / 200 + 0.02, atol=2e-3)
 
 
+@pytest.mark.parametrize("start", [0.2, (0.1, 0.4)])
+def test_moves_begin_where_an_output_that_is_no_state_starts(start):
+    geared = surefoot.Plant(
+        lambda x, u, p: {"shaft": u["u"]},
+        dt=0.1,
+        states={"shaft": start},
+        inputs={"u": (-1, 1)},
+        outputs=lambda x, p: {"y": 2 * x["shaft"] + 0.1},
+    )
+    scenarios = problem_of(surefoot.Task(geared, setpoints={"y": MOVES}, duration=10)).scenarios
+    episodes = scenarios.at(scenarios.stratified(10, np.random.default_rng(0)))
+    np.testing.assert_allclose(episodes.setpoints["y"].values[:, 0], 2 * episodes.starts["shaft"] + 0.1, atol=1e-6)
+
+
 def test_a_preview_shows_what_then_comes(task):
     assert task.observation_space["y_preview"].shape == (5,)
     episodes = surefoot.evaluate(PI, task, episodes=8, record=True).episodes

@@ -123,10 +123,8 @@ def _reading_the_unmeasured(lqg: StateSpace, spec: ControllerSpec) -> StateSpace
     """Add the present value of each disturbance that only its preview shows, with gains of 0."""
     matrices = lqg._matrices()
     columns = {name: len(lqg.readings) for name in ("b", "d", "first")} | {"slopes": len(lqg.a) + len(lqg.readings)}
-    wider: dict[str, Any] = {
-        name: np.insert(matrices[name], [at] * len(spec.unmeasured), 0, -1)
-        for name, at in columns.items()
-        if name in matrices
-    }
+    wider: dict[str, Any] = {}
+    for name in columns.keys() & matrices.keys():
+        wider[name] = np.insert(matrices[name], np.full(len(spec.unmeasured), columns[name]), 0, -1)
     centres = {each.name: each.centre for each in spec.unmeasured}
     return dataclasses.replace(lqg, readings=(*lqg.readings, *centres), rest=lqg._rest() | centres, **wider)
