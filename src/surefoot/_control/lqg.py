@@ -158,7 +158,7 @@ def _design_point(problem: Problem) -> tuple[RestPoints, Realization]:
 
 def _is_moved(system: Realization, inputs: int) -> np.ndarray:
     """Flag the outputs to which some path leads from a command."""
-    is_reached = reached(system.a, system.b[:, :inputs].any(1))
+    is_reached = reached(system.a, np.asarray(system.b[:, :inputs].any(1)))
     return np.asarray(system.c[:, is_reached].any(1))
 
 

@@ -81,8 +81,9 @@ class Fit:
             legend = self._draw_output(axes, output)
         for values, axes in zip(self._curves["inputs"].T, panels[output_count:], strict=True):
             axes.plot(self._curves["time"], values, color="black", drawstyle="steps-post")
-        for axes in panels if self.held_out else ():
-            legend["Held out"] = axes.axvspan(*self.held_out, color="C1", alpha=0.15, linewidth=0)
+        if self.held_out is not None:
+            for axes in panels:
+                legend["Held out"] = axes.axvspan(*self.held_out, color="C1", alpha=0.15, linewidth=0)
         write_output(path, rendered(figure, legend, path.suffix.lower()[1:], columns=4))
         return path
 

@@ -211,7 +211,8 @@ def _fit_equations(plant: Plant, validation: Validation, signals: Signals, notes
         notes=found.notes,
     )
     fit = _report(rung, validation, signals, plant.dt, notes)
-    return dataclasses.replace(fit, parameters={name: tuple(each) for name, each in found.intervals.items()})
+    intervals = {name: (each.low, each.high) for name, each in found.intervals.items()}
+    return dataclasses.replace(fit, parameters=intervals)
 
 
 def _check_predicts(fit: Fit, excitation: Excitation, signals: Signals) -> None:

@@ -110,7 +110,7 @@ class Ladder:
         if rung.learnt is not None and any(fit.has_more[source] for fit in self._fits):
             return None
         gains = [fit.open_gains[source] for fit in self._fits]
-        clearest = np.argmax([abs(gain) / (gain.high - gain.low) for gain in gains])
+        clearest = int(np.argmax([abs(gain) / (gain.high - gain.low) for gain in gains]))
         low, high = gains[clearest].interval
         return (
             f"the effect of {name} is not clear of the noise and the drift, and its gain to {self._outputs[clearest]} "
@@ -150,7 +150,7 @@ class Ladder:
         if self.validation.held_out is not None:
             early = [refitted_to(log.without(self.validation.held_out), fit, self._dt) for fit in self._fits]
 
-        process = {}
+        process: dict[tuple[str, str], StepResponse] = {}
         notes = self._notes_on_drift()
         for output, fit in zip(self._outputs, self._fits, strict=True):
             process |= {(output, name): each for name, each in zip(self._inputs, fit.model.responses, strict=True)}

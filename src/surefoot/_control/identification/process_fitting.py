@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.signal
+from numpy.typing import ArrayLike
 
 from surefoot._control.identification.noise import Spectrum
 from surefoot._control.identification.process import Estimate, OutputModel, StepResponse, Timing
@@ -68,14 +69,14 @@ def fit_process(log: Stretches, output: int, dt: float, is_closed_loop: bool) ->
     starts = [_scanned(log, output, white, is_at_rest) for is_at_rest in (True, False)]
     if is_closed_loop:
         starts.append(_scanned(log, output, white.as_random_walk(), is_at_rest=False))
-    flags = ["has_ramp", "is_at_rest"]
     # A start that is free could be fitted to pass for a part of the first response, even where the log shows none.
-    if _shows_rest(log, output):
+    shows_rest = _shows_rest(log, output)
+    if shows_rest:
         starts = [dataclasses.replace(start, is_at_rest=True) for start in starts]
-        flags.remove("is_at_rest")
     fit = min(map(_with_its_lags, starts), key=_deviance)
-    for flag in flags:
-        fit = min(fit, _converged(dataclasses.replace(fit, **{flag: not getattr(fit, flag)})), key=_deviance)
+    fit = min(fit, _converged(dataclasses.replace(fit, has_ramp=not fit.has_ramp)), key=_deviance)
+    if not shows_rest:
+        fit = min(fit, _converged(dataclasses.replace(fit, is_at_rest=not fit.is_at_rest)), key=_deviance)
     fit = _with_its_lags(fit)
     sources = range(len(fit.unknowns))
     ramping = functools.reduce(_integrating_if_as_good, sources, fit)
@@ -160,7 +161,7 @@ def _converged(fit: Regression) -> Regression:
 def _with_its_lags(fit: Regression) -> Regression:
     """Give each input a second lag, where that is worth it."""
     fit = _converged(fit)
-    for source in np.flatnonzero(~fit.is_free[:, QUICK_LAG]):
+    for source in np.flatnonzero(~fit.is_free[:, QUICK_LAG]).tolist():
         timing = fit.timing(fit.unknowns[source])
         quick_lag = min(timing.dead_time / 2 + SHORTEST_LAG, 0.5 / timing.rate)
         start = (fit.unknowns[source, RATE], quick_lag, max(timing.dead_time - quick_lag, 0))
@@ -233,7 +234,7 @@ def _response_of(fit: Regression, source: int, dt: float) -> StepResponse:
     covariance = _covariance(fit)
     first = len(fit.unknowns) + 1 + fit.is_free[:source].sum()
 
-    def reach(of_coefficient: float = 0, of_unknowns: object = 0) -> float:
+    def reach(of_coefficient: float = 0, of_unknowns: ArrayLike = 0) -> float:
         """Give half the interval of a quantity with these slopes."""
         slopes = np.zeros(len(covariance))
         slopes[source] = of_coefficient
@@ -283,7 +284,7 @@ def _by_a_factor(value: float, reach: float) -> Estimate:
 def _model_of(fit: Regression, dt: float) -> tuple[OutputModel, np.ndarray]:
     """Give the model, whose bias is the log's mean one, and what it leaves of each reading."""
     responses = []
-    for source, flag in enumerate(fit.is_free.any(1).tolist()):
+    for source, flag in enumerate(map(any, fit.is_free)):
         response = _response_of(fit, source, dt)
         gain = response.gain
         # A disturbance that never moved is left without effect.

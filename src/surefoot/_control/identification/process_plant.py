@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,7 @@ def parts_of(models: Sequence[OutputModel], dt: float, inputs: Mapping[str, Rang
         delays[name] = Range(*shortest[name].interval)
 
     paths = []
-    parameters = {}
+    parameters: dict[str, Range] = {}
     for (output, source), response in fit.process.items():
         path, own = _path_of(output, source, response, shortest.get(source), dt)
         paths.append(path)
@@ -39,8 +39,15 @@ def parts_of(models: Sequence[OutputModel], dt: float, inputs: Mapping[str, Rang
 
     outputs = tuple(fit.rmse)
     measured = tuple(name for name in fit.ranges if name not in (*inputs, *outputs))
-    numbers = _rest_and_sweep(models, dt, inputs, fit)
-    dynamics = Lags(np.array(dt), *numbers, np.array([-1.0, 1.0]), tuple(paths), tuple(inputs), measured, outputs)
+    dynamics = Lags(
+        dt=np.array(dt),
+        ends=np.array([-1.0, 1.0]),
+        paths=tuple(paths),
+        commands=tuple(inputs),
+        disturbances=measured,
+        outputs=outputs,
+        **_rest_and_sweep(models, dt, inputs, fit),
+    )
     return ProcessParts(dynamics, parameters, delays)
 
 
@@ -59,9 +66,7 @@ def _path_of(
     return path, parameters | ({path.dead_time: further} if line_ticks else {})
 
 
-def _rest_and_sweep(
-    models: Sequence[OutputModel], dt: float, inputs: Mapping[str, Range], fit: Fit
-) -> tuple[np.ndarray, ...]:
+def _rest_and_sweep(models: Sequence[OutputModel], dt: float, inputs: Mapping[str, Range], fit: Fit) -> dict[str, Any]:
     """Give `rest` to `output_sweep` of `Lags`. The line of starts follows the outputs' main direction in the log."""
     logged = fit._curves["inputs"]
     spreads = np.array([model.spread for model in models])
@@ -91,6 +96,10 @@ def _rest_and_sweep(
     input_sweep = moves_for(np.where(is_integrating, 0, sweep))
     room = np.minimum(rest[:count] - low, high - rest[:count])
     input_sweep *= min(1, (room / (np.abs(input_sweep[:count]) + 1e-100)).min())
-    levels = np.where(is_integrating, middles, steady)
-    output_sweep = np.where(is_integrating, sweep, gains @ input_sweep)
-    return rest, levels, steady * is_integrating, input_sweep, output_sweep
+    return {
+        "rest": rest,
+        "levels": np.where(is_integrating, middles, steady),
+        "creep": steady * is_integrating,
+        "input_sweep": input_sweep,
+        "output_sweep": np.where(is_integrating, sweep, gains @ input_sweep),
+    }

@@ -147,7 +147,7 @@ class Regression:
             slopes[:, column] = (of_input + of_start.sum(1)) / _DIFFERENCE
         return np.hstack([solution.design, self.whitened(slopes)])
 
-    def optimised(self) -> Self:
+    def optimised(self) -> "Regression":
         """Fit the free unknowns by variable projection, with Kaufman's slopes."""
         if not self.is_free.any():
             return self
@@ -157,7 +157,7 @@ class Regression:
         bounds = [np.broadcast_to(end, self.is_free.shape)[self.is_free] for end in (low, high)]
 
         @functools.lru_cache(2)
-        def at(*values: float) -> Self:
+        def at(*values: float) -> Regression:
             unknowns = self.unknowns.copy()
             unknowns[self.is_free] = values
             return dataclasses.replace(self, unknowns=unknowns)

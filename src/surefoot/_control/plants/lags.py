@@ -103,7 +103,7 @@ class Lags(eqx.Module, Dynamics):
         return {name: level + deviations[name] for name, level in zip(self.outputs, self.levels, strict=True)}
 
     def starting_within(self, limits: Mapping[str, Range]) -> "Lags":
-        places = np.linspace(*self.ends, _STARTS)
+        places = np.linspace(self.ends[0], self.ends[1], _STARTS)
         clear = places[are_clear(self.levels + places[:, None] * self.output_sweep, self.outputs, limits)]
         return dataclasses.replace(self, ends=np.array([clear.min(), clear.max()]))
 

@@ -122,7 +122,7 @@ class _Knots(NamedTuple):
     @classmethod
     def of(cls, profile: Profile, dt: float, length: int) -> Self:
         ticks = np.round((profile._times - profile._start.low) / dt, _DECIMALS)
-        first = max(np.searchsorted(ticks[:, 1], 0, "right") - 1, 0)
+        first = max(int(np.searchsorted(ticks[:, 1], 0, "right")) - 1, 0)
         beyond = int(np.searchsorted(ticks[:, 0], profile._start.span / dt + length))
         # A line leads towards the first knot beyond, and a step does not.
         reached = np.arange(first, np.clip(beyond + (not profile._has_steps), first + 1, len(ticks)))
@@ -130,9 +130,9 @@ class _Knots(NamedTuple):
         sources, of_knots = np.unique(own_knots[reached], return_inverse=True)
         # The first draw chooses among a list of profiles.
         times = _Uncertain.of(ticks[reached], first_place=1)
-        drawn_times = np.count_nonzero(times.span)
+        drawn_times = int(np.count_nonzero(times.span))
         values = _Uncertain.of(profile._values[sources], first_place=1 + drawn_times)
-        return cls(times, values.taken(of_knots), 1 + drawn_times + np.count_nonzero(values.span))
+        return cls(times, values.taken(of_knots), 1 + drawn_times + int(np.count_nonzero(values.span)))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -177,7 +177,7 @@ class PidSearch(Tuner):
         )
         of_points: Group = {}
         of_experiments: Group = {}
-        response = trials.points and self._coordinates.response(gains, self._law, trials.points)
+        response = None if trials.points is None else self._coordinates.response(gains, self._law, trials.points)
         if trials.points is not None and response is not None:
             with np.errstate(all="ignore"):
                 of_points = margin_shortfalls(response, trials.points, requirements)

@@ -2,6 +2,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -116,6 +117,6 @@ def _with_forgetful_critic(model: Model, remembered: np.ndarray) -> Model:
     would give each action a large and false gradient.
     """
     [leaf] = model.spec.observations.leaves
-    gain = (~remembered).astype(np.float32)
+    gain = jnp.asarray(~remembered, jnp.float32)
     cleared = absorbing(model, {leaf.name: (gain, 0 * gain)})
     return model.with_parameters(cleared.parameters(["critic"]))

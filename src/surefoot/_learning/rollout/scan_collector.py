@@ -77,8 +77,9 @@ class ScanCollector(LocalCollector):
         due = self._due_for_cut(steps)
         if due.any():
             self._abandon(due)
-        keys, env_state, state, active = self.devices.split((self._keys, self.env_state, self.state[:3], active))
-        return keys, (env_state, RolloutState(*state, np.asarray(self.state.tick)), active)
+        whole: PyTree = (self._keys, self.env_state, self.state[:3], active)
+        keys, env_state, state, playing = self.devices.split(whole)
+        return keys, (env_state, RolloutState._make([*state, np.asarray(self.state.tick)]), playing)
 
     def _fresh_episodes(self) -> tuple[PyTree, Observation]:
         _, _, reset_keys = self._keys

@@ -80,7 +80,7 @@ class Pathwise(_Differentiating):
         return self.windowed
 
     def _with_policy_terms(self, terms: Sequence[TermFunction]) -> Algorithm:
-        windowed = self.windowed and self.windowed._with_policy_terms(terms)
+        windowed = cast(Windowed | None, self.windowed and self.windowed._with_policy_terms(terms))
         return dataclasses.replace(cast(Pathwise, super()._with_policy_terms(terms)), windowed=windowed)
 
     def _default_lengths(self, asked: Lengths, time_limit: int | None, num_envs: int) -> tuple[int, int]:
