@@ -99,7 +99,7 @@ class Predictive:
         self._advance, self._slopes = discrete_model(task)
         self._mpc, self.seconds = optimiser(task, self._advance, margin), []
         self._whole, self._part = divmod(plant._dead_time.ranges[0].middle, 1)
-        self._count, spans = len(names), np.array([each.span for each in task._spec.outputs])
+        self._count, spans = len(names), np.array([each.span for each in task._problem.spec.outputs])
         self._seen = np.eye(len(names) + len(spans))[[names.index(name) for name in plant.outputs]]
         self._process = np.diag(np.append(np.zeros(len(names)), drift * spans) ** 2)
         self._start = np.append([each.middle for each in plant._starts.values()], 0 * spans)
@@ -118,7 +118,7 @@ class Predictive:
         state, drift = np.split(self._estimate, [self._count])
         for index, pending in enumerate(list(self._line)[-int(self._whole) - 1 :]):
             state = self._advance(state, pending, drift, 1 if index else self._part)
-        wanted = [obs[f"{name}_setpoint"] for name in self._task._spec.tracked]
+        wanted = [obs[f"{name}_setpoint"] for name in self._task._problem.spec.tracked]
         whole = np.concatenate([np.ravel(state), drift, wanted, self._line[-1]])
         if self._is_first:
             self._mpc.x0, self._mpc.u0, self._is_first = whole, self._line[-1], False

@@ -161,7 +161,7 @@ def test_an_fmu_is_assessed_by_simulation(tmp_path):
 
 def test_the_command_follows_the_verdict_and_writes_its_page(tmp_path, capsys):
     run = surefoot.train("trpo-diff", lag_task(), base=LAG_PID, steps=30 * 16 * 24, out=tmp_path / "run")
-    task = json.dumps({key: x for key, x in lag_task()._keywords.items() if x is not None})
+    task = json.dumps({key: x for key, x in lag_task()._keywords._asdict().items() if x is not None})
     words = ["assess", f"<b>&={run.folder}", "--with-base", "--env", "support.plants:LAG", "--env-kwargs", task]
     assert main([*words, "--criteria", "gain_margin=99", "--out", str(tmp_path / "a.html"), "--workers", "1"]) == 1
     page, printed = (tmp_path / "a.html").read_text(), capsys.readouterr().out

@@ -242,7 +242,9 @@ def test_a_retuning_acts_as_its_pid_and_fades_to_the_base_s_gains_in_trouble(tmp
 
     calm = log_of(policy)
     readings = {name: calm[name].to_numpy()[None] for name in ("y", "y_setpoint")}
-    guarded = policy._with(calibration=envelope_of(task()._spec, 2 * HOLD, readings, calm[["u"]].to_numpy()[None]))
+    guarded = policy._with(
+        calibration=envelope_of(task()._problem.spec, 2 * HOLD, readings, calm[["u"]].to_numpy()[None])
+    )
     # With eight times the gain, the retuned loop is unstable, and the base's is not.
     swings = [log_of(each, gain=8)["u"].diff().abs().median() for each in (policy, guarded)]
     assert swings[0] > 1 and swings[1] < 0.1

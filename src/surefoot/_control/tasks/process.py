@@ -72,6 +72,7 @@ class Process(PlainModule):
     longest_delay: int = eqx.field(static=True)
     fingerprint: str = eqx.field(static=True, default="")
     hardware: Hardware = IDEAL
+    previews: tuple[tuple[str, int], ...] = eqx.field(static=True, default=())
 
     @property
     def is_ideal(self) -> bool:
@@ -81,8 +82,6 @@ class Process(PlainModule):
     def ideal(self) -> "Process":
         """Give the process without those, which is how it answers moves that are large beside them."""
         return dataclasses.replace(self, hardware=IDEAL, guard=self.guard.without_levels())
-
-    previews: tuple[tuple[str, int], ...] = eqx.field(static=True, default=())
 
     def start(self, scenario: Scenario, slot: Array) -> ProcessState:
         plant = self.dynamics.start(scenario.starts, scenario.parameters_at(jnp.zeros(())), slot)

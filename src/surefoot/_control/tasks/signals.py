@@ -53,8 +53,9 @@ class Signals(NamedTuple):
             return ranges
 
         signals = cls(ranges_of("setpoints", setpoints), ranges_of("disturbances", disturbances), courses, previews)
-        for name in signals.setpoints.keys() & signals.disturbances.keys() & {*courses, *previews}:
-            raise SettingError(f"{name} has a set point and is a disturbance, so no command could make it follow.")
+        for name in (*courses, *previews):
+            if name in signals.setpoints and name in signals.disturbances:
+                raise SettingError(f"{name} has a set point and is a disturbance, so no command could make it follow.")
         return signals
 
 
@@ -82,7 +83,8 @@ def with_signals(spec: ControllerSpec, scenarios: Scenarios, previews: Mapping[s
             raise SettingError(f"The reading {preview_of(name)!r} has the name that the preview of {name!r} needs.")
         span = ranges[name].span or 1.0
         pace = scenarios.courses[name].pace if name in scenarios.courses else Pace(span, span)
-        speed, acceleration = (each or span for each in pace)
+        speed = pace.speed or span
+        acceleration = pace.acceleration or span
         described.append(Preview(name, ranges[name].middle, span, ticks, name in spec.tracked, speed, acceleration))
     followed = []
     for name in scenarios.followed:

@@ -1,6 +1,6 @@
 import copy
 import dataclasses
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -8,35 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from surefoot._control.controllers.guard import HOLD_TICKS, Guard
-from surefoot._control.controllers.spec import ControllerSpec, Signal, setpoint_of
-from surefoot._control.levels import RATE_SLACK, at_levels
+from surefoot._control.controllers.guard import HOLD_TICKS
 from surefoot._control.plants.dynamics import Dynamics
-from surefoot._control.plants.equations import checked_call
-from surefoot._control.plants.late_sensors import uncertain_delays, with_sensors
+from surefoot._control.plants.late_sensors import with_sensors
 from surefoot._control.plants.plant import Plant
-from surefoot._control.ranges import Range, check_known, read_ranges
-from surefoot._control.tasks.calibration import Calibration
-from surefoot._control.tasks.cost import Cost, OwnCosts
-from surefoot._control.tasks.criteria import default_criteria, with_bounds
+from surefoot._control.ranges import Range
+from surefoot._control.tasks.posing import TaskKeywords, pose, scenarios_of
 from surefoot._control.tasks.problem import Problem
-from surefoot._control.tasks.process import Conditions, Process, ProcessState
-from surefoot._control.tasks.scales import Scales
-from surefoot._control.tasks.scenarios import Pin, Scenario, Scenarios, reset_draws
-from surefoot._control.tasks.signals import OverTime, Signals, with_origins, with_signals
-from surefoot._control.tasks.unavoidable import allowing_for_hardware
-from surefoot._core.jax_settings import compile_cache
-from surefoot._settings.kinds import Integer, Keywords, Optional, Real
+from surefoot._control.tasks.process import Conditions, ProcessState
+from surefoot._control.tasks.scenarios import Pin, Scenario, reset_draws
+from surefoot._control.tasks.signals import OverTime, Signals
 from surefoot.errors import SettingError
-from surefoot.errors._hints import brief, nearest
-
-_MOST_TICKS = 1_000_000
-# A move across an input's whole range costs this share of a large error.
-_MOVE_COST = 0.2
-# With no set point, moves only break ties, and add about 1% to the user's cost even where an input is on or off.
-_MOVE_COST_BESIDE_A_BILL = 0.03
-# A set point may pass the range of a log by this share of that range.
-_BEYOND_LOG = 0.05
+from surefoot.errors._hints import brief
 
 
 class TaskState(NamedTuple):
@@ -127,65 +110,27 @@ class Task:
         if not isinstance(plant, Plant):
             raise SettingError(f"A Task needs a Plant, not {brief(plant)}.")
         self.plant = plant
-        self._keywords: dict[str, Any] = {"setpoints": setpoints, "duration": duration, "limits": limits}
-        self._keywords |= {"disturbances": disturbances, "preview": preview}
-        self._keywords |= {"rate_limits": rate_limits, "safe_command": safe_command, "hold_ticks": hold_ticks}
-        self._keywords |= {"move_cost": move_cost, "cost": cost, "criteria": criteria}
-        self._keywords |= {"terminal_cost": terminal_cost, "weights": weights}
-        shapes = plant._shapes
-        setpoints = shapes.by_cell("setpoints", setpoints)
-        preview = shapes.by_cell("preview", preview)
-        limits = shapes.by_cell("limits", limits)
-        weights = shapes.by_cell("weights", weights)
-        cost = shapes.shown_to(cost)
-        terminal_cost = shapes.shown_to(terminal_cost)
-        guard = _guard_of(plant, rate_limits, safe_command, hold_ticks)
-        move_cost = Optional(Real(least=0)).read("move_cost", move_cost)
-        self._limits = read_ranges("limits", limits, is_open=True)
-        duration = Real(least=plant.dt, most=_MOST_TICKS * plant.dt).read("duration", duration)
-        self.max_episode_steps = round(duration / plant.dt)
-        signals = Signals.read(setpoints, disturbances, preview, plant.dt, self.max_episode_steps)
-        scenarios = _scenarios_of(plant, signals, self.max_episode_steps)
-        if not (scenarios.setpoints or self._limits or cost or terminal_cost):
-            raise SettingError("A Task needs at least one of setpoints, limits, cost and terminal_cost.")
-        own = OwnCosts(cost, terminal_cost, _read_weights(weights, scenarios))
-        with compile_cache(True):
-            calibration = Calibration(plant, scenarios, self._limits)
-        scenarios = with_origins(scenarios, calibration)
-        scales = Scales(calibration, scenarios.setpoints, self._limits)
-        self._spec = with_signals(_spec_of(plant, scales, guard), scenarios, signals.previews)
-        if terminal_cost is not None:
-            self._spec = dataclasses.replace(self._spec, batch_ticks=self.max_episode_steps)
-        dynamics = calibration.dynamics_for([*self._spec.tracked_outputs, *self._spec.inputs])
-        dynamics = with_sensors(dynamics, plant._sensors)
-        scenarios = dataclasses.replace(scenarios, parameters=scenarios.parameters | uncertain_delays(plant._sensors))
-        parameters = plant._nominal | signals.disturbances
-        read = _check_cost("cost", cost, calibration.names, plant.inputs, parameters)
-        read |= _check_cost("terminal_cost", terminal_cost, calibration.names, parameters)
-        check_known("disturbances", signals.disturbances, [*plant._nominal, *read], "parameter or disturbance")
-        if move_cost is None:
-            move_cost = _MOVE_COST * self._spec.fineness if self._spec.tracked else _MOVE_COST_BESIDE_A_BILL
-        tick_cost = Cost.of(self._spec, scales, move_cost, own, self.max_episode_steps)
-        has_safe_command = len(Keywords().read("safe_command", safe_command or {})) == len(plant.inputs)
-        defaults = default_criteria(self._spec, scenarios, has_safe_command)
-        process = Process(
-            dynamics, guard, tick_cost, tuple(plant.outputs), plant._dead_time.longest, "", plant._hardware
+        self._keywords = TaskKeywords(
+            setpoints=setpoints,
+            duration=duration,
+            limits=limits,
+            disturbances=disturbances,
+            preview=preview,
+            rate_limits=rate_limits,
+            safe_command=safe_command,
+            hold_ticks=hold_ticks,
+            move_cost=move_cost,
+            cost=cost,
+            terminal_cost=terminal_cost,
+            weights=weights,
+            criteria=criteria,
         )
-        problem = Problem(
-            dataclasses.replace(process, previews=tuple(signals.previews.items())),
-            scenarios,
-            self._spec,
-            defaults,
-            tuple(calibration.names),
-            dict(plant._logged),
-            dict(plant._held_out_errors),
-        )
-        problem = allowing_for_hardware(problem, plant)
-        criteria_in_force = with_bounds(problem.criteria, self._spec, scenarios, criteria)
-        self._problem = dataclasses.replace(problem, criteria=criteria_in_force)
-        self.observation_space = self._spec.observation_space
-        self.action_space = self._spec.action_space
-        self.metadata = {"description": self._spec}
+        self._problem, self._limits = pose(plant, self._keywords)
+        spec = self._problem.spec
+        self.max_episode_steps = self._problem.ticks
+        self.observation_space = spec.observation_space
+        self.action_space = spec.action_space
+        self.metadata = {"description": spec}
 
     def reset(self, key: Array) -> tuple[dict[str, Array], TaskState]:
         """Begin an episode, as a JAX environment does.
@@ -220,7 +165,8 @@ class Task:
         return readings, state, -cost, False, False, {"excess": excess, "broken": (excess > 0).astype(float)}
 
     def __repr__(self) -> str:
-        aim = f"holding {', '.join(self._spec.tracked)}" if self._spec.tracked else "with no set point"
+        tracked = self._problem.spec.tracked
+        aim = f"holding {', '.join(tracked)}" if tracked else "with no set point"
         return f"Task({self.plant}, {aim})"
 
     def _sensed(
@@ -257,7 +203,7 @@ def with_problem(task: Task, problem: Problem) -> Task:
 
 def keywords_of(task: Task) -> dict[str, Any]:
     """Give the keywords that it was made with."""
-    return dict(task._keywords)
+    return task._keywords._asdict()
 
 
 def pinned_to(
@@ -286,7 +232,7 @@ def in_model(task: Task, model: Plant) -> Task:
     process = dataclasses.replace(
         problem.process, dynamics=dynamics, outputs=tuple(model.outputs), longest_delay=model._dead_time.longest
     )
-    other = task._with_problem(process=process, scenarios=_scenarios_of(model, signals, problem.ticks))
+    other = task._with_problem(process=process, scenarios=scenarios_of(model, signals, problem.ticks))
     other.plant = model
     return other
 
@@ -306,97 +252,3 @@ def reset_in_slot(task: Task, key: Array, slot: Any) -> tuple[dict[str, Array], 
     point, standard_noise = reset_draws(key, problem.scenarios.dimensions, len(problem.process.outputs))
     scenario = problem.scenarios.at(point)
     return task._sensed(problem.process.start(scenario, slot), scenario, jnp.zeros((), np.int32), standard_noise)
-
-
-def _spec_of(plant: Plant, scales: Scales, guard: Guard) -> ControllerSpec:
-    return ControllerSpec(
-        plant.dt,
-        tuple(map(scales.signal, plant.outputs)),
-        tuple(scales.setpoints),
-        tuple(Signal(name, each.middle, each.span) for name, each in plant.inputs.items()),
-        guard,
-        plant._dead_time.longest_around_a_loop,
-        tuple((name, *each.as_record()) for name, each in scales.limits.items()),
-    )
-
-
-def _guard_of(plant: Plant, rate_limits: object, safe_command: object, hold_ticks: object) -> Guard:
-    rates = Keywords().read("rate_limits", rate_limits or {})
-    safe = Keywords().read("safe_command", safe_command or {})
-    check_known("rate_limits", rates, plant.inputs, "input")
-    check_known("safe_command", safe, plant.inputs, "input")
-    moves = {name: plant.dt * Real(above=0).read(f"rate_limits[{name!r}]", x) for name, x in rates.items()}
-    rest = dict(zip(plant.inputs, at_levels(plant._levels, plant._rest).tolist(), strict=True))
-    within = {name: Real(least=each.low, most=each.high) for name, each in plant.inputs.items()}
-    safe = {name: within[name].read(f"safe_command[{name!r}]", x) for name, x in safe.items()}
-    for name, levels in zip(plant.inputs, plant._levels or (), strict=False):
-        if levels is not None:
-            _check_levels(name, levels, safe.get(name), moves.get(name))
-    return Guard.of(
-        low=[each.low for each in plant.inputs.values()],
-        high=[each.high for each in plant.inputs.values()],
-        rest=list(rest.values()),
-        safe=list((rest | safe).values()),
-        most_moves=[moves.get(name) for name in plant.inputs],
-        hold_ticks=Integer(0, 10**6).read("hold_ticks", hold_ticks),
-        levels=plant._levels,
-    )
-
-
-def _check_levels(name: str, levels: np.ndarray, safe: float | None, most_move: float | None) -> None:
-    if safe is not None and np.float32(safe) not in levels.astype(np.float32):
-        raise SettingError(f"safe_command[{name!r}] must be one of its levels, {brief(levels.tolist())}, not {safe:g}.")
-    gap = np.diff(levels).max()
-    if most_move is not None and (1 + RATE_SLACK / 2) * most_move < gap:
-        raise SettingError(
-            f"rate_limits[{name!r}] lets it move {most_move:g} in a tick, so it could never cross the gap of {gap:g} "
-            "between two of its levels. Write an actuator that travels slowly as a state of the plant."
-        )
-
-
-def _scenarios_of(plant: Plant, signals: Signals, ticks: int) -> Scenarios:
-    targets, stepping, courses, _ = signals
-    check_known("setpoints", targets, plant.outputs, "output")
-    for name, wanted in targets.items():
-        if setpoint_of(name) in plant.outputs:
-            raise SettingError(f"The output {setpoint_of(name)!r} has the name that the set point of {name!r} needs.")
-        if name in plant._logged:
-            _check_within_log(name, wanted, plant._logged[name])
-    constants = {name: each for name, each in plant._parameters.items() if name not in stepping}
-    stepping = plant._disturbances | stepping
-    return Scenarios(plant._starts, constants, plant._dead_time, targets, stepping, plant._noise, ticks, None, courses)
-
-
-def _read_weights(weights: object, scenarios: Scenarios) -> dict[str, float]:
-    given = Keywords().read("weights", weights or {})
-    for name in given:
-        if name not in scenarios.setpoints:
-            raise SettingError(f"weights names {name!r}, which has no set point.{nearest(name, scenarios.setpoints)}")
-    return {name: Real(least=0).read(f"weights[{name!r}]", weight) for name, weight in given.items()}
-
-
-def _check_cost(title: str, function: Any, *named: Collection[str]) -> set[str]:
-    """Give the names that it reads of its last argument."""
-    read: set[str] = set()
-    if function is None:
-        return read
-    if not callable(function):
-        raise SettingError(f"{title} must be a function, not {brief(function)}.")
-
-    class Watched(dict[str, Any]):
-        def __getitem__(self, name: str) -> Any:
-            read.add(name)
-            return super().__getitem__(name)
-
-    result = checked_call(title, lambda *given: function(*given[:-1], Watched(given[-1])), *named)
-    if getattr(result, "size", 0) != 1:
-        raise SettingError(f"{title} must give one number.")
-    return read
-
-
-def _check_within_log(name: str, wanted: Range, logged: Range) -> None:
-    if max(logged.low - wanted.low, wanted.high - logged.high) > _BEYOND_LOG * logged.span:
-        raise SettingError(
-            f"The set points of {name}, {tuple(wanted)}, leave the range of the log, {logged.low:.4g} to "
-            f"{logged.high:.4g}, where the model knows nothing. Narrow them, or log the plant there."
-        )
