@@ -12,7 +12,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 JOBS = sorted(path.stem.removeprefix("job_") for path in HERE.glob("job_*.py"))
-SEEDS = (201, 202, 203)
+SEEDS = (211, 212, 213)
 
 
 def main():

@@ -1,6 +1,6 @@
 """`trpo-diff` with its defaults and `tracking`, beside the PID and the MPC whose returns TargetGym publishes.
 
-    python benchmarks/target_gym_tasks.py [--tasks cstr hvac] [--seeds 301 302 303]
+    python benchmarks/target_gym_tasks.py [--tasks cstr hvac] [--seeds 311 312 313]
 
 It needs `target-gym==0.6.1`, whose pins want an environment of its own. Each run is a new process, and goes on after an
 interruption. A task's first run has an empty cache, and only its time counts. With no run left to make, it prints the
@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 RESULTS = Path(__file__).with_name("results") / "target_gym.jsonl"
-SEEDS = (301, 302, 303)
+SEEDS = (311, 312, 313)
 # The baselines were measured on the episodes of the seeds below this.
 EPISODES = 10
 TASKS = """first_order cstr four_tank ph_neutralization distillation boiler_drum hvac wind_turbine battery glass_furnace
