@@ -1,5 +1,6 @@
 """`identify`, against plants whose true response is known."""
 
+import dataclasses
 from pathlib import Path
 
 import jax
@@ -156,21 +157,40 @@ def test_episodes_start_all_over_the_log_but_never_at_a_limit(model):
     assert 24 < starts(limits={"PV": (None, 28)}).max() < 27.5
 
 
-def test_a_resonance_gets_a_linear_model_and_none_with_the_wrong_sign_is_kept(monkeypatch, tmp_path):
-    def response(op):
-        return scipy.signal.lfilter([0, 0.1], [1, -1.8, 0.9], op - op[0]) + op[0]
+def resonance(op):
+    return scipy.signal.lfilter([0, 0.1], [1, -1.8, 0.9], op - op[0]) + op[0]
 
+
+def resonance_log():
+    op = levels(30, 20, 30, 70)
+    return pd.DataFrame({"OP": op, "PV": resonance(op) + np.random.default_rng(0).normal(0, 0.05, 600)})
+
+
+def test_a_ramp_of_lags_that_miss_the_plant_is_no_drift(monkeypatch):
+    """On a drive with friction, such a ramp stood for the integrator's bias, and spoilt every richer model."""
+    fit_process = ladder.fit_process
+
+    def with_a_ramp(*given):
+        fit = fit_process(*given)
+        return fit._replace(drift=40.0, regression=dataclasses.replace(fit.regression, has_ramp=True))
+
+    monkeypatch.setattr(ladder, "fit_process", with_a_ramp)
+    model = surefoot.identify(resonance_log(), dt=1, **SIGNALS)
+    found = model.simulate({"OP": STEP}, past={"OP": [50] * 9, "PV": [50] * 9})["PV"]
+    assert_allclose(found, resonance(np.append(50, STEP))[1:], atol=0.2)
+    assert not model.fit.notes
+
+
+def test_a_resonance_gets_a_linear_model_and_none_with_the_wrong_sign_is_kept(monkeypatch, tmp_path):
     climbs = []
     monkeypatch.setattr(ladder, "Climb", lambda *given: climbs.append(given) or climb.Climb(*given))
-    op = levels(30, 20, 30, 70)
-    log = pd.DataFrame({"OP": op, "PV": response(op) + np.random.default_rng(0).normal(0, 0.05, 600)})
-    model = surefoot.identify(log, dt=1, **SIGNALS)
+    model = surefoot.identify(resonance_log(), dt=1, **SIGNALS)
     assert model.fit.kind == "linear" and not any("network" in name for name in model.fit.members)
     with pytest.raises(KeyError, match="lags cannot describe"):
         model.process["PV", "OP"]
     again = surefoot.load_model(model.save(tmp_path / "a.safetensors"))
     found = again.simulate({"OP": STEP}, past={"OP": [50] * 9, "PV": [50] * 9})["PV"]
-    assert_allclose(found, response(np.append(50, STEP))[1:], atol=0.2)
+    assert_allclose(found, resonance(np.append(50, STEP))[1:], atol=0.2)
     assert again._parameters == model._parameters and again._dead_time.ranges[0].span > 0
 
     [(family, validation, process, _, is_closed_loop)] = climbs

@@ -104,7 +104,7 @@ class Controller(eqx.Module):
         Returns:
             The bound controller. This one does not change.
         """
-        spec = getattr(task, "_spec", None)
+        spec = getattr(task, "metadata", {}).get("description")
         if not isinstance(spec, ControllerSpec):
             raise SettingError(f"bind needs a Task, not {brief(task)}.")
         return bound_to(self, spec)

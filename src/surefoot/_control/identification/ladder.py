@@ -81,7 +81,9 @@ class Ladder:
         summary = {pair: each for pair, each in first.process.items() if self._is_described(*pair)}
         signs = np.array([np.sign(each.gain) * (pair in summary) for pair, each in first.process.items()])
         signs = signs.reshape(len(self._outputs), len(self._inputs))
-        drifts = np.column_stack([fit.drift * fit.regression.ramp for fit in self._fits])
+        # Where lags miss much of an output, their ramp may only make up for that, as for an integrator's bias.
+        clear_drifts = [fit.drift * (fit.misfit < _DESCRIBED) for fit in self._fits]
+        drifts = np.column_stack([fit.regression.ramp for fit in self._fits]) * clear_drifts
         family = Family(log, drifts, self.validation.is_learnt, scale, seed)
         climb = Climb(family, self.validation, first.forecast, signs, self._is_closed_loop)
         is_misleading = any(fit.has_more.any() and fit.misfit > _DESCRIBED for fit in self._fits)
@@ -98,7 +100,7 @@ class Ladder:
             window=family.windows[-1],
             delays={name: self._dt * float(ticks[places == place].min()) for place, name in enumerate(self._inputs)},
             process=summary,
-            notes=self._notes_on_drift(),
+            notes=self._notes_on(clear_drifts),
             learnt=learnt,
         )
 
@@ -138,11 +140,9 @@ class Ladder:
         is_determined = fit.model.responses[self._inputs.index(source)].is_determined
         return is_determined and fit.misfit < _DESCRIBED
 
-    def _notes_on_drift(self) -> list[str]:
-        drifts = {name: fit.drift for name, fit in zip(self._outputs, self._fits, strict=True) if fit.drift}
-        return [
-            f"{name} drifts by {size:.3g} over the log, which the gain leaves out." for name, size in drifts.items()
-        ]
+    def _notes_on(self, drifts: Sequence[float]) -> list[str]:
+        sizes = {name: size for name, size in zip(self._outputs, drifts, strict=True) if size}
+        return [f"{name} drifts by {size:.3g} over the log, which the gain leaves out." for name, size in sizes.items()]
 
     def _first_rung(self) -> Rung:
         log = self.validation.log
@@ -151,7 +151,7 @@ class Ladder:
             early = [refitted_to(log.without(self.validation.held_out), fit, self._dt) for fit in self._fits]
 
         process: dict[tuple[str, str], StepResponse] = {}
-        notes = self._notes_on_drift()
+        notes = self._notes_on([fit.drift for fit in self._fits])
         for output, fit in zip(self._outputs, self._fits, strict=True):
             process |= {(output, name): each for name, each in zip(self._inputs, fit.model.responses, strict=True)}
             if fit.model.is_integrating:

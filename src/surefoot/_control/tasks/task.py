@@ -196,6 +196,11 @@ def is_compiled(given: Task | Plant) -> bool:
     return (given.plant if isinstance(given, Task) else given)._dynamics.is_compiled
 
 
+def usual_command_of(task: Task) -> np.ndarray:
+    """Give the command that holds its plant's start. On a model, that is not the guard's."""
+    return task.plant._rest
+
+
 def with_problem(task: Task, problem: Problem) -> Task:
     """Give the task with the criteria, the hard points and the passage of another problem."""
     return task._with_problem(criteria=problem.criteria, hard_points=problem.hard_points, passage=problem.passage)

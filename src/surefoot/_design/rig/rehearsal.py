@@ -16,7 +16,7 @@ from surefoot._control.controllers.retuning import Retuning
 from surefoot._control.review.experiments import ClosedLoop
 from surefoot._control.review.fallbacks import base_alone
 from surefoot._control.tasks.problem import Problem
-from surefoot._control.tasks.task import Task
+from surefoot._control.tasks.task import Task, usual_command_of
 from surefoot._core.arrays import take_rows
 from surefoot._core.batch import Observation
 from surefoot._design.correction import CorrectionWrapper
@@ -51,7 +51,7 @@ def in_service(model: Model, task: Task) -> Model:
     base = law_of(model).base
     if not isinstance(base, PidLaw):
         return model
-    integrals = base.by_input(base.init(task.plant._rest)["integral"])
+    integrals = base.by_input(base.init(usual_command_of(task))["integral"])
     return with_law(model, base=dataclasses.replace(base, bias=base.bias + integrals))
 
 

@@ -92,7 +92,7 @@ class Policy:
 
     @property
     def base(self) -> Any:
-        """This is the controller that it corrects, if any. A PID has the gains to which a rig has retuned it."""
+        """This is the controller that it corrects, if any. It has any gains to which a rig has retuned it."""
         wrapper = self._model.wrapper
         return self._base if wrapper is None else wrapper.base_in_use(self._base)
 

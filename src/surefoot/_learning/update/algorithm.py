@@ -251,7 +251,7 @@ class Algorithm(Component):
         phases[index] = dataclasses.replace(phases[index], terms=[*phases[index].terms, *map(as_term, terms)])
         return dataclasses.replace(self, phases=phases)
 
-    def _for_environment(self, is_task: bool, time_limit: int | None) -> "Algorithm":
+    def _for_environment(self, is_described: bool, time_limit: int | None) -> "Algorithm":
         """Return the algorithm that is to run, now that the environment is open."""
         return self
 

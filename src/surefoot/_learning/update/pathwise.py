@@ -63,7 +63,7 @@ class Pathwise(_Differentiating):
     """Its one phase is lowered on whole episodes of the deterministic policy, through which the gradient runs.
 
     Attributes:
-        windowed: This takes its place in an environment that has a time limit and is no task.
+        windowed: This takes its place in an environment that has a time limit and no description of its own.
         whole_episodes: If true, nothing takes its place.
     """
 
@@ -74,8 +74,8 @@ class Pathwise(_Differentiating):
         if len(self.phases) != 1 or self.replay is not None:
             raise IncompatibleError("A pathwise step has one phase, and no replay or population.")
 
-    def _for_environment(self, is_task: bool, time_limit: int | None) -> Algorithm:
-        if self.windowed is None or self.whole_episodes or is_task or time_limit is None:
+    def _for_environment(self, is_described: bool, time_limit: int | None) -> Algorithm:
+        if self.windowed is None or self.whole_episodes or is_described or time_limit is None:
             return self
         return self.windowed
 
