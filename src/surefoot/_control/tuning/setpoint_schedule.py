@@ -101,9 +101,10 @@ class SetpointSchedule:
                 preview=terms or None,
                 bounds=own.ends.tolist(),
             )
-            to_command: dict[Any, float] = dict(zip(names, own.to_command.tolist(), strict=True))
-            feedforward = to_command if self.commands[place] else None
-            changed.append(dataclasses.replace(loop, setpoint=outer, feedforward=feedforward))
+            to_command: dict[Any, float] | None = None
+            if self.commands[place]:
+                to_command = dict(zip(names, own.to_command.tolist(), strict=True))
+            changed.append(dataclasses.replace(loop, setpoint=outer, feedforward=to_command))
         return changed
 
     def fields(self, usual: np.ndarray, candidates: np.ndarray, law: PidLaw) -> dict[str, Any]:
