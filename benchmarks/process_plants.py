@@ -1,6 +1,6 @@
 """`identify` on random process plants, whose true gain is known.
 
-    python benchmarks/process_plants.py [--seeds 3000 3200]
+    python benchmarks/process_plants.py [--seeds 4000 4200]
 
 Each seed draws a plant of one to three lags and a dead time, of which one in six also integrates. It is logged in one
 noisy step or under a PI controller, with drift and dropouts. Every fourth seed also gives a clean step, and a quiet
@@ -132,7 +132,7 @@ def logs_of(seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", nargs=2, type=int, default=[3000, 3200], help="The first, and one past the last.")
+    parser.add_argument("--seeds", nargs=2, type=int, default=[4000, 4200], help="The first, and one past the last.")
     seeds = parser.parse_args().seeds
     results = collections.defaultdict(list)
     for seed in range(*seeds):

@@ -1,6 +1,7 @@
 """`identify`, against plants whose true response is known."""
 
 import dataclasses
+import types
 from pathlib import Path
 
 import jax
@@ -223,6 +224,23 @@ def test_a_speed_that_varies_with_the_level_is_found(monkeypatch):
     assert_allclose(
         model.simulate({"u": test}, past={"u": [0.5**0.5] * 9, "y": [0.5] * 9})["y"], response(test), atol=0.02
     )
+
+
+@pytest.mark.parametrize(
+    ("quick", "slow", "is_chosen"),
+    [((0.5, 0.4), (0.7, 0.6), True), ((0.95, 0.5), (0.95, 0.4), False), ((0.85, 0.85), (0.3, 0.3), False)],
+    ids=["better", "overfitted", "guesses the loads"],
+)
+def test_in_a_closed_loop_a_richer_model_must_win_on_the_quick_response_to_held_out_rows(quick, slow, is_chosen):
+    """Each pair has the model's error over its rival's, on the held-out rows and on the whole log."""
+    ratios = {climb._SHORTEST: quick, climb._LONGEST: slow}
+    judge = types.SimpleNamespace(
+        _is_closed_loop=True,
+        _validation=types.SimpleNamespace(held_out=slice(10, 20)),
+        _forecast=lambda names: names,
+        _error=lambda names, stage, is_whole: ratios[stage][is_whole] if names == ["network"] else 1.0,
+    )
+    assert climb.Climb._is_clearly_better(judge, ["network"], ["linear"]) == is_chosen
 
 
 def model_of(name, **given):

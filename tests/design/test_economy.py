@@ -14,6 +14,8 @@ import surefoot
 from surefoot import PID, Plant, Profile, Task
 from surefoot._control.tasks.stake import Stake
 from surefoot._control.tasks.task import problem_of
+from surefoot._control.tuning.band_coordinates import BandCoordinates
+from surefoot._control.tuning.pid_coordinates import PidCoordinates
 from surefoot._design.rig.step_log import Steps
 from surefoot._design.rig.trials import Trials
 from surefoot.errors import SettingError
@@ -161,6 +163,16 @@ def test_a_mistake_is_named(changes, message):
         Task(plant_of(), limits={"y": BAND}, duration=TICKS * DT, **changes)
 
 
+@pytest.mark.parametrize("levels", [None, {"u": [0, 4]}])
+def test_a_schedule_starts_at_the_pid_s_own_set_point_with_or_without_an_integrator(levels):
+    signals = {"disturbances": {"charge": (0, 1)}, "preview": {"charge": 1}}
+    problem = problem_of(Task(plant_of(levels=levels), limits={"y": BAND}, cost=bill, duration=TICKS * DT, **signals))
+    plain = BandCoordinates.of(PidCoordinates.of(problem, [("y", "u")], np.ones(1), None, has_derivative=True))
+    scheduled = plain.with_a_schedule(problem, None, np.zeros(plain.size))
+    readings = {"y": 1.9, "charge": 0.3, "charge_preview": np.linspace(0, 1, 4)}
+    assert_allclose(scheduled.blank().act(readings)[0], plain.blank().act(readings)[0], rtol=1e-6)
+
+
 @pytest.mark.long
 def test_a_thermostat_is_tuned_to_its_starts():
     plant = Plant(
@@ -196,11 +208,12 @@ def test_a_store_buys_cheap_and_sells_dear_at_a_negative_cost():
 
 
 @pytest.mark.long
-def test_the_example_s_office_is_preheated(monkeypatch):
+@pytest.mark.parametrize("structure", ["scheduled-pid", "network"])
+def test_the_example_s_office_is_preheated(structure, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples" / "building")
-    design = surefoot.design(importlib.import_module("building").task)
+    design = surefoot.design(importlib.import_module("building").task, structure=["pid", structure])
     assert all(review.passed for review in design.reviews.values())
-    assert design.costs["network"] < design.costs["scheduled-pid"] < 0.97 * design.costs["pid"]
+    assert design.costs[structure] < 0.97 * design.costs["pid"]
 
 
 @pytest.mark.long

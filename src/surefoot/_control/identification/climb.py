@@ -1,5 +1,7 @@
 """Above the first rung, each kind of model must be clearly better than the simpler ones on the held-out rows."""
 
+import math
+
 import numpy as np
 
 from surefoot._control.identification.ensembles import LINEAR, SECOND_ORDER, Family
@@ -12,6 +14,8 @@ NEGLIGIBLE = 0.03
 # A model is clearly better than another if its error is under this share of the other's. That is the geometric mean
 # of the shares on the held-out rows, where a drift may favour either, and on the whole log, where overfitting pays.
 _CLEARLY_BETTER = 0.8
+# The held-out rows alone must show this share, or overfitting could make up all of the gain.
+_BETTER_HELD_OUT = 0.9
 # Where nothing could be held out, a richer model gains by fitting the drift too, so it must reach this share.
 _BETTER_IN_SAMPLE = 0.5
 # A member of an ensemble may have this many times the best one's error. Many middling ones err less than the best few.
@@ -75,12 +79,14 @@ class Climb:
             own, rival = (self._error(self._forecast(each), stage, is_whole) for each in (names, rivals))
             return own / rival
 
+        def mean_ratio(stage: int) -> float:
+            return math.sqrt(ratio(stage, is_whole=False) * ratio(stage, is_whole=True))
+
         # Under feedback, a model can gain over a long window by guessing the loads from the commands.
-        stages = (_SHORTEST, _LONGEST) if self._is_closed_loop else (_LONGEST,)
-        held_out = [ratio(stage, is_whole=False) for stage in stages]
-        whole = [ratio(stage, is_whole=True) for stage in stages]
+        deciding = _SHORTEST if self._is_closed_loop else _LONGEST
         share = _CLEARLY_BETTER if self._validation.held_out else _BETTER_IN_SAMPLE
-        return bool(held_out[0] < 1 and np.exp(np.log([*held_out, *whole]).mean()) < share)
+        overall = math.sqrt(mean_ratio(deciding) * mean_ratio(_LONGEST))
+        return ratio(deciding, is_whole=False) < _BETTER_HELD_OUT and max(mean_ratio(deciding), overall) < share
 
     def _error(self, forecast: Forecast, stage: int, is_whole: bool) -> float:
         """Give the geometric mean of the outputs' errors, over one of the windows."""
