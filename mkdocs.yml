@@ -29,8 +29,20 @@ plugins:
             filters: ["!^_"]
 nav:
   - index.md
-  - Using it:
+  - Learning:
       - getting-started.md
+      - algorithms.md
+      - environments.md
+      - limits.md
+      - health.md
+      - runs.md
+      - scaling.md
+      - week.md
+      - own-loop.md
+      - control.md
+      - extending.md
+      - from-stable-baselines3.md
+  - Control:
       - design.md
       - plants.md
       - profiles.md
@@ -41,29 +53,19 @@ nav:
       - linear.md
       - evidence.md
       - margins.md
-      - machine.md
+      - logs.md
       - models.md
       - rig.md
-      - week.md
-      - from-stable-baselines3.md
-      - algorithms.md
-      - health.md
-      - environments.md
-      - own-loop.md
-      - limits.md
-      - control.md
-      - logs.md
-      - runs.md
-      - scaling.md
-      - extending.md
-  - How it works:
-      - maths.md
-      - architecture.md
-      - results.md
-      - performance.md
-      - contributing.md
-      - changelog.md
+      - machine.md
   - Reference:
+      - reference/python.md
       - reference/settings.md
       - reference/metrics.md
-      - reference/python.md
+      - glossary.md
+  - Background:
+      - maths.md
+      - results.md
+      - performance.md
+      - architecture.md
+      - contributing.md
+      - changelog.md
