@@ -114,6 +114,21 @@ def test_a_review_has_the_bill_and_the_time_outside_and_no_errors(tmp_path):
     assert "Control of y" in (tmp_path / "review.html").read_text()
 
 
+def test_several_outputs_each_have_a_band_of_their_own(tmp_path):
+    def rooms(x, u, p):
+        return {"y": u["u"] - x["y"], "z": u["v"] - x["z"]}
+
+    plant = Plant(rooms, dt=DT, states={"y": 2, "z": 2}, inputs={"u": (0, 4), "v": (0, 4)})
+    task = Task(plant, limits={"y": BAND, "z": BAND}, cost=lambda x, u, p: u["u"] + u["v"], duration=TICKS * DT)
+    sound = PID(["y", "z"], ["u", "v"], kp=1, ki=1, bias=2, setpoint=2)
+    cold = PID(["y", "z"], ["u", "v"], kp=[1, 0], ki=[1, 0], bias=[2, 0.5], setpoint=2)
+    study = surefoot.assess({"sound": sound, "cold": cold}, task, out=tmp_path / "review.html")
+    sound, cold = (cell.review for cell in study.cells)
+    assert sound.passed and sound.figures["bill"] == pytest.approx(4 * TICKS, rel=1e-4)
+    assert cold.figures["time_outside/y"] == 0 and not cold.passed
+    assert cold.figures["time_outside/z"] == DT * (after_each_tick(0.5)[:-1] < 1).sum()
+
+
 def test_a_correction_moves_the_operating_point_of_a_base_that_integrates(tmp_path):
     run = surefoot.train("trpo-diff", heating(1e-3, -5e-3), base=PI, steps=60 * 16 * TICKS, out=tmp_path)
     y = surefoot.evaluate(surefoot.load(tmp_path), heating(), episodes=1, record=True).episodes[0].obs["y"]

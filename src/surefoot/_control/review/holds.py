@@ -195,7 +195,7 @@ def _transient_figures(
         """A response that takes over half of its hold is not known to have settled."""
         return np.where(ticks > errors.shape[-1] / 2, np.inf, loop.problem.spec.dt * ticks)
 
-    has_step = (steps != 0) & ~np.isin(loop.problem.spec.tracked, loop.problem.scenarios.followed)
+    has_step = (steps != 0) & ~np.isin([each.name for each in loop.regulated], loop.problem.scenarios.followed)
     steps = np.where(has_step, steps, 1).astype(errors.dtype)
     return {
         "overshoot": np.where(has_step, measures.overshoot(errors, steps), np.nan),
