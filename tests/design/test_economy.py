@@ -211,6 +211,26 @@ def test_a_batch_is_driven_late_where_only_its_end_is_worth_anything():
     assert design.structure == "network" and best < design.costs["network"] < 0.65 * best < design.costs["pid"]
 
 
+def fed_batch():
+    def culture(x, u, p):
+        growth = p["rate"] * x["sugar"] / (0.5 + x["sugar"] + x["sugar"] ** 2 / 20)
+        dilution = u["feed"] / x["volume"]
+        sugar = dilution * (200 - x["sugar"]) - 2 * growth * x["cells"]
+        return {"cells": (growth - dilution) * x["cells"], "sugar": sugar, "volume": u["feed"]}
+
+    states = {"cells": (0.9, 1.1), "sugar": 2, "volume": 1}
+    plant = Plant(culture, dt=0.1, states=states, inputs={"feed": (0, 0.1)}, parameters={"rate": (0.35, 0.45)})
+    limits = {"volume": (None, 1.5), "sugar": (None, 15)}
+    return Task(plant, limits=limits, terminal_cost=lambda x, p: -x["cells"] * x["volume"], duration=12)
+
+
+def test_a_fed_batch_keeps_its_margins_along_the_way():
+    """Its only rest has no cells, and tuning on that gave a phase margin of 1°."""
+    design = surefoot.design(fed_batch(), structure="pid")
+    # The sugar that is there at the start would only double the cells.
+    assert design.passed and design.costs["pid"] < -25
+
+
 @pytest.mark.long
 def test_a_store_buys_cheap_and_sells_dear_at_a_negative_cost():
     plant = Plant(lambda x, u, p: {"charge": u["power"]}, dt=DT, states={"charge": (1, 2)}, inputs={"power": (-2, 2)})

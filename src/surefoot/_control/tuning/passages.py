@@ -31,7 +31,9 @@ _FOLLOWED = 0.2
 
 
 def needs_a_passage(problem: Problem) -> bool:
-    return bool(problem.scenarios.followed) and problem.is_compiled and problem.passage is None
+    """A loop is seldom at rest along a profile, and never in a batch that has no set point."""
+    is_free_batch = problem.spec.batch_ticks and not problem.spec.tracked
+    return bool(problem.scenarios.followed or is_free_batch) and problem.is_compiled and problem.passage is None
 
 
 def with_passage(problem: Problem, law: Law) -> Problem:
@@ -80,6 +82,8 @@ def _calm(
     """Where the plant cannot rest, the moment's own command and readings serve, with no error and nothing coming."""
     spec = problem.spec
     own = spec.with_steady_previews(readings | {setpoint_of(name): readings[name] for name in spec.tracked})
+    if not spec.tracked:
+        return command, own
     rest = rest_points(problem, scenarios, problem.ticks)
     rests = rest.is_reachable & ~rest.is_saturated
     return with_rows((command, own), rests, take_rows((rest.command, rest.readings), rests))

@@ -154,9 +154,12 @@ def operating_points(problem: Problem, count: int, rng: np.random.Generator) -> 
 
 
 def rest_points_of(problem: Problem, steps: np.ndarray, rng: np.random.Generator) -> OperatingPoints | None:
-    """Give the rest points after these steps. With no set points, give as many from all over the bands."""
+    """Give the rest points after these steps. With no set points, give as many from all over the bands, or a batch."""
     if problem.spec.tracked:
         return OperatingPoints.of(problem, steps)
+    if problem.passage is not None:
+        moments = (problem.passage.scenarios, problem.passage.moments, problem.passage.calm_commands)
+        return OperatingPoints.at(problem, *take_rows(moments, np.arange(len(steps))))
     held = with_setpoints(problem)
     points = operating_points(held, len(steps), rng)
     return OperatingPoints.of(held, points) or _with_the_clock_stopped(held, points)
