@@ -15,7 +15,9 @@ from surefoot import PID, Plant, Profile, Task
 from surefoot._control.tasks.stake import Stake
 from surefoot._control.tasks.task import problem_of
 from surefoot._control.tuning.band_coordinates import BandCoordinates
+from surefoot._control.tuning.lessons import with_lessons
 from surefoot._control.tuning.pid_coordinates import PidCoordinates
+from surefoot._control.tuning.trials import Pool, Sizes
 from surefoot._design.rig.step_log import Steps
 from surefoot._design.rig.trials import Trials
 from surefoot.errors import SettingError
@@ -127,6 +129,22 @@ def test_several_outputs_each_have_a_band_of_their_own(tmp_path):
     assert sound.passed and sound.figures["bill"] == pytest.approx(4 * TICKS, rel=1e-4)
     assert cold.figures["time_outside/y"] == 0 and not cold.passed
     assert cold.figures["time_outside/z"] == DT * (after_each_tick(0.5)[:-1] < 1).sum()
+
+
+def test_a_hold_that_failed_is_tuned_on_as_a_hold():
+    def draughty(x, u, p):
+        return {"y": u["u"] - x["y"] - p["draught"]}
+
+    plant = Plant(draughty, dt=DT, states={"y": 2}, inputs={"u": (0, 4)}, disturbances={"draught": (0, 1.5)})
+    # An episode has small steps of the load, and a hold has one across its range.
+    stairs = Profile([0, 2, 4, 6], [0, 0.5, 1, 1.5], steps=True)
+    task = Task(plant, limits={"y": (1.65, 3)}, disturbances={"draught": stairs}, duration=TICKS * DT)
+    review = surefoot.assess({"pi": PI}, task).cells[0].review
+    assert [each.key for each in review.failures] == ["worst_case_excess"] and not review.figures["broken_episodes"]
+
+    pool = Pool(with_lessons(problem_of(task), review), np.random.default_rng(0))
+    _, load = pool.trials(Sizes(1, 1, 1, 0)).episodes.disturbances["draught"].on_the_host(np.tile(range(TICKS), (2, 1)))
+    assert load[-1] == 1.5 and set(load) <= {0, 1.5}
 
 
 def test_a_correction_moves_the_operating_point_of_a_base_that_integrates(tmp_path):

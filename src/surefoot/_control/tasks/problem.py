@@ -29,6 +29,8 @@ class Problem:
         logged: If the plant was found from a log, the range of each signal in it.
         held_out_errors: If the plant was found from a log, the model's error in each output.
         hard_points: The points of scenarios at which a review has failed a controller. Tuning and training play them.
+        hard_holds: Those of them that failed in a hold, on a task with no set point. Tuning plays them as holds, since
+            no episode has such a step of the loads.
         passage: What the plant goes through along its profiles, once a controller has shown that.
         unavoidable: What the sensors and the actuators force on any controller, by the key of each such figure.
     """
@@ -41,6 +43,7 @@ class Problem:
     logged: Mapping[str, Range]
     held_out_errors: Mapping[str, float]
     hard_points: tuple[tuple[float, ...], ...] = ()
+    hard_holds: tuple[tuple[float, ...], ...] = ()
     passage: Passage | None = None
     unavoidable: Mapping[str, float] = dataclasses.field(default_factory=dict)
 

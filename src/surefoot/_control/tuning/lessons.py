@@ -35,7 +35,11 @@ def with_lessons(problem: Problem, review: Review) -> Problem:
     failures = review.failures
     criteria = tuple(_tightened(criterion, failures) for criterion in problem.criteria)
     points = [*problem.hard_points, *(tuple(failure._point.tolist()) for failure in failures)]
-    return dataclasses.replace(problem, criteria=criteria, hard_points=tuple(dict.fromkeys(points)))
+    holds = list(problem.hard_holds)
+    if not (problem.spec.tracked or problem.spec.batch_ticks):
+        holds += [tuple(each._point.tolist()) for each in failures if each._case.step_at is not None]
+    points = list(dict.fromkeys(points))
+    return dataclasses.replace(problem, criteria=criteria, hard_points=tuple(points), hard_holds=tuple(holds))
 
 
 def _tightened(criterion: Criterion, failures: list[Failure]) -> Criterion:

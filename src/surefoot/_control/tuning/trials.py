@@ -1,7 +1,7 @@
 """What a tuner plays: the usual episodes, and the episodes, points and steps on which a controller does worst."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from surefoot._control.tasks.stake import Stake
 from surefoot._control.tuning.experiments import Experiments, experiments_of
 from surefoot._control.tuning.operating_points import OperatingPoints
 from surefoot._control.tuning.requirements import Group, Requirements, Shortfalls
-from surefoot._core.arrays import concatenate, take_rows
+from surefoot._core.arrays import concatenate, take_rows, with_rows
 
 # A pool has this many operating points, and keeps this many candidates for a hard episode.
 POINTS = 96
@@ -99,7 +99,7 @@ class Pool:
             self._usual[sizes.usual_episodes] = scenarios.at(points, self._drawn_noise(len(points)))
         counts = (len(self._candidates), POINTS, 0 if self.experiments is None else len(self.experiments.is_load))
         episodes, points, experiments = map(_first_in_rank, self._ranks, counts, sizes[1:])
-        hard = scenarios.at(self._candidates[episodes], self._noise[episodes])
+        hard = self._scenarios(self._candidates[episodes], self._noise[episodes])
         weights = np.repeat(np.array([1 / sizes.usual_episodes, 0], np.float32), sizes[:2])
         return Trials(
             concatenate([self._usual[sizes.usual_episodes], hard], 0),
@@ -129,7 +129,16 @@ class Pool:
         return Shortfalls({}, *groups)
 
     def _on_episodes(self, points: np.ndarray, noise: np.ndarray) -> Trials:
-        return Trials(self.problem.scenarios.at(points, noise), np.zeros(len(points), np.float32), None, None)
+        return Trials(self._scenarios(points, noise), np.zeros(len(points), np.float32), None, None)
+
+    def _scenarios(self, points: np.ndarray, noise: np.ndarray) -> Scenario:
+        scenarios = self.problem.scenarios
+        episodes = scenarios.at(points, noise)
+        is_hold = np.array([tuple(point) in self.problem.hard_holds for point in points.tolist()], bool)
+        if not is_hold.any():
+            return episodes
+        holds = scenarios.at(points[is_hold], noise[is_hold], step_at=self.problem.ticks // 2)
+        return cast(Scenario, with_rows(episodes, is_hold, holds))
 
     def _most_dispensable(self, excess: np.ndarray) -> int:
         return int(np.argmax(_ranked({"excess": excess[None]}, self._ranks[0])))
