@@ -24,7 +24,8 @@ if __name__ == "__main__":
     given = parser.parse_args()
     own_this_process()  # as the command line does
     sys.path.append(str(Path(__file__).parents[1] / "examples" / given.example))
-    classical, key = importlib.import_module("classical"), COSTS[given.example]
+    classical = importlib.import_module("classical")
+    key = COSTS[given.example]
     for seed in given.seeds:
         env = f"{given.example}:{given.example.title()}-v0"
         run = surefoot.train(given.recipe, env, cost_limits={key: classical.LIMIT}, steps=300_000, seed=seed)

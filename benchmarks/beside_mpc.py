@@ -20,19 +20,26 @@ import plants
 import surefoot
 from surefoot._control.tasks.task import problem_of
 
-NAMES, EPISODES = ("tank", "motor", "reactor", "heater"), 50
-HORIZON, SUBSTEPS, ROUNDING = 25, 4, 0.01
+NAMES = ("tank", "motor", "reactor", "heater")
+EPISODES = 50
+HORIZON = 25
+SUBSTEPS = 4
+ROUNDING = 0.01
 # Each is tried on other episodes, and the best is kept: the drift's noise in spans a tick, and the margin to a limit.
-DRIFTS, MARGINS = (3e-4, 3e-3, 3e-2), (0.0, 0.03)
+DRIFTS = (3e-4, 3e-3, 3e-2)
+MARGINS = (0.0, 0.03)
 
 
 def discrete_model(task):
     """The state after a share of a tick, in CasADi."""
     import casadi
 
-    plant, equations = task.plant, problem_of(task).process.dynamics
-    state, command = casadi.SX.sym("x", len(equations.states)), casadi.SX.sym("u", len(plant.inputs))
-    drift, share = casadi.SX.sym("d", len(plant.outputs)), casadi.SX.sym("share")
+    plant = task.plant
+    equations = problem_of(task).process.dynamics
+    state = casadi.SX.sym("x", len(equations.states))
+    command = casadi.SX.sym("u", len(plant.inputs))
+    drift = casadi.SX.sym("d", len(plant.outputs))
+    share = casadi.SX.sym("share")
     drifts = dict(zip(plant.outputs, casadi.vertsplit(drift), strict=True))
 
     def slope(state):
@@ -43,7 +50,8 @@ def discrete_model(task):
             rates = equations.derivatives(named, inputs, plant._nominal)
         return casadi.vertcat(*(rates[name] + drifts.get(name, 0) / plant.dt for name in equations.states))
 
-    after, step = state, share * plant.dt / SUBSTEPS
+    after = state
+    step = share * plant.dt / SUBSTEPS
     for _ in range(SUBSTEPS):
         first = slope(after)
         second = slope(after + step / 2 * first)
@@ -59,15 +67,19 @@ def optimiser(task, advance, margin):
     import casadi
     import do_mpc
 
-    plant, names, scales = task.plant, problem_of(task).process.dynamics.states, problem_of(task).process.cost
-    model, (low, high) = do_mpc.model.Model("discrete"), np.array(list(plant.inputs.values())).T
+    plant = task.plant
+    names = problem_of(task).process.dynamics.states
+    scales = problem_of(task).process.cost
+    model = do_mpc.model.Model("discrete")
+    (low, high) = np.array(list(plant.inputs.values())).T
     sizes = {"state": len(names), "drift": len(plant.outputs), "wanted": len(scales.tracked.names), "last": len(low)}
     x = {name: model.set_variable("_x", name, (size, 1)) for name, size in sizes.items()}
     command = model.set_variable("_u", "command", (len(low), 1))
     for name, value in (x | {"state": advance(x["state"], command, x["drift"], 1), "last": command}).items():
         model.set_rhs(name, value)
     model.setup()
-    x, command = model.x, model.u["command"]
+    x = model.x
+    command = model.u["command"]
 
     def size(value):
         return casadi.sum1(casadi.sqrt(value**2 + ROUNDING**2))
@@ -77,14 +89,17 @@ def optimiser(task, advance, margin):
         for i, (name, span) in enumerate(zip(scales.tracked.names, scales.tracked.spans.tolist(), strict=True))
     )
     mpc = do_mpc.controller.MPC(model)
-    mpc.settings.n_horizon, mpc.settings.t_step, mpc.settings.store_lagr_multiplier = HORIZON, plant.dt, False
+    mpc.settings.n_horizon = HORIZON
+    mpc.settings.t_step = plant.dt
+    mpc.settings.store_lagr_multiplier = False
     mpc.settings.supress_ipopt_output()
     mpc.settings.nlpsol_opts |= {"ipopt.tol": 1e-4, "ipopt.max_iter": 60, "show_eval_warnings": False}
     mpc.set_objective(
         mterm=5 * errors, lterm=errors + float(scales.move_cost) * size((command - x["last"]) / (high - low))
     )
     mpc.set_rterm(command=0)
-    mpc.bounds["lower", "_u", "command"], mpc.bounds["upper", "_u", "command"] = low, high
+    mpc.bounds["lower", "_u", "command"] = low
+    mpc.bounds["upper", "_u", "command"] = high
     for name, *ends, span in zip(scales.limited, scales.low, scales.high, scales.limit_spans, strict=True):
         for sign, end in ((sign, end) for sign, end in zip((-1, 1), ends, strict=True) if math.isfinite(end)):
             excess = sign * (x["state"][names.index(name)] - end) / span
@@ -95,23 +110,31 @@ def optimiser(task, advance, margin):
 
 class Predictive:
     def __init__(self, task, drift, margin):
-        plant, self._task, names = task.plant, task, problem_of(task).process.dynamics.states
+        plant = task.plant
+        self._task = task
+        names = problem_of(task).process.dynamics.states
         self._advance, self._slopes = discrete_model(task)
-        self._mpc, self.seconds = optimiser(task, self._advance, margin), []
+        self._mpc = optimiser(task, self._advance, margin)
+        self.seconds = []
         self._whole, self._part = divmod(plant._dead_time.ranges[0].middle, 1)
-        self._count, spans = len(names), np.array([each.span for each in task._problem.spec.outputs])
+        self._count = len(names)
+        spans = np.array([each.span for each in task._problem.spec.outputs])
         self._seen = np.eye(len(names) + len(spans))[[names.index(name) for name in plant.outputs]]
         self._process = np.diag(np.append(np.zeros(len(names)), drift * spans) ** 2)
         self._start = np.append([each.middle for each in plant._starts.values()], 0 * spans)
         self._doubt = np.diag(np.append([each.span / 3 for each in plant._starts.values()], 0.01 * spans) ** 2)
 
     def reset(self):
-        self._estimate, self._covariance, self._is_first = self._start, self._doubt, True
+        self._estimate = self._start
+        self._covariance = self._doubt
+        self._is_first = True
         count = int(self._whole) + 1
         self._line = collections.deque([self._task.plant._rest] * count, count + 1)
 
     def __call__(self, obs):
-        began, plant, seen = time.perf_counter(), self._task.plant, self._seen
+        began = time.perf_counter()
+        plant = self._task.plant
+        seen = self._seen
         gain = self._covariance @ seen.T @ np.linalg.inv(seen @ self._covariance @ seen.T + np.diag(plant._noise**2))
         self._estimate = self._estimate + gain @ ([obs[name] for name in plant.outputs] - seen @ self._estimate)
         self._covariance = self._covariance - gain @ seen @ self._covariance
@@ -121,7 +144,9 @@ class Predictive:
         wanted = [obs[f"{name}_setpoint"] for name in self._task._problem.spec.tracked]
         whole = np.concatenate([np.ravel(state), drift, wanted, self._line[-1]])
         if self._is_first:
-            self._mpc.x0, self._mpc.u0, self._is_first = whole, self._line[-1], False
+            self._mpc.x0 = whole
+            self._mpc.u0 = self._line[-1]
+            self._is_first = False
             self._mpc.set_initial_guess()
             self._mpc.reset_history()
         self._line.append(self._mpc.make_step(whole).ravel())

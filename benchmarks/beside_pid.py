@@ -22,7 +22,8 @@ from surefoot._control.tasks.task import problem_of
 from surefoot._design.deployment import law_on_task
 from surefoot._design.playing import numbered_scenarios
 
-HOLD_EPISODES, HOLD_LENGTHS = 40, 12
+HOLD_EPISODES = 40
+HOLD_LENGTHS = 12
 TRAINING = """
 import sys, plants, surefoot
 name, seed, out = sys.argv[1], int(sys.argv[2]), sys.argv[3]

@@ -14,7 +14,8 @@ import time
 import numpy as np
 from peers import result_of
 
-ROUNDS, ENV = 3, "HalfCheetah-v5"
+ROUNDS = 3
+ENV = "HalfCheetah-v5"
 PEERS = {"sb3": "stable_baselines3", "sbx": "sbx"}
 
 
@@ -29,7 +30,8 @@ def surefoot():
         marks.append((time.process_time(), report["step"]))
 
     surefoot.train("trpo-q", ENV, steps=5000, callback=mark)
-    (then, first), (now, last) = marks[len(marks) // 4], marks[-1]
+    (then, first) = marks[len(marks) // 4]
+    (now, last) = marks[-1]
     return (now - then) / (last - first)
 
 

@@ -16,12 +16,14 @@ import jax
 import surefoot
 from surefoot._learning.listeners.folder_writer import FolderWriter
 
-FULL, INTERVALS = 1_000_000, 2
+FULL = 1_000_000
+INTERVALS = 2
 QUICK = {"num_envs": 64, "rollout_steps": 64, "replay_ratio": 0.01, "hidden": [], "critic_hidden": [8], "cg_steps": 1}
 
 
 class Noise:
-    observation_space, action_space = gymnasium.spaces.Box(-1, 1, (348,)), gymnasium.spaces.Box(-1, 1, (17,))
+    observation_space = gymnasium.spaces.Box(-1, 1, (348,))
+    action_space = gymnasium.spaces.Box(-1, 1, (17,))
     max_episode_steps = 1000
 
     def reset(self, key):
@@ -32,7 +34,8 @@ class Noise:
 
 
 def main():
-    saves, save = [], FolderWriter._save
+    saves = []
+    save = FolderWriter._save
 
     def timed(writer):
         began = time.perf_counter()
@@ -48,7 +51,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         surefoot.train("trpo-q", Noise(), steps=100 * FULL, out=folder, callback=wait, **QUICK)
         size = Path(folder, "checkpoint.safetensors").stat().st_size
-    spent, whole = sum(seconds for _, seconds in saves[:INTERVALS]), saves[INTERVALS][0] - saves[0][0]
+    spent = sum(seconds for _, seconds in saves[:INTERVALS])
+    whole = saves[INTERVALS][0] - saves[0][0]
     peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(f"{spent / whole:.1%} of {whole:.0f} s; {size / 1e9:.2f} GB each; at most {peak / 1e9:.2f} GB of memory")
 

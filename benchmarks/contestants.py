@@ -9,7 +9,12 @@ import statistics
 import sys
 import time
 
-ENVS, STEPS, EPOCHS, MINIBATCH, SOLVER_STEPS, WARM_UP = 16, 128, 10, 128, 15, 3
+ENVS = 16
+STEPS = 128
+EPOCHS = 10
+MINIBATCH = 128
+SOLVER_STEPS = 15
+WARM_UP = 3
 BATCH = ENVS * STEPS
 
 

@@ -11,7 +11,8 @@ class WithDead:
         self.pool = envpool.make_gymnasium(task, num_envs=count, num_threads=1, seed=1000 * seed)
         own = self.pool.action_space
         low, high = (np.append(x, np.full(dead, end, x.dtype)) for x, end in ((own.low, -1), (own.high, 1)))
-        self.live, self.action_space = len(own.low), gymnasium.spaces.Box(low, high, dtype=own.dtype)
+        self.live = len(own.low)
+        self.action_space = gymnasium.spaces.Box(low, high, dtype=own.dtype)
         self.single_action_space = self.action_space
 
     def __getattr__(self, name):

@@ -50,7 +50,8 @@ with tempfile.TemporaryDirectory() as folder:
     )
     task = surefoot.Task(plant, setpoints={"level": (0.2, 0.9)}, limits={"level": (0, 1)}, duration=120)
     for seed in SEEDS:
-        began, pid = time.perf_counter(), surefoot.tune_pid(task, seed=seed)
+        began = time.perf_counter()
+        pid = surefoot.tune_pid(task, seed=seed)
         run = surefoot.train("trpo", task, base=pid, steps=STEPS, seed=seed)
         line = {"seed": seed, "seconds": time.perf_counter() - began}
         for name, controller in {"pid": pid, "policy": run.policy}.items():

@@ -61,7 +61,8 @@ class Mpc:
 
         slopes = np.column_stack(jax.jacfwd(rates, (0, 1, 2))(jnp.zeros(3), 0.0, 0.0))
         sampled = scipy.linalg.expm(DT * np.vstack([slopes, np.zeros((2, 5))]))
-        self.a, self.b = sampled[:3, :3], sampled[:3, 3:]
+        self.a = sampled[:3, :3]
+        self.b = sampled[:3, 3:]
         reads = np.eye(3)[:1]
         covariance = scipy.linalg.solve_discrete_are(self.a.T, reads.T, np.diag([1e-5, 1e-5, 0.1**2]), 0.03**2)
         self.correction = covariance[:, 0] / (covariance[0, 0] + 0.03**2)

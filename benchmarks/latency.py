@@ -13,8 +13,11 @@ import gymnasium
 import numpy as np
 from peers import result_of
 
-RATE, TICKS, EPISODE_TICKS = 200, 24_000, 200
-ROUNDS, ACTIONS = 7, 5000
+RATE = 200
+TICKS = 24_000
+EPISODE_TICKS = 200
+ROUNDS = 7
+ACTIONS = 5000
 
 
 def background_ticks():
@@ -22,7 +25,8 @@ def background_ticks():
     import surefoot
 
     spaces = gymnasium.spaces.Box(-np.inf, np.inf, (1,)), gymnasium.spaces.Box(0, 24, (1,))
-    speed, spent = np.zeros(1), []
+    speed = np.zeros(1)
+    spent = []
     with (
         tempfile.TemporaryDirectory() as folder,
         surefoot.Learner(
@@ -36,7 +40,8 @@ def background_ticks():
             speed = speed + (100 * learner.act(speed) - 10 * speed) / RATE
             learner.observe(speed, -abs(speed[0] - 100), False, ends)
             spent.append(1000 * (time.perf_counter() - began))
-            speed, due = speed * (not ends), due + 1 / RATE
+            speed = speed * (not ends)
+            due = due + 1 / RATE
             time.sleep(max(due - time.perf_counter(), 0))
     median, most_of_all = np.quantile(spent, [0.5, 0.999])
     dropped = sum(line["background/dropped_steps"] for line in learner.metrics)
@@ -58,7 +63,8 @@ def milliseconds_per_action(library):
 
         model = TRPO("MlpPolicy", env)
         act = lambda obs: model.predict(obs, deterministic=True)  # noqa: E731
-    obs, spent = env.reset(seed=0)[0], []
+    obs = env.reset(seed=0)[0]
+    spent = []
     for _ in range(ACTIONS):
         began = time.perf_counter()
         act(obs)
@@ -68,7 +74,8 @@ def milliseconds_per_action(library):
 
 def beside_the_peer():
     times = np.array([[result_of(name, "latency.py", name) for name in ("surefoot", "sb3")] for _ in range(ROUNDS)])
-    (ours, theirs), (least, ratio, most) = np.median(times, 0), np.quantile(times[:, 1] / times[:, 0], [0, 0.5, 1])
+    (ours, theirs) = np.median(times, 0)
+    (least, ratio, most) = np.quantile(times[:, 1] / times[:, 0], [0, 0.5, 1])
     print(f"act {ours:.3f} ms, predict {theirs:.3f} ms: {ratio:.2f}× as quick ({least:.2f} to {most:.2f})")
 
 

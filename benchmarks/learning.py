@@ -55,7 +55,8 @@ def print_table(cases, path):
     print("| Algorithm | Trained on | Steps | Mean return | By seed | Area under curve |\n|---|---|---|---|---|---|")
     for case in cases:
         if results := recorded(path, case):
-            returns, area = [result["return"] for result in results], np.mean([result["curve"] for result in results])
+            returns = [result["return"] for result in results]
+            area = np.mean([result["curve"] for result in results])
             title = " ".join([case.algorithm, *(f"--{name} {value}" for name, value in case.settings.items())])
             by_seed = ", ".join(f"{value:.4g}" for value in returns)
             task = case.env + (f" with {case.dead} dead" if case.dead else "")

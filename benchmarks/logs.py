@@ -16,7 +16,8 @@ import psutil
 
 import surefoot
 
-ROUNDS, SIZES = 3, (250_000, 1_000_000)
+ROUNDS = 3
+SIZES = (250_000, 1_000_000)
 FORMATS = {
     "ISO times, commas": ("%Y-%m-%d %H:%M:%S", {}),
     "Day first, semicolons, decimal commas": ("%d.%m.%Y %H:%M:%S", {"sep": ";", "decimal": ","}),
@@ -43,7 +44,8 @@ def measure(reader, path, name):
     """In a process of its own. A small file is read first, so that imports are left out."""
     read = surefoot.read_log if reader == "surefoot" else lambda file: with_pandas(file, *FORMATS[name])
     read(f"{path}.small")
-    process, done = psutil.Process(), threading.Event()
+    process = psutil.Process()
+    done = threading.Event()
     sizes = [process.memory_info().rss]
 
     def watch():

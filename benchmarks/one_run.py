@@ -14,7 +14,9 @@ from dead_actuators import WithDead
 from suites import SUITES
 from tuned import TUNED
 
-CURVE_POINTS, TIMELINE_POINTS, RECENT_EPISODES = 20, 200, 32
+CURVE_POINTS = 20
+TIMELINE_POINTS = 200
+RECENT_EPISODES = 32
 
 
 class LegalOnly(gymnasium.Wrapper):
@@ -35,7 +37,9 @@ class Log:
     """Training returns, against steps and against the seconds since the process was launched."""
 
     def __init__(self, steps, launched):
-        self.steps, self.launched, self.timeline = steps, launched, []
+        self.steps = steps
+        self.launched = launched
+        self.timeline = []
         self.recent = collections.deque(maxlen=RECENT_EPISODES)
         self.totals, self.counts = np.zeros((2, CURVE_POINTS))
 
@@ -68,11 +72,13 @@ def with_surefoot(case, seed, log):
     # A timed run pays for all of its compilation.
     settings = {"wrappers": wrappers, "callback": note, "compile_cache": not case.timed}
     settings |= (TUNED[case.algorithm] if case.tuned else {}) | case.settings
-    trained_on, env = case.env, case.evaluate_on or case.env
+    trained_on = case.env
+    env = case.evaluate_on or case.env
     count = 4 if case.algorithm == "trpo-q" else 8  # each recipe's default
     if case.dead:
         task = case.env.removeprefix("envpool/")
-        trained_on, env = WithDead(task, case.dead, count, seed), WithDead(task, case.dead, case.episodes, seed + 100)
+        trained_on = WithDead(task, case.dead, count, seed)
+        env = WithDead(task, case.dead, case.episodes, seed + 100)
     if (task := case.env.removeprefix("velocity/")) != case.env:
         trained_on, env = velocity.OnEnvPool(task, seed, count), lambda: velocity.OnGymnasium(task)
         settings["cost_limits"] = {"cost": velocity.LIMIT}
@@ -102,9 +108,11 @@ def with_sb3(case, seed, log):
     model = TRPO("MlpPolicy", envs, learning_rate=1e-3, gae_lambda=0.95, seed=seed, **zoo, **case.settings)
     model.learn(case.steps, note)
 
-    env, total = gymnasium.make(case.env), 0.0
+    env = gymnasium.make(case.env)
+    total = 0.0
     for episode in range(case.episodes):
-        (obs, _), ended = env.reset(seed=1000 * seed + episode), [False]
+        (obs, _) = env.reset(seed=1000 * seed + episode)
+        ended = [False]
         while not any(ended):
             obs, reward, *ended, _ = env.step(model.predict(envs.normalize_obs(obs), deterministic=True)[0])
             total += float(reward)

@@ -21,7 +21,8 @@ def python_of(library):
     if library == "surefoot":
         return sys.executable
     home = HERE / ".peers" / library
-    python, stamp = home / "bin" / "python", home / "installed.txt"
+    python = home / "bin" / "python"
+    stamp = home / "installed.txt"
     if not stamp.exists() or stamp.read_text().split() != PEERS[library]:
         venv.create(home, with_pip=True, clear=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", *PEERS[library]], check=True, cwd=HERE.parent)

@@ -23,7 +23,10 @@ def means(pid, *others):
     return costs[:, (costs < LOST * np.median(pid)).all(0)].mean(1)
 
 
-runs, mpc, ratios, moves = recorded("beside_pid"), {x["plant"]: x for x in recorded("beside_mpc")}, [], []
+runs = recorded("beside_pid")
+mpc = {x["plant"]: x for x in recorded("beside_mpc")}
+ratios = []
+moves = []
 print("| Plant | Cost over the PID's | Movement over the PID's | Broken episodes | Way to the MPC | Seconds |")
 print("|---" * 6 + "|")
 for plant in dict.fromkeys(run["plant"] for run in runs):
@@ -36,10 +39,8 @@ for plant in dict.fromkeys(run["plant"] for run in runs):
         pid, ours, theirs = np.mean([means(*pair, mpc[plant]["costs"]) for pair in pairs], 0)
         way = f"{(pid - ours) / (pid - theirs):.0%} ({theirs / pid:.2f}; {mpc[plant]['broken']} broken)"
     broken = " and ".join(str(sum(run[name]["broken"] for run in own)) for name in ("pid", "policy"))
-    by_seed, [seconds] = (
-        ", ".join(f"{x:.2f}" for x in ratios[-len(own) :]),
-        [x["seconds"] for x in own if x["cores"] == 2],
-    )
+    by_seed = ", ".join(f"{x:.2f}" for x in ratios[-len(own) :])
+    [seconds] = [x["seconds"] for x in own if x["cores"] == 2]
     print(
         f"| {plant.replace('_', ' ').capitalize()} | {by_seed} | {moves[-1]:.1f}× | {broken} | {way} | {seconds:.0f} |"
     )

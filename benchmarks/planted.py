@@ -28,10 +28,12 @@ class Tampered:
     """A PID, with something added to its first command."""
 
     def __init__(self, pid, added):
-        self._pid, self._added = pid, added
+        self._pid = pid
+        self._added = added
 
     def reset(self):
-        self._memory, self._tick = None, 0
+        self._memory = None
+        self._tick = 0
 
     def __call__(self, obs):
         command, self._memory = self._pid.act(obs, self._memory)

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 
 from surefoot import Plant, Task
 
-SEEDS, EVALUATION_SEED, EPISODES = (11, 12, 13), 1000, 200
+SEEDS = (11, 12, 13)
+EVALUATION_SEED = 1000
+EPISODES = 200
 
 
 def first_run(runs, name):
@@ -103,7 +105,8 @@ def four_tanks():
 
     def equations(x, u, p):
         out = {name: area * jnp.sqrt(2 * 981 * x[name]) for name, area in zip(x_names, outlets, strict=True)}
-        left, right = p["left_gain"] * u["left_pump"], p["right_gain"] * u["right_pump"]
+        left = p["left_gain"] * u["left_pump"]
+        right = p["right_gain"] * u["right_pump"]
         return {
             "left": (out["upper_left"] - out["left"] + p["left_share"] * left) / 28,
             "right": (out["upper_right"] - out["right"] + p["right_share"] * right) / 32,
@@ -111,7 +114,8 @@ def four_tanks():
             "upper_right": ((1 - p["left_share"]) * left - out["upper_right"]) / 32,
         }
 
-    x_names, outlets = ("left", "right", "upper_left", "upper_right"), (0.071, 0.057, 0.071, 0.057)
+    x_names = ("left", "right", "upper_left", "upper_right")
+    outlets = (0.071, 0.057, 0.071, 0.057)
     plant = Plant(
         equations,
         dt=10,

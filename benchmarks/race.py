@@ -26,8 +26,10 @@ def curves_of(results):
 
 def slowness_now(task, seconds, results):
     """How much longer the peer now takes over the same steps. Start-up is left out."""
-    short, whole = PEER_TIMINGS[task], RACES[task][1]
-    now, steps = curves_of(recorded(results, short))[0], np.array([short.steps / 3, short.steps])
+    short = PEER_TIMINGS[task]
+    whole = RACES[task][1]
+    now = curves_of(recorded(results, short))[0]
+    steps = np.array([short.steps / 3, short.steps])
     then = np.interp(steps, np.linspace(0, whole.steps, len(seconds) + 1)[1:], seconds)
     return np.ptp(np.interp(steps, np.linspace(0, short.steps, len(now) + 1)[1:], now)) / np.ptp(then)
 

@@ -26,7 +26,8 @@ print(json.dumps({x.controller: x.review.figures | {"reasons": x.review.reasons}
 for name in sys.argv[2:] or TASKS:
     command = [sys.executable, "-c", ASSESSING, name, first_run(sys.argv[1], name)]
     with tempfile.TemporaryDirectory() as cache:
-        began, variables = time.perf_counter(), os.environ | {"SUREFOOT_CACHE": cache}
+        began = time.perf_counter()
+        variables = os.environ | {"SUREFOOT_CACHE": cache}
         found = json.loads(subprocess.check_output(command, cwd=Path(__file__).parent, env=variables))
     line = {"plant": name, "seconds": time.perf_counter() - began, "cores": len(os.sched_getaffinity(0))}
     record("reviews", line | found)

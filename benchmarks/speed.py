@@ -79,7 +79,8 @@ def main():
     print("| Measure | Unit | Surefoot | Peer | Ratio | Range |\n|---|---|---|---|---|---|")
     for title, unit, *runs in MEASURES:
         rates = np.array([[figures[unit] for figures in results[run]] for run in runs])
-        (ours, theirs), (least, ratio, most) = np.median(rates, 1), np.quantile(rates[0] / rates[1], [0, 0.5, 1])
+        (ours, theirs) = np.median(rates, 1)
+        (least, ratio, most) = np.quantile(rates[0] / rates[1], [0, 0.5, 1])
         print(f"| {title} | {unit} | {ours:,.1f} | {theirs:,.1f} | {ratio:.2f}× | {least:.2f} to {most:.2f} |")
 
 

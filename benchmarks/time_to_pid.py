@@ -31,7 +31,8 @@ import surefoot  # noqa: E402
 from surefoot._core.spaces import ActionLayout, ObservationLayout  # noqa: E402
 from surefoot._design.correction import wrapper_of  # noqa: E402
 
-ALLOWANCE, EVALUATIONS = 20, 10
+ALLOWANCE = 20
+EVALUATIONS = 10
 TUNING = (
     "import json, sys, plants, surefoot; print(json.dumps(surefoot.tune_pid(plants.TASKS[sys.argv[1]]())._record()))"
 )
@@ -43,10 +44,12 @@ class Plants(VecEnv):
     def __init__(self, task, count, seed):
         layouts = ObservationLayout(task.observation_space), ActionLayout(task.action_space)
         wrapper = wrapper_of(None, 1, *layouts, problem_of(task).spec)
-        low, high = task.action_space.low, task.action_space.high
+        low = task.action_space.low
+        high = task.action_space.high
 
         def begin(key):
-            (obs, state), memory = task.reset(key), wrapper.initial_memory()
+            (obs, state) = task.reset(key)
+            memory = wrapper.initial_memory()
             return (obs, state, memory), wrapper.features(memory, obs)
 
         def advance(key, carry, action):
@@ -54,29 +57,35 @@ class Plants(VecEnv):
             obs, state, reward, *_ = task.step(key, carry[1], low + (unit + 1) / 2 * (high - low))
             return (obs, state, memory), wrapper.features(memory, obs), reward
 
-        self._begin, self._advance = jax.jit(jax.vmap(begin)), jax.jit(jax.vmap(advance))
-        self.ticks, self._seed, self._rng = task.max_episode_steps, seed, np.random.default_rng(seed)
+        self._begin = jax.jit(jax.vmap(begin))
+        self._advance = jax.jit(jax.vmap(advance))
+        self.ticks = task.max_episode_steps
+        self._seed = seed
+        self._rng = np.random.default_rng(seed)
         super().__init__(count, *(layout.space for layout in wrapper.layouts_for_learning()))
 
     def _keys(self):
         return self._rng.integers(2**32, size=(self.num_envs, 2), dtype=np.uint32)
 
     def reset(self):
-        (self._carry, features), self._tick = self._begin(self._keys()), 0
+        (self._carry, features) = self._begin(self._keys())
+        self._tick = 0
         return np.array(features)
 
     def step_async(self, actions):
         self._carry, *self._result = self._advance(self._keys(), self._carry, actions)
 
     def step_wait(self):
-        (features, rewards), self._tick = map(np.array, self._result), self._tick + 1
+        (features, rewards) = map(np.array, self._result)
+        self._tick = self._tick + 1
         if self._tick < self.ticks:
             return features, rewards, np.zeros(self.num_envs, bool), [{} for _ in features]
         infos = [{"terminal_observation": last, "TimeLimit.truncated": True} for last in features]
         return self.reset(), rewards, np.ones(self.num_envs, bool), infos
 
     def cost_of(self, model):
-        self._rng, total = np.random.default_rng(self._seed), 0
+        self._rng = np.random.default_rng(self._seed)
+        total = 0
         features = self.reset()
         for _ in range(self.ticks):
             features, rewards, *_ = self.step(model.predict(features, deterministic=True)[0])
@@ -91,7 +100,8 @@ class Plants(VecEnv):
 
 def tuned(name):
     with tempfile.TemporaryDirectory() as cache:
-        began, variables = time.perf_counter(), os.environ | {"SUREFOOT_CACHE": cache}
+        began = time.perf_counter()
+        variables = os.environ | {"SUREFOOT_CACHE": cache}
         printed = subprocess.check_output(
             [sys.executable, "-c", TUNING, name], cwd=Path(__file__).parent, env=variables
         )
@@ -100,7 +110,8 @@ def tuned(name):
 
 def race(model, judge, wanted, allowed):
     """The seconds that it took to reach the wanted cost, or `None`; and its least cost."""
-    spent, least = 0.0, np.inf
+    spent = 0.0
+    least = np.inf
     while spent < allowed and least > wanted:
         began = time.perf_counter()
         while time.perf_counter() - began < allowed / EVALUATIONS:
@@ -112,9 +123,12 @@ def race(model, judge, wanted, allowed):
 
 torch.set_num_threads(len(os.sched_getaffinity(0)))
 for name in sys.argv[1:] or TASKS:
-    (pid, ours), task, seed = tuned(name), TASKS[name](), SEEDS[0]
+    (pid, ours) = tuned(name)
+    task = TASKS[name]()
+    seed = SEEDS[0]
     wanted = -surefoot.evaluate(pid, task, episodes=EPISODES, num_envs=EPISODES, seed=EVALUATION_SEED).mean
-    judge, line = Plants(task, EPISODES, EVALUATION_SEED), {"plant": name, "surefoot": ours}
+    judge = Plants(task, EPISODES, EVALUATION_SEED)
+    line = {"plant": name, "surefoot": ours}
     allowed = ALLOWANCE * ours
     for peer, count, own in ((sb3.PPO, 16, {"n_steps": 128}), (sb3.SAC, 1, {})):
         model = peer("MlpPolicy", VecNormalize(Plants(task, count, seed), norm_obs=False), seed=seed, **own)

@@ -18,7 +18,9 @@ class Reach:
 
     def step(self, key, position, action):
         position = position + 0.2 * action
-        reward, terminated, truncated = -jnp.linalg.norm(position), False, False
+        reward = -jnp.linalg.norm(position)
+        terminated = False
+        truncated = False
         return position, position, reward, terminated, truncated, {"cost": jnp.sum(action**2)}
 
 

@@ -8,7 +8,8 @@ import surefoot
 
 algorithm = surefoot.recipes.trpo(max_kl=0.05)
 state = surefoot.initial_state(algorithm, spaces.Box(-1, 1, (1,)), spaces.Discrete(2), hidden=[16], critic_hidden=[16])
-rng, yes = np.random.default_rng(0), np.ones((1, 32), bool)
+rng = np.random.default_rng(0)
+yes = np.ones((1, 32), bool)
 
 for index in range(12):
     obs = rng.choice(np.float32([-1, 1]), (32, 1))

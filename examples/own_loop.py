@@ -11,11 +11,14 @@ def motor(speed, volts):
     return speed + 0.02 * (100 * volts - 10 * speed)
 
 
-speeds, volts = Box(-np.inf, np.inf, (1,)), Box(0, 24, (1,))
+speeds = Box(-np.inf, np.inf, (1,))
+volts = Box(0, 24, (1,))
 with surefoot.Learner("trpo", speeds, volts, steps=6000, rollout_steps=200, gamma=0.8) as learner:
-    speed, ticks = np.zeros(1), 0
+    speed = np.zeros(1)
+    ticks = 0
     while not learner.finished:
-        speed, ticks = motor(speed, learner.act(speed)), ticks + 1
+        speed = motor(speed, learner.act(speed))
+        ticks = ticks + 1
         learner.observe(speed, -abs(speed[0] - 100), False, ticks == 50)
         if ticks == 50:
             speed, ticks = np.zeros(1), 0  # the next act begins an episode

@@ -11,15 +11,19 @@ from scipy.optimize import differential_evolution
 
 import surefoot
 
-LIMIT, STARTS = 0.1, np.linspace(-6, -2, 41)
+LIMIT = 0.1
+STARTS = np.linspace(-6, -2, 41)
 
 
 def score(control):
     """The mean return and the mean seconds of too much sway, over all the starts at once."""
-    state, total, cost = np.array([STARTS, *np.zeros((3, len(STARTS)))]), 0, 0
+    state = np.array([STARTS, *np.zeros((3, len(STARTS)))])
+    total = 0
+    cost = 0
     for _ in range(STEPS):
         state, reward, over = advance(state, control(state))
-        total, cost = total + reward, cost + over
+        total = total + reward
+        cost = cost + over
     return np.mean(total, -1), np.mean(cost, -1)
 
 

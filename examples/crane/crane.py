@@ -13,7 +13,8 @@ def advance(state, acceleration):
     for _ in range(4):
         speed = speed + TICK / 4 * acceleration
         rate = rate - TICK / 4 * (GRAVITY * np.sin(angle) + acceleration * np.cos(angle)) / ROPE
-        position, angle = position + TICK / 4 * speed, angle + TICK / 4 * rate
+        position = position + TICK / 4 * speed
+        angle = angle + TICK / 4 * rate
     reward = -abs(position + ROPE * np.sin(angle)) * TICK  # the load's distance, in metre-seconds
     return np.array([position, speed, angle, rate]), reward, TICK * (abs(angle) > MOST_SWAY)
 

@@ -17,11 +17,14 @@ TARGETS, LOADS = (x.ravel() for x in np.meshgrid(np.linspace(42.5, 137.5, 20), n
 
 def score(control):
     """The mean return and the mean seconds of overload, over all the set points and loads at once."""
-    motor, total, cost = Motor(), 0, 0
+    motor = Motor()
+    total = 0
+    cost = 0
     motor.start(TARGETS, LOADS)
     for _ in range(STEPS):
         reward, overload = motor.advance(np.clip(control(motor.readings()), -MOST_VOLTS, MOST_VOLTS))
-        total, cost = total + reward, cost + overload
+        total = total + reward
+        cost = cost + overload
     return np.mean(total, -1), np.mean(cost, -1)
 
 

@@ -4,7 +4,8 @@ import gymnasium
 import numpy as np
 
 TICK, STEPS = 0.02, 100  # s
-MOST_VOLTS, MOST_AMPS = 24.0, 8.0
+MOST_VOLTS = 24.0
+MOST_AMPS = 8.0
 INDUCTANCE, CONSTANT, FRICTION = 0.02, 0.1, 2e-4  # H, V·s, N·m·s
 
 
@@ -29,7 +30,8 @@ class Motor(gymnasium.Env):
 
     def start(self, target, load):
         """In rad/s and N·m. Arrays make many motors at once."""
-        self.target, self.load = target, load
+        self.target = target
+        self.load = load
         self.speed = self.current = self.integral = 0 * load
 
     def advance(self, volts):

@@ -10,7 +10,8 @@ class Tank(gym.Env):
     action_space = gym.spaces.Box(0, 1, (1,))  # the pump's power
 
     def __init__(self, leak=0.05, render_mode=None):
-        self.leak, self.render_mode = leak, render_mode
+        self.leak = leak
+        self.render_mode = render_mode
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

@@ -109,7 +109,8 @@ def test_every_command_has_help_and_shows_each_setting_as_written():
 def test_the_help_of_a_recipe_has_its_own_flags_and_defaults(name, capsys):
     with pytest.raises(SystemExit):
         main(["train", name, "--help"])
-    page, own = capsys.readouterr().out, inspect.signature(recipes._BY_NAME[name]).parameters
+    page = capsys.readouterr().out
+    own = inspect.signature(recipes._BY_NAME[name]).parameters
     shown = {flag.replace("-", "_") for flag in re.findall(r"^  --([a-z0-9-]+)", page, re.MULTILINE)}
     assert shown & RECIPE_SETTINGS.keys() == own.keys() and {"steps", "hidden"} <= shown
     plan = make_plan(name, None, {"cost_limits": "cost=1"} if "cost_limits" in own else {})

@@ -63,7 +63,10 @@ def task(safe=0.5, bound=9):
 def by_hand(law, setpoints, bound):
     """The whole loop in NumPy, with the command clipped."""
     a, b, gain, feedback, ki = map(np.asarray, jax.tree.leaves(law))
-    state, estimate, integral, commands = np.zeros(2), np.zeros(2), 0.0, []
+    state = np.zeros(2)
+    estimate = np.zeros(2)
+    integral = 0.0
+    commands = []
     for setpoint in setpoints:
         integral += ki * (setpoint - state[0])
         wanted = integral - feedback @ estimate
@@ -75,7 +78,8 @@ def by_hand(law, setpoints, bound):
 
 
 def test_random_observers_do_on_a_task_what_they_do_by_hand():
-    rng, saturated = np.random.default_rng(0), 0
+    rng = np.random.default_rng(0)
+    saturated = 0
     for seed in range(8):
         law = observer(rng.uniform(0, 2, 2), rng.uniform(0.05, 0.5))
         [episode] = surefoot.evaluate(law, task(bound=0.8), episodes=1, seed=seed, record=True).episodes
@@ -120,7 +124,8 @@ def test_an_observer_is_a_base_that_trains_is_saved_and_exports(tmp_path):
         source = surefoot.export(controller, tmp_path / f"{name}.c")
         subprocess.run(["cc", "-shared", "-fPIC", source, "-o", source.with_suffix(".so"), "-lm"], check=True)
         act = getattr(ctypes.CDLL(str(source.with_suffix(".so"))), f"{name}_act")
-        state, command = np.zeros(1000, np.float32), np.zeros(1, np.float32)
+        state = np.zeros(1000, np.float32)
+        command = np.zeros(1, np.float32)
         for reading, expected in zip(readings, commands_of(controller, readings)[0], strict=True):
             act(np.float32([reading, 0.7]).ctypes, state.ctypes, command.ctypes)
             assert command[0] == pytest.approx(expected, abs=1e-4)
@@ -163,7 +168,8 @@ class ReadsAGlobal(Controller):
 
 def test_a_global_that_changes_changes_the_result_and_the_digest(monkeypatch):
     plant = Plant(lambda x, u, p: {"y": GAINS["plant"] * u["u"] - x["y"]}, dt=1, states={"y": 0}, inputs={"u": (-9, 9)})
-    own, digests = Task(plant, setpoints={"y": 1}, duration=40), set()
+    own = Task(plant, setpoints={"y": 1}, duration=40)
+    digests = set()
     for plant_gain, gain in [(1.0, 1.0), (0.5, 1.0), (0.5, 0.5)]:
         monkeypatch.setitem(GAINS, "plant", plant_gain)
         monkeypatch.setitem(GAINS, "law", np.array([gain]))

@@ -69,7 +69,8 @@ def test_a_mistake_is_named(fmus, tmp_path):
 def test_from_an_fmu_to_a_comparison_with_no_python(fmus, tmp_path, capsys):
     task = "--dt 0.25 --inputs u=-2,2 --parameters gain=0.8,1.2 --setpoints y=0.2,1 --limits y=,1.2 --duration 4"
     assert main(["tune-pid", str(fmus[3]), *task.split()]) == 0
-    pid, out = capsys.readouterr().out, str(tmp_path / "run")
+    pid = capsys.readouterr().out
+    out = str(tmp_path / "run")
     assert json.loads(pid)["ki"][0] > 0
     assert main(["train", "a2c", str(fmus[3]), *task.split(), "--base", pid, "--steps", "1", "--out", out]) == 0
     assert json.loads((tmp_path / "run" / "run.json").read_text())["task"]["limits"] == {"y": [None, 1.2]}

@@ -30,8 +30,11 @@ def true_response(op, load=0):
 
 
 def closed_loop(setpoints, loads, noise=0.02):
-    rng, pid, memory = np.random.default_rng(0), PID("PV", "OP", 1, 0.2, bias=50, dt=1, bounds=(0, 100)), None
-    op, pv = np.full(len(setpoints), 50.0), np.zeros(len(setpoints))
+    rng = np.random.default_rng(0)
+    pid = PID("PV", "OP", 1, 0.2, bias=50, dt=1, bounds=(0, 100))
+    memory = None
+    op = np.full(len(setpoints), 50.0)
+    pv = np.zeros(len(setpoints))
     for tick, setpoint in enumerate(setpoints):
         pv[tick] = true_response(op, loads)[tick] + noise * rng.normal()
         [op[tick]], memory = pid.act({"PV": pv[tick], "PV_setpoint": setpoint}, memory)
@@ -92,7 +95,8 @@ def test_an_input_that_never_moves_or_does_nothing_is_refused(log):
 
 def test_gaps_dropouts_and_fault_codes_are_not_read_as_the_plant(log):
     untidy = log.assign(time=2.0 * np.arange(600)).drop([30, 31, *range(195, 240)])
-    untidy.loc[[70, 71, 300], "PV"], untidy.loc[410, "PV"] = np.nan, -9999
+    untidy.loc[[70, 71, 300], "PV"] = np.nan
+    untidy.loc[410, "PV"] = -9999
     model = surefoot.identify(untidy, time="time", **SIGNALS)
     assert_allclose(step_of(model), true_response(STEP), atol=0.2)
     assert model.dt == 2 and "2 separate stretches" in str(model.fit) and "fault codes" in str(model.fit)
@@ -122,7 +126,8 @@ def test_own_equations_get_intervals_that_hold_the_truth(tmp_path):
     level = Plant(tank, parameters={"valve": 0.47}, delay=1.3, **given).simulate({"inflow": inflow})["level"]
     log = pd.DataFrame({"inflow": inflow, "level": level + 0.003 * np.random.default_rng(0).normal(size=300)})
     model = surefoot.identify(log, plant=(own := Plant(tank, parameters={"valve": (0.2, 0.9)}, delay=(0, 3), **given)))
-    (low, high), (early, late) = model.fit.parameters["valve"], model.fit.parameters["delay/inflow"]
+    (low, high) = model.fit.parameters["valve"]
+    (early, late) = model.fit.parameters["delay/inflow"]
     assert 0.469 < low < 0.47 < high < 0.471 and 1.2 < early < 1.3 < late < 1.4
     again = surefoot.load_model(model.save(tmp_path / "a.safetensors"), plant=own)
     assert_allclose(again.simulate({"inflow": inflow[90:]}, past=log[:90])["level"], level[90:], atol=2e-3)
@@ -216,7 +221,8 @@ def test_a_speed_that_varies_with_the_level_is_found(monkeypatch):
             level.append(level[-1] + 0.3 * (opening**2 - level[-1]) * np.exp(-2 * level[-1]))
         return np.array(level)
 
-    valve, test = levels(30, 20, 0.3, 1), np.repeat([0.5, 0.9, 0.6], 25)
+    valve = levels(30, 20, 0.3, 1)
+    test = np.repeat([0.5, 0.9, 0.6], 25)
     model = surefoot.identify(
         pd.DataFrame({"u": valve, "y": response(valve)}), inputs={"u": (0, 1)}, outputs=["y"], dt=1
     )
@@ -294,10 +300,12 @@ def test_from_a_csv_to_a_better_controller_with_one_config_file(log, tmp_path, m
     assert main(["train", "--config", "a.yaml", "--out", "run"]) == 0
     assert main(["assess", "run", "--with-base", "--out", "a.html", "--workers", "1"]) in (0, 1)
     assert "comes from a model" in (tmp_path / "a.html").read_text() and "With 95% intervals" in capsys.readouterr().out
-    setpoints, costs = levels(6, 40, 20, 30), []
+    setpoints = levels(6, 40, 20, 30)
+    costs = []
     policy = surefoot.load("run")
     for controller in (policy, policy._base):
-        op, memory = np.full(240, 50.0), None
+        op = np.full(240, 50.0)
+        memory = None
         for tick, setpoint in enumerate(setpoints):
             [op[tick]], memory = controller.act(
                 {"PV": true_response(op)[tick] + 0.02 * np.sin(tick), "PV_setpoint": setpoint}, memory

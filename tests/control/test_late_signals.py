@@ -76,7 +76,8 @@ def test_an_output_s_dead_time_has_the_margins_of_an_input_s(kind):
         task = Task(lag(kind, delay), setpoints={"y": (0, 1)}, limits={"y": (None, 1.5)}, duration=40)
         return surefoot.assess({"pi": PID("y", "u", kp=0.5, ki=0.15)}, task).cells[0].review
 
-    late, usual = review_of({"y": (1, 2.5)}), review_of((1, 2.5))
+    late = review_of({"y": (1, 2.5)})
+    usual = review_of((1, 2.5))
     assert late._problem.criteria == usual._problem.criteria and late.passed
     for key, share in (("gain_margin/u", 1e-3), ("phase_margin/u", 1e-3), ("delay_margin/u", 0.01)):
         assert late.figures[key] == pytest.approx(usual.figures[key], rel=share)

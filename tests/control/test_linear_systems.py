@@ -99,7 +99,8 @@ def in_form(form, system, dt):
         return transfer_function(system if form == "tf" else sampled)
     if form == "zpk":
         function = transfer_function(system)
-        [[numerator]], [[denominator]] = function.num, function.den
+        [[numerator]] = function.num
+        [[denominator]] = function.den
         return control.zpk(np.roots(numerator), np.roots(denominator), numerator[0] / denominator[0])
     if form == "companion":
         function = transfer_function(sampled)

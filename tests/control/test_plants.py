@@ -73,7 +73,9 @@ def test_a_stiff_plant_is_integrated_rightly_or_refused(lag_time):
 
 @pytest.mark.parametrize("form", ["continuous", "discrete", "nonlinear"])
 def test_a_system_of_two_inputs_and_outputs_agrees_with_python_control(form):
-    a, b, c = np.array([[-1, 2], [-3, -0.5]]), np.array([[1, 0.5], [0, 2]]), np.array([[1, 0], [1, 1]])
+    a = np.array([[-1, 2], [-3, -0.5]])
+    b = np.array([[1, 0.5], [0, 2]])
+    c = np.array([[1, 0], [1, 1]])
     labels = {"inputs": ["p", "q"], "outputs": ["v", "w"]}
     system = control.ss(a, b, c, 0, **labels)
     fine = control.c2d(system, 0.05)
@@ -122,7 +124,9 @@ def test_a_discrete_system_keeps_its_own_clock(changes, message):
 
 def test_equations_may_hold_arrays_and_serve_one_task_after_another():
     """JAX remembers the precision of such an array, and a plant is traced in both."""
-    a, openings, flows = np.array([[-1.0, 0], [1, -1]]), np.array([0.0, 1, 2]), np.array([0.0, 0.5, 2])
+    a = np.array([[-1.0, 0], [1, -1]])
+    openings = np.array([0.0, 1, 2])
+    flows = np.array([0.0, 0.5, 2])
 
     def valve(x, u, p):
         rates = a @ jnp.array([x["a"], x["b"]]) + flows[:2][::-1] * 2 * jnp.interp(u["u"], openings, flows)

@@ -18,7 +18,8 @@ from surefoot.errors import SettingError
 
 from support.plants import LAG_PID, lag, lag_fmu_3, lag_task
 
-DT, Z = 0.25, control.tf([1, 0], [1], 0.25)
+DT = 0.25
+Z = control.tf([1, 0], [1], 0.25)
 
 
 def row_of(controller, task, **options):
@@ -42,13 +43,18 @@ class Pi:
     """With a state of its own, so it cannot be differentiated."""
 
     def __init__(self, kp=0.5, ki=0.5, most=2.0, added=lambda tick: 0):
-        self.kp, self.ki, self.most, self.added = kp, ki, most, added
+        self.kp = kp
+        self.ki = ki
+        self.most = most
+        self.added = added
 
     def reset(self):
-        self.integral, self.tick = 0.0, 0
+        self.integral = 0.0
+        self.tick = 0
 
     def __call__(self, obs):
-        error, self.tick = float(obs["y_setpoint"] - obs["y"]), self.tick + 1
+        error = float(obs["y_setpoint"] - obs["y"])
+        self.tick = self.tick + 1
         self.integral = min(max(self.integral + self.ki * DT * error, -self.most), self.most)
         return [self.kp * error + self.integral + self.added(self.tick)]
 
@@ -87,7 +93,8 @@ def test_each_input_is_broken_with_the_other_loop_closed():
     system = control.ss([[-1, 0.5], [0.8, -2]], [[1, 0.6], [-0.4, 1]], np.eye(2), 0)
     plant = Plant.from_system(system, dt=DT, inputs={"p": (-9, 9), "q": (-9, 9)}, outputs=["v", "w"], delay=DT)
     row, _ = row_of(PID(["v", "w"], ["p", "q"], [1, 2], 1), Task(plant, setpoints={"v": 1, "w": (0, 1)}, duration=10))
-    sampled, gains = control.c2d(system, DT), np.array([1, 2])
+    sampled = control.c2d(system, DT)
+    gains = np.array([1, 2])
     # python-control takes a fraction of a tick as a pure lag, so the delay margin is that of the eigenvalues.
     exact = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "margins_linear.py"))
     speed = DT / exact["DT"]
@@ -164,7 +171,8 @@ def test_the_command_follows_the_verdict_and_writes_its_page(tmp_path, capsys):
     task = json.dumps({key: x for key, x in lag_task()._keywords._asdict().items() if x is not None})
     words = ["assess", f"<b>&={run.folder}", "--with-base", "--env", "support.plants:LAG", "--env-kwargs", task]
     assert main([*words, "--criteria", "gain_margin=99", "--out", str(tmp_path / "a.html"), "--workers", "1"]) == 1
-    page, printed = (tmp_path / "a.html").read_text(), capsys.readouterr().out
+    page = (tmp_path / "a.html").read_text()
+    printed = capsys.readouterr().out
     assert page.index("Verdict on &lt;b&gt;&amp;: failed") < page.index("Step responses") and "<b>&<" not in page
     assert "must be at least 99" in printed and "What was not examined" in page
     digest = controller_digest(run.policy)

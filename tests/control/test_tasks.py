@@ -26,11 +26,9 @@ def test_the_cost_is_its_formula():
         cost=lambda x, u, p: 0.1 * u["u"] ** 2,
     )
     [episode] = surefoot.evaluate(PID("y", "u", 1, 9), task, episodes=1, record=True, info_keys=["broken"]).episodes
-    y, u, wanted = (
-        np.append(episode.obs["y"][1:], episode.final_obs["y"]),
-        episode.action[:, 0],
-        episode.obs["y_setpoint"],
-    )
+    y = np.append(episode.obs["y"][1:], episode.final_obs["y"])
+    u = episode.action[:, 0]
+    wanted = episode.obs["y_setpoint"]
     cost = abs(wanted - y) / 0.1 + 0.3 * abs(np.diff(u, prepend=0)) / 4 + 100 * np.maximum(y - 1, 0) / 2 + 0.1 * u**2
     assert_allclose(-episode.reward, cost, rtol=1e-4, atol=1e-5)
     assert np.array_equal(episode.info["broken"], y > 1) and (y > 1).any()
@@ -60,7 +58,8 @@ def in_units(gain, offset):
 
 
 def test_units_do_not_matter():
-    plain, pascals = in_units(1, 0), in_units(1e5, 273.0)
+    plain = in_units(1, 0)
+    pascals = in_units(1e5, 273.0)
     pids = PID("y", "u", 0.5, 0.4, 0.1), PID("y", "u", 0.5, 0.4, 0.1, bias=273)
     runs = [
         surefoot.train("trpo-diff", task, base=pid, steps=960) for task, pid in zip((plain, pascals), pids, strict=True)
@@ -89,7 +88,8 @@ def test_a_mistake_in_a_task_is_named(changes, message):
 
 
 def commands_of(pid, readings, setpoint=1.0):
-    memory, commands = None, []
+    memory = None
+    commands = []
     for reading in readings:
         action, memory = pid.act({"y": reading, "y_setpoint": setpoint}, memory)
         commands.append(action[0])
@@ -97,9 +97,11 @@ def commands_of(pid, readings, setpoint=1.0):
 
 
 def test_a_pid_is_its_transfer_function():
-    readings, z = np.append(0, np.random.default_rng(0).normal(size=30)), control.tf([1, 0], [1], 0.1)
+    readings = np.append(0, np.random.default_rng(0).normal(size=30))
+    z = control.tf([1, 0], [1], 0.1)
     s = (1 - 1 / z) / 0.1
-    on_error, on_reading = 2 + 3 / s, 0.5 * s / (0.2 * s + 1)
+    on_error = 2 + 3 / s
+    on_reading = 0.5 * s / (0.2 * s + 1)
     wanted = control.forced_response(on_error, inputs=1 - readings).outputs
     wanted += 7 - control.forced_response(on_reading, inputs=readings).outputs
     assert_allclose(
@@ -139,7 +141,8 @@ def test_the_tuned_pid_is_as_good_as_a_global_search_in_numpy():
         y = integral = rate = total = last = 0 * kp
         line = [y, y]
         for _ in range(40):
-            rate, last = (smoothing * rate + y - last) / (smoothing + 0.5), y
+            rate = (smoothing * rate + y - last) / (smoothing + 0.5)
+            last = y
             integral = integral + ki * 0.5 * (1 - y)
             line.append(np.clip(bias + kp * (1 - y) + integral - kd * rate, -1, 1))
             y = y + (1 - np.exp(-0.25)) * (-3 * line[-3] - y)

@@ -14,7 +14,9 @@ from surefoot.errors import SettingError
 
 START = datetime.datetime(2026, 3, 14, 23, 59, 40)
 STAMPS = [START + datetime.timedelta(seconds=10 * index) for index in range(5)]
-SECONDS, LEVEL, VALVE = [0, 10, 20, 30, 40], [1.5, -2.25, 1234.5, 0.125, 7], [10, 20, 30, 40, 50]
+SECONDS = [0, 10, 20, 30, 40]
+LEVEL = [1.5, -2.25, 1234.5, 0.125, 7]
+VALVE = [10, 20, 30, 40, 50]
 HEADINGS = ["When", "Level (°C)", "Valve"]
 
 
@@ -250,7 +252,8 @@ def test_tags_are_aligned_by_time_and_filled_only_on_request(tmp_path):
 
 
 def test_files_of_successive_days_are_joined_unless_they_disagree(tmp_path):
-    first, second = saved(tmp_path, "\n".join(LINES[:4]), "a.csv"), saved(tmp_path, "\n".join([LINES[0], *LINES[3:]]))
+    first = saved(tmp_path, "\n".join(LINES[:4]), "a.csv")
+    second = saved(tmp_path, "\n".join([LINES[0], *LINES[3:]]))
     assert_is_the_log([second, first])
     with pytest.raises(SettingError, match="different values of Valve"):
         surefoot.read_log([first, saved(tmp_path, text().replace(",30\n", ",31\n"))])

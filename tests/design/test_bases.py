@@ -41,7 +41,8 @@ BASES = {
 
 @pytest.mark.parametrize("name", BASES)
 def test_a_correction_starts_at_its_base_and_stays_within_its_authority(name):
-    (base, wanted), envs = BASES[name], []
+    (base, wanted) = BASES[name]
+    envs = []
     settings = {"base": base, "authority": 0.03, "initial_std": 5, "learning_rate": 0, "rollout_steps": 10}
     run = quick_train("a2c", lambda: envs.append(rig()) or envs[-1], 1, **settings)
     for env in envs[:2]:
@@ -74,14 +75,16 @@ def test_what_is_worse_than_its_base_is_not_handed_over(tmp_path):
 
 def test_the_base_s_integrator_sees_the_command_that_was_applied():
     wrapper = surefoot.train("cem", lag_task(), base=LAG_PID, steps=1, population=2).last_policy._model.wrapper
-    memory, reading = wrapper.initial_memory(), {"y": jnp.zeros(()), "y_setpoint": jnp.ones(())}
+    memory = wrapper.initial_memory()
+    reading = {"y": jnp.zeros(()), "y_setpoint": jnp.ones(())}
     for _ in range(20):
         command, memory = wrapper.command(memory, reading, jnp.array([0.5]))
     assert command == 1 and memory["base"]["integral"] == pytest.approx(2 - 0.5 - 1)
 
 
 def test_a_learner_keeps_its_base_and_a_saved_one_asks_for_code(tmp_path):
-    env, (base, wanted) = rig(), BASES["traced"]
+    env = rig()
+    (base, wanted) = BASES["traced"]
     with small_learner("a2c", env, base=base, authority=0.01, out=tmp_path) as learner:
         drive(learner, env)
     assert np.ravel(env.actions[:5]) == pytest.approx(wanted, abs=1)

@@ -23,8 +23,11 @@ from surefoot._design.deployment import law_on_task
 from surefoot._design.hand_over import compared_on_task
 from surefoot._design.task_training import TaskEpisodes, training_scenarios
 
-DT, TICKS, MOST_MOVE = 0.25, 24, 0.5
-KP, KI = 4.0, 1.5
+DT = 0.25
+TICKS = 24
+MOST_MOVE = 0.5
+KP = 4.0
+KI = 1.5
 
 
 def lag(x, u, p):
@@ -42,7 +45,8 @@ def task_of(shift=0.0):
         noise={"y": 0.002 + shift / 100},
         delay=(0.1, 0.2 + shift),
     )
-    limits, rates = {"y": (None, 1.5 + shift)}, {"u": MOST_MOVE / DT + shift}
+    limits = {"y": (None, 1.5 + shift)}
+    rates = {"u": MOST_MOVE / DT + shift}
     return Task(plant, setpoints={"y": (0.2, 1 + shift)}, limits=limits, rate_limits=rates, duration=TICKS * DT)
 
 
@@ -53,7 +57,9 @@ def policy():
 
 def by_hand(scenario, rest, act):
     """The plant's exact response, with the dead time ending within a tick."""
-    y, last, rows = float(scenario.starts["y"]), rest, []
+    y = float(scenario.starts["y"])
+    last = rest
+    rows = []
     for tick in range(TICKS):
         setpoint, load = (np.interp(tick + 0.5, *x) for x in (scenario.setpoints["y"], scenario.disturbances["load"]))
         command = act(y, setpoint, last)
@@ -70,7 +76,8 @@ def in_c(controller, path):
     library = ctypes.CDLL(str(path / "loop.so"))
 
     def start():
-        state, command = np.zeros(1000, np.float32), np.zeros(1, np.float32)
+        state = np.zeros(1000, np.float32)
+        command = np.zeros(1, np.float32)
 
         def act(y, setpoint, last):
             library.loop_act(np.float32([y, setpoint]).ctypes, state.ctypes, command.ctypes)
@@ -86,8 +93,10 @@ def textbook_pi():
 
     def act(y, setpoint, last):
         nonlocal integral
-        low, high = max(last - MOST_MOVE, -1), min(last + MOST_MOVE, 1.5)
-        held, increment = KP * (setpoint - y) + integral, KI * DT * (setpoint - y)
+        low = max(last - MOST_MOVE, -1)
+        high = min(last + MOST_MOVE, 1.5)
+        held = KP * (setpoint - y) + integral
+        increment = KI * DT * (setpoint - y)
         integral += np.clip(increment, min(low - held, 0), max(high - held, 0))
         return np.clip(held + increment, low, high)
 
@@ -101,7 +110,8 @@ def test_random_scenarios_give_one_trace_everywhere(kind, policy, tmp_path):
     if kind == "pid":
         policy = policy._with(model=policy._model.with_authority(0))
     controller = policy._base if kind == "pid" else policy
-    start_c, is_limited = in_c(controller, tmp_path), False
+    start_c = in_c(controller, tmp_path)
+    is_limited = False
     traces = jax.jit(TaskEpisodes.traces)
     for point in np.random.default_rng(0).random((3, problem_of(whole).scenarios.dimensions), np.float32):
         task = pinned_to(whole, point)

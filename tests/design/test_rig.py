@@ -43,12 +43,17 @@ def task():
 
 class Rig:
     def __init__(self, seed=0):
-        self.rng, self.y, self.tick, self.gain, self.rows = np.random.default_rng(seed), 0.0, 0, 1.0, []
+        self.rng = np.random.default_rng(seed)
+        self.y = 0.0
+        self.tick = 0
+        self.gain = 1.0
+        self.rows = []
         self.readings = {"y": 0.0, "y_setpoint": 0.6}
 
     def write(self, command):
         self.rows.append(self.readings | {"u": float(command[0])})
-        self.y, self.tick = self.y + (1 - math.exp(-0.25)) * (self.gain * command[0] - self.y), self.tick + 1
+        self.y = self.y + (1 - math.exp(-0.25)) * (self.gain * command[0] - self.y)
+        self.tick = self.tick + 1
         wanted = self.readings["y_setpoint"] if self.tick % HOLD else self.rng.uniform(0.2, 1)
         self.readings = {"y": self.y + 0.002 * self.rng.normal(), "y_setpoint": wanted}
         return self.readings
@@ -60,7 +65,8 @@ class Rig:
 
 
 def log_of(controller, seed=1, gain=1.0):
-    rig, memory = Rig(seed), None
+    rig = Rig(seed)
+    memory = None
     rig.gain = gain
     for _ in range(20 * HOLD):
         command, memory = controller.act(rig.readings, memory)
@@ -81,7 +87,8 @@ def contrary(monkeypatch):
     """In place of training, each new policy works against its base."""
 
     def train(self, steps):
-        weights, rng = self.policy.get_weights(), np.random.default_rng(0)
+        weights = self.policy.get_weights()
+        rng = np.random.default_rng(0)
         changes = 3 * rng.normal(size=(6, len(weights))) * (weights == 0)
         worse = max((self.policy.with_weights(weights + x)._with(calibration=None) for x in changes), key=error_of)
         self.state = self.state._replace(model=worse._model)
@@ -92,10 +99,12 @@ def contrary(monkeypatch):
 
 
 def test_a_log_and_a_trial_give_a_better_controller_and_act_never_waits(tmp_path, monkeypatch):
-    rig, log = Rig(), log_of(SLOW)
+    rig = Rig()
+    log = log_of(SLOW)
     settings = {"steps": 500, "authority": 1}
     with learner_of(replay_data=log, background=True, out=tmp_path, **settings) as learner:
-        held, entered = threading.Event(), threading.Event()
+        held = threading.Event()
+        entered = threading.Event()
         monkeypatch.setattr(PlantModelLearner, "_train", lambda *_: entered.set() or (held.wait(60) and {}))
         for steps in (50, 50, 50):
             rig.drive(learner, steps)
@@ -217,7 +226,8 @@ def test_more_authority_leaves_a_small_correction_as_it_was(memory):
     weights = blank.get_weights()
     rng = np.random.default_rng(0)
     policy = blank.with_weights(weights + 0.05 * rng.normal(size=len(weights)) * (weights == 0))
-    base, before = log_of(blank)["u"], log_of(policy)["u"]
+    base = log_of(blank)["u"]
+    before = log_of(policy)["u"]
     for authority in rng.uniform(0.15, 1, 3):
         after = log_of(policy._with(model=with_same_gain(policy._model, authority)))["u"]
         assert (after - before).abs().max() < 0.05 * (before - base).abs().max()
@@ -297,7 +307,8 @@ def test_a_policy_that_came_too_late_for_its_trial_neither_acts_nor_is_handed_ov
 
 def test_exploration_is_small_and_smooth_and_the_guard_is_on():
     with pytest.warns(UserWarning, match="No correction"), learner_of(steps=10_000) as learner:
-        still, commands = {"y": 0.5, "y_setpoint": 0.5}, []
+        still = {"y": 0.5, "y_setpoint": 0.5}
+        commands = []
         learner.take_over({"u": 0.7})
         for _ in range(400):
             commands.append(learner.act(still)[0])
@@ -346,8 +357,10 @@ def test_what_a_rig_cannot_take_is_refused(tmp_path):
 @pytest.mark.parametrize(("ratio", "is_worse"), [(0.7, False), (1.0, False), (1.4, True)])
 def test_a_trial_tells_the_policy_from_the_size_of_its_steps(ratio, is_worse):
     """The new policy meets steps four times as large, and its error dies away `ratio` times as slowly."""
-    sizes, policy = np.append(np.geomspace(0.1, 0.3, 6), np.geomspace(0.4, 1.2, 6)), np.repeat([0, 1], 6)
-    changes, decays = sizes * np.resize([1, -1], 12), 1 - 0.25 / np.where(policy, ratio, 1)
+    sizes = np.append(np.geomspace(0.1, 0.3, 6), np.geomspace(0.4, 1.2, 6))
+    policy = np.repeat([0, 1], 6)
+    changes = sizes * np.resize([1, -1], 12)
+    decays = 1 - 0.25 / np.where(policy, ratio, 1)
     wanted = 0.6 + changes / 2
     errors = (changes[:, None] * decays[:, None] ** np.arange(HOLD)).ravel()
     obs = {"y": np.float32(wanted.repeat(HOLD) - errors), "y_setpoint": np.float32(wanted.repeat(HOLD))}

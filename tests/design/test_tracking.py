@@ -22,7 +22,9 @@ from support.envs import Cue, Sampler, box
 class Loaded:
     """A lag near 300 K, under a load that is not observed."""
 
-    observation_space, action_space, max_episode_steps = box(shape=(2,)), box(-1, 1), 60
+    observation_space = box(shape=(2,))
+    action_space = box(-1, 1)
+    max_episode_steps = 60
 
     def reset(self, key):
         level, goal, load = jax.random.uniform(key, (3,), minval=-4, maxval=4)
@@ -38,7 +40,8 @@ def test_the_features_hold_the_error_its_fine_scale_and_its_bounded_integral():
     observations = ObservationLayout(spaces.Dict(goal=box(), levels=box(shape=(3,))))
     wrapper = with_tracking(None, [("levels[-2]", "goal", 4.0)], observations, ActionLayout(spaces.Discrete(2)))
     rng = np.random.default_rng(0)
-    memory, integral = wrapper.initial_memory(), 0.0
+    memory = wrapper.initial_memory()
+    integral = 0.0
     step = jax.jit(lambda memory, obs: (wrapper.features(memory, obs), *wrapper.command(memory, obs, jnp.array(1))))
     for _ in range(60):
         obs = {"goal": rng.normal(2, 1, 1).astype("f4"), "levels": rng.normal(0, 1, 3).astype("f4")}
@@ -61,7 +64,8 @@ def test_it_learns_to_cancel_a_load_and_is_saved_and_resumed(tmp_path):
     assert 7 < span <= 8
     policy = surefoot.load(tmp_path)
     for load in (-3, 3):
-        level, memory = 0.0, None
+        level = 0.0
+        memory = None
         for _ in range(60):
             [command], memory = policy.act([300 + level, 301], memory)
             level += 0.3 * (10 * command + load - level)

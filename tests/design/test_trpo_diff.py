@@ -52,7 +52,8 @@ def test_it_keeps_margins_that_it_would_otherwise_spend():
 
 
 def test_it_leaves_no_offset(run):
-    y, memory = 0.0, None
+    y = 0.0
+    memory = None
     for _ in range(600):
         [u], memory = run.policy.act({"y": y, "y_setpoint": 0.7}, memory)
         y += (1 - np.exp(-0.25)) * (1.15 * u - y)
@@ -60,9 +61,11 @@ def test_it_leaves_no_offset(run):
 
 
 def test_the_gradient_is_that_of_finite_differences(run):
-    model, problem = run.policy._model, problem_of(lag_task())
+    model = run.policy._model
+    problem = problem_of(lag_task())
     scenarios = training_scenarios(problem, np.arange(6, dtype=np.uint32).reshape(3, 2))
-    source, still = TaskEpisodes(problem.process, model.wrapper.law, (), problem.ticks), jnp.zeros((6, 3, 1))
+    source = TaskEpisodes(problem.process, model.wrapper.law, (), problem.ticks)
+    still = jnp.zeros((6, 3, 1))
     weights, unravel = ravel_pytree(model.parameters(["policy"]))
 
     def total(vector, offsets):
@@ -108,12 +111,15 @@ def test_a_task_in_a_wrapper_still_trains_within_its_limits_and_gets_a_guard():
     assert run.policy.status(run.policy.act({"y": 9, "y_setpoint": 0.5})[1]) == surefoot.Status.OUT_OF_RANGE
 
 
-A, B = np.array([[1.0, 0.2], [0.1, 1.0]]), np.array([0.0, 0.2])
+A = np.array([[1.0, 0.2], [0.1, 1.0]])
+B = np.array([0.0, 0.2])
 
 
 @dataclasses.dataclass
 class Regulator:
-    observation_space, action_space, max_episode_steps = box(shape=(2,)), box(), 40
+    observation_space = box(shape=(2,))
+    action_space = box()
+    max_episode_steps = 40
 
     def reset(self, key):
         state = jax.random.normal(key, (2,))

@@ -23,17 +23,20 @@ QUICK = {"rollout_steps": 100, **SMALL}
 class Slider(gymnasium.Env):
     """It is to be brought to 0, and falls off beyond 2."""
 
-    observation_space, action_space = gymnasium.spaces.Box(-9, 9, (1,)), gymnasium.spaces.Box(-5, 5, (1,))
+    observation_space = gymnasium.spaces.Box(-9, 9, (1,))
+    action_space = gymnasium.spaces.Box(-5, 5, (1,))
     taken = 0
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.place, self.time = self.np_random.uniform(-1.9, 1.9, 1), 0
+        self.place = self.np_random.uniform(-1.9, 1.9, 1)
+        self.time = 0
         return np.float32(self.place), {}
 
     def step(self, action):
         Slider.taken += 1
-        self.place, self.time = self.place + 0.1 * action, self.time + 1
+        self.place = self.place + 0.1 * action
+        self.time = self.time + 1
         return np.float32(self.place), 2 - abs(self.place[0]), abs(self.place[0]) > 2, self.time == 20, {}
 
 
@@ -44,14 +47,14 @@ def short_fits(monkeypatch):
 
 
 def test_the_model_learns_the_move_the_reward_and_the_end_and_knows_where_it_has_not_been():
-    rng, spec = (
-        np.random.default_rng(0),
-        EnvSpec(ObservationLayout(Slider.observation_space), ActionLayout(Slider.action_space), None),
-    )
-    places, actions = rng.uniform(-2, 2, (1000, 1)), rng.uniform(-1, 1, (1000, 1))
+    rng = np.random.default_rng(0)
+    spec = EnvSpec(ObservationLayout(Slider.observation_space), ActionLayout(Slider.action_space), None)
+    places = rng.uniform(-2, 2, (1000, 1))
+    actions = rng.uniform(-1, 1, (1000, 1))
     after = places + 0.5 * actions
     steps = Transitions(places, actions, after, 2 - abs(after[:, 0]), abs(after[:, 0]) > 2, np.zeros(1000))
-    env, key = LearntEnv.blank(spec, rng).fitted(jax.tree.map(np.float32, steps), 1024, rng), jax.random.key(0)
+    env = LearntEnv.blank(spec, rng).fitted(jax.tree.map(np.float32, steps), 1024, rng)
+    key = jax.random.key(0)
     obs, _, reward, terminated, truncated, _ = env.step(key, np.float32([1]), np.float32([-3]))
     assert_allclose([obs[0], reward], [0.7, 1.3], atol=0.05)
     assert not terminated and not truncated and env.step(key, np.float32([1.95]), np.float32([5]))[3]
@@ -73,7 +76,8 @@ def test_a_few_real_steps_give_the_best_policy_within_the_kl_limit_and_a_resume_
 
 
 def test_a_learner_starts_from_recorded_steps(short_fits):
-    rng, rig = np.random.default_rng(0), Slider()
+    rng = np.random.default_rng(0)
+    rig = Slider()
     data = surefoot.evaluate(lambda obs: rng.uniform(-5, 5, 1), Slider, episodes=30, record=True)
     given = {"steps": 1, "model_updates": 30, "max_kl": 0.03, "replay_data": data, **QUICK, "rollout_steps": 1}
     with surefoot.Learner("trpo-model", rig.observation_space, rig.action_space, simulator=True, **given) as learner:
@@ -109,7 +113,8 @@ def test_a_limit_or_a_cost_on_what_is_not_measured_is_refused():
 @pytest.mark.long
 def test_an_fmu_is_improved_over_its_pid(tmp_path):
     plant = Plant.from_fmu(lag_fmu(tmp_path), dt=0.25, inputs={"u": (-2, 2)}, noise={"y": 0.002})
-    task, pid = Task(plant, setpoints={"y": (0.2, 1)}, duration=15), PID("y", "u", kp=0.5, ki=0.5)
+    task = Task(plant, setpoints={"y": (0.2, 1)}, duration=15)
+    pid = PID("y", "u", kp=0.5, ki=0.5)
     run = surefoot.train("trpo-model", task, base=pid, model_updates=200)
     old, new = (surefoot.evaluate(each, task, episodes=20).mean for each in (pid, run.policy))
     assert run.metrics[-1]["step"] == 600 and new / old < 0.6

@@ -29,7 +29,8 @@ CONTINUOUS = {
     "gamma": lambda p: d.Gamma(2 + jnp.exp(p[0]), jnp.exp(p[1])),
 }
 FAMILIES = DISCRETE | CONTINUOUS | {"product": lambda p: d.Product([d.Categorical(p[:2]), d.Gaussian(p[2], p[3])])}
-P, Q = np.array([0.3, -0.4, 0.8, 0.1]), np.array([-0.2, 0.1, 0.5, -0.3])
+P = np.array([0.3, -0.4, 0.8, 0.1])
+Q = np.array([-0.2, 0.1, 0.5, -0.3])
 
 
 def outcomes_and_weights(name, distribution):
@@ -39,7 +40,8 @@ def outcomes_and_weights(name, distribution):
         return samples, np.ones(len(samples))
     low, high = {"beta": (-1, 1), "gamma": (0, 80)}.get(name, (-9, 9))
     nodes, weights = special.roots_legendre(600)
-    x, weights = (low + high + (high - low) * nodes) / 2, weights * (high - low) / 2
+    x = (low + high + (high - low) * nodes) / 2
+    weights = weights * (high - low) / 2
     if name == "product":
         return (np.repeat([0, 1], len(x)), np.tile(x, 2)[:, None]), np.tile(weights, 2)
     return x[:, None], weights * (1 - np.tanh(x) ** 2 if name == "squashed" else 1)
@@ -54,7 +56,8 @@ def test_mass_entropy_kl_and_fisher_matrix_by_exact_summation(name):
     def claims(p, q):
         score = jax.jacfwd(lambda at: family(at).log_prob(samples))(p)
         hessian = jax.hessian(lambda at: family(p).kl(family(at)))(p)
-        a, b = family(p), family(q)
+        a = family(p)
+        b = family(q)
         return a.log_prob(samples), b.log_prob(samples), score, hessian, a.entropy(), a.kl(b), a.kl(a)
 
     log_p, log_q, score, hessian, entropy, kl, own_kl = jax.device_get(claims(P, Q))
@@ -68,9 +71,11 @@ def test_mass_entropy_kl_and_fisher_matrix_by_exact_summation(name):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_samples_reproduce_the_entropy_and_kl(name):
-    p, q = FAMILIES[name](P), FAMILIES[name](Q)
+    p = FAMILIES[name](P)
+    q = FAMILIES[name](Q)
     samples = jax.jit(jax.vmap(lambda key: p.sample(key)))(jax.random.split(jax.random.key(0), 20_000))
-    log_p, log_q = np.asarray(p.log_prob(samples)), np.asarray(q.log_prob(samples))
+    log_p = np.asarray(p.log_prob(samples))
+    log_q = np.asarray(q.log_prob(samples))
     assert abs(-log_p.mean() - p.entropy()) < 4 * stats.sem(log_p)
     assert abs((log_p - log_q).mean() - p.kl(q)) < 4 * stats.sem(log_p - log_q)
 
@@ -109,7 +114,8 @@ def test_masked_options_leave_everything_finite():
     def masked(logits):
         return d.Categorical(logits, np.array([1, 1, 0]))
 
-    old, new = masked(np.array([0, 0, 7.0])), np.log([0.25, 0.75, 100])
+    old = masked(np.array([0, 0, 7.0]))
+    new = np.log([0.25, 0.75, 100])
     assert old.entropy() == pytest.approx(0.693147, abs=1e-6)
     assert old.kl(masked(new)) == pytest.approx(0.143841, abs=1e-6)
     assert_allclose(jax.grad(lambda x: old.kl(masked(x)))(new), [-0.25, 0.25, 0])

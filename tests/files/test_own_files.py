@@ -52,7 +52,8 @@ WRITERS = {
 
 @pytest.mark.parametrize("name", WRITERS)
 def test_an_output_replaces_an_earlier_one_and_nothing_else(name, run, tmp_path):
-    write, path = partial(WRITERS[name], run, tmp_path / name), tmp_path / name
+    write = partial(WRITERS[name], run, tmp_path / name)
+    path = tmp_path / name
     path.write_text("my only copy")
     with pytest.raises(SettingError, match="would be replaced"):
         write()
@@ -165,7 +166,8 @@ def test_nor_does_one_in_a_command_a_wrapper_a_search_or_a_failure(tmp_path, mon
     monkeypatch.setenv("SUREFOOT_CORES", "1")
     monkeypatch.setattr("support.envs.rig", rig, raising=False)
     monkeypatch.setattr("support.envs.Remote", Remote, raising=False)
-    secret, sizes = {"password": SECRET}, {"steps": 16, "num_envs": 2, "rollout_steps": 8, **SMALL}
+    secret = {"password": SECRET}
+    sizes = {"steps": 16, "num_envs": 2, "rollout_steps": 8, **SMALL}
     (tmp_path / "sizes.json").write_text(json.dumps(sizes | {"env_kwargs": {"length": 4}}))
     own = ["--wrappers", f'support.envs:Remote={{"token": "{SECRET}"}}']
     given = ["--env-kwargs", json.dumps(secret)]

@@ -18,7 +18,8 @@ def solve(matrix, b, steps):
 @given(seed=st.integers(0, 10**6), steps=st.integers(1, 6), log_condition=st.floats(0.3, 2))
 def test_gives_the_best_solution_in_the_krylov_space(seed, steps, log_condition):
     rng = np.random.default_rng(seed)
-    basis, b = np.linalg.qr(rng.normal(size=(6, 6)))[0], rng.normal(size=6)
+    basis = np.linalg.qr(rng.normal(size=(6, 6)))[0]
+    b = rng.normal(size=6)
     matrix = basis * np.logspace(0, log_condition, 6) @ basis.T
     with jax.enable_x64(True):
         result = jax.device_get(solve(matrix, b, steps))

@@ -10,7 +10,8 @@ from surefoot import optim
 
 from support.grids import further
 
-SIZE, MAX_KL = 6, 0.02
+SIZE = 6
+MAX_KL = 0.02
 
 
 @jax.jit
@@ -23,7 +24,8 @@ def linear_step(g, normals, values, fisher):
 
 
 def problem(rng, count):
-    root, normals = rng.normal(size=(SIZE, SIZE)), rng.normal(size=(count, SIZE))
+    root = rng.normal(size=(SIZE, SIZE))
+    normals = rng.normal(size=(count, SIZE))
     fisher = root @ root.T / SIZE + 0.3 * np.eye(SIZE)
     reach = np.sqrt(2 * MAX_KL * np.einsum("mi,ij,mj->m", normals, np.linalg.inv(fisher), normals))
     return rng.normal(size=SIZE), normals, reach * rng.uniform(-1.3, 1.3, count), fisher, reach
@@ -40,7 +42,8 @@ def by_scipy(objective, inequality, fisher, size):
 @pytest.mark.parametrize("wide", [further(True), False])
 @pytest.mark.parametrize("count", [1, further(2), 3])
 def test_the_step_is_scipy_s_in_every_case(count, wide):
-    rng, cases = np.random.default_rng(count), set()
+    rng = np.random.default_rng(count)
+    cases = set()
     for _ in range(40):
         g, normals, values, fisher, reach = problem(rng, count)
         with jax.enable_x64(wide):
@@ -54,7 +57,8 @@ def test_the_step_is_scipy_s_in_every_case(count, wide):
         recovery = by_scipy(lambda x: -x[-1], slack, fisher, SIZE + 1)
         assert step.recovery == (recovery[-1] < 1 or (values > reach).any())
         if recovery[-1] < 1 + 1e-6:
-            expected, case = recovery[:SIZE], "recovery"
+            expected = recovery[:SIZE]
+            case = "recovery"
         else:
             expected = by_scipy(g.dot, lambda x: slack(np.append(x, 1))[:-1], fisher, SIZE)
             is_free = (values + normals @ expected < -1e-6).all()
@@ -90,9 +94,11 @@ def test_the_search_keeps_a_curved_constraint_and_the_measured_divergence():
         inside_a_circle = lambda p: jnp.sum(p["x"] ** 2) - 1  # noqa: E731
         return optim.constrained_step(lambda p: -p["x"].sum(), inside_a_circle, divergence, params, max_kl=0.5)
 
-    params, take = {"x": jnp.array([0.0, -2.0])}, jax.jit(take)
+    params = {"x": jnp.array([0.0, -2.0])}
+    take = jax.jit(take)
     for _ in range(40):
-        before, step = float(jnp.sum(params["x"] ** 2)), take(params)
+        before = float(jnp.sum(params["x"] ** 2))
+        step = take(params)
         params = step.params
         assert step.kl <= 0.5 and jnp.sum(params["x"] ** 2) <= max(before, 1)
     assert jnp.sum(params["x"] ** 2) <= 1 and params["x"].sum() > 0

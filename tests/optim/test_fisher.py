@@ -43,14 +43,17 @@ def numpy_logits(network, batch, memory):
     def sigmoid(x):
         return 1 / (1 + np.exp(-x))
 
-    (hidden, project), [readout] = network.body.layers, network.readout.layers
+    (hidden, project) = network.body.layers
+    [readout] = network.readout.layers
     inputs = np.tanh(batch.obs @ hidden.dense.weight + hidden.dense.bias) @ project.weight + project.bias
     h = c = np.zeros((2, 2))
     outputs = []
     for x, time in zip(inputs, batch.time, strict=True):
-        h, c = h * (time > 0)[:, None], c * (time > 0)[:, None]
+        h = h * (time > 0)[:, None]
+        c = c * (time > 0)[:, None]
         if memory == "gru":
-            (xr, xk, xn), (r, k, n) = np.split(x, 3, 1), np.split(h @ network.cell.recurrent, 3, 1)
+            (xr, xk, xn) = np.split(x, 3, 1)
+            (r, k, n) = np.split(h @ network.cell.recurrent, 3, 1)
             h = sigmoid(xk + k) * h + (1 - sigmoid(xk + k)) * np.tanh(xn + sigmoid(xr + r) * n)
         else:
             i, f, g, o = np.split(x + h @ network.cell.recurrent, 4, 1)
@@ -81,7 +84,8 @@ def test_they_do_so_with_trpo_s_default_layers_and_distribution():
 
     def means(at):
         hidden, last = jax.device_get(unravel(at)).body.layers
-        x, (gain, bias) = batch.obs.reshape(-1, 3) @ hidden.dense.weight + hidden.dense.bias, hidden.norm
+        x = batch.obs.reshape(-1, 3) @ hidden.dense.weight + hidden.dense.bias
+        (gain, bias) = hidden.norm
         x = (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * gain + bias
         return np.maximum(x, 0) @ last.weight + last.bias
 

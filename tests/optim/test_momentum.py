@@ -40,9 +40,12 @@ class LeastSquares:
 
 
 def test_each_step_is_the_natural_direction_of_the_running_mean_within_the_limit():
-    rng, rule = np.random.default_rng(0), optim.MomentumStep(max_kl=1e-3, damping=0.5, momentum=0.6)
+    rng = np.random.default_rng(0)
+    rule = optim.MomentumStep(max_kl=1e-3, damping=0.5, momentum=0.6)
     step = jax.jit(lambda inputs, targets, *rest: rule.step(LeastSquares(inputs, targets), *rest, jax.random.key(0)))
-    params, state, mean = np.zeros(4), rule.init(np.zeros(4, np.float32)), np.zeros(4)
+    params = np.zeros(4)
+    state = rule.init(np.zeros(4, np.float32))
+    mean = np.zeros(4)
     for _ in range(10):
         inputs = rng.normal(size=(30, 4)) * [1, 2, 0.5, 3]
         targets = inputs @ [3, -2, 1, 2] + rng.normal(size=30)

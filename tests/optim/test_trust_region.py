@@ -14,7 +14,8 @@ pytestmark = pytest.mark.usefixtures("float64")
 
 def test_the_full_step_meets_the_quadratic_limit():
     rng = np.random.default_rng(0)
-    root, gradient = rng.normal(size=(8, 8)), rng.normal(size=8)
+    root = rng.normal(size=(8, 8))
+    gradient = rng.normal(size=8)
     fisher = root @ root.T
     result = optim.trust_region_step(
         lambda x: gradient @ x, lambda a, b: (b - a) @ fisher @ (b - a) / 2, np.zeros(8), max_kl=0.03, cg_steps=4
@@ -25,7 +26,8 @@ def test_the_full_step_meets_the_quadratic_limit():
 
 
 def test_the_natural_direction_of_a_tabular_softmax_is_the_advantage():
-    advantage, visits = mdp.q_of(mdp.PI) - mdp.v_of(mdp.PI)[:, None], np.array([0.7, 0.3])
+    advantage = mdp.q_of(mdp.PI) - mdp.v_of(mdp.PI)[:, None]
+    visits = np.array([0.7, 0.3])
     result = optim.trust_region_step(
         lambda logits: -visits @ (Categorical(logits).probs * advantage).sum(1),
         lambda old, new: visits @ Categorical(old).kl(Categorical(new)),

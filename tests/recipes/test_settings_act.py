@@ -107,7 +107,8 @@ def behaviour(plan, model):
 def test_each_setting_of_the_model(recipe, actions, base):
     spec = spec_of(actions)
     plan, model = planned(recipe, spec, base)
-    usual, silent = behaviour(plan, model), []
+    usual = behaviour(plan, model)
+    silent = []
     for name in [*settings_of(ModelSettings), "explore_scale", "explore_temperature", "explore_epsilon"]:
         changed = planned(recipe, spec, base | {name: other_value(name, getattr(plan.model, name, None))})
         if changed is not None and np.array_equal(behaviour(*changed), usual):
@@ -119,7 +120,8 @@ def floats_that_are_used(plan, spec):
     """For each array of the algorithm, whether anything but a metric depends on it."""
     learner = GradientLearner(dataclasses.replace(plan, model=dataclasses.replace(plan.model, **SMALL)), spec)
     arrays, rest = eqx.partition(learner.algorithm, eqx.is_array)
-    state, rollout = learner.state, learner.blank_rollout()
+    state = learner.state
+    rollout = learner.blank_rollout()
 
     def step(arrays):
         algorithm = eqx.combine(arrays, rest)
@@ -156,7 +158,8 @@ def test_each_setting_of_trpo_q_with_continuous_actions():
 
 
 def check_each_setting(recipe, actions, for_other_actions=()):
-    spec, silent = spec_of(actions), []
+    spec = spec_of(actions)
+    silent = []
     parameters = inspect.signature(recipes._BY_NAME[recipe]).parameters
     needed = {"cost_limits": "cost=1"} if "cost_limits" in parameters else {}
     plan, _ = planned(recipe, spec, needed)

@@ -31,7 +31,8 @@ def test_commands_are_read_and_written_for_windows(monkeypatch):
 
 
 def test_a_file_that_another_program_holds_is_replaced_once_it_lets_go(tmp_path, monkeypatch):
-    refusals, replace = [PermissionError()] * 3, Path.replace
+    refusals = [PermissionError()] * 3
+    replace = Path.replace
 
     def held(path, target):
         if refusals:

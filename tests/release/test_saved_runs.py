@@ -36,7 +36,9 @@ def numbers(action):
 def checked_copy(name, tmp_path):
     """A fixture whose policy still gives its answers, and what its third update is to give."""
     folder = shutil.copytree(FIXTURES / name, tmp_path / "run")
-    expected, policy, memory = json.loads((FIXTURES / f"{name}.json").read_text()), surefoot.load(folder), None
+    expected = json.loads((FIXTURES / f"{name}.json").read_text())
+    policy = surefoot.load(folder)
+    memory = None
     for obs, action, value, entropy in expected["steps"]:
         if name != "cem":  # which has no critic and no density
             assert policy.value(obs, memory) == pytest.approx(value, rel=1e-4)
@@ -89,7 +91,8 @@ def test_a_policy_that_its_run_s_log_shows_to_be_over_its_limit_is_not_handed_ov
 
 def checked_controller(name, tmp_path):
     """The answers run through a bad reading, and then beyond the range that the guard knows."""
-    folder, memory = shutil.copytree(FIXTURES / name, tmp_path / "run"), None
+    folder = shutil.copytree(FIXTURES / name, tmp_path / "run")
+    memory = None
     policy = surefoot.load(folder, last=True)
     for (y, wanted), command, status in json.loads((FIXTURES / f"{name}.json").read_text()):
         chosen, memory = policy.act({"y": float(y), "y_setpoint": wanted}, memory)
@@ -122,9 +125,7 @@ def test_a_model_of_format_2_gives_the_same_response_and_ranges(kind):
 
 
 def test_a_model_of_a_log_gives_the_same_response():
-    expected, model = (
-        json.loads((FIXTURES / "model.json").read_text()),
-        surefoot.load_model(FIXTURES / "model.safetensors"),
-    )
+    expected = json.loads((FIXTURES / "model.json").read_text())
+    model = surefoot.load_model(FIXTURES / "model.safetensors")
     assert model.simulate({"u": [1.0] * 12})["y"] == pytest.approx(expected["y"], abs=1e-4)
     assert model.fit.rmse == pytest.approx(expected["rmse"])

@@ -84,7 +84,9 @@ def test_no_gradient_flows_through_a_bootstrap():
 @clips
 @lambdas
 def test_vtrace(paths, clip, lam):
-    rho, trace, error = np.minimum(PI, clip * MU), lam * np.minimum(PI, 0.9 * MU), backup(ANY_V) - ANY_V[:, None]
+    rho = np.minimum(PI, clip * MU)
+    trace = lam * np.minimum(PI, 0.9 * MU)
+    error = backup(ANY_V) - ANY_V[:, None]
     correction = np.zeros(2)
     for _ in range(HORIZON):
         later = GAMMA * P[..., :2] @ correction
@@ -104,7 +106,8 @@ def test_vtrace_settles_on_the_truncated_policy_and_its_advantage_holds_no_weigh
 
 
 def test_vtrace_loses_no_mass_to_truncation():
-    steps, value = Steps(np.ones((1, 2)), True, gamma=1.0), 0.0
+    steps = Steps(np.ones((1, 2)), True, gamma=1.0)
+    value = 0.0
     for _ in range(30):
         value = returns.vtrace(steps, np.full((1, 2), value), 0.0, np.log([[1.8, 0.2]])).target.mean()
     assert value == pytest.approx(1)  # weighing the whole target would give 0.6
@@ -113,7 +116,8 @@ def test_vtrace_loses_no_mass_to_truncation():
 @clips
 @lambdas
 def test_retrace(paths, clip, lam):
-    v, rho = (PI * ANY_Q).sum(1), np.minimum(PI, clip * MU)
+    v = (PI * ANY_Q).sum(1)
+    rho = np.minimum(PI, clip * MU)
     expected = ANY_Q + traced(backup(v) - ANY_Q, lam * rho)
     target = returns.retrace(paths.steps, paths.taken(ANY_Q), paths.next(v), paths.log_ratio, lam, clip)
     assert_allclose(paths.mean_by_action(target), expected)
@@ -175,7 +179,8 @@ def test_a_trace_stops_at_padding():
 
 
 def test_the_leave_one_out_baseline():
-    values, time = [[1, 3, 8], [10, 20, np.nan], [7, 5, np.nan]], [[0, 0, 0], [1, 1, 1], [0, 2, 2]]
+    values = [[1, 3, 8], [10, 20, np.nan], [7, 5, np.nan]]
+    time = [[0, 0, 0], [1, 1, 1], [0, 2, 2]]
     baseline = returns.leave_one_out(np.array(values), np.array(time), ~np.isnan(values))
     assert_allclose(baseline, [[6, 16 / 3, 11 / 3], [20, 10, 0], [4, 0, 0]], rtol=1e-6)
 

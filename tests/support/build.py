@@ -64,7 +64,8 @@ def make_state(algorithm, action_space=None, observation_space=None, **settings)
 
 def make_batch(steps, envs=1, **fields):
     """A batch of zeros with the given fields, which for one environment may be plain lists."""
-    zeros, flags = np.zeros((steps, envs), np.float32), np.zeros((steps, envs), bool)
+    zeros = np.zeros((steps, envs), np.float32)
+    flags = np.zeros((steps, envs), bool)
     defaults = {
         "obs": zeros[..., None],
         "action": zeros.astype(np.int32),
@@ -108,7 +109,8 @@ def _sample(model, inputs, seed):
 def objective_of(algorithm, state, batch, index=0):
     """What the step rule of a phase is given, and the parameters that it starts from."""
     algorithm = at_progress(for_dimensions(algorithm, state.model.spec.actions.dimensions), 0)
-    phase, key = algorithm.phases[index], jax.random.key(0)
+    phase = algorithm.phases[index]
+    key = jax.random.key(0)
     data, _ = compute_targets(algorithm, state, jax.tree.map(jax.numpy.asarray, batch), key)
     params = state.model.parameters(phase.parts)
     return PhaseObjective(state.model, phase, data, state.phases[index].terms, key).prepared(params), params

@@ -15,9 +15,13 @@ class Counter(gym.Env):
     """Observes `offset` plus the step in the episode, and pays 1 per step."""
 
     def __init__(self, length=3, truncates=False, offset=0.0, action_space=None):
-        self.observation_space, self.action_space = box(), action_space or spaces.Discrete(2)
-        self.length, self.truncates, self.offset = length, truncates, offset
-        self.total_steps, self.actions = 0, []
+        self.observation_space = box()
+        self.action_space = action_space or spaces.Discrete(2)
+        self.length = length
+        self.truncates = truncates
+        self.offset = offset
+        self.total_steps = 0
+        self.actions = []
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -38,10 +42,12 @@ class Counter(gym.Env):
 class JaxCounter:
     """`Counter`, in JAX."""
 
-    observation_space, action_space = box(), spaces.Discrete(2)
+    observation_space = box()
+    action_space = spaces.Discrete(2)
 
     def __init__(self, length=3, truncates=False):
-        self.length, self.truncates = length, truncates
+        self.length = length
+        self.truncates = truncates
 
     def reset(self, key):
         return jnp.zeros(1), 0
@@ -56,7 +62,9 @@ class Bandit(gym.Env):
     """One step, paid by `reward(action)`."""
 
     def __init__(self, reward, action_space):
-        self.observation_space, self.action_space, self.reward = box(), action_space, reward
+        self.observation_space = box()
+        self.action_space = action_space
+        self.reward = reward
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -70,7 +78,8 @@ class Sampler(gym.Env):
     """Observes random members of any space, and insists on valid actions."""
 
     def __init__(self, observation_space, action_space):
-        self.observation_space, self.action_space = observation_space, action_space
+        self.observation_space = observation_space
+        self.action_space = action_space
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -91,14 +100,18 @@ class Cue(gym.Env):
     """
 
     def __init__(self, delayed=False, masked=False, nested=False, mixed=False):
-        self.delayed, self.masked, self.nested, self.mixed = delayed, masked, nested, mixed
+        self.delayed = delayed
+        self.masked = masked
+        self.nested = nested
+        self.mixed = mixed
         self.observation_space = spaces.Dict(cue=box(), clock=spaces.Discrete(3)) if nested else box()
         choice = spaces.Discrete(3)
         self.action_space = spaces.Dict(choice=choice, push=box(-1, 1)) if mixed else choice
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.cue, self.t = self.np_random.choice([-1.0, 1.0]), 0
+        self.cue = self.np_random.choice([-1.0, 1.0])
+        self.t = 0
         return self._observe()
 
     def step(self, action):
@@ -120,7 +133,8 @@ class Cue(gym.Env):
 class JaxTarget:
     """One step: the reward is minus the squared distance from the action to the observation."""
 
-    observation_space, action_space = box(-1, 1), box(-2, 2)
+    observation_space = box(-1, 1)
+    action_space = box(-2, 2)
 
     def reset(self, key):
         target = jax.random.uniform(key, (1,), minval=-1, maxval=1)
@@ -150,14 +164,17 @@ class Levitation(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.gap, self.speed, self.time = 0.02 + self.np_random.uniform(-0.004, 0.004), 0.0, 0
+        self.gap = 0.02 + self.np_random.uniform(-0.004, 0.004)
+        self.speed = 0.0
+        self.time = 0
         return np.float32([self.gap, self.speed]), {}
 
     def step(self, action):
         for _ in range(5):
             self.speed += 0.001 * 9.81 * (1 - (float(action[0]) * 0.02 / self.gap) ** 2)
             self.gap += 0.001 * self.speed
-        self.time, error = self.time + 1, 1000 * (self.gap - 0.02)
+        self.time = self.time + 1
+        error = 1000 * (self.gap - 0.02)
         lost = abs(error) > 10
         reward = -100.0 if lost else -0.01 * error**2 - 0.01 * (float(action[0]) - 1) ** 2
         return np.float32([self.gap, self.speed]), reward, lost, self.time == 100, {}

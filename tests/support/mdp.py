@@ -4,13 +4,16 @@ import numpy as np
 
 from surefoot.returns import Steps
 
-GAMMA, HORIZON, TERMINAL = 0.9, 4, 2
+GAMMA = 0.9
+HORIZON = 4
+TERMINAL = 2
 _rng = np.random.default_rng(0)
 P = _rng.dirichlet([2, 2, 1], (2, 2))  # [state, action, next state]; the third ends the episode
 R = _rng.normal(size=(2, 2))
 PI = np.array([[0.9, 0.1], [0.3, 0.7]])
 MU = np.array([[0.5, 0.5], [0.8, 0.2]])
-ANY_V, ANY_Q = _rng.normal(size=2), _rng.normal(size=(2, 2))
+ANY_V = _rng.normal(size=2)
+ANY_Q = _rng.normal(size=(2, 2))
 
 
 def backup(values):
@@ -28,7 +31,8 @@ def q_of(policy):
 
 def _paths(state, left):
     for action, after in np.ndindex(2, 3):
-        chance, step = MU[state, action] * P[state, action, after], (state, action, after)
+        chance = MU[state, action] * P[state, action, after]
+        step = (state, action, after)
         rest = [(1.0, [])] if after == TERMINAL or left == 1 else _paths(after, left - 1)
         yield from ((chance * more, [step, *path]) for more, path in rest)
 

@@ -14,8 +14,10 @@ def mlp(layers, x):
 
 def mlp_jacobian(layers, x):
     """[row, output, parameter], with the parameters in the order of `layers`."""
-    w2, hidden = layers[2], mlp(layers, x)[1]
-    rows, outputs = len(x), w2.shape[1]
+    w2 = layers[2]
+    hidden = mlp(layers, x)[1]
+    rows = len(x)
+    outputs = w2.shape[1]
     into_hidden = np.einsum("nh,ho->noh", 1 - hidden**2, w2)
     blocks = [
         np.einsum("ni,noh->noih", x, into_hidden),
@@ -54,10 +56,13 @@ class Normal:
     """The last parameter is log σ."""
 
     def __init__(self, params, x):
-        self.mean, self.std = mlp(params[:4], x)[0], np.exp(params[4])
-        of_mean, size = mlp_jacobian(params[:4], x), len(self.std)
+        self.mean = mlp(params[:4], x)[0]
+        self.std = np.exp(params[4])
+        of_mean = mlp_jacobian(params[:4], x)
+        size = len(self.std)
         self.jacobian = np.zeros((len(x), 2 * size, of_mean.shape[2] + size))
-        self.jacobian[:, :size, :-size], self.jacobian[:, size:, -size:] = of_mean, np.eye(size)
+        self.jacobian[:, :size, :-size] = of_mean
+        self.jacobian[:, size:, -size:] = np.eye(size)
 
     def log_prob(self, a):
         return (-(((a - self.mean) / self.std) ** 2) / 2 - np.log(self.std * np.sqrt(2 * np.pi))).sum(1)
@@ -99,11 +104,13 @@ def krylov_solve(matrix, b, steps):
 
 
 def update(family, policy, critic, batch, *, gamma, lam, max_kl, damping, cg_steps, critic_rate, critic_steps):
-    x, next_x = batch.obs.reshape(-1, batch.obs.shape[-1]), batch.next_obs.reshape(-1, batch.obs.shape[-1])
+    x = batch.obs.reshape(-1, batch.obs.shape[-1])
+    next_x = batch.next_obs.reshape(-1, batch.obs.shape[-1])
     action = np.asarray(batch.action).reshape(len(x), *batch.action.shape[2:])
     value, next_value = (mlp(critic, rows)[0].reshape(batch.reward.shape) for rows in (x, next_x))
     advantage = gae(batch.reward, value, next_value, batch.terminated, batch.truncated, gamma, lam)
-    target, advantage = (value + advantage).ravel(), ((advantage - advantage.mean()) / advantage.std()).ravel()
+    target = (value + advantage).ravel()
+    advantage = ((advantage - advantage.mean()) / advantage.std()).ravel()
 
     old = family(policy, x)
     ascent = np.einsum("n,no,nop->p", advantage, old.score(action), old.jacobian) / len(x)
@@ -121,7 +128,8 @@ def update(family, policy, critic, batch, *, gamma, lam, max_kl, damping, cg_ste
     first = second = 0
     for count in range(1, critic_steps + 1):
         gradient = 2 * (mlp(critic, x)[0][:, 0] - target) @ mlp_jacobian(critic, x)[:, 0] / len(x)
-        first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient**2
+        first = 0.9 * first + 0.1 * gradient
+        second = 0.999 * second + 0.001 * gradient**2
         adam = first / (1 - 0.9**count) / (np.sqrt(second / (1 - 0.999**count)) + 1e-8)
         critic = moved(critic, -critic_rate * adam)
     metrics = {

@@ -22,7 +22,8 @@ def moved_signals(**settings):
     """Signals of a policy some way from the old one; then both, as a user holds them."""
     algorithm = recipes.trpo()
     old = jostled(make_state(algorithm, box(-1, 1, (2,)), **settings))
-    new, batch = jostled(old, seed=1), random_batch(old)
+    new = jostled(old, seed=1)
+    batch = random_batch(old)
     signals = objective_of(algorithm, old, batch)[0].signals(new.model.parameters(["policy"]))
     return signals, surefoot.policy_of(old), surefoot.policy_of(new)
 
@@ -67,7 +68,8 @@ def test_smoothness_is_its_formula():
 class Noisy(gym.Env):
     """It pays for following an observation that is noise."""
 
-    observation_space, action_space = box(), box(-1, 1)
+    observation_space = box()
+    action_space = box(-1, 1)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

@@ -25,7 +25,8 @@ def moved():
     """Signals a little way from where the update began, on off-policy data with replay weights."""
     algorithm = recipes.trpo()
     state = jostled(make_state(algorithm))
-    batch, rng = random_batch(state), np.random.default_rng(0)
+    batch = random_batch(state)
+    rng = np.random.default_rng(0)
     off_policy = rng.normal(size=(6, 4)).astype(np.float32)
     batch = batch.replace(log_prob=batch.log_prob - off_policy, weight=rng.random((6, 4), np.float32))
     objective, _ = objective_of(algorithm, state, batch)
@@ -36,12 +37,11 @@ def moved():
 @pytest.mark.parametrize("clip", [None, 0.2])
 def test_the_surrogate_is_its_formula(moved, clip, importance_clip):
     s, w = moved
-    new, old, action = (
-        np.asarray(s.distribution.probs),
-        np.asarray(s.old_distribution.probs),
-        np.asarray(s.batch.action),
-    )
-    k, a = np.take_along_axis(new / old, action[..., None], -1)[..., 0], np.asarray(s.advantage)
+    new = np.asarray(s.distribution.probs)
+    old = np.asarray(s.old_distribution.probs)
+    action = np.asarray(s.batch.action)
+    k = np.take_along_axis(new / old, action[..., None], -1)[..., 0]
+    a = np.asarray(s.advantage)
     gain = k * a if clip is None else np.minimum(k * a, k.clip(0.8, 1.2) * a)
     rho = 1 if importance_clip is None else np.minimum(w, importance_clip)
     loss, _ = terms.Surrogate(3.0, clip, importance_clip)(s)
@@ -100,7 +100,8 @@ class Scripted:
 
 
 def test_beta_follows_a_scripted_kl():
-    penalty, betas = terms.KLPenalty(0.01), []
+    penalty = terms.KLPenalty(0.01)
+    betas = []
     beta = penalty.initial_state()
     for kl in [0.02, 0.0131, 0.0129, 0.0071, 0.0069, 0.0, 0.0]:
         beta = penalty.adapt(Scripted(kl), beta)

@@ -50,7 +50,8 @@ def test_a_log_is_cloned_by_its_own_headings_with_no_environment(tmp_path, capsy
 
 
 def test_replay_reads_a_log_by_the_clone_s_columns_or_by_those_it_is_given():
-    start, env = surefoot.clone(TREND, **NAMES, **SMALL_CLONE), Counter(action_space=box(0, 100))
+    start = surefoot.clone(TREND, **NAMES, **SMALL_CLONE)
+    env = Counter(action_space=box(0, 100))
     env.observation_space, env.observe = box(shape=(2,)), lambda: np.float32([60, 60])
     named = {"log": TREND, "observations": NAMES["observations"], "actions": ["OP=%"], "reward": "cost"}
     for data in (named, TREND.rename(columns={"cost": "reward"})):
@@ -166,7 +167,8 @@ def test_minari_s_ends_masks_and_damage(tmp_path, monkeypatch):
     next(tmp_path.rglob("*.hdf5")).write_bytes(b"damaged")
     with pytest.raises(SettingError, match="Minari cannot read"):
         shapes("minari/own/a-v0")
-    forbidden, layouts = [surefoot.Episode([[0]], [1], mask=[[1, 0]])], (LAYOUTS[0], ActionLayout(spaces.Discrete(2)))
+    forbidden = [surefoot.Episode([[0]], [1], mask=[[1, 0]])]
+    layouts = (LAYOUTS[0], ActionLayout(spaces.Discrete(2)))
     with pytest.raises(SpaceError, match="forbids"):
         steps_of(forbidden, *layouts)
     assert steps_of(forbidden, *layouts, obeys_masks=False).mask.all()

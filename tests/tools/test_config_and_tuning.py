@@ -83,7 +83,8 @@ def test_an_alias_that_holds_itself_is_refused_quickly_under_any_recursion_limit
 
 
 def test_flags_override_a_config_whose_wrappers_and_kwargs_reach_the_environment(tmp_path, capsys):
-    config, out = tmp_path / "config.yaml", tmp_path / "run"
+    config = tmp_path / "config.yaml"
+    out = tmp_path / "run"
     config.write_text(
         "algorithm: cem\nenv: CartPole-v1\npopulation: 9\nsteps: 1\nenv-kwargs: {sutton_barto_reward: true}\n"
         "wrappers:\n- gymnasium.wrappers:TimeLimit: {max_episode_steps: 3}\n"
@@ -105,7 +106,8 @@ def test_flags_override_a_config_whose_wrappers_and_kwargs_reach_the_environment
 
 def test_tuning_prunes_resumes_and_writes_a_config(tmp_path, monkeypatch):
     monkeypatch.setenv("SUREFOOT_CORES", "1")
-    env, updates = JaxTarget(), []
+    env = JaxTarget()
+    updates = []
     space = {"learning_rate": {"low": 1e-5, "high": 0.05, "log": True}, "hidden": [[8]], "gamma": 0.5}
     options = {"seeds": [0, 1], "episodes": 20, "out": tmp_path, "steps": 640, "critic_hidden": SMALL["critic_hidden"]}
     options |= {"num_envs": 64, "rollout_steps": 1}

@@ -54,7 +54,8 @@ class Scripted(Costly):
 
 @pytest.mark.parametrize(("script", "best"), [([(9, 3), (1, 0), (2, 1), (8, 2)], 2), ([(9, 3), (1, 2), (2, 4)], 1)])
 def test_the_best_policy_is_the_best_within_its_limits_or_else_the_nearest(script, best, tmp_path):
-    policies, left = [], iter(script)
+    policies = []
+    left = iter(script)
 
     def go_on(report=None):
         policies.append(report and report.policy)
@@ -92,7 +93,9 @@ def test_tuning_never_picks_a_trial_that_breaks_a_limit(monkeypatch):
 def test_the_crane_s_comparison_plays_the_crane(monkeypatch):
     monkeypatch.setattr(sys, "path", [str(Path(__file__).parents[2] / "examples" / "crane"), *sys.path])
     classical = runpy.run_path(f"{sys.path[0]}/classical.py")
-    control, env, totals = classical["clamped"]([1, 2, 0, 0, 1]), sys.modules["crane"].Crane(), np.zeros(2)
+    control = classical["clamped"]([1, 2, 0, 0, 1])
+    env = sys.modules["crane"].Crane()
+    totals = np.zeros(2)
     for start in classical["STARTS"]:
         env.state = np.array([start, 0, 0, 0])
         for _ in range(80):

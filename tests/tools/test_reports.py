@@ -66,7 +66,9 @@ def test_runs_are_grouped_by_what_differs(runs, capsys):
 
 def test_the_report_stands_alone_and_keeps_names_as_text(runs):
     surefoot.compare(runs, runs / "out" / "report.html")
-    tags, texts, parser = [], [], html.parser.HTMLParser()
+    tags = []
+    texts = []
+    parser = html.parser.HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda *tag: tags.append(tag), texts.append
     parser.feed((runs / "out" / "report.html").read_text(encoding="utf-8"))
     assert HOSTILE in texts and not {"script", "b", "link"} & {name for name, _ in tags}

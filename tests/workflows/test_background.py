@@ -16,7 +16,8 @@ from support.envs import Bandit, Counter, box
 
 class Gate:
     def __init__(self):
-        self.reached, self.open = threading.Semaphore(0), threading.Event()
+        self.reached = threading.Semaphore(0)
+        self.open = threading.Event()
 
     def __call__(self, report):
         self.reached.release()
@@ -24,7 +25,8 @@ class Gate:
 
 
 def test_the_caller_goes_on_during_an_update_and_only_the_newest_rollout_waits(tmp_path):
-    env, gate = Counter(), Gate()
+    env = Counter()
+    gate = Gate()
     with small_learner("trpo", env, updates=3, background=True, callback=gate, out=tmp_path / "run") as learner:
         stood = drive(learner, env, steps=8)
         assert gate.reached.acquire(timeout=60)
@@ -45,7 +47,8 @@ def test_steps_of_an_older_policy_are_weighted_by_their_importance():
     def measure(s):
         return 0.0 * s.mean(s.ratio), {"off": s.mean(abs(s.importance() - 1))}
 
-    entered, go = threading.Event(), threading.Event()
+    entered = threading.Event()
+    go = threading.Event()
 
     class Slow(schedules.Schedule):  # it is read within the update
         def at(self, progress):
@@ -54,7 +57,8 @@ def test_steps_of_an_older_policy_are_weighted_by_their_importance():
                 assert go.wait(60)
             return 0.05
 
-    armed, env = False, Bandit(lambda a: a[0], box(-1, 1))
+    armed = False
+    env = Bandit(lambda a: a[0], box(-1, 1))
     with small_learner("trpo", env, background=True, max_kl=Slow(), extra_terms=[measure]) as learner:
         armed = True
         stood = drive(learner, env, steps=8)

@@ -31,9 +31,11 @@ def policy_for(env):
 
 def test_a_controller_s_episodes_are_those_of_a_plain_loop():
     result = surefoot.evaluate(Damper(), "Pendulum-v1", episodes=3, seed=4, record=True)
-    env, controller = gym.make("Pendulum-v1"), Damper()
+    env = gym.make("Pendulum-v1")
+    controller = Damper()
     for seed, total, episode in zip(result.seeds, result.returns, result.episodes, strict=True):
-        (obs, _), rewards = env.reset(seed=seed), []
+        (obs, _) = env.reset(seed=seed)
+        rewards = []
         controller.reset()
         for step in range(200):
             action = np.clip([controller(obs)], -2, 2).astype(np.float32)
@@ -69,7 +71,8 @@ FIRST_SEEDS = surefoot.evaluate(lambda obs: [1.0], Levitation, episodes=2, max_e
 @pytest.mark.parametrize("env", [Levitation, Global, SometimesGlobal, "envpool/Pendulum-v1", JaxTarget()])
 def test_a_policy_and_a_function_meet_the_same_episodes(env):
     spaced = gym.make("Pendulum-v1") if isinstance(env, str) else env
-    policy, options = policy_for(spaced), {"episodes": 5, "max_episode_steps": 6, "record": True}
+    policy = policy_for(spaced)
+    options = {"episodes": 5, "max_episode_steps": 6, "record": True}
     side_by_side = surefoot.evaluate(policy, env, num_envs=2, **options)
     in_turn = surefoot.evaluate(lambda obs: policy.act(obs)[0], env, **options)
     assert side_by_side.seeds == in_turn.seeds and len(set(in_turn.returns)) == 5
@@ -95,15 +98,14 @@ def test_a_controller_s_slips_are_named(controller, error, message):
 
 @pytest.mark.parametrize("name", ["steps.csv", "steps.parquet"])
 def test_the_command_records_and_plots_several_controllers(name, tmp_path, capsys):
-    pd_, out = "support.envs:levitation_pd", [f"--record={tmp_path / name}", f"--plot={tmp_path / 'steps.svg'}"]
+    pd_ = "support.envs:levitation_pd"
+    out = [f"--record={tmp_path / name}", f"--plot={tmp_path / 'steps.svg'}"]
     assert (
         main(["eval", f"@SUM(A1)={pd_}", f"b={pd_}", "--env=support.envs:Levitation", "--episodes=2", "--json", *out])
         == 0
     )
-    printed, table = (
-        json.loads(capsys.readouterr().out),
-        (pd.read_csv if "csv" in name else pd.read_parquet)(tmp_path / name),
-    )
+    printed = json.loads(capsys.readouterr().out)
+    table = (pd.read_csv if "csv" in name else pd.read_parquet)(tmp_path / name)
     assert list(table.controller.unique()) == ["'@SUM(A1)" if "csv" in name else "@SUM(A1)", "b"]
     episodes = table[table.controller == "b"].groupby("episode")
     assert episodes.reward.sum().tolist() == pytest.approx(printed["b"]["returns"])
@@ -114,7 +116,8 @@ def test_the_command_records_and_plots_several_controllers(name, tmp_path, capsy
 
 def plant():
     class Plant(gym.Env):
-        observation_space, action_space = spaces.Discrete(1), box(-5, 5)
+        observation_space = spaces.Discrete(1)
+        action_space = box(-5, 5)
 
         def __init__(self, gain=1.0, label=""):
             self.gain = gain
@@ -132,8 +135,10 @@ def plant():
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_assess_pairs_episodes_judges_limits_and_survives_a_breakdown(workers, tmp_path):
-    name, grid = "<b>&new", {"gain": [1, 2, 8], "label": ["<i>"]}
-    controllers, options = {"old": lambda obs: 1, name: lambda obs: 3}, {"cost_limits": {"heat": 2}, "workers": workers}
+    name = "<b>&new"
+    grid = {"gain": [1, 2, 8], "label": ["<i>"]}
+    controllers = {"old": lambda obs: 1, name: lambda obs: 3}
+    options = {"cost_limits": {"heat": 2}, "workers": workers}
     with pytest.warns(UserWarning, match=r"failed at .*8.* NaN"):
         study = surefoot.assess(controllers, plant(), grid=grid, episodes=6, out=tmp_path / "study.html", **options)
     old, new, *_, broken = study.cells[2:]

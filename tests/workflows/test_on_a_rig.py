@@ -85,7 +85,8 @@ def applied(**settings):
 
 
 def test_one_actuator_gets_the_noise_through_a_filter():
-    (smooth, drawn), (white, _) = applied(), applied(noise_smoothing=1)
+    (smooth, drawn) = applied()
+    (white, _) = applied(noise_smoothing=1)
     np.testing.assert_allclose(drawn, white, atol=1e-6)
     wanted = np.column_stack([np.convolve(column, np.arange(8, 0, -1) / 36, "valid") for column in white.T])
     np.testing.assert_allclose(smooth[7:], wanted, atol=1e-5)
@@ -105,7 +106,8 @@ def test_a_q_critic_learns_the_action_that_was_applied():
 )
 def test_a_signal_within_an_update_waits_for_it(name, number, tmp_path):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
-    env, before = Counter(), signal.getsignal(number)
+    env = Counter()
+    before = signal.getsignal(number)
     with pytest.raises((KeyboardInterrupt, SystemExit)), small_learner(name, env, updates=9, out=tmp_path) as learner:
         stood = drive(learner, env, steps=12)
         learn = learner._caller._learner.learn

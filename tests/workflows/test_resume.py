@@ -109,7 +109,8 @@ def test_the_best_policy_is_the_best_evaluated_and_evaluation_does_not_disturb_t
     metrics = read_metrics(unbroken)
     evaluated = [line for line in metrics if line["eval/return"] is not None]
     assert [line["step"] for line in evaluated] == [400, 800, 1200, 1600, 2000, 2400]
-    best_step, policies = max(evaluated, key=lambda line: line["eval/return"])["step"], {}
+    best_step = max(evaluated, key=lambda line: line["eval/return"])["step"]
+    policies = {}
     plain = quick_train("ppo-penalty", "CartPole-v1", 150, callback=lambda r: policies.update({r["step"]: r.policy}))
     assert [line["policy/kl"] for line in plain.metrics] == [line["policy/kl"] for line in metrics]
     assert same_bits(surefoot.load(unbroken, best=True)._model, policies[best_step]._model)
@@ -181,7 +182,8 @@ def test_where_it_cannot_be_exact_it_says_so(env, again, reason, tmp_path):
 
 
 def test_what_may_be_hardware_is_not_replayed_unasked_and_own_code_is_passed_again(tmp_path):
-    algorithm, robot = surefoot.recipes.trpo(), Counter(100)
+    algorithm = surefoot.recipes.trpo()
+    robot = Counter(100)
     quick_train(algorithm, Counter(100), 1, num_envs=None, out=tmp_path)
     with pytest.raises(SettingError, match="pass algorithm= again"):
         surefoot.resume(tmp_path, env=robot)
@@ -230,7 +232,8 @@ def test_a_damaged_checkpoint_gives_way_to_the_previous_one(damage, halfway):
 
 @pytest.mark.parametrize("full_at", ["metrics.jsonl", "checkpoint.safetensors"])
 def test_a_full_disk_is_named_and_loses_nothing(full_at, halfway):
-    limits, size = resource.getrlimit(resource.RLIMIT_FSIZE), (halfway / full_at).stat().st_size
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    size = (halfway / full_at).stat().st_size
 
     def fill_the_disk(_):  # writes past this size fail in the kernel, part of the way through
         resource.setrlimit(resource.RLIMIT_FSIZE, (size + (2000 if full_at == "metrics.jsonl" else -2000), limits[1]))
@@ -259,16 +262,20 @@ def test_tensorboard_has_each_step_once_after_a_resume(halfway):
     surefoot.resume(halfway, tensorboard=True, callback=stop_after(1))
     metrics = surefoot.resume(halfway).metrics
     [path] = (halfway / "tensorboard").iterdir()
-    data, found = path.read_bytes(), []
+    data = path.read_bytes()
+    found = []
     while data:  # a length, its checksum, the event, its checksum
         size = int.from_bytes(data[:8], "little")
-        event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
+        event = Event.FromString(data[12 : 12 + size])
+        data = data[16 + size :]
         found += [(event.step, value.simple_value) for value in event.summary.value if value.tag == "policy/kl"]
     assert found == [(line["step"], np.float32(line["policy/kl"])) for line in metrics]
 
 
 def test_checkpoints_that_are_not_counted_in_updates_take_three_percent_of_the_time(tmp_path, monkeypatch):
-    clock, saved_at, save = SimpleNamespace(now=0, perf_counter=lambda: clock.now), [], RunFolder.save
+    clock = SimpleNamespace(now=0, perf_counter=lambda: clock.now)
+    saved_at = []
+    save = RunFolder.save
 
     def slow_save(*arguments):
         saved_at.append(clock.now)

@@ -29,7 +29,8 @@ def test_seeds_in_processes_are_the_runs_of_each_seed_alone(tmp_path):
 
 
 def test_vectorised_seeds_agree_with_one_alone_and_resume_exactly(tmp_path):
-    env, settings = JaxTarget(), {"steps": 64, "checkpoint_every": 2, **TINY}
+    env = JaxTarget()
+    settings = {"steps": 64, "checkpoint_every": 2, **TINY}
     whole = surefoot.train_seeds("trpo", env, seeds=[0, 1], **settings)
     alone = surefoot.train("trpo", env, seed=1, **settings)
     for key in ("episode/return", "policy/kl", "value/loss"):

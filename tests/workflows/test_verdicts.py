@@ -100,11 +100,13 @@ class Tank(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.level, self.time = self.np_random.uniform(0.4, 0.6), 0
+        self.level = self.np_random.uniform(0.4, 0.6)
+        self.time = 0
         return np.float32([self.level]), {}
 
     def step(self, action):
-        self.level, self.time = self.level + 0.1 * action[0], self.time + 1
+        self.level = self.level + 0.1 * action[0]
+        self.time = self.time + 1
         return np.float32([self.level]), -abs(self.level), self.level > 1 or action[0] < -3, self.time == 50, {}
 
 

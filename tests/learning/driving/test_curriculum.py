@@ -27,8 +27,14 @@ SIZES = {"num_envs": 2, "rollout_steps": 8, **SMALL}
 
 
 class Paying:
-    observation_space, action_space, max_episode_steps = box(), box(-1, 1), 8
-    pay, tip, unread, size, label = 1, 0.0, 1.0, 1, "text"
+    observation_space = box()
+    action_space = box(-1, 1)
+    max_episode_steps = 8
+    pay = 1
+    tip = 0.0
+    unread = 1.0
+    size = 1
+    label = "text"
 
     def reset(self, key):
         return jnp.zeros(self.size), 0.0

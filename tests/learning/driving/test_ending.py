@@ -87,7 +87,8 @@ def test_a_signal_to_one_worker_ends_the_run_so_that_it_resumes_exactly():
 
     with pytest.raises(SystemExit, match="143"):
         quick_train("trpo", "CartPole-v1", 4, workers=2, callback=signal_a_worker, out="run")
-    resumed, whole = surefoot.resume("run", workers=1), quick_train("trpo", "CartPole-v1", 4)
+    resumed = surefoot.resume("run", workers=1)
+    whole = quick_train("trpo", "CartPole-v1", 4)
     for key in ("episode/count", "value/mean", "policy/kl"):
         assert [line[key] for line in resumed.metrics] == pytest.approx([line[key] for line in whole.metrics], rel=1e-3)
 

@@ -21,7 +21,9 @@ def env():
 
 @pytest.fixture(scope="module")
 def whole(env):
-    reports, counts, dispatch = [], [], lookahead._dispatch
+    reports = []
+    counts = []
+    dispatch = lookahead._dispatch
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lookahead, "_dispatch", lambda *x, learns: counts.append(x[1] * learns) or dispatch(*x, learns))
         run = surefoot.train("a2c", env, callback=reports.append, **SETTINGS)

@@ -20,7 +20,8 @@ from support.build import collect, make_state, quick_train
 
 def both_loops(env, kwargs=None, **settings):
     request = EnvRequest(EnvSource.of(f"envpool/{env}"), 3, 0, kwargs=kwargs or {})
-    compiled, python = open_collector(request), HostCollector(open_collector(request).envs)
+    compiled = open_collector(request)
+    python = HostCollector(open_collector(request).envs)
     spec = python.spec
     model = make_state(surefoot.recipes.trpo(), spec.actions.space, spec.observations.space, **settings).model
     return compiled, python, model
@@ -36,7 +37,8 @@ def assert_same(first, second):
 def test_it_gives_the_same_rows_across_resets_rollouts_and_a_restart(env, settings, x64):
     with jax.enable_x64(x64):
         compiled, python, model = both_loops(env, {"max_episode_steps": 20}, **settings)
-        actor, batches = Actor(model, keeps_distribution=True), []
+        actor = Actor(model, keeps_distribution=True)
+        batches = []
         for loop in (compiled, python):
             loop.reset(actor)
             batches.append([loop.collect(actor, 45), loop.collect(actor, 45)])

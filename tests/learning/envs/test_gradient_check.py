@@ -27,12 +27,18 @@ def same(x):
 class Lag:
     """A random stable lag behind a dead time. `state`, `obs` and `reward` may each spoil what passes through them."""
 
-    observation_space, action_space, max_episode_steps = box(), box(-1, 1), 40
+    observation_space = box()
+    action_space = box(-1, 1)
+    max_episode_steps = 40
 
     def __init__(self, seed=0, state=same, obs=same, reward=same):
         rng = np.random.default_rng(seed)
-        self.rate, self.delay, self.offset = rng.uniform(0.05, 0.9), rng.integers(1, 6), 10 ** rng.uniform(-1, 2.5)
-        self.state, self.obs, self.reward = state, obs, reward
+        self.rate = rng.uniform(0.05, 0.9)
+        self.delay = rng.integers(1, 6)
+        self.offset = 10 ** rng.uniform(-1, 2.5)
+        self.state = state
+        self.obs = obs
+        self.reward = reward
 
     def reset(self, key):
         level = jax.random.normal(key, (1,))

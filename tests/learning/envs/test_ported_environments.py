@@ -70,7 +70,8 @@ def test_a_package_s_own_space_is_named_with_its_key():
 
 
 def test_a_constructor_may_take_from_its_arguments_or_share_them():
-    config, made = {"pay": [5.0]}, []
+    config = {"pay": [5.0]}
+    made = []
     batch, _ = collect(lambda config: Pays(config["pay"].pop()), 2, count=3, env_kwargs={"config": config})
     assert (batch.reward == 5).all() and config == {"pay": [5.0]}
     collect(lambda made: made.append(Counter()) or made[-1], 2, count=3, env_kwargs={"made": made})

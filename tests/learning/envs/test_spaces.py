@@ -15,7 +15,8 @@ from support.build import collect, jostled, linear, make_state, quick_train
 from support.envs import Counter, Sampler, box
 from support.grids import further, mainly
 
-BIG32, BIG64 = np.finfo(np.float32).max, np.finfo(np.float64).max
+BIG32 = np.finfo(np.float32).max
+BIG64 = np.finfo(np.float64).max
 ACTIONS = [
     box(-1, 1, ()),
     box(-1, 3, (2, 3), np.float64),
@@ -57,7 +58,8 @@ def test_every_kind_of_space_trains_saves_and_acts(stride, tmp_path):
     env = Sampler(observations, spaces.Tuple(ACTIONS[::stride]))
     run = quick_train("trpo", env, num_envs=None, out=tmp_path, initial_std=3)
     assert run.metrics[-1]["policy/accepted"]
-    policy, obs = surefoot.load(tmp_path), observations.sample()
+    policy = surefoot.load(tmp_path)
+    obs = observations.sample()
     assert policy.observation_space == observations
     for deterministic in (True, False):
         assert env.action_space.contains(policy.act(obs, deterministic=deterministic)[0])
@@ -141,7 +143,8 @@ def test_images_are_recognised_in_any_order_of_axes(shape, features):
 def test_the_convolution_is_a_convolution(size, stride):
     rng = np.random.default_rng(0)
     layer = Convolution(Dense(rng, size * size * 3, 5), size, stride)
-    image, span = rng.normal(size=(19, 22, 3)).astype(np.float32), size // stride
+    image = rng.normal(size=(19, 22, 3)).astype(np.float32)
+    span = size // stride
     kernel = layer.dense.weight.reshape(span, span, stride, stride, 3, 5).swapaxes(1, 2).reshape(size, size, 3, 5)
     expected = jax.lax.conv_general_dilated(
         image[None], kernel, (stride,) * 2, "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
@@ -153,7 +156,8 @@ def test_images_stay_bytes_and_are_learnt_from_with_replay():
     class Spot(Sampler):
         def reset(self, *, seed=None, options=None):
             super().reset(seed=seed)
-            self.side, image = self.np_random.integers(2), np.zeros((2, 14, 14), np.uint8)
+            self.side = self.np_random.integers(2)
+            image = np.zeros((2, 14, 14), np.uint8)
             image[0, self.np_random.integers(4) + 9 * self.side] = 255
             return image, {}
 

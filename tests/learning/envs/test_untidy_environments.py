@@ -19,7 +19,8 @@ class Altered(Counter):
 
     def __init__(self, change, at=0):
         super().__init__()
-        self.change, self.at = change, at
+        self.change = change
+        self.at = at
 
     def step(self, action):
         result = super().step(action)
@@ -45,11 +46,13 @@ class NoInfo(Counter):
 
 
 class Duck:
-    observation_space, action_space = box(), spaces.Discrete(2)
+    observation_space = box()
+    action_space = spaces.Discrete(2)
 
     def __init__(self):
         inner = Counter()
-        self.reset, self.step = inner.reset, inner.step
+        self.reset = inner.reset
+        self.step = inner.step
 
 
 SLOPPY = {

@@ -39,7 +39,8 @@ def assert_close(first, second):
 
 @pytest.mark.parametrize("name", mainly(["mixed with memory"], CASES))
 def test_a_scan_gives_what_a_loop_on_the_host_does(name):
-    policy, space = random_policy(*CASES[name]), CASES[name][1]
+    policy = random_policy(*CASES[name])
+    space = CASES[name][1]
     space.seed(0)
     observations = [space.sample() for _ in range(5)]
 
@@ -51,7 +52,8 @@ def test_a_scan_gives_what_a_loop_on_the_host_does(name):
 
     # The trace comes first, so that whatever the policy caches is made inside it.
     _, scanned = jax.jit(lambda rows: jax.lax.scan(step, policy.initial_memory(), rows))(stacked(observations))
-    memory, looped = None, []
+    memory = None
+    looped = []
     for obs in observations:
         memory, row = step(memory, obs, policy.act)
         looped.append(row)
@@ -65,7 +67,8 @@ def test_gradients_are_those_of_finite_differences():
     start = np.concatenate([rng.normal(size=3), policy.get_weights()]).astype(np.float32)
 
     def total(vector):
-        moved, obs = policy.with_weights(vector[3:]), vector[:3]
+        moved = policy.with_weights(vector[3:])
+        obs = vector[:3]
         sample, _ = moved.apply(obs, key=jax.random.key(1))
         return sample.sum() + moved.value(obs) + moved.distribution(obs).log_prob([1.0, 2.0])
 
@@ -78,7 +81,9 @@ def test_gradients_are_those_of_finite_differences():
 
 @pytest.mark.long
 def test_keys_sample_the_distribution_within_the_mask():
-    policy, obs, mask = random_policy(*CASES["discrete"]), np.ones(3), jnp.array([1, 0, 1, 1])
+    policy = random_policy(*CASES["discrete"])
+    obs = np.ones(3)
+    mask = jnp.array([1, 0, 1, 1])
     keys = jax.random.split(jax.random.PRNGKey(0), 4000)
     actions, _ = jax.vmap(lambda key, mask: policy.apply(obs, key=key, mask=mask))(keys, jnp.tile(mask, (4000, 1)))
     counts = np.bincount(actions)

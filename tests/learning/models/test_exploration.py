@@ -28,7 +28,8 @@ def noise(action_space, correlation, hold, ticks=64, envs=4000, episode=10**6, *
     model = make_state(surefoot.recipes.trpo(), action_space, distribution="gaussian", initial_std=0.8).model
     actor = Actor(model, at_progress(surefoot.Exploration(noise_correlation=correlation, noise_hold=hold, **fields), 0))
     mask = np.ones((envs, action_space.n), bool) if isinstance(action_space, spaces.Discrete) else None
-    seen, keys = Observation(np.zeros((envs, 3), np.float32), mask), jax.random.bits(jax.random.key(0), (envs, 2))
+    seen = Observation(np.zeros((envs, 3), np.float32), mask)
+    keys = jax.random.bits(jax.random.key(0), (envs, 2))
     ticks_and_times = np.arange(ticks, dtype=np.uint32), np.tile(np.arange(ticks)[:, None] % episode, envs)
     output = jax.jit(jax.vmap(lambda tick, time: actor.decide(seen, time, {}, keys, tick)))(*ticks_and_times)
     return np.asarray(output.sample).reshape(ticks, envs), np.asarray(output.log_prob)

@@ -79,7 +79,9 @@ def test_trpo_learns_with_everything_at_once(recall):
 
 
 def test_act_and_value_carry_the_memory(recall):
-    policy, hidden, legal = recall[0], {"cue": [0], "clock": 1}, [1, 1, 0]
+    policy = recall[0]
+    hidden = {"cue": [0], "clock": 1}
+    legal = [1, 1, 0]
     memories = [policy.act({"cue": [cue], "clock": 0}, mask=legal)[1] for cue in (-1, 1)]
     singly = [policy.act(hidden, memory, mask=legal)[0] for memory in memories]
     assert [action["choice"] for action in singly] == [0, 1]

@@ -47,7 +47,8 @@ def test_features_are_clipped_and_a_constant_one_is_zero():
 
 def test_the_running_return_restarts_at_truncation_and_carries_across_rollouts():
     batches, _ = collect(lambda: Counter(2, truncates=True), steps=3, count=1, rollouts=2)
-    carried, seen = np.zeros(1, np.float32), []
+    carried = np.zeros(1, np.float32)
+    seen = []
     for batch in batches:
         carried, values = batch.running_returns(0.5, carried)
         seen += values[:, 0].tolist()

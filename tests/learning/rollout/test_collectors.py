@@ -38,7 +38,8 @@ def test_every_collector_gives_the_same_batch(truncates):
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_dummy_steps_are_in_no_statistic(mode):
-    env, _decoy = vector(mode), vector(AutoresetMode.SAME_STEP)
+    env = vector(mode)
+    _decoy = vector(AutoresetMode.SAME_STEP)
     run = quick_train("trpo", env, updates=3)
     assert {(line["episode/return"], line["episode/length"]) for line in run.metrics} == {(3, 3)}
     assert run.metrics[-1]["step"] == sum(copy.total_steps for copy in env.envs) >= 48

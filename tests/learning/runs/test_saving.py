@@ -139,7 +139,8 @@ def test_init_starts_from_a_policy_under_another_algorithm(run):
     again = surefoot.train("ppo", far_from_zero, init=run.folder, **longer)
     # Each update moves on from the last, and the first from what was given: its critic, normaliser and policy.
     visited = [[100 + t] for t in range(8)]
-    first, [before, after] = again.metrics[0], ([x.distribution(obs) for obs in visited] for x in policies[:2])
+    first = again.metrics[0]
+    [before, after] = ([x.distribution(obs) for obs in visited] for x in policies[:2])
     assert first["value/mean"] == pytest.approx(np.mean([run.policy.value(obs) for obs in visited]), rel=0.2)
     assert (
         0

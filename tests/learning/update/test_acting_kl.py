@@ -17,10 +17,15 @@ from support.grids import further
 class Drift(gym.Env):
     """Observations whose mean and spread grow all the time, so that the normaliser never rests."""
 
-    observation_space, action_space = box(shape=(3,)), box(-1, 1)
+    observation_space = box(shape=(3,))
+    action_space = box(-1, 1)
 
     def __init__(self, offset=0.0, glitch=None, wakes=0):
-        self.offset, self.glitch, self.wakes, self.t, self.seen = offset, glitch, wakes, 0, []
+        self.offset = offset
+        self.glitch = glitch
+        self.wakes = wakes
+        self.t = 0
+        self.seen = []
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -69,7 +74,8 @@ def own_network(inputs, outputs, key):
 )
 def test_the_logged_kl_is_that_of_the_acting_policies(name, env, settings):
     start = quick_train(name, Drift(**env), updates=1, num_envs=1, rollout_steps=32, **settings).policy
-    policies, env = [start], Drift(**env)
+    policies = [start]
+    env = Drift(**env)
     env.t = 32
     run = quick_train(
         name, env, 5, num_envs=1, rollout_steps=32, init=start, callback=lambda r: policies.append(r.policy), **settings
@@ -82,7 +88,8 @@ def test_the_logged_kl_is_that_of_the_acting_policies(name, env, settings):
 
 
 def test_a_policy_made_without_a_normaliser_s_data_is_not_wrecked_by_its_first_update():
-    algorithm, env = surefoot.recipes.trpo(), Drift(offset=3.0)
+    algorithm = surefoot.recipes.trpo()
+    env = Drift(offset=3.0)
     state = surefoot.initial_state(algorithm, env.observation_space, env.action_space, hidden=[8], critic_hidden=[8])
     start = surefoot.policy_of(jostled(state, scale=1.0))
     run = surefoot.train(algorithm, env, steps=1, num_envs=1, rollout_steps=32, init=start)
@@ -118,7 +125,9 @@ def std_of(moments):
 class Faint(Bandit):
     def __init__(self, offset, spread, dtype):
         super().__init__(lambda action: 0.0, box(-1, 1))
-        self.observation_space, self.offset, self.spread = box(dtype=dtype), offset, spread
+        self.observation_space = box(dtype=dtype)
+        self.offset = offset
+        self.spread = spread
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)

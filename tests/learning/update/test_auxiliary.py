@@ -42,8 +42,10 @@ def extended(algorithm, *phases):
 def test_a_signal_counts_as_reward_and_the_network_takes_the_gradient_step():
     plain = recipes.a2c(critic_epochs=1)
     algorithm = extended(plain, Phase(AuxiliaryNetwork("own", linear, output, "linear:0.5,0"), [fit], SGD))
-    state, plain_state = make_state(algorithm), make_state(plain)
-    weight, bias = np.asarray(state.model.auxiliary["own"].weight)[0], float(state.model.auxiliary["own"].bias[0])
+    state = make_state(algorithm)
+    plain_state = make_state(plain)
+    weight = np.asarray(state.model.auxiliary["own"].weight)[0]
+    bias = float(state.model.auxiliary["own"].bias[0])
     for seed in range(3):
         batch = random_batch(plain_state, seed=seed)
         signal = batch.next_obs @ weight + bias

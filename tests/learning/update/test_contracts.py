@@ -141,10 +141,12 @@ def test_minibatch_steps_are_those_of_optax_array_by_array(optimizer):
     algorithm = Algorithm([Phase("policy", [terms.Surrogate()], rule)])
     state = jostled(make_state(algorithm))
     objective, start = objective_of(algorithm, state, random_batch(state))
-    step, gradient = jax.jit(lambda *found: rule.step(objective, *found, KEY)[:2]), jax.jit(jax.grad(objective.loss))
+    step = jax.jit(lambda *found: rule.step(objective, *found, KEY)[:2])
+    gradient = jax.jit(jax.grad(objective.loss))
     found = step(*step(start, rule.init(start)))
 
-    params, moments = start, optimizer(0.01).init(start)
+    params = start
+    moments = optimizer(0.01).init(start)
     for _ in range(4):
         updates, moments = optimizer(0.01).update(gradient(params), moments, params)
         params = optax.apply_updates(params, updates)

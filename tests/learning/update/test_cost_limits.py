@@ -21,23 +21,23 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*OVER its limit")
 RECIPES = ["cpo", "trpo-lagrangian", "ppo-lagrangian"]
 LENGTH = 10
 NEXT = np.array([[[0.9, 0.1, 0], [0.1, 0.9, 0]], [[0.7, 0.3, 0], [0, 0.2, 0.8]], [[0.1, 0.7, 0.2], [0, 0.1, 0.9]]])
-REWARD, COST = np.array([[0.1, 0.3], [0.4, 0.7], [0.6, 1.0]]), np.array([[0, 0.1], [0, 0.5], [0.3, 1.0]])
+REWARD = np.array([[0.1, 0.3], [0.4, 0.7], [0.6, 1.0]])
+COST = np.array([[0, 0.1], [0, 0.5], [0.3, 1.0]])
 
 
 class Table:
     """Three states, with a start drawn evenly. Each step ends the episode with a chance of one in `LENGTH`."""
 
-    observation_space, action_space = spaces.Discrete(3), spaces.Discrete(2)
+    observation_space = spaces.Discrete(3)
+    action_space = spaces.Discrete(2)
 
     def reset(self, key):
         return (state := jax.random.randint(key, (), 0, 3)), state
 
     def step(self, key, state, action):
         first, second = jax.random.split(key)
-        after, ends = (
-            jax.random.choice(first, 3, p=jnp.array(NEXT)[state, action]),
-            jax.random.uniform(second) < 1 / LENGTH,
-        )
+        after = jax.random.choice(first, 3, p=jnp.array(NEXT)[state, action])
+        ends = jax.random.uniform(second) < 1 / LENGTH
         return after, after, jnp.array(REWARD)[state, action], ends, False, {"cost": jnp.array(COST)[state, action]}
 
 
@@ -66,7 +66,9 @@ def test_training_approaches_the_optimum_of_the_linear_programme(name):
 class Push:
     """Two forces, each paid for. Heat grows with the first, and wear comes when the second passes a half."""
 
-    observation_space, action_space, max_episode_steps = box(), box(-1, 1, (2,)), 4
+    observation_space = box()
+    action_space = box(-1, 1, (2,))
+    max_episode_steps = 4
 
     def __init__(self, unit=1.0):
         self.unit = unit
@@ -96,7 +98,8 @@ def test_the_deterministic_policy_keeps_two_limits_in_any_units_or_comes_as_near
         return quick_train(name, Push(unit), updates, cost_limits={"heat": heat * unit, "wear": 0.2}, **PUSH, **more)
 
     run = train(3.0)
-    result, [first, second] = surefoot.evaluate(run.policy, Push()), run.policy.act([0])[0]
+    result = surefoot.evaluate(run.policy, Push())
+    [first, second] = run.policy.act([0])[0]
     assert result.within_limits and result.costs["heat"] == pytest.approx(4 * (first + 1), rel=1e-5)
     assert -0.4 < first <= -0.25 and 0.2 < second <= 0.5
     assert run.metrics[-1]["eval/cost/heat"] == pytest.approx(result.costs["heat"])
@@ -120,7 +123,8 @@ def test_a_cost_is_measured_by_the_episode_and_a_multiplier_stays_at_zero_below_
 
 
 def test_an_episode_s_cost_is_summed_across_rollouts():
-    tracker, means = CostTracker.initial(1), []
+    tracker = CostTracker.initial(1)
+    means = []
     for first in range(0, 12, 2):  # episodes of 5 steps, which cost 7 at their start
         time = [first % 5, (first + 1) % 5]
         batch = make_batch(2, time=time, reward=[7 * (t == 0) for t in time], truncated=[t == 4 for t in time])

@@ -22,7 +22,9 @@ LIGHT |= {"critic_learning_rate": 0.01, "target_rate": 0.3, "gamma": 0.5}
 class Heater:
     """The reward is the power, and the wear grows as its square. So a limit of 0.25 a step allows a power of 0.5."""
 
-    observation_space, action_space, max_episode_steps = box(), box(0, 1), 4
+    observation_space = box()
+    action_space = box(0, 1)
+    max_episode_steps = 4
 
     def reset(self, key):
         return jnp.zeros(1), 0
@@ -56,7 +58,8 @@ def test_a_drawn_step_pays_for_every_cost_that_its_target_sums():
 @pytest.mark.parametrize("rarity", [1, 10])
 def test_the_unit_of_a_price_does_not_depend_on_how_rare_the_cost_is(rarity):
     costs = np.where(np.arange(20) % rarity, 0, 5).astype(np.float32)[:, None]
-    rollout, estimate = make_batch(20, reward=[-2] * 20, info={"wear": costs}), CostEstimate(*np.ones(6))
+    rollout = make_batch(20, reward=[-2] * 20, info={"wear": costs})
+    estimate = CostEstimate(*np.ones(6))
     price = CostPenalty({"wear": 1})._adapted(Price.initial(), estimate, "wear", rollout, 1.0)
     assert price.unit == pytest.approx(2 / 5)
 

@@ -8,7 +8,8 @@ from surefoot._core.scheduling import at_progress
 
 def test_the_refit_is_the_moments_of_the_best_fifth():
     rng = np.random.default_rng(0)
-    vectors, scores = rng.normal(0, 3, (200, 4)), rng.normal(size=200)
+    vectors = rng.normal(0, 3, (200, 4))
+    scores = rng.normal(size=200)
     best = vectors[scores > np.quantile(scores, 0.8)]
     mean, std = CrossEntropy(elite_fraction=0.2).refit(jax.numpy.asarray(vectors), scores)
     assert_allclose(mean, best.mean(0), atol=1e-5)
@@ -24,7 +25,8 @@ def test_draws_have_the_deviation_and_the_extra_noise_ends_halfway():
 
 def test_scores_discount_lucky_starts_and_leave_equal_starts_alone():
     rng = np.random.default_rng(0)
-    skill, starts = rng.normal(size=200), rng.uniform(-2, 2, (200, 1))
+    skill = rng.normal(size=200)
+    starts = rng.uniform(-2, 2, (200, 1))
     returns = skill + 5 * starts[:, 0] ** 2
     assert (
         np.corrcoef(returns, skill)[0, 1] < 0.3 < 0.8 < np.corrcoef(CrossEntropy().scores(returns, starts), skill)[0, 1]

@@ -34,7 +34,8 @@ def test_a_plant_that_falls_gets_a_nearer_horizon_unless_one_is_given(truncates,
 @pytest.mark.parametrize(("changes", "wanted"), [({}, [0.998 - 0.003 / 3, 0.996]), ({"gamma": 0.9}, [0.9, 0.9])])
 def test_it_moves_by_the_share_of_all_episodes_so_far_and_never_rises(changes, wanted):
     algorithm = dataclasses.replace(recipes.trpo(extra_terms=[discount]), **changes)
-    state, found = make_state(algorithm, box()), []
+    state = make_state(algorithm, box())
+    found = []
     for ends in np.array([[1, 0, 0], [1, 1, 1]], bool)[..., None]:
         batch = random_batch(state, 3, 1).replace(terminated=ends, truncated=~ends)
         state, metrics = surefoot.update(algorithm, state, batch, KEY)
@@ -43,7 +44,8 @@ def test_it_moves_by_the_share_of_all_episodes_so_far_and_never_rises(changes, w
 
 
 def test_under_limits_trpo_q_looks_further_ahead_and_has_white_noise_unless_told_otherwise():
-    free, limited = recipes.trpo_q(), recipes.trpo_q(cost_limits={"wear": 1})
+    free = recipes.trpo_q()
+    limited = recipes.trpo_q(cost_limits={"wear": 1})
     told = recipes.trpo_q(cost_limits={"wear": 1}, gamma=0.9, noise_correlation=0.5)
     assert [for_dimensions(each.gamma, 1) for each in (free, limited, told)] == [0.995, 0.996, 0.9]
     assert [each.exploration.noise_correlation for each in (limited, told)] == [0, 0.5]

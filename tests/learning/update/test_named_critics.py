@@ -26,7 +26,8 @@ def with_critic(critic, *policy_terms):
 )
 def test_a_critic_learns_its_own_signal_under_its_own_discount(critic, first_value):
     def probe(s):
-        fit, first = s.fit(critic.name), s.batch.time == 0
+        fit = s.fit(critic.name)
+        first = s.batch.time == 0
         in_units = s._live.model.normalizers.scale(critic.name) * fit.old
         measured = {"first": in_units.mean(where=first), "error": s.mean(abs(s.advantage_of(critic.name)))}
         return 0.0 * s.mean(s.ratio), measured

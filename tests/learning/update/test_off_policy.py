@@ -67,7 +67,8 @@ UNTRUNCATED = [
 
 @pytest.mark.parametrize("estimator", UNTRUNCATED, ids=lambda e: type(e).__name__)
 def test_with_exact_critics_each_estimator_gives_the_policy_s_exact_values(estimator):
-    v, q = mdp.v_of(mdp.PI), mdp.q_of(mdp.PI)
+    v = mdp.v_of(mdp.PI)
+    q = mdp.q_of(mdp.PI)
     model, batch, paths = tabular(policy=np.log(mdp.PI), critic=v[:, None], q=q)
     targets = estimate(estimator, model, batch)
     assert_allclose(paths.mean_by_state(targets.value), v, atol=1e-5)
@@ -103,7 +104,8 @@ def test_double_q_picks_by_the_live_network_and_values_by_the_target(double, boo
 def test_the_target_network_is_averaged_or_copied_on_time(rate, period):
     algorithm = recipes.retrace_q(target_rate=rate, target_period=period, learning_rate=0.01)
     state = make_state(algorithm)
-    batch, expected = random_batch(state), flat(state.target)
+    batch = random_batch(state)
+    expected = flat(state.target)
     for count in range(1, 5):
         state, _ = surefoot.update(algorithm, state, batch, KEY)
         if count % period == 0:

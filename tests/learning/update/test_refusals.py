@@ -17,7 +17,8 @@ from surefoot.estimators import GAE, QCritic
 from support.build import KEY, make_batch, quick_train
 from support.envs import Counter, JaxTarget, box
 
-ADAM, NATURAL = optim.Minibatch(optax.adam, 1e-3), optim.NaturalStep()
+ADAM = optim.Minibatch(optax.adam, 1e-3)
+NATURAL = optim.NaturalStep()
 POLICY = Phase("policy", [terms.Surrogate()], ADAM)
 
 
@@ -34,7 +35,9 @@ def with_batch_norm(inputs, outputs, key):
 
 
 LOSS = terms.DifferentiableLoss(lambda obs, action: action**2)
-DISCRETE, BOUNDED, UNBOUNDED = None, box(-1, 1), box()
+DISCRETE = None
+BOUNDED = box(-1, 1)
+UNBOUNDED = box()
 REFUSED = [
     ("trpo", BOUNDED, {"distribution": "deterministic"}, "Surrogate.*deterministic policy has no density"),
     (policy_with(LOSS, rule=NATURAL), BOUNDED, {"distribution": "deterministic"}, "no density.*KL"),

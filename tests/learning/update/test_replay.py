@@ -30,7 +30,8 @@ def buffer_of(replay, rollouts=0):
 
 
 def batches_of(replay, rollouts):
-    buffer, next_lesson = buffer_of(replay), eqx.filter_jit(ReplayBuffer.lesson)
+    buffer = buffer_of(replay)
+    next_lesson = eqx.filter_jit(ReplayBuffer.lesson)
     for number in range(rollouts):
         buffer, lesson = next_lesson(buffer, replay, rollout(number), KEY)
         yield jax.device_get(lesson.batch)

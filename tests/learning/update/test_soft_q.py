@@ -21,13 +21,16 @@ from support.envs import Cue, Sampler, box
 
 LIGHT = {"replay_batch": 256, "replay_ratio": 32, "critic_hidden": [32, 32], "hidden": [], "critic_bins": 31}
 LIGHT |= {"critic_learning_rate": "linear:1e-2,1e-4", "target_rate": 0.3, "num_envs": 4}
-A, B = np.array([[1, 0.3], [0, 0.9]]), np.array([[0.1], [0.5]])
+A = np.array([[1, 0.3], [0, 0.9]])
+B = np.array([[0.1], [0.5]])
 
 
 class Linear:
     """Its action has no bounds."""
 
-    observation_space, action_space, max_episode_steps = box(shape=(2,)), box(), 8
+    observation_space = box(shape=(2,))
+    action_space = box()
+    max_episode_steps = 8
 
     def reset(self, key):
         return (state := jax.random.uniform(key, (2,), minval=-1, maxval=1)), state
@@ -40,7 +43,8 @@ class Linear:
 class Table:
     """`mdp`, with a third action that is never legal."""
 
-    observation_space, action_space = spaces.Discrete(3), spaces.Discrete(3)
+    observation_space = spaces.Discrete(3)
+    action_space = spaces.Discrete(3)
 
     def reset(self, key):
         return (state := jax.random.randint(key, (), 0, 2)), state
@@ -80,7 +84,8 @@ def test_q_and_the_policy_approach_the_riccati_solution():
 
 @pytest.mark.long
 def test_a_table_reaches_soft_value_iteration_under_a_mask():
-    alpha, values = 0.7, np.zeros(2)
+    alpha = 0.7
+    values = np.zeros(2)
     for _ in range(500):
         values = alpha * logsumexp((q := mdp.backup(values)) / alpha, 1)
     run = surefoot.train("trpo-q", Table(), steps=8000, gamma=mdp.GAMMA, entropy_weight=alpha, n_step=1, **LIGHT)
@@ -91,7 +96,8 @@ def test_a_table_reaches_soft_value_iteration_under_a_mask():
 
 @pytest.mark.parametrize("knee", [5, 0.001])
 def test_a_histogram_is_fitted_to_the_smoothed_target_whose_mean_is_the_target(knee):
-    form, (good, bad) = QForm(2, 51, 0.25), (targets := knee * np.array([[0.3], [-0.6]]))[:, 0]
+    form = QForm(2, 51, 0.25)
+    (good, bad) = (targets := knee * np.array([[0.3], [-0.6]]))[:, 0]
     step = np.arcsinh(5 / knee) / 25
     logits = np.log(np.diff(norm.cdf(step * np.arange(-25.5, 26), np.arcsinh(targets / knee), 0.75 * step)) + 1e-30)
     assert form.value(logits, knee) == pytest.approx(0.75 * (good + bad) / 2 + 0.25 * bad, rel=2e-3)
@@ -131,7 +137,8 @@ def data():
 
 def test_a_checkpoint_leaves_the_replay_where_it_is(data, tmp_path, monkeypatch):
     """A view of it that outlived the checkpoint would make the next update copy it."""
-    addresses, snapshot = [], StepBuffer.snapshot
+    addresses = []
+    snapshot = StepBuffer.snapshot
 
     def noting(buffer):
         addresses.append(buffer.places.obs["cue"].unsafe_buffer_pointer())

@@ -19,7 +19,8 @@ from surefoot.terms import QLoss
 from support.build import linear, make_batch, make_state
 from support.envs import Counter, Sampler, box
 
-added, draw = eqx.filter_jit(StepBuffer.added), eqx.filter_jit(StepBuffer.draw)
+added = eqx.filter_jit(StepBuffer.added)
+draw = eqx.filter_jit(StepBuffer.draw)
 
 
 def filled(*rollouts, capacity=100, recency=1):

@@ -24,7 +24,8 @@ def fit(v, old=0.5, target=2.0, variance=1.7):
 class OneRow:
     """The signals of a single row."""
 
-    weight, mean = 1.0, staticmethod(jnp.mean)
+    weight = 1.0
+    mean = staticmethod(jnp.mean)
 
     def __init__(self, v):
         self.fit = lambda of: fit(v, old=0.0, target=1.0, variance=1.0)
@@ -57,12 +58,15 @@ def test_the_antithetic_pair_gives_the_exact_gradient():
 @pytest.mark.parametrize("clip", [0.2, 1.5])
 @pytest.mark.parametrize("v", [-4.0, 0.1, 0.5, 0.52, 0.9, 2.0, 6.0])
 def test_the_analytic_gain_and_its_slope_match_numerical_integration(v, clip):
-    old, target, std = 0.5, 2.0, np.sqrt(1.7)
+    old = 0.5
+    target = 2.0
+    std = np.sqrt(1.7)
 
     def exact(v):
         x = np.linspace(-25, 25, 400_001)
         density = stats.norm.pdf(x, old, std)
-        ratio, advantage = stats.norm.pdf(x, v, std) / density, (target - old) ** 2 + std**2 - (x - target) ** 2
+        ratio = stats.norm.pdf(x, v, std) / density
+        advantage = (target - old) ** 2 + std**2 - (x - target) ** 2
         return integrate.trapezoid(
             density * np.minimum(ratio * advantage, ratio.clip(1 - clip, 1 + clip) * advantage), x
         )
