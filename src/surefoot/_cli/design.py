@@ -81,8 +81,9 @@ def _read(arguments: argparse.Namespace) -> dict[str, Any]:
     is_plant = is_code(source) or is_fmu(source) or is_saved_model(source)
     if not (is_plant or is_document(source)):
         return {"log": design_from_log.take_log_flags(source, arguments), "structure": "pid"}
-    for name in given_values(arguments, design_from_log.OF_READ_LOG):
-        raise SettingError(f"{flag(name)} is for reading a log, which {source} is not.")
+    of_a_log = list(given_values(arguments, design_from_log.OF_READ_LOG))
+    if of_a_log:
+        raise SettingError(f"{flag(of_a_log[0])} is for reading a log, which {source} is not.")
     if is_plant:
         return {"env": source}
     values = surefoot.read_config(source)

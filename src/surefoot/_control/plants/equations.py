@@ -20,7 +20,6 @@ from surefoot._control.plants.steps.graph import Graph
 from surefoot._control.plants.summation import Vector, added, evaluated, value_of, vector_of
 from surefoot._control.user_code import explained, fingerprint
 from surefoot._core.arrays import Number
-from surefoot.errors import SettingError
 
 # A state with a floor is read as at least this, since its square root has no finite slope at 0.
 _JUST_ABOVE_ZERO = 1e-20
@@ -278,8 +277,3 @@ def scalars_of(*named: Collection[str]) -> list[dict[str, Any]]:
     """Give a dict of abstract scalars for each collection of names."""
     scalar = jax.ShapeDtypeStruct((), jnp.result_type(float))
     return [dict.fromkeys(names, scalar) for names in named]
-
-
-def check_scalars(title: str, given: object) -> None:
-    if not isinstance(given, Mapping) or not all(getattr(value, "size", 0) == 1 for value in given.values()):
-        raise SettingError(f"{title} must give a dict with one number for each name.")

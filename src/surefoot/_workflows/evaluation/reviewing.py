@@ -44,8 +44,9 @@ class Reviewing:
                 f"A review takes a duration of at most {MOST_REVIEWED_TICKS:,} ticks, and this task has "
                 f"{self.task.max_episode_steps:,}. Shorten the duration, or choose a longer dt."
             )
-        for key in self.limits.keys() - set(TASK_INFO):
-            raise SettingError(f"cost_limits names {key!r}, but a task's info has only broken and excess.")
+        for key in self.limits:
+            if key not in TASK_INFO:
+                raise SettingError(f"cost_limits names {key!r}, but a task's info has only broken and excess.")
 
     @property
     def is_compiled(self) -> bool:
