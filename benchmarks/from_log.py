@@ -1,11 +1,12 @@
 """Controllers for the eight plants from their PIDs' logs: by `design` in a model, and by a `Learner` on the plant.
 
-    python benchmarks/from_log.py design|pid|rig|short [--plants tank motor] [--seeds 177 178 179]
+    python benchmarks/from_log.py design|pid|correction|rig|short [--plants tank motor] [--seeds 177 178 179]
     python benchmarks/from_log.py table
 
 The PIDs are those that release 0.2.0 tuned, with no margins. `design` tries every structure, and `pid` that one alone.
-Under `rig` the `Learner` gets the log too. Under `short` it gets none, and a PID with a quarter of the gains. Each
-plant and seed has a process of its own, and those that are already in the results are left out.
+`correction` trains `trpo-diff` in the model, on top of the logged PID. Under `rig` the `Learner` gets the log too.
+Under `short` it gets none, and a PID with a quarter of the gains. Each plant and seed has a process of its own, and
+those that are already in the results are left out.
 """
 
 import argparse
@@ -54,15 +55,29 @@ def cost_of(controller, task):
     return -surefoot.evaluate(controller, task, episodes=EPISODES, num_envs=EPISODES, seed=EVALUATION_SEED).mean
 
 
-def designed(task, pid, seed, structure):
+def task_in_a_model(task, pid, seed):
     plant = task.plant
     log = log_of(pid, task, seed)
     model = surefoot.identify(log, inputs=plant.inputs, outputs=plant.outputs, dt=plant.dt, seed=seed)
     keywords = keywords_of(task)
     setpoints = {name: np.clip(each, *model.fit.ranges[name]) for name, each in keywords["setpoints"].items()}
-    in_model = surefoot.Task(model, **keywords | {"setpoints": setpoints})
+    return surefoot.Task(model, **keywords | {"setpoints": setpoints})
+
+
+def corrected(task, pid, seed):
+    in_model = task_in_a_model(task, pid, seed)
+    policy = surefoot.train("trpo-diff", in_model, base=pid, seed=seed).policy
+    return {
+        "model": in_model.plant.fit.kind,
+        "promised": cost_of(policy, in_model) / cost_of(pid, in_model),
+        "over_pid": cost_of(policy, task) / cost_of(pid, task),
+    }
+
+
+def designed(task, pid, seed, structure):
+    in_model = task_in_a_model(task, pid, seed)
     design = surefoot.design(in_model, structure=structure, seed=seed, progress=False)
-    line = {"model": model.fit.kind, "structure": design.structure}
+    line = {"model": in_model.plant.fit.kind, "structure": design.structure}
     if not design.passed:
         return line | {"reasons": design.review.reasons}
     [cell] = surefoot.assess({"design": design.controller}, task, seed=seed, workers=1).cells
@@ -109,6 +124,8 @@ def measure(way, name, seed):
     try:
         if way == "rig":
             line = on_rig(task, pid, seed, log_of(pid, task, seed))
+        elif way == "correction":
+            line = corrected(task, pid, seed)
         elif way == "short":
             gains = {name: np.divide(getattr(pid, name), DETUNING) for name in ("kp", "ki", "kd")}
             line = on_rig(task, dataclasses.replace(pid, **gains), seed, None)
@@ -124,7 +141,7 @@ def results():
 
 
 def print_tables():
-    """Where nothing passed in the model, or it promised no gain, the logged PID stays, and counts as 1."""
+    """Where nothing passed in the model, or that promised no gain, the logged PID stays, and counts as 1."""
     columns = ["way", "plant", "seed", "model", "structure", "promised", "over_pid", "passed"]
     for way, rows in pd.DataFrame(results(), columns=columns).groupby("way"):
         kept = rows["over_pid"].mask(rows["promised"] >= 1).fillna(1)
@@ -135,7 +152,7 @@ def print_tables():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("way", choices=["design", "pid", "rig", "short", "table"])
+    parser.add_argument("way", choices=["design", "pid", "correction", "rig", "short", "table"])
     parser.add_argument("--plants", nargs="+", default=list(TASKS))
     parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS)
     given = parser.parse_args()
