@@ -1,6 +1,6 @@
 """`identify` on a second run of measured data and of an oscillator with a cubic spring, beside linear models.
 
-    python benchmarks/models.py FOLDER [--data tanks emps buck oscillator] [--seeds 87 88 89]
+    python benchmarks/models.py FOLDER [--data tanks emps buck oscillator] [--seeds 94 95 96]
 
 FOLDER has cascaded_tanks.csv (Schoukens and Noël), and emps_train.mat and emps_test.mat (Janot, Gautier and Brunot), as
 published at nonlinearbenchmark.org; and buck_id.csv and buck_valid.csv, from wilsonrljr/sysidentpy-data on GitHub.
@@ -103,7 +103,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--data", nargs="+", default=list(DATA), choices=list(DATA))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[87, 88, 89])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[94, 95, 96])
     given = parser.parse_args()
     for name, seed in itertools.product(given.data, given.seeds):
         record("models", {"data": name, "seed": seed} | measure(DATA[name](given.folder, seed), seed))

@@ -14,8 +14,9 @@ NEGLIGIBLE = 0.03
 # A model is clearly better than another if its error is under this share of the other's. That is the geometric mean
 # of the shares on the held-out rows, where a drift may favour either, and on the whole log, where overfitting pays.
 _CLEARLY_BETTER = 0.8
-# It must also win on the held-out rows alone. In a closed loop it must reach this share there, since the commands
-# tell of the loads, and a model can learn those by heart.
+# On the held-out rows alone it may be a little worse, since one quarter may show nothing that the simpler one lacks.
+_HELD_OUT = 1.1
+# In a closed loop it must win there too, since the commands tell of the loads, and a model can learn those by heart.
 _HELD_OUT_UNDER_FEEDBACK = 0.9
 # Where nothing could be held out, a richer model gains by fitting the drift too, so it must reach this share.
 _BETTER_IN_SAMPLE = 0.5
@@ -87,8 +88,8 @@ class Climb:
         deciding = _SHORTEST if self._is_closed_loop else _LONGEST
         share = _CLEARLY_BETTER if self._validation.held_out else _BETTER_IN_SAMPLE
         overall = math.sqrt(mean_ratio(deciding) * mean_ratio(_LONGEST))
-        wins = ratio(deciding, is_whole=False) < (_HELD_OUT_UNDER_FEEDBACK if self._is_closed_loop else 1)
-        return wins and max(mean_ratio(deciding), overall) < share
+        holds_up = ratio(deciding, is_whole=False) < (_HELD_OUT_UNDER_FEEDBACK if self._is_closed_loop else _HELD_OUT)
+        return holds_up and max(mean_ratio(deciding), overall) < share
 
     def _error(self, forecast: Forecast, stage: int, is_whole: bool) -> float:
         """Give the geometric mean of the outputs' errors, over one of the windows."""
