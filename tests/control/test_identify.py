@@ -16,6 +16,7 @@ from surefoot import PID, Plant, Task
 from surefoot._cli.main import main
 from surefoot._control.identification import climb, ensembles, ladder
 from surefoot._control.tasks.task import pinned_to, problem_of
+from surefoot._design.task_training import training_scenarios
 from surefoot.errors import RunFolderError, SettingError
 
 from support.plants import tank
@@ -161,6 +162,15 @@ def test_episodes_start_all_over_the_log_but_never_at_a_limit(model):
 
     assert_allclose([starts().min(), starts().max()], model.fit.ranges["PV"], atol=0.1)
     assert 24 < starts(limits={"PV": (None, 28)}).max() < 27.5
+
+
+def test_in_a_model_a_network_is_trained_from_first_commands_all_over_the_range(model):
+    """One that knew only the log's middle gave a motor full voltage when it was started from 0."""
+    problem = problem_of(Task(model, setpoints={"PV": (20, 30)}, duration=20))
+    scenarios = training_scenarios(problem, np.arange(400, dtype=np.uint32).reshape(200, 2))
+    commands = scenarios.fault.first_command[:, 0]
+    assert commands.min() < 5 and commands.max() > 95
+    assert 0.4 < np.isclose(commands, problem.spec.guard.rest[0]).mean() < 0.6
 
 
 def resonance(op):

@@ -82,8 +82,9 @@ class Simulation(NamedTuple):
     """These are the readings that the last command led to."""
 
 
-def start(process: Process, law: Law, scenario: Scenario, slot: Any) -> LoopState:
-    state = LoopState(process.start(scenario, slot), law.start(process.guard.rest))
+def start(process: Process, law: Law, scenario: Scenario, slot: Any, command: Any = None) -> LoopState:
+    """The law starts from this command, or else from the guard's usual one."""
+    state = LoopState(process.start(scenario, slot), law.start(process.guard.rest if command is None else command))
     return jax.tree.map(
         lambda x: jnp.asarray(x, float if jnp.result_type(x).kind == "f" else jnp.result_type(x)), state
     )

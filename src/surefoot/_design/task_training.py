@@ -125,8 +125,17 @@ def training_scenarios(problem: Problem, keys: np.ndarray, gain_margins: Any = 1
         delay=(is_perturbed & ~is_at_margin) * delay * _MOST_DELAY * (scenario.delay + 1.5),
         mean_rate=mean_rates.astype(np.float32),
         is_whole=is_at_margin,
+        first_command=_first_commands(problem, rngs) if problem.logged else None,
     )
     return scenario._replace(fault=fault)
+
+
+def _first_commands(problem: Problem, rngs: list[np.random.Generator]) -> np.ndarray:
+    """A log does not show from which command the controller will start. Its usual one is only the log's middle."""
+    guard = problem.spec.guard
+    anywhere = np.array([rng.uniform(guard.low, guard.high) for rng in rngs])
+    is_perturbed = np.array([rng.random(1) < _PERTURBED_SHARE for rng in rngs])
+    return np.where(is_perturbed, anywhere, guard.rest).astype(np.float32)
 
 
 class _OffsetCorrection(Correction):
@@ -161,7 +170,8 @@ class TaskEpisodes(Episodes):
             def law_at(offset: Array) -> ResidualLaw:
                 return dataclasses.replace(self.law, correction=_OffsetCorrection(network, offset))
 
-            first = start(self.process, law_at(offsets[0]), scenario, np.int32(0))
+            command = cast(Perturbation, scenario.fault).first_command
+            first = start(self.process, law_at(offsets[0]), scenario, np.int32(0), command)
             return play(self.process, law_at, scenario, first, of_each_tick=offsets)[1]
 
         # A rollout may be set to be shorter than an episode, or longer.

@@ -128,12 +128,14 @@ class Perturbation(Fault):
         delay: A further dead time for those moves, in ticks, by an all-pass filter.
         mean_rate: The running mean moves by this share at each tick.
         is_whole: Where it is true, the gain is on large moves too, and the actuators' bounds do not take it back.
+        first_command: The controller starts as if this had been its last command, and not the guard's usual one.
     """
 
     gain: Any
     delay: Any
     mean_rate: Any
     is_whole: Any
+    first_command: Any = None
 
     def start(self, command: Array, outputs: int) -> dict[str, Array]:
         return {"delayed": command, "mean": command}
