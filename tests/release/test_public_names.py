@@ -55,7 +55,9 @@ def test_the_documented_metric_keys_are_those_that_runs_give():
     given |= keys_of_an_update(recipes.trpo(value_fit="trust-region"), box(-1, 1))
     given |= keys_of_an_update(Algorithm(discrete, estimator=by_q), spaces.Discrete(2))
     given |= set(quick_train("trpo-replay", JaxTarget(), 1, info_keys=["cost"], eval_every=1).metrics[0])
-    given |= set(quick_train("trpo-diff", JaxTarget(), 1, max_episode_steps=5).metrics[0])
+    with_time_limit = JaxTarget()
+    with_time_limit.max_episode_steps = 5
+    given |= set(quick_train("trpo-diff", with_time_limit, 1).metrics[0])
     given |= set(quick_train("a2c", JaxCounter(), 1, curriculum={"length": 2}).metrics[0])
     given |= set(quick_train("a2c", lag_task(), 1, base=LAG_PID).metrics[0])
     given |= set(surefoot.train("trpo-model", lag_task(), base=LAG_PID, steps=1).metrics[0])
