@@ -1,5 +1,6 @@
 """`identify`, against plants whose true response is known."""
 
+import copy
 import dataclasses
 import types
 from pathlib import Path
@@ -171,6 +172,16 @@ def test_in_a_model_a_network_is_trained_from_first_commands_all_over_the_range(
     commands = scenarios.fault.first_command[:, 0]
     assert commands.min() < 5 and commands.max() > 95
     assert 0.4 < np.isclose(commands, problem.spec.guard.rest[0]).mean() < 0.6
+
+
+def test_a_correction_from_a_network_model_is_not_handed_over(model):
+    """One that halved the cost in a reactor's model lost the reactor."""
+    network = copy.copy(model)
+    network.fit = dataclasses.replace(model.fit, kind="network")
+    task = Task(network, setpoints={"PV": (20, 30)}, duration=20)
+    with pytest.warns(UserWarning, match="trained in a network's model"):
+        run = surefoot.train("trpo-diff", task, base=PID("PV", "OP", 0.1, 0.02, bias=50), steps=20_000, hidden=[8])
+        assert run.metrics[-1]["base/beaten"] and run.policy._authority == 0 < run.last_policy._authority
 
 
 def resonance(op):

@@ -11,6 +11,8 @@ import scipy.special
 
 from surefoot._control.controllers.monitor import Envelope, envelope_of
 from surefoot._control.controllers.spec import ControllerSpec
+from surefoot._control.identification.identified_plant import IdentifiedPlant
+from surefoot._control.plants.plant import Plant
 from surefoot._control.review.experiments import ClosedLoop
 from surefoot._control.simulation import Simulation, Trace
 from surefoot._control.tasks.problem import Problem
@@ -68,7 +70,12 @@ def against_base(learner: BaseLearner[Any], trained_on: Collector) -> Line:
     if not line["base/beaten"] and line.get("base/broken_gain", 0) >= 0 and isinstance(learner, KeepsCriteria):
         line["base/beaten"] = learner.mends_the_base()
     learner.calibrations = {} if envelope is None else {learner.step: envelope}
-    return line
+    return line | {"base/trusted": task is None or not _is_a_network(task.plant)}
+
+
+def _is_a_network(plant: Plant) -> bool:
+    """A correction can gain in such a model by going where the log never did, and then lose the real plant."""
+    return isinstance(plant, IdentifiedPlant) and plant.fit.kind == "network"
 
 
 def on_task(policy: Policy, problem: Problem, count: int, seed: int) -> tuple[Line, Envelope]:

@@ -127,6 +127,9 @@ def shortfall_of(metrics: Sequence[Mapping[str, Any]]) -> Breach | None:
     Where the two were not played on fresh episodes, the last tenth of training must clearly beat the first.
     """
     last = metrics[-1] if metrics else {}
+    if last.get("base/trusted") is not None and not last["base/trusted"]:
+        reason = "The correction was trained in a network's model of a log, whose errors it may have learnt to use."
+        return Breach(reason, falls_back=True)
     if last.get("base/beaten") is not None:
         if last["base/beaten"]:
             return None

@@ -68,6 +68,6 @@ class NetworkTraining:
         settings |= self._settings | {"num_envs": _EPISODES, "steps": updates * _EPISODES * task.max_episode_steps}
         with warnings.catch_warnings():
             # The table shows a network that gained nothing, and it is then not chosen.
-            warnings.filterwarnings("ignore", "On fresh episodes the correction|Most steps were refused")
+            warnings.filterwarnings("ignore", "On fresh episodes the correction|The correction was|Most steps were")
             self._run = train("trpo-diff", task, seed=self._seed, **settings)
         return self._run.policy
