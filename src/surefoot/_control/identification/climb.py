@@ -1,5 +1,6 @@
 """Above the first rung, each kind of model must be clearly better than the simpler ones on the held-out rows."""
 
+import functools
 import math
 
 import numpy as np
@@ -77,6 +78,7 @@ class Climb:
         return not family.runs_away(weights) or family.runs_away(self._members[self._linear].finished)
 
     def _is_clearly_better(self, names: list[str], rivals: list[str]) -> bool:
+        @functools.cache
         def ratio(stage: int, is_whole: bool) -> float:
             own, rival = (self._error(self._forecast(each), stage, is_whole) for each in (names, rivals))
             return own / rival

@@ -29,3 +29,8 @@ class Passage(NamedTuple):
     moments: "RestPoints"
     calm_commands: np.ndarray
     progresses: bool = False
+
+    @property
+    def at_moments(self) -> tuple[Scenario, "RestPoints", np.ndarray]:
+        """These are the scenarios, the moments and the calm commands, as `OperatingPoints.at` takes them."""
+        return self.scenarios, self.moments, self.calm_commands

@@ -64,8 +64,7 @@ class OperatingPoints(PlainModule):
         command = rest.command
         passage = problem.passage
         if passage is not None:
-            moving = (passage.scenarios, passage.moments, passage.calm_commands)
-            scenarios, rest, command = concatenate([(scenarios, rest, command), moving], 0)
+            scenarios, rest, command = concatenate([(scenarios, rest, command), passage.at_moments], 0)
             moments = np.arange(len(points), len(rest.command))
             usable = np.column_stack([np.resize(usable, len(moments)), moments]).ravel() if len(usable) else moments
         if not len(usable):

@@ -94,10 +94,9 @@ def _allowing_for_progress(problem: Problem, law: Law, passage: Passage) -> Pass
 
     If it shows at most moments, all margins allow for it, as a review's do. Otherwise those moments are left out.
     """
-    at_moments = (passage.scenarios, passage.moments, passage.calm_commands)
 
     def is_unstable(passage: Passage) -> np.ndarray:
-        points = OperatingPoints.at(dataclasses.replace(problem, passage=passage), *at_moments)
+        points = OperatingPoints.at(dataclasses.replace(problem, passage=passage), *passage.at_moments)
         return np.array(_is_unstable(problem.process, law, Requirements.of(problem), points))
 
     progressing = passage._replace(progresses=True)
@@ -107,7 +106,7 @@ def _allowing_for_progress(problem: Problem, law: Law, passage: Passage) -> Pass
     if is_progress.mean() > 0.5:
         return progressing
     kept = np.resize(np.flatnonzero(~is_progress), len(is_progress))
-    return Passage(passage.signals, passage.commands, *take_rows(at_moments, kept))
+    return Passage(passage.signals, passage.commands, *take_rows(passage.at_moments, kept))
 
 
 @partial(jit, effort=Effort.LEAST)

@@ -167,8 +167,7 @@ def rest_points_of(problem: Problem, steps: np.ndarray, rng: np.random.Generator
     if problem.spec.tracked:
         return OperatingPoints.of(problem, steps)
     if problem.passage is not None:
-        moments = (problem.passage.scenarios, problem.passage.moments, problem.passage.calm_commands)
-        return OperatingPoints.at(problem, *take_rows(moments, np.arange(len(steps))))
+        return OperatingPoints.at(problem, *take_rows(problem.passage.at_moments, np.arange(len(steps))))
     held = with_setpoints(problem)
     points = operating_points(held, len(steps), rng)
     return OperatingPoints.of(held, points) or _with_the_clock_stopped(held, points)
@@ -176,12 +175,14 @@ def rest_points_of(problem: Problem, steps: np.ndarray, rng: np.random.Generator
 
 def _with_the_clock_stopped(problem: Problem, points: np.ndarray) -> OperatingPoints | None:
     """A plant with a daily load never rests, but it would if its clock stood still."""
+    if problem.spec.batch_ticks:
+        return None
     scenarios = problem.scenarios.without_courses(points)
     rest = rest_points(problem, scenarios, problem.ticks)
     tracked = problem.process.cost.tracked
     errors = np.abs(tracked.setpoints(rest.readings) - tracked.values(rest.readings)) / tracked.spans
     usable = np.flatnonzero((errors < _HELD).all(1) & ~rest.is_saturated)
-    if not len(usable) or problem.spec.batch_ticks:
+    if not len(usable):
         return None
     return OperatingPoints.at(problem, *take_rows((scenarios, rest, rest.command), np.resize(usable, len(points))))
 
