@@ -8,7 +8,8 @@ HELD_OUT = range(200, 205)
 HELD_OUT_FOR_TWO = range(210, 215)
 HELD_OUT_FOR_MODELS = range(220, 223)
 HELD_OUT_FOR_DEFAULTS = range(250, 253)
-HELD_OUT_FOR_Q = range(260, 263)
+HELD_OUT_FOR_LIMITS = range(260, 263)
+HELD_OUT_FOR_Q = range(270, 273)
 ON_POLICY = ["trpo", "npg", "ppo", "ppo-penalty", "ppo-lbfgs"]
 REPEAT_PREVIOUS = "popgym:popgym-RepeatPreviousEasy-v0"
 
@@ -116,12 +117,13 @@ SUITES = {
         *(limited("ppo-lagrangian", task) for task in ("Hopper", "HalfCheetah")),
     ],
     "limits-few-samples": [
-        limited("trpo-q", task, 300_000, HELD_OUT_FOR_Q) for task in ("Hopper", "Walker2d", "HalfCheetah", "Ant")
+        limited("trpo-q", task, 300_000, HELD_OUT_FOR_LIMITS) for task in ("Hopper", "Walker2d", "HalfCheetah", "Ant")
     ],
     "dead-actuators": [
         Case(name, f"envpool/{task}", steps, seeds_for_defaults(name), episodes=20, dead=dead)
         for name, task, steps, dead in [
             ("trpo", "Swimmer-v5", 500_000, 1),
+            ("trpo", "Swimmer-v5", 500_000, 5),
             ("trpo", "MountainCarContinuous-v0", 100_000, 5),
             ("ppo", "MountainCarContinuous-v0", 100_000, 5),
             ("trpo-q", "MountainCarContinuous-v0", 20_000, 2),

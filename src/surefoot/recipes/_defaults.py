@@ -32,6 +32,8 @@ NOISE_CORRELATION = _by_kind(0, "piecewise:0.5=0.9,0.85=0")
 NOISE_CAUTION = _by_kind(0, 1)
 # Slow noise that went on for more steps would fill a replay with states in which the agent has fallen over.
 OPENING = _by_kind("inf", 1024)
+# Wider noise would fill a replay with falls, and teach the critics that every move is bad. Choices have no such noise.
+BEARABLE_STD = _by_kind(1, 0.3)
 # A continuous policy takes a shorter step after a batch whose advantages hardly varied.
 PACING = _by_kind(0, 1)
 # A continuous action changes the state by little in one step, and its reward may come a whole stroke later.

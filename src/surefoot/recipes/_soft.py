@@ -13,7 +13,7 @@ from surefoot._learning.update.cost_penalty import CostPenalty
 from surefoot._learning.update.step_replay import StepReplay
 from surefoot.estimators import MaxEntropy, OneStep, QCritic
 from surefoot.optim import LineSearch, Minibatch, NaturalStep
-from surefoot.recipes._defaults import OPENING, PESSIMISM, Q_GAMMA
+from surefoot.recipes._defaults import BEARABLE_STD, OPENING, PESSIMISM, Q_GAMMA
 from surefoot.recipes._recipe import recipe
 from surefoot.recipes._shared import NATURAL_DEFAULTS, line_search, natural_step, slow_noise
 from surefoot.schedules import ByDimensions
@@ -57,7 +57,7 @@ def _q_critic(
 def _early_noise(
     noise_correlation: Scheduled = None, noise_hold: Scheduled = None, cost_limits: Mapping[str, float] | None = None
 ) -> Exploration:
-    """A Q critic learns from any noise without bias, so it can be slower than that of `trpo`.
+    """A Q critic learns from any noise without bias, so it can be slower than that of `trpo`, and narrower.
 
     An environment that has cost limits is not pushed one way for so long, unless that is asked for.
     """
@@ -66,7 +66,8 @@ def _early_noise(
     noise = slow_noise(noise_correlation, noise_hold or _FIRST_HOLD)
     if noise_correlation is not None:
         return noise
-    return replace(noise, noise_correlation=_FADING, opening=OPENING if noise_hold is None else None)
+    opening = OPENING if noise_hold is None else None
+    return replace(noise, noise_correlation=_FADING, opening=opening, bearable_std=BEARABLE_STD)
 
 
 def _penalty(

@@ -153,3 +153,14 @@ def test_a_cut_episode_is_not_counted_and_a_resume_makes_the_same_cuts(tmp_path)
     assert [(line["episode/count"], line["episode/length"]) for line in whole.metrics[3::2]] == [(1, 32), (1, 32)]
     quick_train("trpo", "Pendulum-v1", out=tmp_path, callback=lambda report: True, **settings)
     assert without_timings(surefoot.resume(tmp_path).metrics) == without_timings(whole.metrics)
+
+
+@pytest.mark.parametrize(
+    ("truncates", "given", "wanted"), [(True, None, 0.8), (False, None, 0.3), (False, 0.0, 0.8)], ids=str
+)
+def test_trpo_q_narrows_its_noise_where_episodes_terminate(truncates, given, wanted):
+    """The policy itself has not moved yet. With its whole noise, an ant learnt only to stand still."""
+    env = Counter(8, truncates, action_space=box(shape=(50,)))
+    sizes = {"num_envs": 1, "rollout_steps": 64, "replay_ratio": 1, "replay_batch": 64, "replay_start": 1000}
+    quick_train("trpo-q", env, 2, noise_correlation=given, noise_hold=1, noise_smoothing=1, **sizes)
+    assert np.reshape(env.actions, (2, -1)).std(1) == pytest.approx([0.8, wanted], rel=0.05)

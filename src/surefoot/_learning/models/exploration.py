@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree, UInt32
 
-from surefoot._core.arrays import Scheduled
+from surefoot._core.arrays import Number, Scheduled
 from surefoot._core.batch import Batch
 from surefoot._core.component import Component, checked
 from surefoot._core.seeds import key_at
 from surefoot._settings.kinds import FRACTION, HOLD, POSITIVE, SMOOTHING, STEPS, Optional
-from surefoot.distributions import Distribution
+from surefoot.distributions import Distribution, Gaussian
 
 # This is 2³² over the golden ratio. Its multiples spread evenly, and cost less than a random number.
 _GOLDEN = np.uint32(0x9E3779B9)
@@ -21,6 +21,8 @@ _GOLDEN = np.uint32(0x9E3779B9)
 _SLOW_HOLDS = (32, 16, 8, 8, 4)
 # A longer episode gets another hold after this many steps.
 _STEPS_PER_HOLD_DRAW = 1024
+# This keeps the bound on the noise finite where no episode has terminated.
+_LEAST_UPSET = np.float32(1e-9)
 
 
 class Tally(NamedTuple):
@@ -69,6 +71,8 @@ class Exploration(Component):
             whatever slow noise upsets. It moves towards 1 by the share of all steps so far at which the reward did not
             change, since only a wide search finds a sparse reward.
         opening: If given, `noise_hold` lasts for this many steps of each environment, and then the lengths are drawn.
+        bearable_std: If given, no Gaussian acts with a standard deviation above this, divided by `caution` times the
+            share of all episodes so far that have terminated. Noise that ends episodes is more than the task can bear.
     """
 
     temperature: Scheduled = checked(Optional(POSITIVE), None)
@@ -80,8 +84,11 @@ class Exploration(Component):
     caution: Scheduled = checked(FRACTION, 0.0)
     slow_share: Scheduled = checked(FRACTION, 5 / 16)
     opening: Scheduled = checked(Optional(STEPS), None)
+    bearable_std: Scheduled = checked(Optional(POSITIVE), None)
 
     def __call__(self, policy: Distribution) -> Distribution:
+        if self.bearable_std is not None:
+            policy = _no_wider(policy, self.bearable_std)
         if self.scale is not None:
             policy = policy.with_scale(self.scale)
         if self.temperature is not None:
@@ -93,9 +100,13 @@ class Exploration(Component):
         return any(value is not None for value in (self.temperature, self.epsilon, self.scale))
 
     def _in_view_of(self, tally: Tally) -> "Exploration":
-        correlation = self.noise_correlation * (1 - self.caution * tally.terminated_share)
+        upset = self.caution * tally.terminated_share
+        correlation = self.noise_correlation * (1 - upset)
         slow_share = self.slow_share + (1 - self.slow_share) * tally.flat_share
-        return eqx.tree_at(lambda each: (each.noise_correlation, each.slow_share), self, (correlation, slow_share))
+        now = eqx.tree_at(lambda each: (each.noise_correlation, each.slow_share), self, (correlation, slow_share))
+        if self.bearable_std is None:
+            return now
+        return eqx.tree_at(lambda each: each.bearable_std, now, self.bearable_std / (upset + _LEAST_UPSET))
 
     def _sample(self, behaviour: Distribution, key: UInt32[Array, " 2"], tick: Array, hold: Array) -> PyTree:
         """Draw one environment's action at this tick."""
@@ -146,3 +157,14 @@ class Exploration(Component):
         thresholds = self.slow_share * np.linspace(0, 1, len(_SLOW_HOLDS) + 1, dtype=np.float32)[1:]
         index = (uniform >= thresholds).sum()
         return jnp.array([*_SLOW_HOLDS, 1], np.uint32)[index]
+
+
+def _no_wider(policy: Distribution, std: Number) -> Distribution:
+    """Narrow each Gaussian part whose standard deviation is above `std`."""
+
+    def narrowed(part: Any) -> Any:
+        if not isinstance(part, Gaussian):
+            return part
+        return eqx.tree_at(lambda gaussian: gaussian.log_std, part, jnp.minimum(part.log_std, jnp.log(std)))
+
+    return jax.tree.map(narrowed, policy, is_leaf=lambda part: isinstance(part, Gaussian))

@@ -25,6 +25,7 @@ _ADDED_SETTINGS = {"stagger": False, "noise_smoothing": 1}
 _ADDED_FIELDS = {
     "Exploration.caution": 0.0,
     "Exploration.opening": None,
+    "Exploration.bearable_std": None,
     "Algorithm.pacing": 0.0,
     "Algorithm.terminating_gamma": 1.0,
     "Entropy.dilution": 0.0,
