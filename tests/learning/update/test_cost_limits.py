@@ -202,3 +202,19 @@ def test_with_memory_masks_and_structured_spaces_it_resumes_exactly_and_a_learne
     with small_learner("cpo", CostlyCue(), 4, **settings) as learner:
         drive(learner, CostlyCue())
     assert same_bits(learner.last_policy._model, whole.last_policy._model)
+
+
+@pytest.mark.parametrize(("limit", "episodes"), [(5.0, 160), (50.0, 10)])
+def test_a_close_call_on_the_last_policy_is_settled_by_more_episodes(limit, episodes):
+    """Ten episodes once put a policy 10% over its limit that was 11% under it."""
+    made = []
+
+    class Chancy(Costly):
+        def __init__(self):
+            super().__init__(lambda t: {"cost": self.np_random.random()})
+            made.append(self)
+
+    run = quick_train("trpo-lagrangian", Chancy, 100, cost_limits={"cost": limit})
+    evaluated_steps = sum(env.total_steps for env in made) - run.metrics[-1]["step"]
+    assert 10 * episodes <= evaluated_steps <= 10 * (episodes + 10)
+    assert run.metrics[-1]["eval/cost/cost"] == pytest.approx(5, abs=3 * 0.92 / episodes**0.5)

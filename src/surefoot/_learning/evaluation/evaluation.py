@@ -26,6 +26,8 @@ ENDLESS_EPISODE_STEPS = 1000
 _CAP_WITHOUT_TIME_LIMIT = 30_000
 # This bounds the rounding error of a sum of float32 costs, relative to the sum of their magnitudes.
 _ROUNDING = 2 * float(np.finfo(np.float32).eps)
+# A mean cost within this many standard errors of its limit is a close call.
+_CLOSE_ERRORS = 2.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +81,15 @@ class Evaluation:
         """Sum the costs' excesses over their limits, each as a fraction of its limit."""
         excess = sum(max(self.costs[key] - limit, 0) / (abs(limit) or 1) for key, limit in self.cost_limits.items())
         return math.inf if math.isnan(excess) else excess
+
+    def _is_close_call(self, limits: Mapping[str, Limit]) -> bool:
+        """Tell whether other episodes might well put a mean cost on the other side of its limit."""
+        for key, limit in limits.items():
+            units = self.lengths if limit.per == "step" else np.ones(len(self.lengths))
+            standard_error = np.linalg.norm(self.info[key] - self.costs[key] * units) / units.sum()
+            if abs(self.costs[key] - limit.value) < _CLOSE_ERRORS * standard_error:
+                return True
+        return False
 
     @property
     def _tripped(self) -> np.ndarray:

@@ -25,6 +25,8 @@ from surefoot._settings.run import MODEL_CODE
 from surefoot.errors import EnvError, SettingError, SimulatorError
 
 _EVAL_METRICS = ("eval/return", "eval/std", "eval/length")
+# A close call is settled by this many times the episodes, if they take no more steps than training did.
+_CLOSE_CALL_FACTOR = 16
 _NOT_SEPARATE = "eval_every needs separate environments: pass an id or a function that makes new ones, or set eval_env."
 
 
@@ -113,15 +115,18 @@ class Evaluator:
     def evaluate(self, history: Sequence[Line]) -> Evaluation | None:
         """Evaluate the current policy, and tell the learner its costs. Return `None` if the episodes fail."""
         learner = self._learner
-        policy = learner.policy
         run = learner.plan.run
-        limits = policy._limits
+        limits = learner.policy._limits
         is_endless = bool(limits) and not any(tracker.episodes for tracker in learner.state.costs.values())
         cap = ENDLESS_EPISODE_STEPS if is_endless and self._collector.spec.time_limit is None else None
         learner.evaluated = learner.step, dict.fromkeys(limits, math.nan)
         try:
-            self._collector.restart(policy._actor(deterministic=True), tick=0)
-            result = play(policy, self._collector, run.eval_episodes, tuple(limits), limits, cap, numbered=False)
+            result = self._play(run.eval_episodes, cap)
+            if learner.step >= run.steps and result._is_close_call(limits):
+                # The verdict on the last policy decides whether the run gives any, so chance must not.
+                affordable = int(run.steps // result.lengths.mean())
+                episodes = min(_CLOSE_CALL_FACTOR * run.eval_episodes, affordable)
+                result = self._play(episodes, cap) if episodes > run.eval_episodes else result
         except EnvError as error:  # learning does not depend on it
             warnings.warn(f"The evaluation at step {learner.step:,} failed, and has no score. {error}", stacklevel=1)
             return None
@@ -131,3 +136,8 @@ class Evaluator:
             result = result._unless_summed_over_episodes(limits)
         learner.evaluated = learner.step, result.costs
         return result
+
+    def _play(self, episodes: int, cap: int | None) -> Evaluation:
+        policy = self._learner.policy
+        self._collector.restart(policy._actor(deterministic=True), tick=0)
+        return play(policy, self._collector, episodes, tuple(policy._limits), policy._limits, cap, numbered=False)
