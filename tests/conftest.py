@@ -2,7 +2,6 @@ import gc
 import os
 import secrets
 from importlib import metadata
-from pathlib import Path
 
 # The suite is mostly compilation, which is several times quicker with these. Child processes inherit them.
 os.environ["XLA_FLAGS"] = (
@@ -21,7 +20,7 @@ import hypothesis
 import jax
 import pytest
 
-MAPS = Path("/proc/self/maps")
+from surefoot._core.jax_settings import make_room_for_programs
 
 # Tracing makes millions of short-lived objects, and each full collection walks every imported module.
 gc.set_threshold(100_000, 50, 100)
@@ -55,6 +54,4 @@ def float64():
 def _release_compiled_code():
     """Thousands of live programs would exhaust Linux's 65,530 memory maps. Until then, later tests reuse them."""
     yield
-    if MAPS.exists() and MAPS.read_bytes().count(b"\n") > 35_000:
-        jax.clear_caches()
-        gc.collect()
+    make_room_for_programs()

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import os
 import re
 import warnings
@@ -18,6 +19,8 @@ _MOST_BYTES = 1_000_000_000  # beyond which the cache's oldest programs are drop
 _LEAST_SECONDS = 0.0  # even the smallest program loads several times sooner than it compiles
 # The folder may be one that the user keeps other files in.
 _ENTRY = f"*-{'[0-9a-f]' * 64}-cache"
+_MAPPINGS = Path("/proc/self/maps")
+_MOST_MAPPINGS = Path("/proc/sys/vm/max_map_count")
 # These settings of JAX change the numbers that a run computes.
 _NUMERICAL = ("jax_enable_x64", "jax_threefry_partitionable", "jax_default_matmul_precision")
 # JAX gives this warning for a damaged entry, with the program's name.
@@ -35,6 +38,7 @@ def own_this_process(settings: Mapping[str, object] | None = None) -> None:
     Handing each policy call to another thread takes nearly as long as the call, and its answer is needed at once.
     """
     jax.config.update("jax_cpu_enable_async_dispatch", False)
+    gc.freeze()  # so that no collection, and not the last at exit, walks through JAX's modules again
     # On a GPU, XLA would choose kernels by timing them, and a resumed run might get others.
     flags = os.environ.get("XLA_FLAGS", "")
     if "xla_gpu_autotune_level" not in flags:
@@ -49,6 +53,7 @@ def own_this_process(settings: Mapping[str, object] | None = None) -> None:
 @contextlib.contextmanager
 def compile_cache(enabled: bool) -> Iterator[None]:
     """Use JAX's persistent cache for the length of the block. A cache that the user has set up is left in charge."""
+    make_room_for_programs()
     folder = _folder() if enabled and not jax.config.values["jax_compilation_cache_dir"] else None
     if folder is None:
         yield
@@ -76,6 +81,18 @@ def compile_cache(enabled: bool) -> Iterator[None]:
     finally:
         warnings.showwarning = show
         _configure(theirs)
+
+
+def make_room_for_programs() -> None:
+    """Drop the programs in memory before they use up Linux's allowance of mappings, at which XLA aborts the process.
+
+    One update takes thousands, so a sweep of some dozen variants in one process would get there.
+    """
+    with contextlib.suppress(OSError):
+        mappings = _MAPPINGS.read_bytes().count(b"\n")
+        if mappings > int(_MOST_MAPPINGS.read_text()) // 2:
+            jax.clear_caches()
+            gc.collect()
 
 
 @functools.cache
