@@ -1,4 +1,7 @@
+import contextlib
 import dataclasses
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
 import equinox as eqx
@@ -21,12 +24,14 @@ from surefoot._learning.update.learn import learn, remember
 from surefoot._learning.update.refusals import check_combination
 from surefoot._learning.update.state import State
 from surefoot._learning.update.step_replay import StepBuffer, StepReplay
-from surefoot._remote.resources import check_fits
+from surefoot._remote.resources import check_fits, usable_cores
 from surefoot.errors import IncompatibleError
 
 
 class GradientLearner(BaseLearner[Batch]):
     """This learner passes rollouts of a fixed length to `learn`."""
+
+    _is_compiled = False
 
     def __init__(self, plan: Plan, spec: EnvSpec) -> None:
         super().__init__(plan, spec)
@@ -54,7 +59,22 @@ class GradientLearner(BaseLearner[Batch]):
         return Actor(model, exploration, keeps_distribution=self.plan.algorithm.needs_behaviour)
 
     def gather(self, collector: Collector) -> Batch:
-        return collector.collect(self.begin_rollout(collector), self.plan.run.rollout_steps)
+        with self._compiling_meanwhile():
+            return collector.collect(self.begin_rollout(collector), self.plan.run.rollout_steps)
+
+    @contextlib.contextmanager
+    def _compiling_meanwhile(self) -> Iterator[None]:
+        """The first time, have another core compile the update for the length of the block."""
+        if self._is_compiled or usable_cores() == 1:
+            yield
+            return
+        self._is_compiled = True
+        lowered = cast(Any, compiled_learn).lower(*self._arguments(self.blank_rollout()))
+        pool = ThreadPoolExecutor(1)
+        compilation = pool.submit(lowered.compile)
+        pool.shutdown(wait=False)
+        yield
+        compilation.result()
 
     def begin_rollout(self, collector: Collector) -> Actor:
         self.lap()
