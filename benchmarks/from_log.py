@@ -1,6 +1,6 @@
 """Controllers for the eight plants from their PIDs' logs: by `design` in a model, and by a `Learner` on the plant.
 
-    python benchmarks/from_log.py design|pid|correction|rig|short [--plants tank motor] [--seeds 181 182 183]
+    python benchmarks/from_log.py design|pid|correction|rig|short [--plants tank motor] [--seeds 191 192 193]
     python benchmarks/from_log.py table
 
 The PIDs are those that release 0.2.0 tuned, with no margins. `design` tries every structure, and `pid` that one alone.
@@ -27,7 +27,7 @@ from plants import EPISODES, EVALUATION_SEED, TASKS, record
 import surefoot
 from surefoot._control.tasks.task import keywords_of
 
-SEEDS = (181, 182, 183)
+SEEDS = (191, 192, 193)
 LOGGED_EPISODES = 10
 DETUNING = 4
 TUNED = Path(__file__).parents[1] / "tests" / "fixtures" / "pinned-loops"

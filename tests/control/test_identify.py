@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import types
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from surefoot import PID, Plant, Task
 from surefoot._cli.main import main
 from surefoot._control.identification import climb, ensembles, ladder
 from surefoot._control.tasks.task import pinned_to, problem_of
+from surefoot._core.arrays import take_rows
 from surefoot._design.task_training import training_scenarios
 from surefoot.errors import RunFolderError, SettingError
 
@@ -174,13 +176,15 @@ def test_in_a_model_a_network_is_trained_from_first_commands_all_over_the_range(
     assert 0.4 < np.isclose(commands, problem.spec.guard.rest[0]).mean() < 0.6
 
 
-def test_a_correction_from_a_network_model_is_not_handed_over(model):
+@pytest.mark.parametrize("wrappers", [[], [lambda env: env]], ids=["bare", "wrapped"])
+def test_a_correction_from_a_network_that_runs_away_is_not_handed_over(model, wrappers):
     """One that halved the cost in a reactor's model lost the reactor."""
     network = copy.copy(model)
-    network.fit = dataclasses.replace(model.fit, kind="network")
+    network.fit = dataclasses.replace(model.fit, kind="network", runs_away=True)
     task = Task(network, setpoints={"PV": (20, 30)}, duration=20)
     with pytest.warns(UserWarning, match="trained in a network's model"):
-        run = surefoot.train("trpo-diff", task, base=PID("PV", "OP", 0.1, 0.02, bias=50), steps=20_000, hidden=[8])
+        base = PID("PV", "OP", 0.1, 0.02, bias=50)
+        run = surefoot.train("trpo-diff", task, base=base, steps=20_000, hidden=[8], wrappers=wrappers)
         assert run.metrics[-1]["base/beaten"] and run.policy._authority == 0 < run.last_policy._authority
 
 
@@ -221,7 +225,7 @@ def test_a_resonance_gets_a_linear_model_and_none_with_the_wrong_sign_is_kept(mo
     assert again._parameters == model._parameters and again._dead_time.ranges[0].span > 0
 
     [(family, validation, process, _, is_closed_loop)] = climbs
-    monkeypatch.setattr(family, "networks", lambda base: {})
+    monkeypatch.setattr(family, "networks", lambda designs: [])
     assert not climb.Climb(family, validation, process, -np.ones((1, 1)), is_closed_loop).members(has_process=False)
 
 
@@ -333,3 +337,45 @@ def test_from_a_csv_to_a_better_controller_with_one_config_file(log, tmp_path, m
             )
         costs.append(abs(true_response(op) - setpoints).sum())
     assert costs[0] < 0.85 * costs[1], "on the true plant"
+
+
+def test_a_task_stays_inside_its_limits_by_twice_the_model_s_error(model):
+    def bound(plant, high):
+        criteria = problem_of(Task(plant, setpoints={"PV": (20, 30)}, limits={"PV": (0, high)}, duration=20)).criteria
+        return next(each.bound for each in criteria if each.key == "worst_case_excess")
+
+    assert bound(model, 50) == pytest.approx(-2 * model.fit.window_rmse["PV"] / 50)
+    rough = copy.copy(model)._with_fit(dataclasses.replace(model.fit, window_rmse={"PV": 100.0}))
+    assert -0.2 < bound(rough, 50) < -0.1, "no more than half of the room"
+
+
+def test_under_feedback_every_member_has_the_plant_s_own_gain_at_each_level():
+    """Members that saw the level move learnt the unmeasured leak, and some ran away under another controller."""
+    rng = np.random.default_rng(0)
+
+    def after_a_tick(level, inflow, leak=0.025):
+        return level + (inflow - 0.5 * np.sqrt(level) - leak) / (1 + 8 * level**2)
+
+    rows = []
+    level = 0.5
+    integral = 0.38
+    for setpoint, leak in zip(rng.uniform(0.2, 0.9, 20).repeat(45), rng.uniform(0, 0.05, 30).repeat(30), strict=True):
+        reading = level + rng.normal(0, 0.002)
+        integral += 0.1 * (setpoint - reading)
+        rows.append((np.clip(integral + 0.8 * (setpoint - reading), 0, 1), reading))
+        level = after_a_tick(level, rows[-1][0], leak)
+    found = surefoot.identify(pd.DataFrame(rows, columns=["u", "y"]), inputs={"u": (0, 1)}, outputs=["y"], dt=1)
+    assert found.fit.kind == "network" and not found.fit.runs_away
+
+    learnt = found._dynamics.learnt
+    assert np.abs(learnt.starts.output_leads[:, 0] * learnt.outputs.stds).max() < 0.01, "every start is calm"
+    for index in range(len(learnt.members.linear)):
+        member = copy.copy(found)
+        alone = learnt._replace(members=take_rows(learnt.members, [index]))
+        member._dynamics = dataclasses.replace(found._dynamics, learnt=alone)
+        for level in (0.3, 0.55, 0.8):
+            rest = 0.5 * level**0.5 + 0.025
+            past = {"u": [rest] * 9, "y": [level] * 9}
+            low, high = (member.simulate({"u": [rest + step] * 4}, past=past)["y"][-1] for step in (-0.05, 0.05))
+            true_low, true_high = (functools.reduce(after_a_tick, [rest + step] * 3, level) for step in (-0.05, 0.05))
+            assert high - low == pytest.approx(true_high - true_low, rel=0.25)

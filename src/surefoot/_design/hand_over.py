@@ -7,12 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
-import scipy.special
+import scipy
 
 from surefoot._control.controllers.monitor import Envelope, envelope_of
 from surefoot._control.controllers.spec import ControllerSpec
 from surefoot._control.identification.identified_plant import IdentifiedPlant
-from surefoot._control.plants.plant import Plant
 from surefoot._control.review.experiments import ClosedLoop
 from surefoot._control.simulation import Simulation, Trace
 from surefoot._control.tasks.problem import Problem
@@ -48,6 +47,19 @@ class KeepsCriteria(Protocol):
 
 
 def against_base(learner: BaseLearner[Any], trained_on: Collector) -> Line:
+    """Give the metrics that decide whether the correction is handed over."""
+    return _compared(learner, trained_on) | {"base/trusted": not _may_lose_the_plant(learner)}
+
+
+def _may_lose_the_plant(learner: BaseLearner[Any]) -> bool:
+    """A log of an unstable, nonlinear plant cannot show how near to a runaway a bolder controller may go."""
+    source = cast(TaskSource, learner.plan.env)
+    is_task = source.make_task is not None or learner.state.model.description is not None
+    task = source.task(learner.plan.run.env_kwargs) if is_task else None
+    return task is not None and isinstance(task.plant, IdentifiedPlant) and task.plant.fit.runs_away
+
+
+def _compared(learner: BaseLearner[Any], trained_on: Collector) -> Line:
     """Give the metrics of the comparison. There are none if no further environment can be made.
 
     On a task, the same episodes and some in its corners show the policy's fallback monitor what is normal.
@@ -70,12 +82,7 @@ def against_base(learner: BaseLearner[Any], trained_on: Collector) -> Line:
     if not line["base/beaten"] and line.get("base/broken_gain", 0) >= 0 and isinstance(learner, KeepsCriteria):
         line["base/beaten"] = learner.mends_the_base()
     learner.calibrations = {} if envelope is None else {learner.step: envelope}
-    return line | {"base/trusted": task is None or not _is_a_network(task.plant)}
-
-
-def _is_a_network(plant: Plant) -> bool:
-    """A correction can gain in such a model by going where the log never did, and then lose the real plant."""
-    return isinstance(plant, IdentifiedPlant) and plant.fit.kind == "network"
+    return line
 
 
 def on_task(policy: Policy, problem: Problem, count: int, seed: int) -> tuple[Line, Envelope]:

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from surefoot._control.identification.ensembles import LINEAR, SECOND_ORDER, Family
+from surefoot._control.identification.ensembles import LINEAR, SECOND_ORDER, Design, Family
 from surefoot._control.identification.validation import Forecast, Validation
 from surefoot._control.plants.predictor import Weights
 
@@ -55,14 +55,16 @@ class Climb:
             best = [self._linear]
         errors = self._validation.errors(self._forecast(best), self._family.windows[_LONGEST])
         if self._validation.held_out and (errors > NEGLIGIBLE * self._validation.log.outputs.std(0)).any():
-            ensemble = self._ensemble()
-            if ensemble and self._is_clearly_better(ensemble, best):
-                best = ensemble
+            for designs in self._family.ensembles(self._linear, self._is_closed_loop):
+                ensemble = self._ensemble(designs)
+                if ensemble and self._is_clearly_better(ensemble, best):
+                    best = ensemble
         return {name: self._members[name].finished for name in best if name != PROCESS}
 
-    def _ensemble(self) -> list[str]:
+    def _ensemble(self, designs: list[Design]) -> list[str]:
         """Fit the networks, and give those that are sound, and fit the whole log nearly as well as the best."""
-        nonlinear = self._family.networks(self._linear)
+        first = len(self._members) - len(self._family.linear) + 1
+        nonlinear = {f"network {number}": each for number, each in enumerate(self._family.networks(designs), first)}
         self._members |= nonlinear
         errors = {}
         for name in filter(self._is_sound, nonlinear):

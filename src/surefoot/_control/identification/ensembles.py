@@ -1,6 +1,7 @@
 """The two upper rungs of the ladder are a linear state-space model, and an ensemble that adds networks to it."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -25,14 +26,20 @@ _HIDDEN_UNITS = 4
 # readings times the taps stay under this.
 _SIZE_OF_ALL_DRAWS = 5000
 _MOST_DRAWS = 4
+# From a closed loop, an ensemble has this many networks of one design.
+_MEMBERS_UNDER_FEEDBACK = 4
 # The log is cut into this many blocks, and each gives episodes one start.
 _START_BLOCKS = 24
+# This share of the rows counts as near each end of an output's range.
+_END = 0.05
 # A response has no clear sign if it ends within this share of its own peak.
 _CLEAR_RESPONSE = 0.2
 # In standard deviations. A model has run away if it ends this far from where it would have without a pulse.
 _RUNAWAY = 3.0
 # This flags the quickest of the time scales.
 QUICKEST = np.eye(SCALES)[0]
+# This flags the two quickest. With only one, a model from a closed loop may have half of the true gain.
+_QUICK = np.arange(SCALES) < 2
 _ALL_ROWS = slice(0, None)
 
 
@@ -40,6 +47,19 @@ class Member(NamedTuple):
     early: Weights
     """These are its weights before it has learnt from the held-out rows."""
     finished: Weights
+
+
+class Design(NamedTuple):
+    """This says how one member is built."""
+
+    linear: Weights
+    """Its fit starts from this linear model."""
+    view: np.ndarray
+    """This flags the features that its network sees."""
+    anchor: Weights | None = None
+    """Its linear map stays near this one's."""
+    is_scheduled: bool = False
+    """Its speed may vary with the levels, as a tank's does whose area varies."""
 
 
 class Family:
@@ -64,7 +84,9 @@ class Family:
         # Where the plant is of low order, the slow running means would only learn the habits of the log.
         low_order = self._mask(outputs=1, output_leads=QUICKEST, inputs=1)
         full = self._mask(outputs=1, output_leads=1, inputs=1, input_leads=1)
-        self._predictor, guesses = first_guesses(self._log, self._taps, scale, [low_order, full])
+        quick = self._mask(outputs=1, output_leads=_QUICK, inputs=1, input_leads=_QUICK)
+        self._predictor, guesses = first_guesses(self._log, self._taps, scale, [low_order, full, quick])
+        self._quick_guess = guesses.pop()
         self._rows = rows_of(self._log, self._taps, self._predictor.rates)
         self._starts: Past = take_rows(self._rows.pasts, _starting_rows(self._rows, self._predictor.rates))
         self._fitter = Fitter(self._predictor, self._rows, scale, warm_up=max(tap.delay for tap in self._taps) + 2)
@@ -72,30 +94,38 @@ class Family:
         self.windows = max((windows for _, windows in fits), key=len)
         self.linear = {SECOND_ORDER: self._member(fits[0][0]), LINEAR: self._member(fits[1][0])}
 
-    def networks(self, base: str) -> dict[str, Member]:
-        """Fit networks that correct a linear model. A log has few separate events, so each sees little."""
+    def ensembles(self, base: str, is_closed_loop: bool) -> list[list[Design]]:
+        """Give the ensembles to try, from the simplest. A log has few separate events, so each network sees little."""
         linear = self.linear[base].early
+        levels = self._mask(outputs=1, inputs=1)
         if base == SECOND_ORDER:
             # A valve's curve depends on the levels, and friction on the rates.
-            views = [self._mask(outputs=1, inputs=1), self._mask(output_leads=QUICKEST)] * 2
-        else:
-            draws = int(np.clip(_SIZE_OF_ALL_DRAWS // (self._log.outputs.size * len(self._taps)), 1, _MOST_DRAWS))
-            scales = np.tile(np.eye(SCALES), (draws, 1))
-            views = [self._mask(outputs=1, output_leads=own, inputs=1, input_leads=1 - own) for own in scales]
+            rates = self._mask(output_leads=QUICKEST)
+            return [[Design(linear, levels, anchor=linear), Design(linear, rates, anchor=linear)] * 2]
+        if is_closed_loop:
+            # A network that saw the signals move would learn the loads and the controller's habits. It would fit the
+            # log more closely, and run away under any other controller.
+            quick, _ = self._fitter.fit_lengthening(self._quick_guess, self._is_learnt)
+            kinds = [Design(quick, levels, is_scheduled=True), Design(linear, levels, linear, is_scheduled=True)]
+            return [[kind] * _MEMBERS_UNDER_FEEDBACK for kind in kinds]
+        draws = int(np.clip(_SIZE_OF_ALL_DRAWS // (self._log.outputs.size * len(self._taps)), 1, _MOST_DRAWS))
+        views = [self._mask(outputs=1, output_leads=own, inputs=1, input_leads=1 - own) for own in np.eye(SCALES)]
+        return [[Design(linear, view, linear, is_scheduled=draw % 2 == 0) for draw in range(draws) for view in views]]
 
-        def fitted(number: int) -> Member:
+    def networks(self, designs: Sequence[Design]) -> list[Member]:
+        """Fit a network that corrects a linear model, for each design."""
+
+        def fitted(number: int, design: Design) -> Member:
             rng = np.random.default_rng([self._seed, number])
-            weights = with_network(linear, _HIDDEN_UNITS, rng, views[number])
-            # In every other draw the speed may vary with the levels too, as a tank's does whose area varies.
-            if base == LINEAR and number // SCALES % 2 == 0:
+            weights = with_network(design.linear, _HIDDEN_UNITS, rng, design.view)
+            if design.is_scheduled:
                 weights = weights._replace(schedule=weights.schedule + 1e-6)  # the fit leaves a weight of 0 alone
             for window in self.windows:
-                weights = self._fitter.fit(weights, window, self._is_learnt, rng.random(), linear)
-            return self._member(weights, linear)
+                weights = self._fitter.fit(weights, window, self._is_learnt, rng.random(), design.anchor)
+            return self._member(weights, design.anchor)
 
         with ThreadPoolExecutor(usable_cores()) as pool:
-            members = pool.map(fitted, range(len(views)))
-            return {f"network {number}": member for number, member in enumerate(members, 1)}
+            return list(pool.map(fitted, itertools.count(), designs))
 
     def forecast(self, members: Sequence[Weights]) -> Forecast:
         return functools.partial(self._forecast, members)
@@ -185,14 +215,17 @@ def feature_mask(
 
 
 def _starting_rows(rows: Rows, rates: np.ndarray) -> np.ndarray:
-    """Choose a calm row near the middle, the calmest of each block, and those where an output is at an extreme.
+    """Choose a calm row near the middle, the calmest of each block, and the calmest near each end of each output.
 
-    From starts that are all alike, a policy would learn one opening by heart.
+    From starts that are all alike, a policy would learn one opening by heart. The very end may be the turning point
+    of a swing, from which no controller could keep a limit.
     """
     outputs = rows.pasts.outputs
     input_leads = rows.taps[:, None] - rows.pasts.tap_means
     leads = np.concatenate([rows.pasts.output_leads, input_leads], 2)
     motion = np.abs(leads * np.sqrt(rates / rates.min())).sum((1, 2))
+    ends = [*(outputs <= np.quantile(outputs, _END, 0)).T, *(outputs >= np.quantile(outputs, 1 - _END, 0)).T]
+    near_ends = [np.where(is_near, motion, np.inf).argmin() for is_near in ends]
     # Early in a stretch, the running means have not yet seen enough to show any motion.
     motion = np.where(rows.age > np.median(rows.age) / 4, motion, np.inf)
 
@@ -200,4 +233,4 @@ def _starting_rows(rows: Rows, rates: np.ndarray) -> np.ndarray:
     middle = np.argmin(motion + 0.3 * distance_from_mean)
     blocks = np.array_split(np.arange(len(motion)), _START_BLOCKS)
     calmest = [block[motion[block].argmin()] for block in blocks]
-    return np.array([middle, *calmest, *outputs.argmin(0), *outputs.argmax(0)])
+    return np.array([middle, *calmest, *near_ends])

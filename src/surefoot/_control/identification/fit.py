@@ -44,6 +44,7 @@ class Fit:
         holding_rmse: The error of holding the last reading over each window, which a model should be well under.
         held_out: The times at which that quarter begins and ends. It is one in which the inputs move. If they move
             at one place alone, this is `None`, and the errors are those of the rows that were learnt from.
+        runs_away: Whether a member of a `network` model fails to come back after a pulse of an input.
     """
 
     rmse: dict[str, float]
@@ -62,6 +63,7 @@ class Fit:
     process: dict[tuple[str, str], StepResponse] = dataclasses.field(default_factory=dict)
     holding_rmse: dict[str, float] = dataclasses.field(default_factory=dict)
     held_out: tuple[float, float] | None = None
+    runs_away: bool = False
 
     def plot(self, out: str | os.PathLike[str]) -> Path:
         """Draw the whole log beside the model's simulation of it, with the held-out part shaded.

@@ -37,6 +37,7 @@ class Rung(NamedTuple):
         process: As `Fit` has it.
         notes: A sentence on each thing that the user should know of.
         learnt: The arrays of a state-space model.
+        runs_away: As `Fit` has it.
     """
 
     kind: str
@@ -47,6 +48,7 @@ class Rung(NamedTuple):
     process: dict[tuple[str, str], StepResponse]
     notes: list[str]
     learnt: Learnt | None = None
+    runs_away: bool = False
 
     def forecast(self, windows: Sequence[slice]) -> np.ndarray:
         return np.median([self.tried[name](windows) for name in self.used], 0)
@@ -93,8 +95,9 @@ class Ladder:
             return first._replace(tried=climb.tried)
 
         places, ticks = learnt.taps.T
+        is_linear = members.keys() <= family.linear.keys()
         return Rung(
-            kind="linear" if members.keys() <= family.linear.keys() else "network",
+            kind="linear" if is_linear else "network",
             tried=climb.tried,
             used=list(members),
             window=family.windows[-1],
@@ -102,6 +105,7 @@ class Ladder:
             process=summary,
             notes=self._notes_on(clear_drifts),
             learnt=learnt,
+            runs_away=not is_linear and any(map(family.runs_away, members.values())),
         )
 
     def doubt_about(self, name: str, rung: Rung) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
-import scipy.fft
+import scipy
 
 # The spectrum's corner frequencies lie this factor apart, which follows any smooth one closely enough.
 _CORNER_RATIO = 4.0

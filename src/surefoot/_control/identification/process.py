@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import scipy.signal
+import scipy
 
 from surefoot._control.identification.stretches import Stretches
 from surefoot._display.text import aligned, as_text

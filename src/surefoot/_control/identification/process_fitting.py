@@ -5,7 +5,7 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-import scipy.signal
+import scipy
 from numpy.typing import ArrayLike
 
 from surefoot._control.identification.noise import Spectrum

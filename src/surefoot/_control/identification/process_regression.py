@@ -5,7 +5,7 @@ import functools
 from typing import NamedTuple, Self
 
 import numpy as np
-import scipy.optimize
+import scipy
 
 from surefoot._control.identification.noise import Spectrum
 from surefoot._control.identification.process import Timing

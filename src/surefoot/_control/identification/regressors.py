@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.signal
+import scipy
 
 from surefoot._control.identification.stretches import Stretches
 from surefoot._control.plants.predictor import Past, features

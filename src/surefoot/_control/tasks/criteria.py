@@ -78,7 +78,9 @@ class Criterion(NamedTuple):
         return f"at {'least' if self.is_least else 'most'} {self.bound:.3g}"
 
 
-def default_criteria(spec: ControllerSpec, scenarios: Scenarios, has_safe_command: bool) -> tuple[Criterion, ...]:
+def default_criteria(
+    spec: ControllerSpec, scenarios: Scenarios, has_safe_command: bool, spare_excess: float
+) -> tuple[Criterion, ...]:
     criteria = []
     for output in spec.tracked_outputs:
         criteria.append(Criterion(f"offset/{output.name}", _OFFSET * output.span))
@@ -92,7 +94,7 @@ def default_criteria(spec: ControllerSpec, scenarios: Scenarios, has_safe_comman
         criteria.append(Criterion(f"delay_margin/{each.name}", _DELAY_MARGIN * spec.dt * (delay.high + 0.5)))
     # Without limits, an episode is broken only if the plant is lost.
     criteria.append(Criterion("broken_rate_bound", _BROKEN_RATE) if spec.limits else Criterion("broken_episodes", 0))
-    criteria.append(Criterion("worst_case_excess", 0, limit_penalty))
+    criteria.append(Criterion("worst_case_excess", 0 - spare_excess, limit_penalty))
     criteria.append(Criterion("guard_share", _GUARD_SHARE))
     if spec.tracked:
         criteria.append(Criterion("unreachable_points", _UNREACHABLE_POINTS))

@@ -110,7 +110,7 @@ def pose(plant: Plant, keywords: TaskKeywords) -> Posed:
         process=process,
         scenarios=scenarios,
         spec=spec,
-        criteria=default_criteria(spec, scenarios, has_safe_command),
+        criteria=default_criteria(spec, scenarios, has_safe_command, scales.spare_excess(plant._held_out_errors)),
         signal_names=tuple(calibration.names),
         logged=dict(plant._logged),
         held_out_errors=dict(plant._held_out_errors),

@@ -9,6 +9,9 @@ from surefoot._control.ranges import Range
 from surefoot._control.tasks.calibration import Calibration
 from surefoot.errors import SettingError
 
+# A model's error stays within this many of its root mean square about 95% of the time.
+_ERRORS_SPARED = 2
+
 
 @dataclasses.dataclass(frozen=True)
 class Scales:
@@ -39,6 +42,18 @@ class Scales:
         limit = self.limits[name]
         distances = [abs(end - value) for end in limit for value in self._usual(name) if math.isfinite(end)]
         return _first_span(limit.span, max(distances), self.calibration.spread(name))
+
+    def spare_excess(self, errors: Mapping[str, float]) -> float:
+        """Give how far to stay inside the limits, in their spans, where the signals are known only to these errors.
+
+        It is at most half of the room that the starts and the set points leave.
+        """
+        shares = [0.0]
+        for name in self.limits.keys() & errors.keys():
+            usual = self._usual(name)
+            room = min(usual.low - self.limits[name].low, self.limits[name].high - usual.high)
+            shares.append(min(_ERRORS_SPARED * errors[name], room / 2) / self.span_of_limit(name))
+        return max(shares)
 
     def reach(self, name: str) -> float:
         """Give the largest error that the starts and the set points can cause, in spans."""

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-import scipy.special
+import scipy
 from jaxtyping import Array
 
 from surefoot._control.controllers.spec import Scaling, setpoint_of
