@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from bs4 import UnicodeDammit
 from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
@@ -82,6 +81,8 @@ def decoded(content: bytes) -> str:
     """A byte-order mark decides, then UTF-8, then what older Windows editors save. Lines end in a line feed."""
     if not content:
         return ""
+    from bs4 import UnicodeDammit  # only now, since most commands read no document
+
     text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 

@@ -104,7 +104,8 @@ class Controller(eqx.Module):
         Returns:
             The bound controller. This one does not change.
         """
-        spec = getattr(task, "metadata", {}).get("description")
+        metadata = getattr(task, "metadata", None)
+        spec = metadata.get("description") if isinstance(metadata, Mapping) else None
         if not isinstance(spec, ControllerSpec):
             raise SettingError(f"bind needs a Task, not {brief(task)}.")
         return bound_to(self, spec)

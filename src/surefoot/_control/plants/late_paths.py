@@ -9,7 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
+import scipy
 from jaxtyping import Array, PyTree
 
 from surefoot._control.plants.dead_time import DeadTime, check_states_for, delayed, in_ticks

@@ -5,7 +5,7 @@ import functools
 from typing import Any
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from surefoot._control.plants.slopes import Slopes
 from surefoot._control.systems.realization import Realization

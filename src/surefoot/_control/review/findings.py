@@ -1,7 +1,7 @@
 """The figures of a review's experiments, each with the case that decided it."""
 
 import numpy as np
-from scipy.special import betaincinv
+import scipy
 
 from surefoot._control.levels import is_on
 from surefoot._control.review import measures
@@ -49,7 +49,7 @@ def of_episodes(problem: Problem, points: np.ndarray, noise: np.ndarray, played:
     excess = played.excess.max(1)
     broken = int((excess > 0).sum())
     kept = len(excess) - broken
-    rate_bound = float(betaincinv(broken + 1, kept, _CONFIDENCE)) if kept else 1.0
+    rate_bound = float(scipy.special.betaincinv(broken + 1, kept, _CONFIDENCE)) if kept else 1.0
     case = worst(excess) if broken else None
     return findings | {"broken_episodes": Finding(broken, case), "broken_rate_bound": Finding(rate_bound, case)}
 

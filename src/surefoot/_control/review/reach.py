@@ -4,7 +4,7 @@ import contextlib
 import itertools
 
 import numpy as np
-import scipy.optimize
+import scipy
 
 from surefoot._control.plants.clock import CLOCK
 from surefoot._control.plants.slopes import vectors_of

@@ -1,7 +1,7 @@
 """Anti-windup for any sampled linear controller, by the conditioning of its slow states."""
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from surefoot._control.systems.realization import Realization, reachable
 

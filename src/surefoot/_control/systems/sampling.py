@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from surefoot._control.systems.realization import Realization
 

@@ -6,7 +6,7 @@ All signals are in spans, and all times in ticks.
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from surefoot._control.systems.realization import Realization
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import scipy.optimize
+import scipy
 
 from surefoot._control.controllers.spec import ControllerSpec
 from surefoot._control.ranges import check_known

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy
 
 from surefoot._control.review.review import Review, figure_text
 from surefoot._display.text import aligned, as_text
@@ -96,7 +96,7 @@ class Cell:
         count = len(gains)
         interval = None
         if count > 1:
-            half_width = float(stdtrit(count - 1, 0.975) * gains.std(ddof=1) / math.sqrt(count))
+            half_width = float(scipy.special.stdtrit(count - 1, 0.975) * gains.std(ddof=1) / math.sqrt(count))
             interval = mean - half_width, mean + half_width
         return dataclasses.replace(self, difference=mean, interval=interval)
 

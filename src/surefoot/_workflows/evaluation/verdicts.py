@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeAlias
 
-from bs4 import BeautifulSoup, SoupStrainer
-
 from surefoot._control.review.review import Review
 from surefoot._files.storage import FORMAT, check_format, read_text
 from surefoot._settings.documents import parse_json
@@ -101,6 +99,8 @@ def _verdicts_in(reviewed: object) -> list[Verdict]:
 
 
 def _read_page(path: Path) -> list[Verdict]:
+    from bs4 import BeautifulSoup, SoupStrainer  # only now, since training reads no page
+
     page = BeautifulSoup(read_text(path), "html.parser", parse_only=SoupStrainer("meta"))
     element = page.find("meta", attrs={"name": _META_NAME})
     if element is None:

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from surefoot._control.linearization import LinearLoop
 from surefoot._control.review.experiments import ClosedLoop

@@ -3,7 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from surefoot._control.linearization import LinearLoop
 from surefoot._control.systems.reduction import reached

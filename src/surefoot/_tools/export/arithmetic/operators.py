@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.special
+import scipy
 
 REAL = np.dtype(np.float32)
 INTEGER = np.dtype(np.int32)
