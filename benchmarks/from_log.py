@@ -1,12 +1,12 @@
 """Controllers for the eight plants from their PIDs' logs: by `design` in a model, and by a `Learner` on the plant.
 
-    python benchmarks/from_log.py design|pid|correction|rig|short [--plants tank motor] [--seeds 191 192 193]
+    python benchmarks/from_log.py design|pid|correction|rig|short [--plants tank motor] [--seeds 192 193 194]
     python benchmarks/from_log.py table
 
-The PIDs are those that release 0.2.0 tuned, with no margins. `design` tries every structure, and `pid` that one alone.
-`correction` trains `trpo-diff` in the model, on top of the logged PID. Under `rig` the `Learner` gets the log too.
-Under `short` it gets none, and a PID with a quarter of the gains. Each plant and seed has a process of its own, and
-those that are already in the results are left out.
+The PIDs are those that release 0.2.0 tuned, with no margins. `design` tries the usual structures, and `pid` that one
+alone. `correction` trains `trpo-diff` in the model, on top of the logged PID. Under `rig` the `Learner` gets the log
+too. Under `short` it gets none, and a PID with a quarter of the gains. Each plant and seed has a process of its own,
+and those that are already in the results are left out.
 """
 
 import argparse
@@ -27,7 +27,7 @@ from plants import EPISODES, EVALUATION_SEED, TASKS, record
 import surefoot
 from surefoot._control.tasks.task import keywords_of
 
-SEEDS = (191, 192, 193)
+SEEDS = (192, 193, 194)
 LOGGED_EPISODES = 10
 DETUNING = 4
 TUNED = Path(__file__).parents[1] / "tests" / "fixtures" / "pinned-loops"

@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from surefoot._control.identification.fitting import Fitter, Rows, first_guesses, rows_of, simulated, with_network
+from surefoot._control.identification.fitting import (
+    WINDOWS,
+    Fitter,
+    Rows,
+    first_guesses,
+    rows_of,
+    simulated,
+    with_network,
+)
 from surefoot._control.identification.regressors import SCALES, Tap, find_taps
 from surefoot._control.identification.stretches import Stretches
 from surefoot._control.identification.validation import Forecast
@@ -93,6 +101,10 @@ class Family:
         fits = [self._fitter.fit_lengthening(guess, is_learnt) for guess in guesses]
         self.windows = max((windows for _, windows in fits), key=len)
         self.linear = {SECOND_ORDER: self._member(fits[0][0]), LINEAR: self._member(fits[1][0])}
+
+    @property
+    def has_short_windows(self) -> bool:
+        return len(self.windows) < len(WINDOWS)
 
     def ensembles(self, base: str, is_closed_loop: bool) -> list[list[Design]]:
         """Give the ensembles to try, from the simplest. A log has few separate events, so each network sees little."""

@@ -44,7 +44,8 @@ class Fit:
         holding_rmse: The error of holding the last reading over each window, which a model should be well under.
         held_out: The times at which that quarter begins and ends. It is one in which the inputs move. If they move
             at one place alone, this is `None`, and the errors are those of the rows that were learnt from.
-        runs_away: Whether a member of a `network` model fails to come back after a pulse of an input.
+        runs_away: Whether a `network` model may be of an unstable plant. It could then be fitted only over short
+            windows, or one of its members fails to come back after a pulse of an input.
     """
 
     rmse: dict[str, float]

@@ -16,7 +16,7 @@ from surefoot._control.plants.predictor import Past, Predictor, Weights, feature
 from surefoot._core.arrays import select, stack, take_rows
 
 # The windows' lengths are in time scales.
-_WINDOWS = (0.25, 1, 4, 16)
+WINDOWS = (0.25, 1, 4, 16)
 # In standard deviations of the outputs. A window lengthens only while the error over the longer one is under this.
 _MOST_ERROR = 0.7
 # Nor does it lengthen once that makes the error over the shortest window grow by this factor.
@@ -172,7 +172,7 @@ class Fitter:
         self._predictor = predictor
         self._rows = jax.device_put(rows)
         self._age = rows.age - warm_up
-        self._windows = [max(round(scale * scales), 2 + place) for place, scales in enumerate(_WINDOWS)]
+        self._windows = [max(round(scale * scales), 2 + place) for place, scales in enumerate(WINDOWS)]
         self._counted = rows.is_read * (self._age > 0)[:, None]
 
     def errors(self, weights: Weights, window: float, rows: slice | np.ndarray) -> np.ndarray:

@@ -105,7 +105,7 @@ class Ladder:
             process=summary,
             notes=self._notes_on(clear_drifts),
             learnt=learnt,
-            runs_away=not is_linear and any(map(family.runs_away, members.values())),
+            runs_away=not is_linear and (family.has_short_windows or any(map(family.runs_away, members.values()))),
         )
 
     def doubt_about(self, name: str, rung: Rung) -> str | None:

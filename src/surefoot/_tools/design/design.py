@@ -50,7 +50,7 @@ def design(
     Args:
         task: A `Task`, with its `criteria`.
         structure: One of those names or `pi`; a `Controller` of your own, whose float arrays are tuned from where they
-            stand; or a list of either. By default, all four.
+            stand; or a list of either. By default, all four, or in a model from a log all but `network`.
         operations: The most arithmetic that a tick may take, with its guard, as an export counts it.
         seed: Decides the searches and the reviews.
         out: A folder for the table and the review's page, and if a controller passed, for that and its C.
@@ -91,9 +91,13 @@ def design(
     return result
 
 
+def _usual_classical(task: Task) -> list[str]:
+    return ["pid", "scheduled-pid", "state-space"] if problem_of(task).spec.tracked else ["pid", "scheduled-pid"]
+
+
 def _usual_structures(task: Task) -> list[str]:
-    left_out = ["pi"] if problem_of(task).spec.tracked else ["pi", "state-space"]
-    return [name for name in _STRUCTURES if name not in left_out]
+    """In a model from a log a network learns the model's errors, which its review there cannot show."""
+    return _usual_classical(task) if problem_of(task).logged else [*_usual_classical(task), "network"]
 
 
 def _read_structures(given: object, task: Task) -> dict[str, Controller | None]:
@@ -125,7 +129,7 @@ def _climbed(
     rungs: dict[str, Rung] = {}
     bases: list[Base] = []
     skipped: dict[str, str] = {}
-    for name, tuned in _classical(ladder, classical or dict.fromkeys(_usual_structures(ladder.task)[:-1]), skipped):
+    for name, tuned in _classical(ladder, classical or dict.fromkeys(_usual_classical(ladder.task)), skipped):
         if classical:
             rungs[name] = ladder.reviewed(name, tuned)
         bases.append(rungs[name].as_a_base if classical else ladder.unreviewed(tuned))
