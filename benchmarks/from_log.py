@@ -1,6 +1,6 @@
 """Controllers for the eight plants from their PIDs' logs: by `design` in a model, and by a `Learner` on the plant.
 
-    python benchmarks/from_log.py design|pid|correction|rig|short [--plants tank motor] [--seeds 192 193 194]
+    python benchmarks/from_log.py design|pid|correction|rig|short [--plants tank motor] [--seeds 195 196 197]
     python benchmarks/from_log.py table
 
 The PIDs are those that release 0.2.0 tuned, with no margins. `design` tries the usual structures, and `pid` that one
@@ -27,7 +27,7 @@ from plants import EPISODES, EVALUATION_SEED, TASKS, record
 import surefoot
 from surefoot._control.tasks.task import keywords_of
 
-SEEDS = (192, 193, 194)
+SEEDS = (195, 196, 197)
 LOGGED_EPISODES = 10
 DETUNING = 4
 TUNED = Path(__file__).parents[1] / "tests" / "fixtures" / "pinned-loops"

@@ -19,7 +19,7 @@ RUN = {
     "base/return": "With `base`, in the last update: the mean return of the base alone, on fresh episodes.",
     "base/gain": "What the correction gained over it on those episodes.",
     "base/broken_gain": "On a task, how many fewer of them broke a limit.",
-    "base/trusted": "False in a `network` model that runs away, from which no correction is handed over.",
+    "base/trusted": "False in a rough model of a log, from which no correction is handed over.",
     "base/beaten": "Whether the gain is clear and no more of them broke a limit. If not, the base is handed over.",
     "eval/return": "With `eval_every`, the mean return of the deterministic policy.",
     "eval/std": "The standard deviation of those returns.",

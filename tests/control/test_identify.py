@@ -177,12 +177,12 @@ def test_in_a_model_a_network_is_trained_from_first_commands_all_over_the_range(
 
 
 @pytest.mark.parametrize("wrappers", [[], [lambda env: env]], ids=["bare", "wrapped"])
-def test_a_correction_from_a_network_that_runs_away_is_not_handed_over(model, wrappers):
+def test_a_correction_from_a_rough_model_is_not_handed_over(model, wrappers):
     """One that halved the cost in a reactor's model lost the reactor."""
     network = copy.copy(model)
-    network.fit = dataclasses.replace(model.fit, kind="network", runs_away=True)
+    network.fit = dataclasses.replace(model.fit, kind="network", is_rough=True)
     task = Task(network, setpoints={"PV": (20, 30)}, duration=20)
-    with pytest.warns(UserWarning, match="trained in a network's model"):
+    with pytest.warns(UserWarning, match="trained in a rough model"):
         base = PID("PV", "OP", 0.1, 0.02, bias=50)
         run = surefoot.train("trpo-diff", task, base=base, steps=20_000, hidden=[8], wrappers=wrappers)
         assert run.metrics[-1]["base/beaten"] and run.policy._authority == 0 < run.last_policy._authority
@@ -365,7 +365,7 @@ def test_under_feedback_every_member_has_the_plant_s_own_gain_at_each_level():
         rows.append((np.clip(integral + 0.8 * (setpoint - reading), 0, 1), reading))
         level = after_a_tick(level, rows[-1][0], leak)
     found = surefoot.identify(pd.DataFrame(rows, columns=["u", "y"]), inputs={"u": (0, 1)}, outputs=["y"], dt=1)
-    assert found.fit.kind == "network" and not found.fit.runs_away
+    assert found.fit.kind == "network" and not found.fit.is_rough
 
     learnt = found._dynamics.learnt
     assert np.abs(learnt.starts.output_leads[:, 0] * learnt.outputs.stds).max() < 0.01, "every start is calm"

@@ -52,11 +52,11 @@ def against_base(learner: BaseLearner[Any], trained_on: Collector) -> Line:
 
 
 def _may_lose_the_plant(learner: BaseLearner[Any]) -> bool:
-    """A log of an unstable, nonlinear plant cannot show how near to a runaway a bolder controller may go."""
+    """A correction gains most in a rough model where that is most wrong."""
     source = cast(TaskSource, learner.plan.env)
     is_task = source.make_task is not None or learner.state.model.description is not None
     task = source.task(learner.plan.run.env_kwargs) if is_task else None
-    return task is not None and isinstance(task.plant, IdentifiedPlant) and task.plant.fit.runs_away
+    return task is not None and isinstance(task.plant, IdentifiedPlant) and task.plant.fit.is_rough
 
 
 def _compared(learner: BaseLearner[Any], trained_on: Collector) -> Line:

@@ -31,6 +31,9 @@ _LONGEST = -1
 class Climb:
     """It chooses among one log's models. A choice is a list of names, of which several make an ensemble."""
 
+    has_learnt_habits = False
+    """It is true if the networks that were chosen saw the signals of a closed loop move."""
+
     def __init__(
         self, family: Family, validation: Validation, process: Forecast, signs: np.ndarray, is_closed_loop: bool
     ) -> None:
@@ -55,11 +58,25 @@ class Climb:
             best = [self._linear]
         errors = self._validation.errors(self._forecast(best), self._family.windows[_LONGEST])
         if self._validation.held_out and (errors > NEGLIGIBLE * self._validation.log.outputs.std(0)).any():
-            for designs in self._family.ensembles(self._linear, self._is_closed_loop):
-                ensemble = self._ensemble(designs)
-                if ensemble and self._is_clearly_better(ensemble, best):
-                    best = ensemble
+            best = self._with_networks(best)
         return {name: self._members[name].finished for name in best if name != PROCESS}
+
+    def _with_networks(self, best: list[str]) -> list[str]:
+        """Give the first ensemble that is clearly better than `best`, or else that.
+
+        Under feedback, a network that sees the signals move also learns the loads and the controller's habits. It
+        then fits the log more closely, and may run away under another controller. So the levels are tried first.
+        """
+        is_under_feedback = self._is_closed_loop and self._linear == LINEAR
+        if is_under_feedback:
+            of_levels = self._ensemble(self._family.designs_of_levels())
+            if of_levels and self._is_clearly_better(of_levels, best):
+                return of_levels
+        richest = self._ensemble(self._family.designs(self._linear))
+        if not richest or not self._is_clearly_better(richest, best):
+            return best
+        self.has_learnt_habits = is_under_feedback
+        return richest
 
     def _ensemble(self, designs: list[Design]) -> list[str]:
         """Fit the networks, and give those that are sound, and fit the whole log nearly as well as the best."""

@@ -34,8 +34,8 @@ _HIDDEN_UNITS = 4
 # readings times the taps stay under this.
 _SIZE_OF_ALL_DRAWS = 5000
 _MOST_DRAWS = 4
-# From a closed loop, an ensemble has this many networks of one design.
-_MEMBERS_UNDER_FEEDBACK = 4
+# An ensemble of the levels has this many networks.
+_MEMBERS_OF_LEVELS = 4
 # The log is cut into this many blocks, and each gives episodes one start.
 _START_BLOCKS = 24
 # This share of the rows counts as near each end of an output's range.
@@ -106,23 +106,21 @@ class Family:
     def has_short_windows(self) -> bool:
         return len(self.windows) < len(WINDOWS)
 
-    def ensembles(self, base: str, is_closed_loop: bool) -> list[list[Design]]:
-        """Give the ensembles to try, from the simplest. A log has few separate events, so each network sees little."""
+    def designs(self, base: str) -> list[Design]:
+        """Give the members of the richest ensemble. A log has few separate events, so each network sees little."""
         linear = self.linear[base].early
-        levels = self._mask(outputs=1, inputs=1)
         if base == SECOND_ORDER:
             # A valve's curve depends on the levels, and friction on the rates.
-            rates = self._mask(output_leads=QUICKEST)
-            return [[Design(linear, levels, anchor=linear), Design(linear, rates, anchor=linear)] * 2]
-        if is_closed_loop:
-            # A network that saw the signals move would learn the loads and the controller's habits. It would fit the
-            # log more closely, and run away under any other controller.
-            quick, _ = self._fitter.fit_lengthening(self._quick_guess, self._is_learnt)
-            kinds = [Design(quick, levels, is_scheduled=True), Design(linear, levels, linear, is_scheduled=True)]
-            return [[kind] * _MEMBERS_UNDER_FEEDBACK for kind in kinds]
+            views = [self._mask(outputs=1, inputs=1), self._mask(output_leads=QUICKEST)]
+            return [Design(linear, view, anchor=linear) for view in views] * 2
         draws = int(np.clip(_SIZE_OF_ALL_DRAWS // (self._log.outputs.size * len(self._taps)), 1, _MOST_DRAWS))
         views = [self._mask(outputs=1, output_leads=own, inputs=1, input_leads=1 - own) for own in np.eye(SCALES)]
-        return [[Design(linear, view, linear, is_scheduled=draw % 2 == 0) for draw in range(draws) for view in views]]
+        return [Design(linear, view, linear, is_scheduled=draw % 2 == 0) for draw in range(draws) for view in views]
+
+    def designs_of_levels(self) -> list[Design]:
+        """Give the members of a low-order ensemble whose networks see the signals' levels, and not their motion."""
+        quick, _ = self._fitter.fit_lengthening(self._quick_guess, self._is_learnt)
+        return [Design(quick, self._mask(outputs=1, inputs=1), is_scheduled=True)] * _MEMBERS_OF_LEVELS
 
     def networks(self, designs: Sequence[Design]) -> list[Member]:
         """Fit a network that corrects a linear model, for each design."""

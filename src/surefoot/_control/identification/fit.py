@@ -44,8 +44,9 @@ class Fit:
         holding_rmse: The error of holding the last reading over each window, which a model should be well under.
         held_out: The times at which that quarter begins and ends. It is one in which the inputs move. If they move
             at one place alone, this is `None`, and the errors are those of the rows that were learnt from.
-        runs_away: Whether a `network` model may be of an unstable plant. It could then be fitted only over short
-            windows, or one of its members fails to come back after a pulse of an input.
+        is_rough: Whether a state-space model may be far off under a bolder controller than the log's. That is so if it
+            could be fitted only over short windows, as for an unstable plant; if one of its networks runs away; or if
+            they needed to see the signals of a closed loop move. No correction is handed over from such a model.
     """
 
     rmse: dict[str, float]
@@ -64,7 +65,7 @@ class Fit:
     process: dict[tuple[str, str], StepResponse] = dataclasses.field(default_factory=dict)
     holding_rmse: dict[str, float] = dataclasses.field(default_factory=dict)
     held_out: tuple[float, float] | None = None
-    runs_away: bool = False
+    is_rough: bool = False
 
     def plot(self, out: str | os.PathLike[str]) -> Path:
         """Draw the whole log beside the model's simulation of it, with the held-out part shaded.

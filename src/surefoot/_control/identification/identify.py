@@ -253,7 +253,7 @@ def _report(rung: Rung, validation: Validation, signals: Signals, dt: float, not
         process=rung.process,
         holding_rmse=by_output(validation.errors(validation.holding, rung.window)),
         held_out=held_out and (dt * held_out.start, dt * held_out.stop),
-        runs_away=rung.runs_away,
+        is_rough=rung.is_rough,
         _curves={
             "time": dt * np.arange(len(log.age)),
             "inputs": log.inputs,

@@ -37,7 +37,7 @@ class Rung(NamedTuple):
         process: As `Fit` has it.
         notes: A sentence on each thing that the user should know of.
         learnt: The arrays of a state-space model.
-        runs_away: As `Fit` has it.
+        is_rough: As `Fit` has it.
     """
 
     kind: str
@@ -48,7 +48,7 @@ class Rung(NamedTuple):
     process: dict[tuple[str, str], StepResponse]
     notes: list[str]
     learnt: Learnt | None = None
-    runs_away: bool = False
+    is_rough: bool = False
 
     def forecast(self, windows: Sequence[slice]) -> np.ndarray:
         return np.median([self.tried[name](windows) for name in self.used], 0)
@@ -96,6 +96,7 @@ class Ladder:
 
         places, ticks = learnt.taps.T
         is_linear = members.keys() <= family.linear.keys()
+        runs_away = not is_linear and any(map(family.runs_away, members.values()))
         return Rung(
             kind="linear" if is_linear else "network",
             tried=climb.tried,
@@ -105,7 +106,7 @@ class Ladder:
             process=summary,
             notes=self._notes_on(clear_drifts),
             learnt=learnt,
-            runs_away=not is_linear and (family.has_short_windows or any(map(family.runs_away, members.values()))),
+            is_rough=family.has_short_windows or runs_away or climb.has_learnt_habits,
         )
 
     def doubt_about(self, name: str, rung: Rung) -> str | None:
