@@ -37,35 +37,29 @@ nav:
       - health.md
       - runs.md
       - scaling.md
-      - week.md
       - own-loop.md
-      - control.md
+      - cloning.md
       - extending.md
       - from-stable-baselines3.md
   - Control:
       - design.md
       - plants.md
-      - profiles.md
-      - servo.md
-      - batch.md
-      - economy.md
-      - pid.md
-      - linear.md
-      - evidence.md
-      - margins.md
+      - tasks.md
+      - controllers.md
+      - review.md
       - logs.md
-      - models.md
       - rig.md
       - machine.md
   - Reference:
       - reference/python.md
+      - commands.md
       - reference/settings.md
       - reference/metrics.md
+      - formats.md
       - glossary.md
   - Background:
       - maths.md
       - results.md
-      - performance.md
       - architecture.md
       - contributing.md
       - changelog.md

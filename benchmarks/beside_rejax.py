@@ -16,7 +16,7 @@ from peers import result_of
 
 # These are the mean returns that count as solved.
 SOLVED = {"CartPole-v1": 475, "Pendulum-v1": -200}
-BUDGETS = [2**power for power in range(15, 23)]
+BUDGETS = [2**power for power in range(15, 22)]
 EPISODES = 128
 
 

@@ -26,7 +26,7 @@ SHORTER = {"train": SHORT, "tune": SHORT, "clone": ["--steps", "400", "--rounds"
 SHORTER["assess"] = ["--episodes", "2"]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if BLOCK.search(page.read_text())]
-MAIN_NAMES = ["getting-started", "logs", "design", "plants", "pid", "evidence", "machine", "models", "rig"]
+MAIN_NAMES = ["getting-started", "logs", "design", "plants", "controllers", "review", "machine", "rig"]
 MAIN_PAGES = [ROOT / "README.md", *(ROOT / "docs" / f"{name}.md" for name in MAIN_NAMES)]
 # Several pages begin with this command. The first one runs it, and the others get a copy of its folder.
 TRAIN_HEATER = "surefoot train trpo-diff heater:task --base pid --out runs/heater"
