@@ -1,4 +1,4 @@
-"""Draw the figures of docs/health.md, and print the numbers that it quotes.
+"""Draw the figures of docs/health.md, and print some numbers of their runs.
 
 python benchmarks/health.py
 """

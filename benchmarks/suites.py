@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-# Defaults are screened on other seeds. docs/results.md says where runs of these informed one all the same.
+# Defaults are screened on other seeds.
 HELD_OUT = range(200, 205)
 # Those seeds did inform the defaults for two actions, so such tasks have seeds of their own.
 HELD_OUT_FOR_TWO = range(210, 215)

@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose
 import surefoot
 from surefoot import PID, Plant, Task
 from surefoot._cli.main import main
-from surefoot._control.identification import climb, ensembles, ladder
+from surefoot._control.identification import climb, ensembles, ladder, validation
 from surefoot._control.tasks.task import pinned_to, problem_of
 from surefoot._core.arrays import take_rows
 from surefoot._design.task_training import training_scenarios
@@ -379,3 +379,12 @@ def test_under_feedback_every_member_has_the_plant_s_own_gain_at_each_level():
             low, high = (member.simulate({"u": [rest + step] * 4}, past=past)["y"][-1] for step in (-0.05, 0.05))
             true_low, true_high = (functools.reduce(after_a_tick, [rest + step] * 3, level) for step in (-0.05, 0.05))
             assert high - low == pytest.approx(true_high - true_low, rel=0.25)
+
+
+def test_a_model_is_not_refused_because_the_output_stands_still_in_the_held_out_rows(monkeypatch):
+    """A tank's log was, whose valve chattered there."""
+    monkeypatch.setattr(validation, "_held_out_rows", lambda log: slice(600, 800))
+    op = np.append(levels(25, 20, 30, 70), 50 + 0.01 * (-1) ** np.arange(300))
+    pv = resonance(op) + np.random.default_rng(0).normal(0, 0.05, 800) + 0.5 * (np.arange(800) >= 500)
+    fit = surefoot.identify(pd.DataFrame({"OP": op, "PV": pv}), dt=1, **SIGNALS).fit
+    assert fit.kind != "process" and fit.holding_rmse["PV"] < fit.window_rmse["PV"] < 0.1 * fit.std["PV"]

@@ -135,8 +135,9 @@ def model_of(
     excitation.check()
 
     if plant is not None:
-        fit = _fit_equations(plant, Validation(rows), signals, notes)
-        _check_predicts(fit, excitation, signals)
+        validation = Validation(rows)
+        fit = _fit_equations(plant, validation, signals, notes)
+        _check_predicts(fit, validation, dt, excitation, signals)
         return IdentifiedPlant._of_equations(plant, fit)
 
     ladder = Ladder(rows, signals.driven, signals.outputs, dt, is_closed_loop or excitation.is_closed_loop)
@@ -151,7 +152,7 @@ def model_of(
         excitation.check_sign(fit.process[pair].gain)
     if rung.learnt is None:
         return IdentifiedPlant._of_process(ladder.process_models, dt, signals.inputs, fit)
-    _check_predicts(fit, excitation, signals)
+    _check_predicts(fit, ladder.validation, dt, excitation, signals)
     return IdentifiedPlant._of_ensemble(rung.learnt, dt, signals.inputs, fit)
 
 
@@ -215,9 +216,11 @@ def _fit_equations(plant: Plant, validation: Validation, signals: Signals, notes
     return dataclasses.replace(fit, parameters=intervals)
 
 
-def _check_predicts(fit: Fit, excitation: Excitation, signals: Signals) -> None:
-    for name in signals.outputs:
-        if fit.window_rmse[name] < _USELESS * min(fit.std[name], fit.holding_rmse[name]):
+def _check_predicts(fit: Fit, validation: Validation, dt: float, excitation: Excitation, signals: Signals) -> None:
+    """An output may hardly move in the held-out rows, so holding its last reading is judged on the whole log too."""
+    of_whole_log = validation.errors(validation.holding, round(fit.window / dt), is_whole=True)
+    for name, holding in zip(signals.outputs, of_whole_log, strict=True):
+        if fit.window_rmse[name] < _USELESS * min(fit.std[name], max(fit.holding_rmse[name], holding)):
             return
     raise excitation.refusal("no model predicts it better than its mean or its last reading do", list(signals.inputs))
 
