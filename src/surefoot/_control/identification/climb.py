@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from surefoot._control.identification.ensembles import LINEAR, SECOND_ORDER, Design, Family
+from surefoot._control.identification.ensembles import LINEAR, SECOND_ORDER, Family, MemberDesign
 from surefoot._control.identification.validation import Forecast, Validation
 from surefoot._control.plants.predictor import Weights
 
@@ -78,7 +78,7 @@ class Climb:
         self.has_learnt_habits = is_under_feedback
         return richest
 
-    def _ensemble(self, designs: list[Design]) -> list[str]:
+    def _ensemble(self, designs: list[MemberDesign]) -> list[str]:
         """Fit the networks, and give those that are sound, and fit the whole log nearly as well as the best."""
         first = len(self._members) - len(self._family.linear) + 1
         nonlinear = {f"network {number}": each for number, each in enumerate(self._family.networks(designs), first)}

@@ -57,7 +57,7 @@ class Member(NamedTuple):
     finished: Weights
 
 
-class Design(NamedTuple):
+class MemberDesign(NamedTuple):
     """This says how one member is built."""
 
     linear: Weights
@@ -106,26 +106,28 @@ class Family:
     def has_short_windows(self) -> bool:
         return len(self.windows) < len(WINDOWS)
 
-    def designs(self, base: str) -> list[Design]:
+    def designs(self, base: str) -> list[MemberDesign]:
         """Give the members of the richest ensemble. A log has few separate events, so each network sees little."""
         linear = self.linear[base].early
         if base == SECOND_ORDER:
             # A valve's curve depends on the levels, and friction on the rates.
             views = [self._mask(outputs=1, inputs=1), self._mask(output_leads=QUICKEST)]
-            return [Design(linear, view, anchor=linear) for view in views] * 2
+            return [MemberDesign(linear, view, anchor=linear) for view in views] * 2
         draws = int(np.clip(_SIZE_OF_ALL_DRAWS // (self._log.outputs.size * len(self._taps)), 1, _MOST_DRAWS))
         views = [self._mask(outputs=1, output_leads=own, inputs=1, input_leads=1 - own) for own in np.eye(SCALES)]
-        return [Design(linear, view, linear, is_scheduled=draw % 2 == 0) for draw in range(draws) for view in views]
+        return [
+            MemberDesign(linear, view, linear, is_scheduled=draw % 2 == 0) for draw in range(draws) for view in views
+        ]
 
-    def designs_of_levels(self) -> list[Design]:
+    def designs_of_levels(self) -> list[MemberDesign]:
         """Give the members of a low-order ensemble whose networks see the signals' levels, and not their motion."""
         quick, _ = self._fitter.fit_lengthening(self._quick_guess, self._is_learnt)
-        return [Design(quick, self._mask(outputs=1, inputs=1), is_scheduled=True)] * _MEMBERS_OF_LEVELS
+        return [MemberDesign(quick, self._mask(outputs=1, inputs=1), is_scheduled=True)] * _MEMBERS_OF_LEVELS
 
-    def networks(self, designs: Sequence[Design]) -> list[Member]:
+    def networks(self, designs: Sequence[MemberDesign]) -> list[Member]:
         """Fit a network that corrects a linear model, for each design."""
 
-        def fitted(number: int, design: Design) -> Member:
+        def fitted(number: int, design: MemberDesign) -> Member:
             rng = np.random.default_rng([self._seed, number])
             weights = with_network(design.linear, _HIDDEN_UNITS, rng, design.view)
             if design.is_scheduled:

@@ -72,7 +72,7 @@ class Exploration(Component):
             change, since only a wide search finds a sparse reward.
         opening: If given, `noise_hold` lasts for this many steps of each environment, and then the lengths are drawn.
         bearable_std: If given, no Gaussian acts with a standard deviation above this, divided by `caution` times the
-            share of all episodes so far that have terminated. Noise that ends episodes is more than the task can bear.
+            share of all episodes so far that have terminated. Noise that ends episodes is too wide.
     """
 
     temperature: Scheduled = checked(Optional(POSITIVE), None)

@@ -128,7 +128,7 @@ def shortfall_of(metrics: Sequence[Mapping[str, Any]]) -> Breach | None:
     """
     last = metrics[-1] if metrics else {}
     if last.get("base/trusted") is not None and not last["base/trusted"]:
-        reason = "The correction was trained in a rough model of a log, and may lose the real plant."
+        reason = "The correction was trained in a rough model of a log, and may be unsafe in reality."
         return Breach(reason, falls_back=True)
     if last.get("base/beaten") is not None:
         if last["base/beaten"]:
