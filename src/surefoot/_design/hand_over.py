@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, cast, runtime_checkable
 
 import numpy as np
@@ -29,6 +28,7 @@ from surefoot._learning.models.policy import Policy
 from surefoot._learning.rollout.collector import Collector
 from surefoot._learning.rollout.opening import open_collector
 from surefoot._learning.runs.metrics_file import Line
+from surefoot._remote.background import in_background
 from surefoot._remote.resources import usable_cores
 from surefoot.errors import EnvError, SettingError
 
@@ -116,9 +116,7 @@ def compared_on_task(policy: Policy, problem: Problem, count: int, seed: int) ->
 def compile_ahead(policy: Policy, problem: Problem) -> None:
     """Have another core compile the loop of the comparison, while training uses one."""
     if usable_cores() > 1:
-        pool = ThreadPoolExecutor(1)
-        pool.submit(compared_on_task, policy, problem, 2, 0)
-        pool.shutdown(wait=False)
+        in_background(compared_on_task, policy, problem, 2, 0)
 
 
 def _in_corners(loop: ClosedLoop) -> Simulation:

@@ -96,7 +96,8 @@ class Ladder:
 
         places, ticks = learnt.taps.T
         is_linear = members.keys() <= family.linear.keys()
-        runs_away = not is_linear and any(map(family.runs_away, members.values()))
+        networks = [] if is_linear else members.values()
+        is_rough = family.has_short_windows or climb.has_learnt_habits or any(map(family.runs_away, networks))
         return Rung(
             kind="linear" if is_linear else "network",
             tried=climb.tried,
@@ -106,7 +107,7 @@ class Ladder:
             process=summary,
             notes=self._notes_on(clear_drifts),
             learnt=learnt,
-            is_rough=family.has_short_windows or runs_away or climb.has_learnt_habits,
+            is_rough=is_rough,
         )
 
     def doubt_about(self, name: str, rung: Rung) -> str | None:

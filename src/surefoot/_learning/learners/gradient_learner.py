@@ -1,7 +1,6 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
 import equinox as eqx
@@ -24,6 +23,7 @@ from surefoot._learning.update.learn import learn, remember
 from surefoot._learning.update.refusals import check_combination
 from surefoot._learning.update.state import State
 from surefoot._learning.update.step_replay import StepBuffer, StepReplay
+from surefoot._remote.background import in_background
 from surefoot._remote.resources import check_fits, usable_cores
 from surefoot.errors import IncompatibleError
 
@@ -70,9 +70,7 @@ class GradientLearner(BaseLearner[Batch]):
             return
         self._is_compiled = True
         lowered = cast(Any, compiled_learn).lower(*self._arguments(self.blank_rollout()))
-        pool = ThreadPoolExecutor(1)
-        compilation = pool.submit(lowered.compile)
-        pool.shutdown(wait=False)
+        compilation = in_background(lowered.compile)
         yield
         compilation.result()
 
