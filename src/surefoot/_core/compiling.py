@@ -13,7 +13,7 @@ from jaxlib import xla_client
 from jaxtyping import Array, ArrayLike, PyTree
 
 from surefoot._core.arrays import Tree
-from surefoot._core.effort import Effort, compiler_options
+from surefoot._core.effort import Effort, compiler_options, filter_jit
 
 _ARRAY_TYPES = (np.ndarray, np.generic, jax.Array)
 
@@ -54,16 +54,17 @@ def _compile(function: Callable[..., Tree], form: "Form", effort: Effort | None)
     return jax.jit(lambda arrays, *arguments: function(form.filled(arrays), *arguments), compiler_options=options)
 
 
-def together(function: Callable[..., Tree], calls: Sequence[tuple[PyTree, ...]], *shared: ArrayLike) -> list[Tree]:
+def together(
+    function: Callable[..., Tree], calls: Sequence[tuple[PyTree, ...]], *shared: ArrayLike, effort: Effort | None = None
+) -> list[Tree]:
     """Return the results of many calls, from one call under `vmap`. Each ends in the `shared` arguments.
 
     Arguments that are not arrays come from the first call.
     """
     forms, arrays = zip(*map(Form.split, calls), strict=True)
-    return _vectorized(function, forms[0], arrays, shared)
+    return filter_jit(_vectorized, effort)(function, forms[0], arrays, shared)
 
 
-@eqx.filter_jit
 def _vectorized(
     function: Callable[..., Tree], form: "Form", arrays: Sequence[list[Array]], shared: Sequence[ArrayLike]
 ) -> list[Tree]:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 
 
@@ -22,6 +23,12 @@ def jit(function: Callable[..., Any], effort: Effort, **options: Any) -> Callabl
     """Do as `jax.jit` does. The result cannot be called from other compiled code, which has its own effort."""
     compiled = functools.cache(lambda: jax.jit(function, compiler_options=compiler_options(effort), **options))
     return functools.wraps(function)(lambda *arguments: compiled()(*arguments))
+
+
+@functools.cache
+def filter_jit(function: Callable[..., Any], effort: Effort | None, **options: Any) -> Any:
+    """Do as `eqx.filter_jit` does, once for each function and effort. `None` is the compiler's full effort."""
+    return eqx.filter_jit(function, compiler_options=None if effort is None else compiler_options(effort), **options)
 
 
 @functools.cache

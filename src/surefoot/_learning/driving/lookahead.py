@@ -8,7 +8,7 @@ callback changes the environment.
 import collections
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -19,12 +19,13 @@ from jaxtyping import Array, PyTree
 
 from surefoot._core.arrays import take_rows, total_bytes, with_types_of
 from surefoot._core.compiling import Form, together
+from surefoot._core.effort import Effort, filter_jit
 from surefoot._core.scheduling import at_progress, is_read_on_host
 from surefoot._core.seeds import is_key
 from surefoot._learning.envs.jax.fields import FieldPath, as_field, field_at
 from surefoot._learning.envs.jax.jax_envs import JaxEnvs
 from surefoot._learning.learners.base_learner import BaseLearner
-from surefoot._learning.learners.gradient_learner import GradientLearner, compiled_learn
+from surefoot._learning.learners.gradient_learner import GradientLearner, traced_learn
 from surefoot._learning.models.actor import Actor
 from surefoot._learning.rollout.collector import Collector
 from surefoot._learning.rollout.scan_collector import ScanCollector, scan_rollout
@@ -99,10 +100,11 @@ class Lookahead:
         _share_fields([run._collector for run in runs])
         calls = [run._arguments() for run in runs]
         count = min(run._count() for run in runs)
-        dispatch = _dispatch(calls, count, learns=True)
+        effort = runs[0]._learner.effort
+        dispatch = _dispatch(calls, effort, count, learns=True)
         rollout_seconds = runs[0]._rollout_seconds
         if rollout_seconds is None:
-            rollout_seconds = _time_one_rollout(calls)
+            rollout_seconds = _time_one_rollout(calls, effort)
         for run, result in zip(runs, dispatch.results, strict=True):
             run._form, arrays = Form.split(result)
             stacked = [array if is_key(array) else np.asarray(array) for array in arrays]
@@ -149,19 +151,22 @@ class _Dispatch(NamedTuple):
     seconds: float
 
 
-def _dispatch(calls: list[tuple[PyTree, ...]], count: int, learns: bool) -> _Dispatch:
+def _dispatch(calls: list[tuple[PyTree, ...]], effort: Effort | None, count: int, learns: bool) -> _Dispatch:
     """Run `_advance` on each call's arguments, and wait for the results."""
     shared = np.array(count, np.int32), np.array(learns)
     began = time.perf_counter()
-    results = together(_advance, calls, *shared) if len(calls) > 1 else [_compiled_advance(*calls[0], *shared)]
+    if len(calls) > 1:
+        results = together(_advance, calls, *shared, effort=effort)
+    else:
+        results = [filter_jit(_advance, effort)(*calls[0], *shared)]
     results = jax.block_until_ready(results)
     return _Dispatch(results, began, time.perf_counter() - began)
 
 
-def _time_one_rollout(calls: list[tuple[PyTree, ...]]) -> float:
+def _time_one_rollout(calls: list[tuple[PyTree, ...]], effort: Effort | None) -> float:
     """Time a rollout by a dispatch of its own, since no clock can be read inside the compiled loop."""
-    overhead = _dispatch(calls, 0, learns=False).seconds
-    with_rollout = _dispatch(calls, 1, learns=False).seconds
+    overhead = _dispatch(calls, effort, 0, learns=False).seconds
+    with_rollout = _dispatch(calls, effort, 1, learns=False).seconds
     return abs(with_rollout - overhead)
 
 
@@ -191,7 +196,7 @@ def _advance(
         rollout_state, rollout = scan_rollout(current_envs, actor, steps, keys, rollout_state)
 
         def learnt() -> PyTree:
-            return eqx.filter(compiled_learn((algorithm, state, rollout), None), eqx.is_array)
+            return eqx.filter(traced_learn((algorithm, state, rollout), None), eqx.is_array)
 
         state_arrays, metrics = jax.lax.cond(learns, learnt, lambda: _zeros(jax.eval_shape(learnt)))
         return (state_arrays, rollout_state), rollout, metrics
@@ -208,9 +213,6 @@ def _advance(
     _, outputs = jax.lax.fori_loop(0, count, advance, (first_carry, _zeros(shapes, capacity)))
     (state_arrays, rollout_states), rollouts, metrics = outputs
     return (eqx.combine(state_arrays, static), rollout_states), rollouts, metrics
-
-
-_compiled_advance: Callable[..., PyTree] = eqx.filter_jit(_advance)
 
 
 def _zeros(shapes: PyTree, *rows: int) -> PyTree:

@@ -9,6 +9,7 @@ import numpy as np
 
 from surefoot._core.arrays import Metrics, total_bytes, zero_rows
 from surefoot._core.batch import Batch
+from surefoot._core.effort import Effort, filter_jit
 from surefoot._core.scheduling import at_progress
 from surefoot._learning.envs.env_request import EnvSpec
 from surefoot._learning.learners.base_learner import BaseLearner
@@ -26,6 +27,9 @@ from surefoot._learning.update.step_replay import StepBuffer, StepReplay
 from surefoot._remote.background import in_background
 from surefoot._remote.resources import check_fits, usable_cores
 from surefoot.errors import IncompatibleError
+
+# Up to so many steps times weights, full optimisation takes longer than it saves. The default networks have 10,000.
+_LITTLE_WORK = 2e9
 
 
 class GradientLearner(BaseLearner[Batch]):
@@ -49,8 +53,11 @@ class GradientLearner(BaseLearner[Batch]):
         self._empty_replay()
         if recorded is not None:
             self._prefill(recorded)
+        self.effort = self._worthwhile_effort()
+        # The replay is donated, so that it changes in place. The weights are not: policies hold them.
+        self._compiled_learn = filter_jit(_learn, self.effort, donate="all-except-first")
         # Tracing makes the refusals before any step is taken, and the first update reuses the trace.
-        eqx.filter_eval_shape(compiled_learn, *self._arguments(self.blank_rollout()))
+        eqx.filter_eval_shape(traced_learn, *self._arguments(self.blank_rollout()))
 
     def actor(self) -> Actor:
         exploration = at_progress(self.plan.algorithm.exploration, self.progress)
@@ -69,7 +76,7 @@ class GradientLearner(BaseLearner[Batch]):
             yield
             return
         self._is_compiled = True
-        lowered = cast(Any, compiled_learn).lower(*self._arguments(self.blank_rollout()))
+        lowered = self._compiled_learn.lower(*self._arguments(self.blank_rollout()))
         compilation = in_background(lowered.compile)
         yield
         compilation.result()
@@ -83,7 +90,7 @@ class GradientLearner(BaseLearner[Batch]):
 
     def learn(self, rollout: Batch) -> Line:
         waited = self.lap()
-        state, metrics = compiled_learn(*self._arguments(rollout))
+        state, metrics = self._compiled_learn(*self._arguments(rollout))
         return self.accept(rollout, waited, state, metrics)
 
     def accept(self, rollout: Batch, waited: float, state: State, metrics: Metrics) -> Line:
@@ -102,7 +109,7 @@ class GradientLearner(BaseLearner[Batch]):
 
     def warm_up(self) -> None:
         """Compile the learning step, by a call whose result is dropped. Nothing may have been replayed yet."""
-        after, _ = jax.block_until_ready(compiled_learn(*self._arguments(self.blank_rollout())))
+        after, _ = jax.block_until_ready(self._compiled_learn(*self._arguments(self.blank_rollout())))
         self.state = self.state._replace(replay=after.replay)
         if not self.algorithm._keeps_every_step:  # which stores no step of a blank rollout
             self._empty_replay()
@@ -120,6 +127,12 @@ class GradientLearner(BaseLearner[Batch]):
         if self.plan.init is not None and replay.start is None:  # a working policy's log shows no other actions
             buffer = dataclasses.replace(buffer, uncounted=buffer.steps_held.astype(np.int32))
         self.state = self.state._replace(returns=returns, replay=buffer)
+
+    def _worthwhile_effort(self) -> Effort | None:
+        """Choose by the settings and not by the clock, since the effort changes the rounding."""
+        weights = sum(leaf.size for leaf in jax.tree.leaves(eqx.filter(self.state.model, eqx.is_inexact_array)))
+        is_little = self.state.replay is None and self.plan.run.steps * weights <= _LITTLE_WORK
+        return Effort.SOME if is_little else None
 
     def _check_size(self) -> None:
         """Refuse a rollout that does not fit in memory.
@@ -161,11 +174,15 @@ def _replay_slots(steps: Batch) -> int:
     return int(len(steps.valid) + episodes) * steps.valid.shape[1]
 
 
-@eqx.filter_jit(donate="all-except-first")
-def compiled_learn(kept: tuple[Algorithm, State, Batch], replay: Buffer | None) -> tuple[State, Metrics]:
-    """Make one update. The replay is donated, so that it changes in place. The weights are not: policies hold them."""
+@eqx.filter_jit
+def traced_learn(kept: tuple[Algorithm, State, Batch], replay: Buffer | None) -> tuple[State, Metrics]:
+    """Make one update. Every program that calls this shares one trace of it, whatever its own effort."""
     algorithm, state, rollout = kept
     return learn(algorithm, state._replace(replay=replay), rollout)
+
+
+def _learn(kept: tuple[Algorithm, State, Batch], replay: Buffer | None) -> tuple[State, Metrics]:
+    return traced_learn(kept, replay)
 
 
 @eqx.filter_jit(donate="all-except-first")
