@@ -188,6 +188,15 @@ def test_a_correction_from_a_rough_model_is_not_handed_over(model, wrappers):
         assert run.metrics[-1]["base/beaten"] and run.policy._authority == 0 < run.last_policy._authority
 
 
+def test_a_review_in_a_rough_model_has_a_caution_beside_its_verdict(model):
+    rough = copy.copy(model)
+    rough.fit = dataclasses.replace(model.fit, is_rough=True)
+    for plant, is_rough in ((model, False), (rough, True)):
+        task = Task(plant, setpoints={"PV": (20, 30)}, duration=20)
+        review = surefoot.assess({"pid": PID("PV", "OP", 0.1, 0.02, bias=50)}, task, episodes=4).cells[0].review
+        assert any("model is rough" in caution for caution in review.cautions) == is_rough
+
+
 def resonance(op):
     return scipy.signal.lfilter([0, 0.1], [1, -1.8, 0.9], op - op[0]) + op[0]
 

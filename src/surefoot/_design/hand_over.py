@@ -10,7 +10,6 @@ import scipy
 
 from surefoot._control.controllers.monitor import Envelope, envelope_of
 from surefoot._control.controllers.spec import ControllerSpec
-from surefoot._control.identification.identified_plant import IdentifiedPlant
 from surefoot._control.review.experiments import ClosedLoop
 from surefoot._control.simulation import Simulation, Trace
 from surefoot._control.tasks.problem import Problem
@@ -56,7 +55,7 @@ def _may_lose_the_plant(learner: BaseLearner[Any]) -> bool:
     source = cast(TaskSource, learner.plan.env)
     is_task = source.make_task is not None or learner.state.model.description is not None
     task = source.task(learner.plan.run.env_kwargs) if is_task else None
-    return task is not None and isinstance(task.plant, IdentifiedPlant) and task.plant.fit.is_rough
+    return task is not None and problem_of(task).is_rough
 
 
 def _compared(learner: BaseLearner[Any], trained_on: Collector) -> Line:

@@ -71,6 +71,10 @@ class IdentifiedPlant(Plant):
         """
         return Responses(self.fit.process)
 
+    @property
+    def _is_rough(self) -> bool:
+        return self.fit.is_rough
+
     def task(self, *, period: float | None = None, **keywords: Any) -> Task:
         """Make a task on the model, in which what is not given follows from the log and from `process`.
 

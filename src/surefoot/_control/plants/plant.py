@@ -458,6 +458,11 @@ class Plant:
             self._dynamics = dynamics.with_steps_found(finder)
 
     @property
+    def _is_rough(self) -> bool:
+        """Only a model from a log can be rough."""
+        return False
+
+    @property
     def _nominal(self) -> dict[str, float]:
         return {name: each.middle for name, each in (self._parameters | self._disturbances).items()}
 

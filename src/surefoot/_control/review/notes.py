@@ -10,9 +10,18 @@ from surefoot._control.review.survey import Survey
 from surefoot._control.tasks.problem import Problem
 from surefoot._control.tasks.unavoidable import on_off_inputs
 
+_ROUGH_MODEL = (
+    "The model is rough, so a controller that passes in it may still lose the plant. "
+    "Put it on trial, with the logged controller ready to take over."
+)
+
 
 def cautions(problem: Problem, findings: Mapping[str, Finding]) -> list[str]:
     """Say what must be known even of a controller that passes."""
+    return [_ROUGH_MODEL] * problem.is_rough + _on_lost_sensors(problem, findings)
+
+
+def _on_lost_sensors(problem: Problem, findings: Mapping[str, Finding]) -> list[str]:
     value, case = findings.get("lost_sensor_excess", Finding(None))
     is_judged = any(each.key == "lost_sensor_excess" and not each.is_met(value) for each in problem.criteria)
     if value is None or case is None or value <= 0 or is_judged:

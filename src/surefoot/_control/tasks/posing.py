@@ -114,6 +114,7 @@ def pose(plant: Plant, keywords: TaskKeywords) -> Posed:
         signal_names=tuple(calibration.names),
         logged=dict(plant._logged),
         held_out_errors=dict(plant._held_out_errors),
+        is_rough=plant._is_rough,
     )
     problem = allowing_for_hardware(problem, plant)
     criteria = with_bounds(problem.criteria, spec, scenarios, given.criteria)

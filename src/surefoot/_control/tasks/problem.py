@@ -28,6 +28,7 @@ class Problem:
         signal_names: The names of all that the user's cost may read.
         logged: If the plant was found from a log, the range of each signal in it.
         held_out_errors: If the plant was found from a log, the model's error in each output.
+        is_rough: Whether that model may be far off under a bolder controller than the log's.
         hard_points: The points of scenarios at which a review has failed a controller. Tuning and training play them.
         hard_holds: Those of them that failed in a hold, on a task with no set point. Tuning plays them as holds, since
             no episode has such a step of the loads.
@@ -42,6 +43,7 @@ class Problem:
     signal_names: tuple[str, ...]
     logged: Mapping[str, Range]
     held_out_errors: Mapping[str, float]
+    is_rough: bool = False
     hard_points: tuple[tuple[float, ...], ...] = ()
     hard_holds: tuple[tuple[float, ...], ...] = ()
     passage: Passage | None = None
