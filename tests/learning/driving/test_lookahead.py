@@ -25,7 +25,7 @@ def whole(env):
     counts = []
     dispatch = lookahead._dispatch
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lookahead, "_dispatch", lambda *x, learns: counts.append(x[1] * learns) or dispatch(*x, learns))
+        patch.setattr(lookahead, "_dispatch", lambda *x, learns: counts.append(x[2] * learns) or dispatch(*x, learns))
         run = surefoot.train("a2c", env, callback=reports.append, **SETTINGS)
     assert sum(counts) == 40 and max(counts) > 8
     return run, reports

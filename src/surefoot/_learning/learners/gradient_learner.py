@@ -28,8 +28,8 @@ from surefoot._remote.background import in_background
 from surefoot._remote.resources import check_fits, usable_cores
 from surefoot.errors import IncompatibleError
 
-# Up to so many steps times weights, full optimisation takes longer than it saves. The default networks have 10,000.
-_LITTLE_WORK = 2e9
+# Up to so many steps times weights, full optimisation costs several times what it saves. Default networks have 22,000.
+_LITTLE_WORK = 3e9
 
 
 class GradientLearner(BaseLearner[Batch]):
