@@ -74,7 +74,7 @@ def with_surefoot(case, seed, log):
     settings |= (TUNED[case.algorithm] if case.tuned else {}) | case.settings
     trained_on = case.env
     env = case.evaluate_on or case.env
-    count = 4 if case.algorithm == "trpo-q" else 8  # each recipe's default
+    count = {"trpo": 16, "trpo-q": 4}.get(case.algorithm, 8)  # each recipe's default
     if case.dead:
         task = case.env.removeprefix("envpool/")
         trained_on = WithDead(task, case.dead, count, seed)

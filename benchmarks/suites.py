@@ -7,9 +7,12 @@ HELD_OUT = range(200, 205)
 # Those seeds did inform the defaults for two actions, so such tasks have seeds of their own.
 HELD_OUT_FOR_TWO = range(210, 215)
 HELD_OUT_FOR_MODELS = range(220, 223)
-HELD_OUT_FOR_DEFAULTS = range(250, 253)
+HELD_OUT_FOR_DEFAULTS = range(320, 323)
+HELD_OUT_FOR_PPO = range(250, 253)
 HELD_OUT_FOR_LIMITS = range(260, 263)
 HELD_OUT_FOR_Q = range(270, 273)
+# Humanoid's runs on those seeds prompted a change of the rule that narrows the noise.
+HELD_OUT_FOR_Q_HUMANOID = range(330, 333)
 ON_POLICY = ["trpo", "npg", "ppo", "ppo-penalty", "ppo-lbfgs"]
 REPEAT_PREVIOUS = "popgym:popgym-RepeatPreviousEasy-v0"
 
@@ -56,8 +59,10 @@ RACES = {"Hopper": race("Hopper"), "Walker2d": race("Walker2d"), "HalfCheetah": 
 PEER_TIMINGS = {task: replace(peer, steps=30_000, seeds=HELD_OUT[:1], episodes=1) for task, (_, peer) in RACES.items()}
 
 
-def seeds_for_defaults(algorithm):
-    return HELD_OUT_FOR_Q if algorithm == "trpo-q" else HELD_OUT_FOR_DEFAULTS
+def seeds_for_defaults(algorithm, env):
+    if algorithm == "trpo-q":
+        return HELD_OUT_FOR_Q_HUMANOID if "Humanoid" in env else HELD_OUT_FOR_Q
+    return HELD_OUT_FOR_DEFAULTS if algorithm == "trpo" else HELD_OUT_FOR_PPO
 
 
 def tuned(*cases):
@@ -120,7 +125,7 @@ SUITES = {
         limited("trpo-q", task, 300_000, HELD_OUT_FOR_LIMITS) for task in ("Hopper", "Walker2d", "HalfCheetah", "Ant")
     ],
     "dead-actuators": [
-        Case(name, f"envpool/{task}", steps, seeds_for_defaults(name), episodes=20, dead=dead)
+        Case(name, f"envpool/{task}", steps, seeds_for_defaults(name, task), episodes=20, dead=dead)
         for name, task, steps, dead in [
             ("trpo", "Swimmer-v5", 500_000, 1),
             ("trpo", "Swimmer-v5", 500_000, 5),
@@ -129,7 +134,6 @@ SUITES = {
             ("trpo-q", "MountainCarContinuous-v0", 20_000, 2),
         ]
     ],
-    "pacing": [mujoco("trpo", "InvertedDoublePendulum", 300_000, HELD_OUT_FOR_DEFAULTS)],
     "few-samples": tuned(
         *(
             mujoco("trpo-q", task, steps, HELD_OUT[:3], timed=(task, steps) == ("Walker2d", 100_000))
@@ -170,8 +174,21 @@ SUITES = {
 
 # What has tuned settings is run with the defaults too.
 SUITES["defaults"] = [
-    replace(case, seeds=seeds_for_defaults(case.algorithm), tuned=False)
+    replace(case, seeds=seeds_for_defaults(case.algorithm, case.env), tuned=False)
     for suite in ("mujoco", "hard", "few-samples")
     for case in SUITES[suite]
     if case.algorithm == "trpo" or case.steps == 100_000
+]
+
+
+# Each of `trpo`'s rules is switched off on a task that it is meant for. A given correlation does not shrink.
+SUITES["rules"] = [
+    replace(case, settings=settings)
+    for case, switched_off in [
+        (mujoco("trpo", "Hopper", 1_000_000, HELD_OUT_FOR_DEFAULTS), {"gamma": 0.998}),
+        (mujoco("trpo", "Hopper", 1_000_000, HELD_OUT_FOR_DEFAULTS), {"noise_correlation": "piecewise:0.5=0.9,0.85=0"}),
+        (SUITES["dead-actuators"][0], {"noise_correlation": 0}),
+        (mujoco("trpo", "InvertedDoublePendulum", 300_000, HELD_OUT_FOR_DEFAULTS), {"pacing": 0}),
+    ]
+    for settings in ({}, switched_off)
 ]

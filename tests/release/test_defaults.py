@@ -21,6 +21,7 @@ from surefoot.errors import SettingError
 
 from support.build import SMALL, quick_train
 from support.envs import Counter, box
+from support.saved import Cart
 
 PLAIN = Path(__file__).parents[1] / "fixtures" / "format-1" / "plain"
 
@@ -57,7 +58,7 @@ def test_so_may_a_whole_number():
 @pytest.mark.parametrize(
     ("name", "wanted"),
     [
-        ("trpo", {"distribution": "squashed", "initial_std": 0.7, "damping": 0.2, "critic_l2": 0}),
+        ("trpo", {"distribution": "squashed", "initial_std": 0.7, "damping": 0.3, "critic_l2": 0}),
         ("trpo-replay", {"replay_capacity": 3 * 8 * 128, "sequence_length": 128}),
         ("trpo-q", {"distribution": "state-squashed", "replay_start": 1000, "replay_ratio": 128, "pessimism": 0.25}),
         ("trpo-q", {"n_step": 3}),
@@ -118,7 +119,7 @@ def test_a_run_of_today_resumes_with_its_diluted_entropy_bonus(tmp_path):
 
     quick_train("trpo", env, 10, out=tmp_path, restore_episodes=True, callback=lambda _: True)
     weights = [line["policy/entropy_weight"] for line in surefoot.resume(tmp_path, env=env).metrics]
-    assert weights[:2] == pytest.approx([0.05, 0.05])
+    assert weights[:2] == pytest.approx([0.06, 0.06])
 
 
 def test_a_run_of_trpo_q_resumes_with_the_n_step_that_it_began_with(tmp_path):
@@ -150,3 +151,9 @@ def test_a_setting_that_is_gone_still_holds_in_a_run_that_had_it(tmp_path):
     assert plan_to_resume(folder, None, {}).algorithm.phases[1].terms[0].samples == 3
     record = read_run_record(folder)
     assert migration.run_record(record) == record
+
+
+def test_a_run_keeps_the_share_of_slow_episodes_that_it_began_with(tmp_path):
+    folder = shutil.copytree(PLAIN.with_name("seeds") / "seed-0", tmp_path / "run")
+    resumed = for_dimensions(plan_to_resume(folder, None, {"env": Cart}).algorithm, 1)
+    assert resumed.exploration.slow_share == 5 / 16 != for_dimensions(recipes.trpo(), 1).exploration.slow_share

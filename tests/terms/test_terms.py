@@ -71,9 +71,9 @@ def test_entropy_and_l2_are_their_formulas(moved):
     [
         (spaces.Discrete(3), 0.05),
         further(spaces.Tuple([spaces.MultiBinary(2), spaces.MultiDiscrete([2, 3])]), 0.05),
-        (box(-1, 1), 0.1 * 0.55 / 0.65),
-        (box(-1, 1, (3, 3)), 0.1 / 3 * 0.55 / 0.65),
-        (spaces.Tuple([spaces.Discrete(3), box(-1, 1, (4,))]), 0.1 / 2 * 0.55 / 0.65),
+        (box(-1, 1), 0.12 * 0.55 / 0.65),
+        (box(-1, 1, (3, 3)), 0.12 / 3 * 0.55 / 0.65),
+        (spaces.Tuple([spaces.Discrete(3), box(-1, 1, (4,))]), 0.12 / 2 * 0.55 / 0.65),
     ],
 )
 def test_the_default_entropy_bonus_suits_the_actions_and_a_given_one_does_not(actions, default):

@@ -143,7 +143,7 @@ class LearnerKeywords(TypedDict, total=False):
     iterations: Whole
     """The policy's L-BFGS iterations."""
     entropy_weight: Scheduled | None
-    """The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous actions, and
+    """The entropy bonus's weight. Under trpo, none is 0.12 over the root of the number of continuous actions, and
     fades. Under trpo-q it is α in the reward's units, and none adapts it.
     """
     target_entropy: Number | None

@@ -75,7 +75,7 @@ RECIPE_GROUPS = {
     "exploration": {
         "entropy_weight": Setting(
             Optional(WEIGHT),
-            "The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous actions, "
+            "The entropy bonus's weight. Under trpo, none is 0.12 over the root of the number of continuous actions, "
             "and fades. Under trpo-q it is α in the reward's units, and none adapts it.",
         ),
         "target_entropy": Setting(

@@ -58,7 +58,7 @@ def a2c(
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
             terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.12 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         value_fit: How the critic is fitted.
         critic_learning_rate: The critic's step size.
@@ -137,7 +137,7 @@ def cpo(
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
             terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.12 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         cost_limits: A limit for each cost, by its key in `info`.
         cost_per: Whether the limits are on the sum over an episode, or on the mean per step.
@@ -229,7 +229,7 @@ def npg(
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
             terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.12 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         max_kl: The KL limit of one update.
         cg_steps: Conjugate-gradient steps.
@@ -289,7 +289,7 @@ def ppo(
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
             terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.12 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         learning_rate: The policy's step size.
         epochs: Passes over the batch for the policy.
@@ -349,7 +349,7 @@ def ppo_lagrangian(
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
             terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.12 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         cost_limits: A limit for each cost, by its key in `info`.
         cost_per: Whether the limits are on the sum over an episode, or on the mean per step.
@@ -406,7 +406,7 @@ def ppo_lbfgs(
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
             terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.12 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         target_kl: The KL per update that the adaptive penalty aims for.
         kl_cutoff: The weight of the penalty on KL beyond twice the target.
@@ -459,7 +459,7 @@ def ppo_penalty(
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
             terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.12 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         target_kl: The KL per update that the adaptive penalty aims for.
         kl_cutoff: The weight of the penalty on KL beyond twice the target.
@@ -529,7 +529,7 @@ def ppo_replay(
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
             terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.12 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         learning_rate: The policy's step size.
         epochs: Passes over the batch for the policy.
@@ -660,7 +660,7 @@ def trpo(
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
             terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.12 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         pacing: With 1, a batch whose advantages vary less than usual takes a shorter step. With 0, none does.
         max_kl: The KL limit of one update.
@@ -759,7 +759,7 @@ def trpo_lagrangian(
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
             terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.12 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         cost_limits: A limit for each cost, by its key in `info`.
         cost_per: Whether the limits are on the sum over an episode, or on the mean per step.
@@ -809,7 +809,7 @@ def trpo_model(
         max_kl: The KL limit of one update.
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
             terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
-        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.12 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         explore_scale: A fixed Gaussian standard deviation for the behaviour policy.
         extra_terms: Terms to add to the phase that trains the policy.
@@ -893,7 +893,7 @@ def trpo_q(
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
             terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         target_entropy: The entropy that α is steered to. None: −0.5 per dimension, or 0.4·ln n for n choices.
-        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.12 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         critic_learning_rate: The critic's step size.
         critic_weight_decay: AdamW's decay of the critics' weights.
@@ -979,7 +979,7 @@ def trpo_replay(
         gamma: The discount. With none, trpo uses 0.995, or with continuous actions up to 0.998 where few episodes
             terminate, trpo-q uses 0.99, or 0.996 with cost_limits, and trpo-diff 0.99, or 1 on whole episodes.
         gae_lambda: λ of the estimator: 0 trusts the critic, 1 trusts the rewards.
-        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.1 over the root of the number of continuous
+        entropy_weight: The entropy bonus's weight. Under trpo, none is 0.12 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         max_kl: The KL limit of one update.
         cg_steps: Conjugate-gradient steps.

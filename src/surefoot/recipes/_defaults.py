@@ -18,7 +18,7 @@ _DISCRETE_ENTROPY = "piecewise:0=0.1,0.6=0"
 # A continuous policy keeps its whole bonus for the first fifth of the run, and has none after 85%.
 ENTROPY_WEIGHT = _by_kind(_DISCRETE_ENTROPY, "piecewise:0.2=0.04,0.85=0")
 # This weight is larger, since `DILUTION` divides it.
-DILUTED_ENTROPY = _by_kind(_DISCRETE_ENTROPY, "piecewise:0.2=0.1,0.85=0")
+DILUTED_ENTROPY = _by_kind(_DISCRETE_ENTROPY, "piecewise:0.2=0.12,0.85=0")
 # Dividing by the square root of the number of actions keeps the bonus in step with the surrogate's gradient.
 DILUTION = _by_kind(0, 0.5)
 # PPO has a smaller bonus, and none for discrete actions.
@@ -30,6 +30,8 @@ NARROWING_ENTROPY = _by_kind(_DISCRETE_ENTROPY, "piecewise:0=0.02,0.4=0,0.8=-0.0
 NOISE_CORRELATION = _by_kind(0, "piecewise:0.5=0.9,0.85=0")
 # The correlation shrinks as episodes terminate, since slow noise upsets an agent that can fall.
 NOISE_CAUTION = _by_kind(0, 1)
+# With fewer slow episodes a swimmer may never find its stroke, and with more a runner learns a worse gait.
+SLOW_SHARE = _by_kind(5 / 16, 0.5)
 # Slow noise that went on for more steps would fill a replay with states in which the agent has fallen over.
 OPENING = _by_kind("inf", 1024)
 # Wider noise would fill a replay with falls, and teach the critics that every move is bad. Choices have no such noise.
@@ -50,5 +52,7 @@ PESSIMISM = _by_kind(0.5, 0.25)
 GAE_LAMBDA = _by_kind(0.85, 0.9)
 # This multiple of the identity is added to the Fisher matrix, to keep it well conditioned.
 DAMPING = _by_kind(0.4, 0.2)
+# More damping keeps a step from following the noise in many inputs, but with much more the policy narrows too soon.
+FIRM_DAMPING = _by_kind(0.4, 0.3)
 # A continuous policy starts with this standard deviation, in units where its bounds are ±1.
 INITIAL_STD = 0.7

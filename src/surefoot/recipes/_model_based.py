@@ -11,6 +11,7 @@ from surefoot._settings.setting import values_of
 from surefoot.recipes._on_policy import trpo
 from surefoot.recipes._pathwise import trpo_diff
 from surefoot.recipes._recipe import recipe
+from surefoot.recipes._shared import NATURAL_DEFAULTS
 
 _ONE_ENVIRONMENT = {"num_envs": 1, "stagger": False, "checkpoint_every": 1}
 # The correction's bounds are ±1. This much noise is enough to tell a command's effect from a disturbance's.
@@ -43,6 +44,6 @@ def trpo_model(
     sampled = trpo(gamma=gamma, entropy_weight=entropy_weight, gae_lambda=0.9, **step, **slow_noise)
     changes: dict[str, Any] = {
         "exploration": replace(sampled.exploration, scale=explore_scale),
-        "defaults": {**sampled.defaults, **_ONE_ENVIRONMENT, "initial_std": 0.8, "steps": 10_000},
+        "defaults": {**NATURAL_DEFAULTS, **_ONE_ENVIRONMENT, "initial_std": 0.8, "steps": 10_000},
     }
     return ModelBased(**values_of(sampled) | changes, model_updates=model_updates, differentiable=differentiable)

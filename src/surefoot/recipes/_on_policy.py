@@ -14,11 +14,13 @@ from surefoot.recipes._defaults import (
     DILUTION,
     ENTROPY_WEIGHT,
     FAR_GAMMA,
+    FIRM_DAMPING,
     GAE_LAMBDA,
     GAMMA,
     INITIAL_STD,
     PACING,
     PPO_ENTROPY_WEIGHT,
+    SLOW_SHARE,
     TERMINATING_GAMMA,
 )
 from surefoot.recipes._recipe import recipe
@@ -33,15 +35,18 @@ from surefoot.recipes._shared import (
 )
 from surefoot.terms import Entropy, KLPenalty, Surrogate
 
+# A batch from more episodes shows the critic and the Fisher matrix more of the states.
+_TRPO_DEFAULTS = NATURAL_DEFAULTS | {"num_envs": 16, "rollout_steps": 64}
 
-@recipe(step=natural_step, search=line_search, critic=critic_phase, noise=slow_noise)
+
+@recipe(step=partial(natural_step, damping=FIRM_DAMPING), search=line_search, critic=critic_phase, noise=slow_noise)
 def trpo(
     step: NaturalStep,
     search: LineSearch,
     critic: Phase,
     noise: Exploration,
     gamma: Scheduled = None,
-    gae_lambda: Scheduled = GAE_LAMBDA,
+    gae_lambda: Scheduled = 0.85,
     entropy_weight: Scheduled = None,
     pacing: Scheduled = PACING,
 ) -> Algorithm:
@@ -56,8 +61,8 @@ def trpo(
         [policy, critic],
         FAR_GAMMA if gamma is None else gamma,
         GAE(gae_lambda),
-        exploration=noise,
-        defaults=NATURAL_DEFAULTS,
+        exploration=replace(noise, slow_share=SLOW_SHARE),
+        defaults=_TRPO_DEFAULTS,
         pacing=pacing,
         terminating_gamma=TERMINATING_GAMMA if gamma is None else 1.0,
     )

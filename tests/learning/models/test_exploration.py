@@ -15,9 +15,10 @@ from surefoot._core.scheduling import at_progress, for_dimensions
 from surefoot._learning.envs.env_request import EnvRequest
 from surefoot._learning.envs.env_source import EnvSource
 from surefoot._learning.models.actor import Actor
+from surefoot._learning.models.exploration import Tally
 from surefoot._learning.rollout.opening import open_collector
 
-from support.build import linear, make_state, quick_train, without_timings
+from support.build import linear, make_state, quick_train, random_batch, without_timings
 from support.envs import Counter, JaxTarget, box
 
 STILL = {"policy_network": linear(), "hidden": None, "activation": None, "layer_norm": None, "max_kl": 1e-9}
@@ -87,12 +88,12 @@ class Paid(gym.Wrapper):
         return obs, float(self.pay(len(self.env.actions))), *rest
 
 
-@pytest.mark.parametrize(("pay", "wanted"), [(np.sin, 5 / 16), (lambda step: step // 2, 0.65), (lambda _: 0, 1)])
+@pytest.mark.parametrize(("pay", "wanted"), [(np.sin, 0.5), (lambda step: step // 2, 0.75), (lambda _: 0, 1)])
 def test_the_more_seldom_the_reward_changes_the_more_episodes_have_slow_noise(pay, wanted):
     env = Paid(pay)
     quick_train("trpo", env, 2, num_envs=1, rollout_steps=32 * 200, noise_correlation=1, noise_smoothing=1, **STILL)
     is_slow = (np.abs(np.diff(np.reshape(env.env.actions, (2, 200, 32)))) < 1e-5).mean(-1) > 0.5
-    assert is_slow.mean(1) == pytest.approx([5 / 16, wanted], abs=0.08)
+    assert is_slow.mean(1) == pytest.approx([0.5, wanted], abs=0.08)
 
 
 @pytest.mark.parametrize(
@@ -156,11 +157,38 @@ def test_a_cut_episode_is_not_counted_and_a_resume_makes_the_same_cuts(tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("truncates", "given", "wanted"), [(True, None, 0.8), (False, None, 0.3), (False, 0.0, 0.8)], ids=str
+    ("truncates", "pay", "given", "wanted"),
+    [
+        (True, -1, None, 0.8),
+        (False, -1, None, 0.3),
+        (False, 0, None, 0.3),
+        (False, -1, 0.0, 0.8),
+        (False, 1, None, 0.8),
+    ],
+    ids=str,
 )
-def test_trpo_q_narrows_its_noise_where_episodes_terminate(truncates, given, wanted):
+def test_trpo_q_narrows_its_noise_where_episodes_terminate_unless_living_pays(truncates, pay, given, wanted):
     """The policy itself has not moved yet. With its whole noise, an ant learnt only to stand still."""
     env = Counter(8, truncates, action_space=box(shape=(50,)))
     sizes = {"num_envs": 1, "rollout_steps": 64, "replay_ratio": 1, "replay_batch": 64, "replay_start": 1000}
-    quick_train("trpo-q", env, 2, noise_correlation=given, noise_hold=1, noise_smoothing=1, **sizes)
+    paid = gym.wrappers.TransformReward(env, lambda reward: pay * reward)
+    quick_train("trpo-q", paid, 2, noise_correlation=given, noise_hold=1, noise_smoothing=1, **sizes)
     assert np.reshape(env.actions, (2, -1)).std(1) == pytest.approx([0.8, wanted], rel=0.05)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_tally_counts_well_paid_steps_as_a_loop_does_in_any_unit(seed):
+    rng = np.random.default_rng(seed)
+    batch = random_batch(make_state(surefoot.recipes.trpo(), box()), steps=32)
+    shape = batch.valid.shape
+    reward = rng.normal(rng.normal(1), 1, shape).astype(np.float32)
+    valid = rng.random(shape) < 0.9
+    ended = rng.random(shape) < 0.1
+    least = max(reward[valid].mean() / 2, 0)
+    wanted = sum(
+        valid[time, env] and valid[time + 1, env] and not ended[time, env] and reward[time, env] > least
+        for time, env in np.ndindex(shape[0] - 1, shape[1])
+    )
+    batch = batch.replace(valid=valid, terminated=ended, truncated=np.zeros(shape, bool))
+    for unit in (2.0**-60, 1, 2.0**60):
+        assert Tally().including(batch.replace(reward=unit * reward)).well_paid == wanted

@@ -10,7 +10,7 @@ from support.envs import box
 
 
 @pytest.mark.parametrize(
-    ("pacing", "size", "pace"), [(1, 1, 1), (1, 3, 1), (1, 0.2, 0.04 / (0.5 * 0.952)), (1, 0.001, 0.01), (0, 0.2, 1)]
+    ("pacing", "size", "pace"), [(1, 1, 1), (1, 3, 1), (1, 0.2, 0.04 / (0.25 * 0.952)), (1, 0.001, 0.01), (0, 0.2, 1)]
 )
 def test_the_step_follows_the_variance_of_the_advantages(pacing, size, pace):
     """The critic gives 0 and nothing is discounted, so the advantages are the rewards."""

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree, UInt32
 
-from surefoot._core.arrays import Number, Scheduled
+from surefoot._core.arrays import Number, Scheduled, masked_mean
 from surefoot._core.batch import Batch
 from surefoot._core.component import Component, checked
 from surefoot._core.seeds import key_at
@@ -23,6 +23,8 @@ _SLOW_HOLDS = (32, 16, 8, 8, 4)
 _STEPS_PER_HOLD_DRAW = 1024
 # This keeps the bound on the noise finite where no episode has terminated.
 _LEAST_UPSET = np.float32(1e-9)
+# Living pays whatever the noise does if more than this share of the steps are well paid.
+_NEARLY_ALL = 0.98
 
 
 class Tally(NamedTuple):
@@ -34,6 +36,8 @@ class Tally(NamedTuple):
     """This counts the pairs of successive steps within an episode."""
     flat: Any = np.float32(0)
     """This counts the pairs whose rewards were equal."""
+    well_paid: Any = np.float32(0)
+    """This counts the pairs whose first reward was positive, and over half of its rollout's mean."""
 
     @property
     def terminated_share(self) -> Any:
@@ -43,11 +47,17 @@ class Tally(NamedTuple):
     def flat_share(self) -> Any:
         return self.flat / (self.pairs + (self.pairs == 0))
 
+    @property
+    def living_pays(self) -> Any:
+        return self.well_paid > _NEARLY_ALL * self.pairs
+
     def including(self, rollout: Batch) -> "Tally":
         ended = rollout.valid & (rollout.terminated | rollout.truncated)
         pairs = (rollout.valid & ~ended)[:-1] & rollout.valid[1:]
         flat = pairs & (rollout.reward[:-1] == rollout.reward[1:])
-        seen = (ended, ended & rollout.terminated, pairs, flat)
+        half_of_mean = masked_mean(rollout.reward, rollout.valid) / 2
+        well_paid = pairs & (rollout.reward[:-1] > jnp.maximum(half_of_mean, 0))
+        seen = (ended, ended & rollout.terminated, pairs, flat, well_paid)
         return Tally(*(count + flags.sum() for count, flags in zip(self, seen, strict=True)))
 
 
@@ -72,7 +82,8 @@ class Exploration(Component):
             change, since only a wide search finds a sparse reward.
         opening: If given, `noise_hold` lasts for this many steps of each environment, and then the lengths are drawn.
         bearable_std: If given, no Gaussian acts with a standard deviation above this, divided by `caution` times the
-            share of all episodes so far that have terminated. Noise that ends episodes is too wide.
+            share of all episodes so far that have terminated. Noise that ends episodes is too wide. The bound lifts
+            where 98% of the steps earn over half of a positive mean reward, since falling is then no temptation.
     """
 
     temperature: Scheduled = checked(Optional(POSITIVE), None)
@@ -106,7 +117,8 @@ class Exploration(Component):
         now = eqx.tree_at(lambda each: (each.noise_correlation, each.slow_share), self, (correlation, slow_share))
         if self.bearable_std is None:
             return now
-        return eqx.tree_at(lambda each: each.bearable_std, now, self.bearable_std / (upset + _LEAST_UPSET))
+        harm = upset * ~tally.living_pays
+        return eqx.tree_at(lambda each: each.bearable_std, now, self.bearable_std / (harm + _LEAST_UPSET))
 
     def _sample(self, behaviour: Distribution, key: UInt32[Array, " 2"], tick: Array, hold: Array) -> PyTree:
         """Draw one environment's action at this tick."""

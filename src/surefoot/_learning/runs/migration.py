@@ -32,7 +32,8 @@ _ADDED_FIELDS = {
     "Pathwise.whole_episodes": True,
 }
 _ADDED_ARRAYS = dict.fromkeys(
-    ("advantage_variance", "tally.ended", "tally.terminated", "tally.pairs", "tally.flat"), np.zeros((), np.float32)
+    ("advantage_variance", "tally.ended", "tally.terminated", "tally.pairs", "tally.flat", "tally.well_paid"),
+    np.zeros((), np.float32),
 )
 # Settings that are gone, with the field that each filled.
 _REMOVED_SETTINGS = {
@@ -51,6 +52,7 @@ _FIRST_DEFAULTS = {
     _defaults.FAR_GAMMA: 0.995,
     _defaults.GAE_LAMBDA: 0.85,
     _defaults.DAMPING: 0.4,
+    _defaults.FIRM_DAMPING: 0.4,
     _defaults.PPO_ENTROPY_WEIGHT: 0.0,
 }
 # Each pattern matches an earlier path, beside the one that it has today.

@@ -163,8 +163,9 @@ class Algorithm(Component):
         defaults: Run settings that this algorithm suggests, such as `num_envs`.
         max_entropy: An entropy bonus inside the values of a Q critic.
         cost_penalty: Limits on cost, which are kept by a price in the rewards of a `StepReplay`.
-        pacing: Where a batch's advantages have under half the variance of recent ones, the policy's KL limit and the
-            variance of the standardised advantages shrink by that ratio, to this power. With 0, all count alike.
+        pacing: Where a batch's advantages have under a quarter of the variance of recent ones, the policy's KL limit
+            and the variance of the standardised advantages shrink by the ratio to that quarter, to this power. With 0,
+            all batches count alike.
         terminating_gamma: A higher `gamma` moves to this by the share of all episodes so far that have terminated.
 
     Example:

@@ -41,7 +41,7 @@ class State(NamedTuple):
         target_age: The updates since the target network last moved.
         log_alpha: The logarithm of the entropy's weight, under `max_entropy`.
         advantage_variance: The running mean over updates of the advantages' variance, in the critic's units.
-        tally: How the episodes so far have ended, and how often the reward has changed.
+        tally: How the episodes so far have ended, and how the reward has varied.
         moments: The running moments of every step so far.
         returns: Each environment's discounted sum so far in its episode: of the reward, and of each named signal.
         costs: What has been measured of each named critic that has a limit, or of each penalised cost.

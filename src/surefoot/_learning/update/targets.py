@@ -17,7 +17,7 @@ from surefoot.terms._data import Pace, UpdateData, UpdateRows
 # The usual variance of the advantages is a running mean over about this many updates.
 _PACE_MEMORY = 20
 # A batch with this share of the usual variance gets a full step, since ordinary batches scatter by that much.
-_ENOUGH_VARIANCE = 0.5
+_ENOUGH_VARIANCE = 0.25
 # The ratio that sets the pace is floored here, so that learning never stops altogether.
 _LEAST_PACE = 0.01
 
