@@ -28,7 +28,9 @@ def jit(function: Callable[..., Any], effort: Effort, **options: Any) -> Callabl
 @functools.cache
 def filter_jit(function: Callable[..., Any], effort: Effort | None, **options: Any) -> Any:
     """Do as `eqx.filter_jit` does, once for each function and effort. `None` is the compiler's full effort."""
-    return eqx.filter_jit(function, compiler_options=None if effort is None else compiler_options(effort), **options)
+    if effort is not None:
+        options["compiler_options"] = compiler_options(effort)
+    return eqx.filter_jit(function, **options)
 
 
 @functools.cache
