@@ -10,6 +10,8 @@ def _by_actions(cases):
 
 TUNED = {
     "trpo": {
+        "num_envs": 8,
+        "rollout_steps": 128,
         "pacing": 0,
         "entropy_weight": _by_actions(
             {

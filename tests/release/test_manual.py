@@ -96,7 +96,7 @@ def test_a_page_s_examples_run(page, heater_run, tmp_path, monkeypatch):
         elif language == "yaml":
             Path("config.yaml").write_text(code)
             if " config.yaml" not in page.read_text():
-                run = surefoot.train(**surefoot.read_config("config.yaml"), steps=1)
+                run = surefoot.train(**surefoot.read_config("config.yaml"), steps=1, rollout_steps=128)
                 assert run.metrics[0]["episode/length"] == 100
         elif language == "text":  # an excerpt of a PID's C
             surefoot.export(surefoot.load("runs/heater")._base, "excerpt.c")

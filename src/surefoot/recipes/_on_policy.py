@@ -36,7 +36,7 @@ from surefoot.recipes._shared import (
 from surefoot.terms import Entropy, KLPenalty, Surrogate
 
 # A batch from more episodes shows the critic and the Fisher matrix more of the states.
-_TRPO_DEFAULTS = NATURAL_DEFAULTS | {"num_envs": 16, "rollout_steps": 64}
+_BROAD_BATCH = {"num_envs": 16, "rollout_steps": 64}
 
 
 @recipe(step=partial(natural_step, damping=FIRM_DAMPING), search=line_search, critic=critic_phase, noise=slow_noise)
@@ -62,7 +62,7 @@ def trpo(
         FAR_GAMMA if gamma is None else gamma,
         GAE(gae_lambda),
         exploration=replace(noise, slow_share=SLOW_SHARE),
-        defaults=_TRPO_DEFAULTS,
+        defaults=NATURAL_DEFAULTS | _BROAD_BATCH,
         pacing=pacing,
         terminating_gamma=TERMINATING_GAMMA if gamma is None else 1.0,
     )

@@ -18,7 +18,8 @@ _ROUGH_MODEL = (
 
 def cautions(problem: Problem, findings: Mapping[str, Finding]) -> list[str]:
     """Say what must be known even of a controller that passes."""
-    return [_ROUGH_MODEL] * problem.is_rough + _on_lost_sensors(problem, findings)
+    on_the_model = [_ROUGH_MODEL] if problem.is_rough else []
+    return on_the_model + _on_lost_sensors(problem, findings)
 
 
 def _on_lost_sensors(problem: Problem, findings: Mapping[str, Finding]) -> list[str]:

@@ -27,6 +27,7 @@ _ADDED_FIELDS = {
     "Exploration.opening": None,
     "Exploration.bearable_std": None,
     "Algorithm.pacing": 0.0,
+    "Algorithm.enough_variance": 0.5,
     "Algorithm.terminating_gamma": 1.0,
     "Entropy.dilution": 0.0,
     "Pathwise.whole_episodes": True,

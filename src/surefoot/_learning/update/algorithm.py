@@ -163,10 +163,11 @@ class Algorithm(Component):
         defaults: Run settings that this algorithm suggests, such as `num_envs`.
         max_entropy: An entropy bonus inside the values of a Q critic.
         cost_penalty: Limits on cost, which are kept by a price in the rewards of a `StepReplay`.
-        pacing: Where a batch's advantages have under a quarter of the variance of recent ones, the policy's KL limit
-            and the variance of the standardised advantages shrink by the ratio to that quarter, to this power. With 0,
-            all batches count alike.
+        pacing: Where a batch's advantages have too little variance, the policy's KL limit and the variance of the
+            standardised advantages shrink by its ratio to what is enough, to this power. With 0, all count alike.
         terminating_gamma: A higher `gamma` moves to this by the share of all episodes so far that have terminated.
+        enough_variance: Under `pacing`, a batch with this share of recent batches' variance gets a full step, since
+            ordinary batches scatter by that much.
 
     Example:
         ```python
@@ -193,6 +194,7 @@ class Algorithm(Component):
     cost_penalty: CostPenalty | None = None
     pacing: Scheduled = checked(FRACTION, 0.0)
     terminating_gamma: Scheduled = checked(FRACTION, 1.0)
+    enough_variance: Scheduled = checked(FRACTION, 0.25)
 
     def __post_init__(self) -> None:
         super().__post_init__()

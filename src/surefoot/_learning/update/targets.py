@@ -16,8 +16,6 @@ from surefoot.terms._data import Pace, UpdateData, UpdateRows
 
 # The usual variance of the advantages is a running mean over about this many updates.
 _PACE_MEMORY = 20
-# A batch with this share of the usual variance gets a full step, since ordinary batches scatter by that much.
-_ENOUGH_VARIANCE = 0.25
 # The ratio that sets the pace is floored here, so that learning never stops altogether.
 _LEAST_PACE = 0.01
 
@@ -86,7 +84,7 @@ def _pace(algorithm: Algorithm, state: State, advantage: Rows, valid: Flags) -> 
     old = state.advantage_variance
     rate = jnp.where(old > 0, 1 / _PACE_MEMORY, 1)
     usual = jnp.where(is_measured, old + rate * (variance - old), old)
-    enough = _ENOUGH_VARIANCE * usual
+    enough = algorithm.enough_variance * usual
     ratio = jnp.where(is_measured & (variance < enough), jnp.maximum(variance / enough, _LEAST_PACE), 1)
     return Pace(ratio**algorithm.pacing, usual.astype(old.dtype))
 
