@@ -83,6 +83,7 @@ def test_a_run_of_release_1_resumes_with_the_defaults_of_release_1(is_built, tmp
     assert (policy.terms[1].weight, policy.terms[1].dilution) == (schedules.Piecewise(((0, 0.02), (0.6, 0))), 0)
     assert (policy.rule.damping, plan.algorithm.exploration.noise_correlation, plan.run.stagger) == (0.4, 0, False)
     assert plan.algorithm.pacing == plan.algorithm.exploration.caution == 0
+    assert plan.algorithm.patience is None
 
 
 @pytest.mark.parametrize("name", sorted(recipes._BY_NAME.keys() - {"cem", "retrace-q", "trpo-diff"}))

@@ -154,6 +154,8 @@ class LearnerKeywords(TypedDict, total=False):
     """
     noise_hold: Scheduled | None
     """The steps over which that correlation lasts. With none, each episode draws 1 to 32; trpo-q opens with 32."""
+    patience: Scheduled | None
+    """With 1, rewards that only price effort are overlooked, so that the search for a sparse reward goes on."""
     explore_epsilon: Scheduled | None
     """The behaviour policy's fraction of uniform discrete choices."""
     explore_temperature: Scheduled | None

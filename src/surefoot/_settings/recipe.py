@@ -90,6 +90,10 @@ RECIPE_GROUPS = {
             Optional(HOLD),
             "The steps over which that correlation lasts. With none, each episode draws 1 to 32; trpo-q opens with 32.",
         ),
+        "patience": Setting(
+            Optional(FRACTION),
+            "With 1, rewards that only price effort are overlooked, so that the search for a sparse reward goes on.",
+        ),
         "explore_epsilon": Setting(Optional(FRACTION), "The behaviour policy's fraction of uniform discrete choices."),
         "explore_temperature": Setting(Optional(POSITIVE), "The behaviour policy's temperature."),
         "explore_scale": Setting(Optional(POSITIVE), "A fixed Gaussian standard deviation for the behaviour policy."),

@@ -629,6 +629,7 @@ def trpo(
     gae_lambda: Scheduled = ...,
     entropy_weight: Scheduled | None = ...,
     pacing: Scheduled = ...,
+    patience: Scheduled | None = ...,
     max_kl: Scheduled = ...,
     cg_steps: Whole = ...,
     damping: Scheduled = ...,
@@ -663,6 +664,7 @@ def trpo(
         entropy_weight: The entropy bonus's weight. Under trpo, none is 0.12 over the root of the number of continuous
             actions, and fades. Under trpo-q it is α in the reward's units, and none adapts it.
         pacing: With 1, a batch whose advantages vary less than usual takes a shorter step. With 0, none does.
+        patience: With 1, rewards that only price effort are overlooked, so that the search for a sparse reward goes on.
         max_kl: The KL limit of one update.
         cg_steps: Conjugate-gradient steps.
         damping: Added to the diagonal of the Fisher matrix.

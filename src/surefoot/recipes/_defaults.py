@@ -38,6 +38,8 @@ OPENING = _by_kind("inf", 1024)
 BEARABLE_STD = _by_kind(1, 0.3)
 # A continuous policy takes a shorter step after a batch whose advantages hardly varied.
 PACING = _by_kind(0, 1)
+# A price on effort alone is overlooked until the slow noise fades. The rest of the run learns to save effort.
+PATIENCE = _by_kind(0, "piecewise:0.7=1,0.85=0")
 # A continuous action changes the state by little in one step, and its reward may come a whole stroke later.
 GAMMA = _by_kind(0.995, 0.996)
 # A far horizon keeps a swimmer from gliding after one stroke.

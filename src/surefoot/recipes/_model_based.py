@@ -40,7 +40,7 @@ def trpo_model(
         model_updates=model_updates,
     )
     slow_noise = {"noise_correlation": "piecewise:0.35=0.8,0.7=0", "noise_hold": 8}
-    step = {"max_kl": max_kl, "damping": 0.1, "pacing": 0.0}
+    step: dict[str, Any] = {"max_kl": max_kl, "damping": 0.1, "pacing": 0.0, "patience": None}
     sampled = trpo(gamma=gamma, entropy_weight=entropy_weight, gae_lambda=0.9, **step, **slow_noise)
     changes: dict[str, Any] = {
         "exploration": replace(sampled.exploration, scale=explore_scale),

@@ -19,6 +19,7 @@ from surefoot.recipes._defaults import (
     GAMMA,
     INITIAL_STD,
     PACING,
+    PATIENCE,
     PPO_ENTROPY_WEIGHT,
     SLOW_SHARE,
     TERMINATING_GAMMA,
@@ -49,6 +50,7 @@ def trpo(
     gae_lambda: Scheduled = 0.85,
     entropy_weight: Scheduled = None,
     pacing: Scheduled = PACING,
+    patience: Scheduled = PATIENCE,
 ) -> Algorithm:
     """Trust-region policy optimisation (Schulman et al. 2015) keeps each update within a KL limit.
 
@@ -64,6 +66,7 @@ def trpo(
         exploration=replace(noise, slow_share=SLOW_SHARE),
         defaults=NATURAL_DEFAULTS | _BROAD_BATCH,
         pacing=pacing,
+        patience=patience,
         terminating_gamma=TERMINATING_GAMMA if gamma is None else 1.0,
     )
 

@@ -28,6 +28,7 @@ _ADDED_FIELDS = {
     "Exploration.bearable_std": None,
     "Algorithm.pacing": 0.0,
     "Algorithm.enough_variance": 0.5,
+    "Algorithm.patience": None,
     "Algorithm.terminating_gamma": 1.0,
     "Entropy.dilution": 0.0,
     "Pathwise.whole_episodes": True,
@@ -97,7 +98,7 @@ def run_record(record: dict[str, Any]) -> dict[str, Any]:
         if own.get("entropy_weight", 0) is None and not takes_none:
             own["entropy_weight"] = _ENTROPY_OF_NONE.get(recipe, _FIRST_ENTROPY)
         if recipe.lower() == "trpo":
-            own = {"pacing": 0.0} | own
+            own = {"pacing": 0.0, "patience": None} | own
         if recipe.lower().replace("_", "-") == "trpo-diff":
             own = {"whole_episodes": True} | own
     return record | {"settings": _ADDED_SETTINGS | record["settings"], "recipe_settings": own}

@@ -168,6 +168,9 @@ class Algorithm(Component):
         terminating_gamma: A higher `gamma` moves to this by the share of all episodes so far that have terminated.
         enough_variance: Under `pacing`, a batch with this share of recent batches' variance gets a full step, since
             ordinary batches scatter by that much.
+        patience: Where no episode of a rollout terminates, and its rewards only price the size of continuous actions,
+            they move this share of the way to their mean. The policy then keeps searching for a sparse reward, and does
+            not learn to keep still. It has no effect under `update`, or with a replay.
 
     Example:
         ```python
@@ -195,6 +198,7 @@ class Algorithm(Component):
     pacing: Scheduled = checked(FRACTION, 0.0)
     terminating_gamma: Scheduled = checked(FRACTION, 1.0)
     enough_variance: Scheduled = checked(FRACTION, 0.25)
+    patience: Scheduled = checked(Optional(FRACTION), None)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -17,6 +17,7 @@ from surefoot._learning.update.algorithm import Algorithm
 from surefoot._learning.update.base_replay import Lesson
 from surefoot._learning.update.cost_penalty import penalised
 from surefoot._learning.update.learnt_signals import with_learnt_signals
+from surefoot._learning.update.patience import with_patience
 from surefoot._learning.update.renormalizing import after_step, before_step
 from surefoot._learning.update.state import State
 from surefoot._learning.update.step_replay import StepBuffer
@@ -34,7 +35,8 @@ def learn(algorithm: Algorithm, state: State, rollout: Batch) -> tuple[State, Me
 
     # Take the rollout into the running statistics.
     raw_rollout = state.model.as_learnt(rollout)
-    rollout, signal_metrics = _with_signals(algorithm, state, raw_rollout, key)
+    rollout = with_patience(algorithm, state.model, raw_rollout)
+    rollout, signal_metrics = _with_signals(algorithm, state, rollout, key)
     state = record_rollout(algorithm, state, rollout)
     algorithm = algorithm._in_view_of(state.tally)
     trackers, costs = measure_costs(algorithm, state.costs, rollout)
