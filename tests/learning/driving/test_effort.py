@@ -21,15 +21,20 @@ def first_update():
     sizes = {"num_envs": 2, "rollout_steps": 16, "hidden": [4], "critic_hidden": [4], "layer_norm": False}
     return surefoot.train("a2c", "gymnax/Pendulum-v1", steps=1024, callback=lambda _: True, **sizes).metrics[0]
 
-quick = first_update()
+least = first_update()
+gradient_learner._STEPS_OF_A_TRIAL = 0
+some = first_update()
 gradient_learner._LITTLE_WORK = 0
-print(json.dumps([quick, first_update()]))
+print(json.dumps([least, some, first_update()]))
 """
 
 
 @pytest.mark.parametrize(
     ("name", "settings", "wanted"),
     [
+        ("trpo", {"steps": 5000}, Effort.LEAST),
+        ("trpo", {"steps": 5000, "num_envs": 1}, Effort.SOME),
+        ("trpo", {"steps": 5000, "hidden": [1024, 1024]}, None),
         ("trpo", {"steps": 100_000}, Effort.SOME),
         ("trpo", {"steps": 1_000_000}, None),
         ("trpo", {"steps": 100_000, "hidden": [512, 512]}, None),
@@ -42,10 +47,11 @@ def test_the_effort_follows_the_work_of_the_whole_run(name, settings, wanted):
         assert GradientLearner(plan.for_envs(collector.spec, collector.count), collector.spec).effort is wanted
 
 
-def test_both_efforts_give_the_same_update_but_for_rounding():
+def test_every_effort_gives_the_same_update_but_for_rounding():
     environment = os.environ | {"XLA_FLAGS": ""}
     command = [sys.executable, "-c", FIRST_UPDATES]
-    quick, full = json.loads(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
+    *quick, full = json.loads(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
     names = [name for name in full if name.startswith(("policy/", "value/")) and full[name] is not None]
     assert len(names) > 20
-    assert [quick[name] for name in names] == pytest.approx([full[name] for name in names], rel=1e-3, abs=1e-5)
+    for line in quick:
+        assert [line[name] for name in names] == pytest.approx([full[name] for name in names], rel=1e-3, abs=1e-5)

@@ -30,6 +30,8 @@ from surefoot.errors import IncompatibleError
 
 # Up to so many steps times weights, full optimisation costs several times what it saves. Default networks have 22,000.
 _LITTLE_WORK = 3e9
+# A trial of up to so many steps is over before any optimisation would have paid.
+_STEPS_OF_A_TRIAL = 10_000
 
 
 class GradientLearner(BaseLearner[Batch]):
@@ -131,8 +133,12 @@ class GradientLearner(BaseLearner[Batch]):
     def _worthwhile_effort(self) -> Effort | None:
         """Choose by the settings and not by the clock, since the effort changes the rounding."""
         weights = sum(leaf.size for leaf in jax.tree.leaves(eqx.filter(self.state.model, eqx.is_inexact_array)))
-        is_little = self.state.replay is None and self.plan.run.steps * weights <= _LITTLE_WORK
-        return Effort.SOME if is_little else None
+        steps = self.plan.run.steps
+        if self.state.replay is not None or steps * weights > _LITTLE_WORK:
+            return None
+        # One environment alone may be a rig, whose clock runs on during an update.
+        is_trial = steps <= _STEPS_OF_A_TRIAL and self.plan.run.num_envs > 1
+        return Effort.LEAST if is_trial else Effort.SOME
 
     def _check_size(self) -> None:
         """Refuse a rollout that does not fit in memory.
@@ -182,6 +188,7 @@ def traced_learn(kept: tuple[Algorithm, State, Batch], replay: Buffer | None) ->
 
 
 def _learn(kept: tuple[Algorithm, State, Batch], replay: Buffer | None) -> tuple[State, Metrics]:
+    """Wrap the shared trace, so that each effort can compile it as a program of its own."""
     return traced_learn(kept, replay)
 
 
