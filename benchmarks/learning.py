@@ -60,6 +60,7 @@ def print_table(cases, path):
             title = " ".join([case.algorithm, *(f"--{name} {value}" for name, value in case.settings.items())])
             by_seed = ", ".join(f"{value:.4g}" for value in returns)
             task = case.env + (f" with {case.dead} dead" if case.dead else "")
+            task += f" at a price of {case.price}" if case.price else ""
             print(f"| `{title}` | {task} | {case.steps:,} | {np.mean(returns):.4g} | {by_seed} | {area:.4g} |")
 
 

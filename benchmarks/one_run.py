@@ -5,14 +5,12 @@ import json
 import os
 import sys
 import time
-from pathlib import Path
 
 import gymnasium
 import numpy as np
 import velocity
-from dead_actuators import WithDead
+from altered_tasks import Altered
 from suites import SUITES
-from tuned import TUNED
 
 CURVE_POINTS = 20
 TIMELINE_POINTS = 200
@@ -63,22 +61,20 @@ def with_surefoot(case, seed, log):
     from surefoot._core.jax_settings import own_this_process
 
     own_this_process()  # as the command line does
-    sys.path.append(str(Path(__file__).parents[1] / "examples"))  # a case may name a recipe of theirs
 
     def note(report):
         log.add(report["step"], [report["episode/return"]] * report["episode/count"])
 
     wrappers = [LegalOnly] if case.env == "Taxi-v4" else []
     # A timed run pays for all of its compilation.
-    settings = {"wrappers": wrappers, "callback": note, "compile_cache": not case.timed}
-    settings |= (TUNED[case.algorithm] if case.tuned else {}) | case.settings
+    settings = {"wrappers": wrappers, "callback": note, "compile_cache": not case.timed} | case.settings
     trained_on = case.env
     env = case.evaluate_on or case.env
     count = {"trpo": 16, "trpo-q": 4}.get(case.algorithm, 8)  # each recipe's default
-    if case.dead:
+    if case.dead or case.price:
         task = case.env.removeprefix("envpool/")
-        trained_on = WithDead(task, case.dead, count, seed)
-        env = WithDead(task, case.dead, case.episodes, seed + 100)
+        trained_on = Altered(task, case.dead, case.price, count, seed)
+        env = Altered(task, case.dead, case.price, case.episodes, seed + 100)
     if (task := case.env.removeprefix("velocity/")) != case.env:
         trained_on, env = velocity.OnEnvPool(task, seed, count), lambda: velocity.OnGymnasium(task)
         settings["cost_limits"] = {"cost": velocity.LIMIT}

@@ -3,17 +3,16 @@
     python benchmarks/race.py
 
 It makes the runs that the results file lacks, prints the table, and draws docs/race.svg. Times compare only
-within one machine. To measure on yours, delete Surefoot's runs and the peer's short ones from the results file.
+within one machine. To measure on yours, name a new file with --results. It takes about half an hour.
 """
 
 import statistics
-import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
 from learning import parser_with, recorded, run_missing
-from suites import PEER_TIMINGS, RACES
+from suites import RACES
 
 NAMES, COLOURS = ("Surefoot", "sb3-contrib"), ("#0072b2", "#d55e00")
 
@@ -22,16 +21,6 @@ def curves_of(results):
     """The seeds' mean time at each of the same step counts, and each seed's return there."""
     seconds, returns = np.array([result["timeline"] for result in results]).transpose(2, 0, 1)
     return seconds.mean(0), returns
-
-
-def slowness_now(task, seconds, results):
-    """How much longer the peer now takes over the same steps. Start-up is left out."""
-    short = PEER_TIMINGS[task]
-    whole = RACES[task][1]
-    now = curves_of(recorded(results, short))[0]
-    steps = np.array([short.steps / 3, short.steps])
-    then = np.interp(steps, np.linspace(0, whole.steps, len(seconds) + 1)[1:], seconds)
-    return np.ptp(np.interp(steps, np.linspace(0, short.steps, len(now) + 1)[1:], now)) / np.ptp(then)
 
 
 def first_reach(seconds, curves, target):
@@ -55,7 +44,7 @@ def main():
     parser.add_argument("--figure", type=Path, default=Path(__file__).parents[1] / "docs" / "race.svg")
     arguments = parser.parse_args()
     if not arguments.table:
-        run_missing([*(case for pair in RACES.values() for case in pair), *PEER_TIMINGS.values()], arguments.results)
+        run_missing([case for pair in RACES.values() for case in pair], arguments.results)
     figure, panels = plt.subplots(1, len(RACES), figsize=(11, 3.2), layout="constrained")
     ratios = []
     print(
@@ -65,9 +54,6 @@ def main():
     )
     for axes, (task, pair) in zip(panels, RACES.items(), strict=True):
         both = [curves_of(recorded(arguments.results, case)) for case in pair]
-        slowness = slowness_now(task, both[1][0], arguments.results)
-        print(f"{task}: the peer's times are scaled by {slowness:.2f}", file=sys.stderr)
-        both[1] = slowness * both[1][0], both[1][1]
         target = both[1][1].mean(0).max()
         ours, theirs = times = [first_reach(*curves, target) for curves in both]
         ratios.append(1 if ours is None else theirs / ours)

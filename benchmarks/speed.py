@@ -20,6 +20,8 @@ from peers import python_of, result_of
 # A library, an algorithm, an environment and the number of updates to time.
 SB3_CHEETAH = ("sb3", "trpo", "HalfCheetah-v5", 10)
 CHEETAH = ("surefoot", "trpo", "HalfCheetah-v5", 20)
+REJAX = ("rejax", "ppo", "CartPole-v1", 100)
+LONGER_COMMANDS = ("surefoot", "command", "cold", 100_000), ("sb3", "command", "warm", 100_000)
 MEASURES = [
     ("One update on HalfCheetah's shapes", "updates/s", CHEETAH, SB3_CHEETAH),
     ("The same with ReLU and layer norm", "updates/s", (*CHEETAH, "default"), SB3_CHEETAH),
@@ -27,31 +29,33 @@ MEASURES = [
     ("Training on envpool/HalfCheetah-v5", "steps/s", ("surefoot", "trpo", "envpool/HalfCheetah-v5", 30), SB3_CHEETAH),
     ("A command of one update", "commands/min", ("surefoot", "command"), ("sb3", "command")),
     ("The same with an empty cache", "commands/min", ("surefoot", "command", "cold"), ("sb3", "command")),
+    ("A command of 100,000 steps with an empty cache", "commands/min", *LONGER_COMMANDS),
     (
         "Training on gymnax/CartPole-v1, against CartPole-v1",
         "steps/s",
-        ("surefoot", "trpo", "gymnax/CartPole-v1", 100),
+        ("surefoot", "trpo", "gymnax/CartPole-v1", 250),
         ("sb3", "trpo", "CartPole-v1", 10),
     ),
     (
         "ppo on gymnax/CartPole-v1, against Rejax",
         "steps/s",
-        ("surefoot", "ppo", "gymnax/CartPole-v1", 100),
-        ("rejax", "ppo", "CartPole-v1", 100),
+        ("surefoot", "ppo", "gymnax/CartPole-v1", 250),
+        REJAX,
     ),
+    ("The same in a short run", "steps/s", ("surefoot", "ppo", "gymnax/CartPole-v1", 100), REJAX),
 ]
 
 
-def time_command(library, is_cold=False):
-    """From launch to exit: one update on CartPole with the library's defaults, and saving the result."""
-    ours = ["-m", "surefoot", "train", "trpo", "CartPole-v1", "--steps", "1"]
-    theirs = ["-c", "import sb3_contrib; sb3_contrib.TRPO('MlpPolicy', 'CartPole-v1').learn(1).save('policy')"]
+def time_command(library, cache="warm", steps=1):
+    """From launch to exit: training on CartPole with the library's defaults, and saving the result."""
+    ours = ["-m", "surefoot", "train", "trpo", "CartPole-v1", "--steps", str(steps)]
+    theirs = ["-c", f"import sb3_contrib; sb3_contrib.TRPO('MlpPolicy', 'CartPole-v1').learn({steps}).save('policy')"]
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
         subprocess.run(
             [python_of(library), *(ours if library == "surefoot" else theirs)],
             cwd=folder,
-            env=os.environ | ({"SUREFOOT_CACHE": f"{folder}/cache"} if is_cold else {}),
+            env=os.environ | ({"SUREFOOT_CACHE": f"{folder}/cache"} if cache == "cold" else {}),
             check=True,
             capture_output=True,
         )
@@ -60,7 +64,7 @@ def time_command(library, is_cold=False):
 
 def measure(run):
     library, kind, *others = run
-    return time_command(library, "cold" in others) if kind == "command" else result_of(library, "contestants.py", *run)
+    return time_command(library, *others) if kind == "command" else result_of(library, "contestants.py", *run)
 
 
 def main():

@@ -4,8 +4,6 @@ from dataclasses import dataclass, field, replace
 
 # Defaults are screened on other seeds.
 HELD_OUT = range(200, 205)
-# Those seeds did inform the defaults for two actions, so such tasks have seeds of their own.
-HELD_OUT_FOR_TWO = range(210, 215)
 HELD_OUT_FOR_MODELS = range(220, 223)
 HELD_OUT_FOR_DEFAULTS = range(320, 323)
 HELD_OUT_FOR_PPO = range(250, 253)
@@ -13,6 +11,9 @@ HELD_OUT_FOR_LIMITS = range(260, 263)
 HELD_OUT_FOR_Q = range(270, 273)
 # Humanoid's runs on those seeds prompted a change of the rule that narrows the noise.
 HELD_OUT_FOR_Q_HUMANOID = range(330, 333)
+# Runs on the seeds from 320 prompted `patience`, so the tasks on which it acts have seeds of their own.
+HELD_OUT_FOR_PATIENCE = range(340, 343)
+RUNNERS = ("Hopper", "Walker2d", "HalfCheetah", "Ant", "Humanoid")
 ON_POLICY = ["trpo", "npg", "ppo", "ppo-penalty", "ppo-lbfgs"]
 REPEAT_PREVIOUS = "popgym:popgym-RepeatPreviousEasy-v0"
 
@@ -29,22 +30,17 @@ class Case:
     timed: bool = False
     library: str = "surefoot"
     dead: int = 0
-    tuned: bool = False
+    price: float = 0
 
     @property
     def name(self):
-        settings = [f"{name}={value}" for name, value in self.settings.items()] + [f"dead={self.dead}"] * bool(
-            self.dead
-        )
-        return " ".join([self.algorithm, self.env, str(self.steps), *settings, *["tuned"] * self.tuned])
+        changes = {name: value for name, value in {"dead": self.dead, "price": self.price}.items() if value}
+        settings = [f"{name}={value}" for name, value in (self.settings | changes).items()]
+        return " ".join([self.algorithm, self.env, str(self.steps), *settings])
 
 
 def mujoco(algorithm, task, steps, seeds=HELD_OUT, episodes=20, timed=False):
     return Case(algorithm, f"envpool/{task}-v5", steps, seeds, {}, f"{task}-v5", episodes, timed)
-
-
-def one_step(algorithm, task, steps):
-    return replace(mujoco(algorithm, task, steps, HELD_OUT[:3]), settings={"n_step": 1}, tuned=True)
 
 
 def race(task, **peer_settings):
@@ -55,18 +51,19 @@ def race(task, **peer_settings):
 
 RACES = {"Hopper": race("Hopper"), "Walker2d": race("Walker2d"), "HalfCheetah": race("HalfCheetah", target_kl=0.04)}
 
-# The peer's curves take an hour, so this short run scales their times to the machine that Surefoot's are from.
-PEER_TIMINGS = {task: replace(peer, steps=30_000, seeds=HELD_OUT[:1], episodes=1) for task, (_, peer) in RACES.items()}
-
 
 def seeds_for_defaults(algorithm, env):
     if algorithm == "trpo-q":
         return HELD_OUT_FOR_Q_HUMANOID if "Humanoid" in env else HELD_OUT_FOR_Q
-    return HELD_OUT_FOR_DEFAULTS if algorithm == "trpo" else HELD_OUT_FOR_PPO
+    if algorithm == "trpo":
+        return HELD_OUT_FOR_PATIENCE if "MountainCar" in env else HELD_OUT_FOR_DEFAULTS
+    return HELD_OUT_FOR_PPO
 
 
-def tuned(*cases):
-    return [replace(case, tuned=True) for case in cases]
+def by_default(algorithm, task, steps):
+    """MuJoCo's tasks are scored on Gymnasium."""
+    seeds = seeds_for_defaults(algorithm, task)
+    return Case(algorithm, f"envpool/{task}", steps, seeds, {}, task if task.endswith("-v5") else None, episodes=20)
 
 
 def limited(algorithm, task, steps=1_000_000, seeds=HELD_OUT[:3]):
@@ -90,20 +87,19 @@ SUITES = {
         Case("trpo", f"envpool/{task}", steps, HELD_OUT[:3])
         for task, steps in {"Acrobot-v1": 100_000, "LunarLander-v3": 300_000}.items()
     ],
-    "hard": tuned(
-        *(
-            Case("trpo", f"envpool/{task}-v1", 1_000_000, HELD_OUT[:3], episodes=20)
-            for task in ("CartpoleSwingup", "PendulumSwingup", "CheetahRun", "WalkerRun")
-        ),
-        Case("trpo", "envpool/FingerSpin-v1", 1_000_000, HELD_OUT_FOR_TWO[:3], episodes=20),
-        mujoco("trpo", "Swimmer", 1_000_000, HELD_OUT_FOR_TWO[:3]),
-        Case("trpo", "envpool/MountainCarContinuous-v0", 100_000, HELD_OUT[:3], episodes=20),
-        Case("trpo", "envpool/LunarLanderContinuous-v3", 300_000, HELD_OUT_FOR_TWO, episodes=20),
-        Case("trpo", "envpool/BipedalWalker-v3", 500_000, HELD_OUT, episodes=20),
-    ),
-    "mujoco": tuned(*(mujoco("trpo", task, 1_000_000, HELD_OUT[:3]) for task in (*RACES, "Ant", "Humanoid"))),
+    # It shares cases with the next, and comes first so that they are timed.
     "race": [case for side in zip(*RACES.values(), strict=True) for case in side],
-    "peer-timing": list(PEER_TIMINGS.values()),
+    "defaults": [
+        *(by_default("trpo", f"{task}-v5", 1_000_000) for task in (*RUNNERS, "Swimmer")),
+        *(
+            by_default("trpo", f"{task}-v1", 1_000_000)
+            for task in ("CartpoleSwingup", "PendulumSwingup", "CheetahRun", "WalkerRun", "FingerSpin")
+        ),
+        by_default("trpo", "MountainCarContinuous-v0", 100_000),
+        by_default("trpo", "LunarLanderContinuous-v3", 300_000),
+        by_default("trpo", "BipedalWalker-v3", 500_000),
+        *(by_default("trpo-q", f"{task}-v5", 100_000) for task in RUNNERS),
+    ],
     "structure": [
         *(
             Case(name, REPEAT_PREVIOUS, 200_000, settings=settings)
@@ -134,23 +130,6 @@ SUITES = {
             ("trpo-q", "MountainCarContinuous-v0", 20_000, 2),
         ]
     ],
-    "few-samples": tuned(
-        *(
-            mujoco("trpo-q", task, steps, HELD_OUT[:3], timed=(task, steps) == ("Walker2d", 100_000))
-            for steps in (100_000, 300_000)
-            for task in ("Hopper", "Walker2d", "HalfCheetah", "Ant", "Humanoid")
-        )
-    ),
-    "few-samples-small": tuned(
-        *(
-            Case("trpo-q", task, 20_000, HELD_OUT[:3], episodes=20)
-            for task in ("CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0")
-        ),
-        *(
-            Case("trpo-q", f"envpool/{task}-v3", 150_000, HELD_OUT[:3], episodes=20)
-            for task in ("LunarLander", "LunarLanderContinuous", "BipedalWalker")
-        ),
-    ),
     "learnt-model": [
         Case("trpo-model", "Pendulum-v1", 1000, HELD_OUT_FOR_MODELS),
         *(
@@ -163,8 +142,6 @@ SUITES = {
             for task in ("Hopper", "HalfCheetah")
         ),
     ],
-    "n-step": [one_step("trpo-q", task, steps) for steps in (100_000, 300_000) for task in ("Walker2d", "HalfCheetah")],
-    "adam-actor": [one_step("soft_actor_critic:sac", task, 100_000) for task in ("Walker2d", "HalfCheetah")],
     "replay": [
         mujoco(name, task, 300_000)
         for task in ("Hopper", "Walker2d", "HalfCheetah")
@@ -172,14 +149,8 @@ SUITES = {
     ],
 }
 
-# What has tuned settings is run with the defaults too.
-SUITES["defaults"] = [
-    replace(case, seeds=seeds_for_defaults(case.algorithm, case.env), tuned=False)
-    for suite in ("mujoco", "hard", "few-samples")
-    for case in SUITES[suite]
-    if case.algorithm == "trpo" or case.steps == 100_000
-]
-
+# Few seeds stall, so it takes more than three to tell how many.
+SUITES["stalls"] = [replace(SUITES["dead-actuators"][0], seeds=range(340, 350))]
 
 # Each of `trpo`'s rules is switched off on a task that it is meant for. A given correlation does not shrink.
 SUITES["rules"] = [
@@ -191,4 +162,11 @@ SUITES["rules"] = [
         (mujoco("trpo", "InvertedDoublePendulum", 300_000, HELD_OUT_FOR_DEFAULTS), {"pacing": 0}),
     ]
     for settings in ({}, switched_off)
+]
+
+# These sparse tasks are given a small price on effort. `patience` was chosen with the first two in view.
+SUITES["priced-effort"] = [
+    Case("trpo", f"envpool/{task}-v1", 1_000_000, HELD_OUT_FOR_PATIENCE, settings, episodes=20, price=0.05)
+    for task in ("PendulumSwingup", "CartpoleSwingupSparse", "PointMassEasy")
+    for settings in ({}, {"patience": 0})
 ]

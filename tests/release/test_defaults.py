@@ -20,7 +20,7 @@ from surefoot._workflows.training.resume import plan_to_resume
 from surefoot.errors import SettingError
 
 from support.build import SMALL, quick_train
-from support.envs import Counter, box
+from support.envs import Costly, Counter, box
 from support.saved import Cart
 
 PLAIN = Path(__file__).parents[1] / "fixtures" / "format-1" / "plain"
@@ -158,3 +158,19 @@ def test_a_run_keeps_the_share_of_slow_episodes_that_it_began_with(tmp_path):
     folder = shutil.copytree(PLAIN.with_name("seeds") / "seed-0", tmp_path / "run")
     resumed = for_dimensions(plan_to_resume(folder, None, {"env": Cart}).algorithm, 1)
     assert resumed.exploration.slow_share == 5 / 16 != for_dimensions(recipes.trpo(), 1).exploration.slow_share
+
+
+def test_a_lagrangian_run_of_an_earlier_release_keeps_its_aim(tmp_path):
+    def as_recorded_earlier(record):
+        record["part_defaults"].pop("phases.0.terms.0.least_variation")
+
+    def least_variation():
+        return opened(plan_to_resume(tmp_path, None, {"env": costly}))[0].algorithm.phases[0].terms[0].least_variation
+
+    def costly():
+        return Costly(lambda t: {"cost": 0.0})
+
+    quick_train("trpo-lagrangian", costly, cost_limits={"cost": 1}, out=tmp_path)
+    assert least_variation() == 1 / 16
+    edited(tmp_path, as_recorded_earlier)
+    assert least_variation() == 0

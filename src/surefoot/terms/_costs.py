@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 from surefoot._core.arrays import Metrics, Number, Rows, Scalar, Scheduled
 from surefoot._core.component import checked
 from surefoot._core.limits import CostEstimate
-from surefoot._settings.kinds import NOT_NEGATIVE, RATIO_CLIP, Many, Real, Text
+from surefoot._settings.kinds import FRACTION, NOT_NEGATIVE, RATIO_CLIP, Many, Real, Text
 from surefoot.returns import standardize
 from surefoot.terms._base import Term
 from surefoot.terms._policy import Surrogate
@@ -31,7 +31,7 @@ def _aim(cost: CostEstimate, margin: Number) -> Scalar:
     return cost.limit - jnp.minimum(margin * cost.variation, _LARGEST_MARGIN * jnp.abs(cost.limit))
 
 
-def _scale(cost: CostEstimate, aim: Scalar) -> Scalar:
+def _scale(cost: CostEstimate, aim: Number) -> Scalar:
     """Return the cost's typical size. That is the aim, or the spread for a cost with a large offset."""
     return jnp.minimum(jnp.abs(aim), cost.spread)
 
@@ -64,6 +64,8 @@ class Lagrangian(Surrogate):
         margin: The aim lies this many standard deviations of the cost's estimate below the limit, and at most half of
             the limit below it.
         most: The largest multiplier, at which one stays if its limit cannot be met.
+        least_variation: That standard deviation counts as at least this share of the limit, or of the cost's spread if
+            that is less. The controller lags by a few percent, however steady the estimate is.
     """
 
     costs: Sequence[str] = checked(Many(Text(), may_be_empty=False), ("cost",), static=True)
@@ -71,6 +73,7 @@ class Lagrangian(Surrogate):
     integral: Scheduled = checked(NOT_NEGATIVE, 0.02)
     margin: Scheduled = checked(NOT_NEGATIVE, MARGIN)
     most: Number = checked(Real(above=0), MOST_MULTIPLIER)
+    least_variation: Scheduled = checked(FRACTION, 1 / 16)
 
     def initial_state(self) -> Float[Array, " cost"]:
         return jnp.zeros(len(self.costs))
@@ -90,7 +93,11 @@ class Lagrangian(Surrogate):
         return self._bounded(integral + self.integral * mean_errors)
 
     def _errors(self, s: Signals) -> Float[Array, "cost 2"]:
-        return jnp.stack([errors_of(s.cost(name), self.margin) for name in self.costs])
+        return jnp.stack([errors_of(self._with_least_variation(s.cost(name)), self.margin) for name in self.costs])
+
+    def _with_least_variation(self, cost: CostEstimate) -> CostEstimate:
+        least = self.least_variation * _scale(cost, cost.limit)
+        return cost._replace(variation=jnp.maximum(cost.variation, least))
 
     def _bounded(self, log_multipliers: Array) -> Array:
         return jnp.clip(log_multipliers, 0, jnp.log1p(self.most))

@@ -204,8 +204,11 @@ def test_with_memory_masks_and_structured_spaces_it_resumes_exactly_and_a_learne
     assert same_bits(learner.last_policy._model, whole.last_policy._model)
 
 
-@pytest.mark.parametrize(("limit", "episodes"), [(5.0, 160), (50.0, 10)])
-def test_a_close_call_on_the_last_policy_is_settled_by_more_episodes(limit, episodes):
+@pytest.mark.parametrize(
+    ("limit", "updates", "played"),
+    [(5.0, 100, [10, 160]), (50.0, 100, [10]), (5.0, 400, [10, 160, 640]), (5.45, 400, [10, 160])],
+)
+def test_a_close_call_on_the_last_policy_is_settled_by_more_episodes(limit, updates, played):
     """Ten episodes once put a policy 10% over its limit that was 11% under it."""
     made = []
 
@@ -214,7 +217,22 @@ def test_a_close_call_on_the_last_policy_is_settled_by_more_episodes(limit, epis
             super().__init__(lambda t: {"cost": self.np_random.random()})
             made.append(self)
 
-    run = quick_train("trpo-lagrangian", Chancy, 100, cost_limits={"cost": limit})
+    run = quick_train("trpo-lagrangian", Chancy, updates, cost_limits={"cost": limit})
     evaluated_steps = sum(env.total_steps for env in made) - run.metrics[-1]["step"]
-    assert 10 * episodes <= evaluated_steps <= 10 * (episodes + 10)
+    episodes = played[-1]
+    assert evaluated_steps == 10 * sum(played)
     assert run.metrics[-1]["eval/cost/cost"] == pytest.approx(5, abs=3 * 0.92 / episodes**0.5)
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1.0, 1e4])
+def test_a_lagrangian_aims_inside_its_limit_however_steady_the_cost_is(unit):
+    """With its aim on the limit itself, one run in ten ended a hair over it and gave no policy."""
+
+    def has_a_price(share, **settings):
+        env = lambda: Costly(lambda t: {"cost": unit * share * 0.2 * (t % 2)})  # noqa: E731
+        run = quick_train("trpo-lagrangian", env, 6, rollout_steps=10, cost_limits={"cost": unit}, **settings)
+        return run.metrics[-1]["policy/multiplier/cost"] > 0
+
+    assert has_a_price(0.96)
+    assert not has_a_price(0.92)
+    assert not has_a_price(0.96, cost_margin=0)

@@ -25,7 +25,7 @@ from surefoot._settings.run import MODEL_CODE
 from surefoot.errors import EnvError, SettingError, SimulatorError
 
 _EVAL_METRICS = ("eval/return", "eval/std", "eval/length")
-# A close call is settled by this many times the episodes, if they take no more steps than training did.
+# A close call is played again with this many times the episodes, while they take no more steps than training did.
 _CLOSE_CALL_FACTOR = 16
 _NOT_SEPARATE = "eval_every needs separate environments: pass an id or a function that makes new ones, or set eval_env."
 
@@ -122,11 +122,8 @@ class Evaluator:
         learner.evaluated = learner.step, dict.fromkeys(limits, math.nan)
         try:
             result = self._play(run.eval_episodes, cap)
-            if learner.step >= run.steps and result._is_close_call(limits):
-                # The verdict on the last policy decides whether the run gives any, so chance must not.
-                affordable = int(run.steps // result.lengths.mean())
-                episodes = min(_CLOSE_CALL_FACTOR * run.eval_episodes, affordable)
-                result = self._play(episodes, cap) if episodes > run.eval_episodes else result
+            if learner.step >= run.steps:
+                result = self._settled(result, cap)
         except EnvError as error:  # learning does not depend on it
             warnings.warn(f"The evaluation at step {learner.step:,} failed, and has no score. {error}", stacklevel=1)
             return None
@@ -135,6 +132,13 @@ class Evaluator:
         if cap is not None:
             result = result._unless_summed_over_episodes(limits)
         learner.evaluated = learner.step, result.costs
+        return result
+
+    def _settled(self, result: Evaluation, cap: int | None) -> Evaluation:
+        """Play more episodes while a cost is near its limit. Chance must not decide whether the run gives a policy."""
+        affordable = int(self._learner.plan.run.steps // result.lengths.mean())
+        while result._is_close_call(self._learner.policy._limits) and 2 * len(result.lengths) <= affordable:
+            result = self._play(min(_CLOSE_CALL_FACTOR * len(result.lengths), affordable), cap)
         return result
 
     def _play(self, episodes: int, cap: int | None) -> Evaluation:

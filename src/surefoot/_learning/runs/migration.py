@@ -31,6 +31,7 @@ _ADDED_FIELDS = {
     "Algorithm.patience": None,
     "Algorithm.terminating_gamma": 1.0,
     "Entropy.dilution": 0.0,
+    "Lagrangian.least_variation": 0.0,
     "Pathwise.whole_episodes": True,
 }
 _ADDED_ARRAYS = dict.fromkeys(
