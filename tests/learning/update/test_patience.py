@@ -96,3 +96,15 @@ def test_a_run_keeps_its_noise_while_it_is_patient_and_then_saves_effort():
     patient = rewards()
     assert patient[20:28].mean() < 3 * rewards(patience=0)[20:28].mean()
     assert patient[-3:].mean() > patient[20:28].mean() / 2
+
+
+def test_choices_and_unbounded_actions_may_stand_beside_the_priced_ones():
+    space = gymnasium.spaces.Tuple([gymnasium.spaces.Discrete(3), box(-5, 5, (2,)), box(-np.inf, np.inf, (1,))])
+    state = make_state(ALGORITHM, space, distribution="gaussian", memory="gru")
+    batch = random_batch(state, steps=32)
+    batch = batch.replace(terminated=np.zeros_like(batch.terminated))
+    choice, bounded, unbounded = map(np.asarray, batch.action)
+    price = -(bounded.clip(-1, 1) ** 2).sum(-1) - np.abs(unbounded[..., 0])
+    assert np.ptp(rewards_after(1.0, state, batch, price)) == 0
+    with_a_choice = price + np.float32(0.1) * (choice.reshape(price.shape) == 1)
+    np.testing.assert_array_equal(rewards_after(1.0, state, batch, with_a_choice), with_a_choice)
