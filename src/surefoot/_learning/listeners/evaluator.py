@@ -136,9 +136,13 @@ class Evaluator:
 
     def _settled(self, result: Evaluation, cap: int | None) -> Evaluation:
         """Play more episodes while a cost is near its limit. Chance must not decide whether the run gives a policy."""
-        affordable = int(self._learner.plan.run.steps // result.lengths.mean())
-        while result._is_close_call(self._learner.policy._limits) and 2 * len(result.lengths) <= affordable:
-            result = self._play(min(_CLOSE_CALL_FACTOR * len(result.lengths), affordable), cap)
+        run = self._learner.plan.run
+        affordable = int(run.steps // result.lengths.mean())
+        episodes = run.eval_episodes
+        # Fewer than twice the episodes would add too little precision to be worth their time.
+        while 2 * episodes <= affordable and result._is_close_call(self._learner.policy._limits):
+            episodes = min(_CLOSE_CALL_FACTOR * episodes, affordable)
+            result = self._play(episodes, cap)
         return result
 
     def _play(self, episodes: int, cap: int | None) -> Evaluation:
