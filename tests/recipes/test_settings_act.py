@@ -134,7 +134,7 @@ def floats_that_are_used(plan, spec):
 
 @pytest.mark.parametrize("recipe", mainly(["trpo", "trpo-q", "cem"], [x for x in recipes._BY_NAME if x != "trpo-diff"]))
 def test_each_setting_of_the_recipe(recipe):
-    check_each_setting(recipe, spaces.Discrete(3), for_other_actions={"narrowing"})
+    check_each_setting(recipe, spaces.Discrete(3), for_other_actions={"narrowing", "patience"})
 
 
 @pytest.mark.long
@@ -153,8 +153,9 @@ def test_each_setting_of_trpo_diff():
     assert [name for name, value in others.items() if np.array_equal(weights(**{name: value}), usual)] == []
 
 
-def test_each_setting_of_trpo_q_with_continuous_actions():
-    check_each_setting("trpo-q", box(-1, 1))
+@pytest.mark.parametrize("recipe", ["trpo", "trpo-q"])
+def test_each_setting_with_continuous_actions(recipe):
+    check_each_setting(recipe, box(-1, 1))
 
 
 def check_each_setting(recipe, actions, for_other_actions=()):
@@ -190,6 +191,7 @@ def check_each_setting(recipe, actions, for_other_actions=()):
         ("ppo", {"window": 5}),
         ("ppo", {"policy_network": linear(), "hidden": [5]}),
         ("trpo-replay", {"priority_beta": 0.3}),
+        ("trpo", {"patience": 0.5}),
     ],
 )
 def test_a_setting_that_another_switches_off_is_named(recipe, settings):

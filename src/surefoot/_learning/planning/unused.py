@@ -99,6 +99,7 @@ def _learning_rules(plan: Plan, model: Model, spec: EnvSpec, has_folder: bool) -
     yield spec.time_limit is not None, ["episode_steps"], "the environment has a time limit"
     yield recipe.get("priority_alpha") == 0, ["priority_beta"], "replay is uniform unless priority_alpha is set"
     yield recipe.get("noise_correlation") == 0, ["noise_hold"], "the noise is white unless noise_correlation is set"
+    yield not spec.actions.dimensions, ["patience"], "no action is continuous"
     yield not algorithm._limits, ["cost_per", "cost_integral", "cost_margin"], "cost_limits is not set"
     yield spec.time_limit is None, ["stagger"], "the environment has no time limit"
     yield recipe.get("search_trials") == 1, ["backtrack"], "the line search has one trial"
