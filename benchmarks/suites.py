@@ -150,7 +150,10 @@ SUITES = {
 }
 
 # Few seeds stall, so it takes more than three to tell how many.
-SUITES["stalls"] = [replace(SUITES["dead-actuators"][0], seeds=range(340, 350))]
+SUITES["stalls"] = [
+    replace(SUITES["dead-actuators"][0], seeds=range(340, 350), settings=settings)
+    for settings in ({}, {"gae_lambda": 0.96})
+]
 
 # Each of `trpo`'s rules is switched off on a task that it is meant for. A given correlation does not shrink.
 SUITES["rules"] = [
